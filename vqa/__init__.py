@@ -1,0 +1,42 @@
+"""Video question answering from checked features.
+
+The names in `__all__` are the whole public API (see docs/api.md). Every submodule is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vqa.ask import load_run
+    from vqa.errors import VqaError
+    from vqa.extract.frames import read_frames
+    from vqa.pipeline import extract_features, open_store, train_model
+    from vqa.train.dataset import QuestionDataset
+
+__version__ = "0.1.0"
+__all__ = [
+    "QuestionDataset",
+    "VqaError",
+    "extract_features",
+    "load_run",
+    "open_store",
+    "read_frames",
+    "train_model",
+]
+
+# Imported on first use, so that `vqa --help` and the decoder process never load torch.
+_HOMES = {
+    "QuestionDataset": "train.dataset",
+    "VqaError": "errors",
+    "extract_features": "pipeline",
+    "load_run": "ask",
+    "open_store": "pipeline",
+    "read_frames": "extract.frames",
+    "train_model": "pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vqa' has no attribute {name!r}")
+    return getattr(import_module(f"vqa.{_HOMES[name]}"), name)

@@ -1,0 +1,35 @@
+"""Errors that a user can act on, and helpers for wording them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+class VqaError(Exception):
+    """The work stopped. The message gives the cause and the remedy."""
+
+
+class VideoError(VqaError):
+    """One video cannot be used; the others are unaffected."""
+
+
+class DamageError(VqaError):
+    """Something in a store is missing or fails its checksum."""
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest
+
+
+def differences(was: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Each setting that differs between two nested mappings, in words."""
+    found = []
+    for key in dict.fromkeys([*was, *now]):
+        old, new = was.get(key), now.get(key)
+        if isinstance(old, Mapping) and isinstance(new, Mapping):
+            found += differences(old, new, f"{prefix}{key}.")
+        elif old != new:
+            found.append(f"{prefix}{key} was {old}, now {new}")
+    return found

@@ -1,0 +1,1 @@
+"""The feature store. No other package knows that it is zarr."""

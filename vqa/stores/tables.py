@@ -1,0 +1,166 @@
+"""Records in a store: a group for each split, with two arrays a field.
+
+`FIELD.values` holds the field's distinct values as JSON, and `FIELD` each record's index into
+them. Millions of questions then fit in memory, and become objects only a batch at a time.
+"""
+
+import json
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from vqa.datasets.records import Dialogue, Question, Record
+from vqa.errors import DamageError, VqaError
+from vqa.stores import nodes
+from vqa.stores.store import Store
+
+KINDS: dict[str, type[Question] | type[Dialogue]] = {"questions": Question, "dialogues": Dialogue}
+_encode = json.JSONEncoder().encode
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+@dataclass(frozen=True)
+class Column:
+    codes: np.ndarray
+    values: np.ndarray
+
+    def distinct(self) -> list[Any]:
+        """Every value that `codes` may point to."""
+        decoded: list[Any] = []
+        for start in range(0, len(self.values), 100_000):
+            decoded += json.loads(f"[{','.join(self.values[start : start + 100_000])}]")
+        return decoded
+
+    def used(self) -> list[Any]:
+        return Column(self.codes, self.values[np.unique(self.codes)]).distinct()
+
+    def map(self, function: Callable[[Any], Any], dtype: type = object) -> np.ndarray:
+        """`function` of each record's value, computed once for each distinct one."""
+        return np.fromiter(map(function, self.distinct()), dtype, len(self.values))[self.codes]
+
+
+class Table(Sequence[Any]):
+    def __init__(self, columns: Mapping[str, Column], attributes: Mapping[str, Any]) -> None:
+        self.columns, self.attributes = dict(columns), dict(attributes)
+
+    def __len__(self) -> int:
+        return len(self.columns["id"].codes)
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Table": ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self.take(index)
+        encoded = ",".join(column.values[column.codes[index]] for column in self.columns.values())
+        return KINDS[self.attributes["kind"]](*_tuples(json.loads(f"[{encoded}]")))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def take(self, rows: np.ndarray | slice) -> "Table":
+        columns = {name: Column(c.codes[rows], c.values) for name, c in self.columns.items()}
+        return Table(columns, self.attributes)
+
+
+class TableBuilder:
+    def __init__(self, first: Record) -> None:
+        self.kind = next(name for name, kind in KINDS.items() if isinstance(first, kind))
+        self.fields: list[tuple[str, dict[str, int], array[int]]] = [
+            (field.name, {}, array("i")) for field in fields(first)
+        ]
+        self.labelled = 0
+
+    def add(self, record: Record, path: Path) -> None:
+        for name, values, codes in self.fields:
+            value = getattr(record, name)
+            text = "null" if value is None else "[]" if value == () else _encode(value)
+            codes.append(values.setdefault(text, len(values)))
+        if len(self.fields[0][1]) < len(self.fields[0][2]):
+            raise VqaError(f"{path}: two records have the id {record.id}. Remove or rename one.")
+        if isinstance(record, Question):
+            self.labelled += record.answer is not None or record.choice is not None
+        else:
+            self.labelled += bool(record.references)
+
+    def build(self, attributes: Mapping[str, Any]) -> Table:
+        columns = {
+            name: Column(np.array(codes, np.int32), np.array(list(values), object))
+            for name, values, codes in self.fields
+        }
+        counts = {
+            "kind": self.kind,
+            "records": len(columns["id"].codes),
+            "labelled": self.labelled,
+            "videos": len(columns["video"].values),
+        }
+        return Table(columns, {**attributes, **counts})
+
+
+def splits(store: Store, dataset: str) -> list[str]:
+    return nodes.children(store.node("records", dataset))
+
+
+def split_attributes(store: Store, dataset: str, split: str) -> dict[str, Any]:
+    with store.naming_damage(f"The {split} split of {dataset} is damaged"):
+        return nodes.read_attributes(store.node("records", dataset, split))
+
+
+def datasets(store: Store) -> dict[str, dict[str, dict[str, Any]]]:
+    """Data set -> split -> its counts and source."""
+    return {
+        name: {split: split_attributes(store, name, split) for split in splits(store, name)}
+        for name in nodes.children(store.node("records"))
+        if splits(store, name)
+    }
+
+
+def read_column(store: Store, dataset: str, split: str, name: str) -> Column:
+    folder = store.node("records", dataset, split)
+    with store.naming_damage(f"The {split} split of {dataset} is damaged"):
+        return Column(*(nodes.read_array(folder / key)[0] for key in (name, f"{name}.values")))
+
+
+def read_table(store: Store, dataset: str, split: str) -> Table:
+    if split not in splits(store, dataset):
+        held = [f"{name} ({', '.join(parts)})" for name, parts in datasets(store).items()]
+        raise VqaError(f"{store.path} has no {split} split of {dataset}. It has: {'; '.join(held)}.")
+    attributes = split_attributes(store, dataset, split)
+    names = [field.name for field in fields(KINDS[attributes["kind"]])]
+    return Table({name: read_column(store, dataset, split, name) for name in names}, attributes)
+
+
+def sound_attributes(store: Store, dataset: str, split: str) -> dict[str, Any] | None:
+    """The split's attributes, if it is there and passes every checksum."""
+    try:
+        return read_table(store, dataset, split).attributes if split in splits(store, dataset) else None
+    except DamageError:
+        return None
+
+
+def write_table(store: Store, dataset: str, split: str, table: Table) -> None:
+    def write(folder: Path) -> None:
+        nodes.write_group(folder, table.attributes)
+        for name, column in table.columns.items():
+            nodes.write_array(folder / name, column.codes, {})
+            nodes.write_array(folder / f"{name}.values", column.values, {})
+
+    nodes.ensure_group(store.path, store.node("records", dataset))
+    nodes.publish(
+        store.path,
+        store.node("records", dataset, split),
+        write,
+        lambda: sound_attributes(store, dataset, split) == table.attributes,
+    )
+
+
+def remove_table(store: Store, dataset: str, split: str) -> None:
+    nodes.remove(store.path, store.node("records", dataset, split))
