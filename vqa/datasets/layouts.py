@@ -1,0 +1,112 @@
+"""Recognise annotation files by their content. A new data set adds its reader to `LAYOUTS`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from vqa.console import warn
+from vqa.datasets import agqa, avsd, msvd, nextqa, own, tgif, tvqa
+from vqa.datasets.rows import NotAnnotations, column, read_rows
+from vqa.datasets.source import File, Source, split_in_name, split_word
+from vqa.errors import VqaError
+
+# In order: the first to recognise a file reads it.
+LAYOUTS = (avsd, tgif, agqa, msvd, tvqa, nextqa, own)
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt", ".csv", ".tsv")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_COMPANION = re.compile(r"youtube_mapping\.txt|stopwords\.txt|.*_multiref\.json|(readme|licen).*")
+
+
+def parse_columns(pairs: Iterable[str]) -> dict[str, str]:
+    columns = {}
+    for pair in pairs:
+        role, _, name = pair.partition("=")
+        if role.lower() not in own.NAMES or not name:
+            raise VqaError(f"--column is ROLE=NAME, with a role from: {', '.join(own.NAMES)}.")
+        columns[role.lower()] = column(name)
+    return columns
+
+
+def recognise(path: Path, columns: Mapping[str, str] | None = None) -> list[Source]:
+    columns = columns or {}
+    if path.suffix.lower() in _WORKBOOKS:
+        raise NotAnnotations(f'{path} is a workbook. Save its sheet as "CSV UTF-8".')
+    asked, videos = ({columns.get(role, ""), *own.NAMES[role]} - {""} for role in ("question", "video"))
+    rows = partial(read_rows, path, [asked | {"dialog"}, videos])
+    if (first := next(rows(), None)) is None:
+        raise NotAnnotations(f"{path} holds no questions. Add a row under its header.")
+    file = File(path, first, rows, columns)
+    layouts = (own,) if columns else LAYOUTS
+    return next(found for layout in layouts if (found := layout.recognise(file)))
+
+
+def _with_split(source: Source, given: str | None) -> Source:
+    split = given or split_in_name(source.path)
+    if split is None and source.official:
+        raise NotAnnotations(
+            f"The name of {source.path} does not say which split it is. Give it as "
+            f"--annotations train={source.path} (or val=, test=)."
+        )
+    return replace(source, split=split or "train")
+
+
+def _among(paths: Iterable[Path], columns: Mapping[str, str]) -> list[Source]:
+    sources = []
+    for path in paths:
+        if path.suffix.lower() in SUFFIXES + _WORKBOOKS and not _COMPANION.fullmatch(path.name.lower()):
+            try:
+                sources += [_with_split(source, None) for source in recognise(path, columns)]
+            except NotAnnotations as reason:
+                warn(f"Passed over: {reason}")
+    return sources
+
+
+def _named(argument: str, columns: Mapping[str, str]) -> list[Source]:
+    label, equals, rest = argument.partition("=")
+    split, path = None, Path(argument)
+    if equals and not path.exists():
+        # Further test sets, such as test8=FILE, are each predicted and scored.
+        split, path = split_word(label) or label.lower(), Path(rest).expanduser()
+        if not re.fullmatch(r"train|val|test[\w-]*", split):
+            raise VqaError(f"In {argument}, the split should be train, val, test or testNAME.")
+    if path.is_dir() and split is None:
+        inside = (file for file in sorted(path.rglob("[!.]*")) if file.is_file())
+        sources = _among((f for f in inside if ".zarr" not in str(f.relative_to(path))), columns)
+        if not sources:
+            raise VqaError(f"{path} holds no annotation file that vqa reads. See docs/data.md.")
+        return sources
+    if not path.is_file():
+        raise VqaError(f"{path} is not a file. Check --annotations.")
+    return [_with_split(source, split) for source in recognise(path, columns)]
+
+
+def find_sources(
+    arguments: Iterable[str],
+    nearby: Iterable[Path],
+    columns: Mapping[str, str],
+    dataset: str | None = None,
+) -> list[Source]:
+    """The files that were named, and those lying among the videos that they do not displace."""
+    named = [source for argument in arguments for source in _named(argument, columns)]
+    paths = {source.path.resolve() for source in named}
+    found = _among((path for path in nearby if path.resolve() not in paths), columns)
+    if dataset:
+        chosen = [replace(source, dataset=dataset) for source in named or found]
+        named, found = chosen, found if named else []
+    taken = {(source.dataset, source.split) for source in named}
+    sources = named + [source for source in found if (source.dataset, source.split) not in taken]
+
+    slots: dict[tuple[str, str | None], dict[Path, Source]] = defaultdict(dict)
+    for source in sources:
+        slots[source.dataset, source.split][source.path.resolve()] = source
+    for (name, split), files in slots.items():
+        if len(files) > 1:
+            raise VqaError(
+                f"{' and '.join(str(source.path) for source in files.values())} would each be "
+                f"the {split} split of {name}. Choose one with --annotations {split}=FILE, or "
+                "extract each under its own --dataset NAME."
+            )
+    return [source for files in slots.values() for source in files.values()]

@@ -1,0 +1,56 @@
+"""The typed records that every benchmark's files become."""
+
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Any
+
+VIDEO_SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in (
+        *("mp4", "m4v", "mov", "mkv", "webm", "avi", "gif", "mpg", "mpeg", "ts", "mts", "m2ts"),
+        *("flv", "wmv", "3gp", "ogv", "mxf", "vob", "y4m"),
+    )
+)
+MAX_TEXT_CHARACTERS = 10_000
+
+
+def video_id(name: str) -> str:
+    """macOS stores accents decomposed, and people type them composed."""
+    return unicodedata.normalize("NFC", name)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    video: str
+    question: str
+    answer: str | None = None  # None in an unlabelled test set
+    options: tuple[str, ...] = ()
+    choice: int | None = None  # the right option, from 0
+    alias: str | None = None  # another name that the video's file may have
+    tags: dict[str, Any] = field(default_factory=dict)  # `type`, `steps`, `ans_type`, ...
+
+
+@dataclass(frozen=True, slots=True)
+class Dialogue:
+    id: str  # the video and the index of the last turn, as the challenge names it
+    video: str
+    caption: str | None  # with the summary
+    turns: tuple[tuple[str, str | None], ...]  # question and answer; the last may be undisclosed
+    references: tuple[str, ...] = ()  # for the last turn
+    context: tuple[str, ...] = ()  # history that is not question and answer: subtitles
+
+
+Record = Question | Dialogue
+
+
+def canonical_answer(answer: str) -> str:
+    """`Yes` and `yes ` are one answer."""
+    return " ".join(unicodedata.normalize("NFC", answer).casefold().replace("\u2019", "'").split())
+
+
+def video_of(name: str) -> str:
+    """The id of a video that is named by its id, its file's name or its path."""
+    last = name.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    stem, dot, suffix = last.rpartition(".")
+    return video_id(stem if dot + suffix.lower() in VIDEO_SUFFIXES else last)

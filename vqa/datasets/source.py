@@ -1,0 +1,54 @@
+"""One annotation file, once its layout is known."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vqa.datasets.records import Record
+from vqa.datasets.rows import Row, column
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "valset"), "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class File:
+    """What a layout is recognised from."""
+
+    path: Path
+    first: Row
+    rows: Callable[[], Iterator[Row]]
+    columns: Mapping[str, str]  # the user's --column choices
+
+    def has(self, *names: str) -> bool:
+        return all(name in self.first.cells for name in names)
+
+
+@dataclass(frozen=True)
+class Source:
+    dataset: str
+    path: Path
+    # Each record with its own split, or None where the file's name decides.
+    read: Callable[[], Iterator[tuple[str | None, Record]]]
+    split: str | None = None
+    companions: tuple[Path, ...] = ()  # other files that the records depend on
+    attributes: dict[str, Any] = field(default_factory=dict)
+    official: bool = True
+
+
+def split_word(word: str) -> str | None:
+    return _SPLIT_WORDS.get(word.strip().lower())
+
+
+def name_words(path: Path) -> list[str]:
+    return column(path.stem).split("_")
+
+
+def split_in_name(path: Path) -> str | None:
+    named = {split_word(re.sub(r"\d+$", "", word)) for word in name_words(path)} - {None}
+    return named.pop() if len(named) == 1 else None
