@@ -1,0 +1,1 @@
+"""Stage one: videos and annotation files in, a feature store out."""

@@ -1,0 +1,109 @@
+"""Put annotation files into the store, unless they are there already."""
+
+from collections.abc import Iterable
+from itertools import combinations
+
+from vqa.console import say, warn
+from vqa.datasets.source import Source
+from vqa.errors import VqaError, some
+from vqa.files import digest, sha256
+from vqa.stores import nodes, tables
+from vqa.stores.store import Store
+from vqa.stores.tables import Table, TableBuilder
+
+Tables = dict[tuple[str, str], Table]  # by data set and split
+
+
+def _fingerprint(source: Source, columns: dict[str, str]) -> str:
+    files = [sha256(path) for path in (source.path, *source.companions)]
+    return digest([files, source.split, source.attributes, columns])
+
+
+def _stored(store: Store, dataset: str, fingerprint: str) -> list[str]:
+    """The splits that came from this very file, if all of them are sound."""
+    for split in tables.splits(store, dataset):
+        if nodes.intact(store.node("records", dataset, split)):
+            attributes = tables.split_attributes(store, dataset, split)
+            if attributes["source"]["fingerprint"] == fingerprint:
+                splits: list[str] = attributes["source"]["splits"]
+                found = (tables.sound_attributes(store, dataset, name) for name in splits)
+                whole = all(one and one["source"] == attributes["source"] for one in found)
+                return splits if whole else []
+    return []
+
+
+def _read(source: Source, fingerprint: str) -> Tables:
+    builders: dict[str, TableBuilder] = {}
+    for own_split, record in source.read():
+        split = own_split or source.split or "train"
+        if split not in builders:
+            builders[split] = TableBuilder(record)
+        builders[split].add(record, source.path)
+    origin = {"name": source.path.name, "fingerprint": fingerprint, "splits": sorted(builders)}
+    read = {}
+    for split, builder in builders.items():
+        table = builder.build({**source.attributes, "source": origin, "official": source.official})
+        bare = len(table) - builder.labelled
+        if bare and (builder.labelled or not split.startswith("test")):
+            raise VqaError(
+                f"{source.path}: {bare:,} of its {len(table):,} {split} records have no answer. "
+                "Only a whole test split may be unlabelled: fill them in, or name the answers' "
+                "column with --column answer=NAME."
+            )
+        read[source.dataset, split] = table
+    return read
+
+
+def read_changed(store: Store | None, sources: Iterable[Source], columns: dict[str, str]) -> Tables:
+    """Read every new or changed file before anything is written, so a bad row loses nothing."""
+    read: Tables = {}
+    owners: dict[tuple[str, str], Source] = {}
+    for source in sources:
+        fingerprint = _fingerprint(source, columns)
+        kept = _stored(store, source.dataset, fingerprint) if store else []
+        new = {} if kept else _read(source, fingerprint)
+        for key in [*new, *((source.dataset, split) for split in kept)]:
+            if owners.setdefault(key, source) is not source:
+                raise VqaError(
+                    f"{owners[key].path} and {source.path} both hold the {key[1]} split of "
+                    f"{key[0]}. Extract each under its own --dataset NAME."
+                )
+        read |= new
+    return read
+
+
+def describe(dataset: str, split: str, table: Table) -> str:
+    facts = table.attributes
+    return (
+        f"{dataset} {split}: {len(table):,} {facts['kind']} on {facts['videos']:,} videos"
+        f"{'' if facts['labelled'] else ', unlabelled'}, from {facts['source']['name']}"
+    )
+
+
+def write(store: Store, read: Tables) -> None:
+    for (dataset, split), table in read.items():
+        source, replaced = table.attributes["source"], ""
+        for other in tables.splits(store, dataset):
+            if not nodes.intact(store.node("records", dataset, other)):
+                continue
+            earlier = tables.split_attributes(store, dataset, other)["source"]
+            if other == split and earlier != source:
+                replaced = f" (in place of those from {earlier['name']})"
+            elif earlier["name"] == source["name"] and (dataset, other) not in read:
+                # The file no longer holds this split, and its rows may now be in another.
+                if earlier["fingerprint"] != source["fingerprint"] and split in earlier["splits"]:
+                    tables.remove_table(store, dataset, other)
+        tables.write_table(store, dataset, split, table)
+        say(describe(dataset, split, table) + replaced)
+    for dataset in sorted({dataset for dataset, _ in read}):
+        videos = {
+            split: set(tables.read_column(store, dataset, split, "video").distinct())
+            for split in tables.splits(store, dataset)
+        }
+        for one, other in combinations(videos, 2):
+            shared = sorted(videos[one] & videos[other])
+            if shared and not (one.startswith("test") and other.startswith("test")):
+                warn(
+                    f"Warning: {len(shared):,} videos of {dataset} are in both {one} and {other} "
+                    f"({some(shared)}). Scores on them will be too high."
+                )

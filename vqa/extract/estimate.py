@@ -1,0 +1,54 @@
+"""What an extraction would cost, from a few of its videos. Nothing is written to the store."""
+
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from vqa.console import duration, say, size
+from vqa.errors import VideoError
+from vqa.extract.recipes import Resolved
+from vqa.stores import nodes
+
+SAMPLES = 3
+FILES_PER_ARRAY = 3  # a folder, its metadata and its chunk
+
+
+def estimate(
+    specs: Mapping[str, Resolved], precision: str, deadline: float, todo: list[Path], total: int
+) -> None:
+    say(f"Would extract {len(todo):,} of {total:,} videos ({', '.join(specs)}).")
+    if not todo:
+        return
+    import torch
+
+    from vqa.extract.networks import Networks
+
+    gpus = torch.cuda.device_count()
+    networks = Networks(specs, precision, torch.device("cuda" if gpus else "cpu"))
+    seconds, stored = [], 0
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in todo[:: max(1, len(todo) // 20)]:
+            began = time.monotonic()
+            try:
+                values = networks(networks.decode(path, list(specs), deadline)[0])
+            except VideoError:
+                continue
+            for feature, value in values.items():
+                folder = Path(scratch, f"{feature}{len(seconds)}")
+                small = {k: v.tolist() for k, v in vars(value).items() if k != "features"}
+                nodes.write_array(folder, value.features, small)
+                stored += sum(file.stat().st_size for file in folder.iterdir())
+            seconds.append(time.monotonic() - began)
+            if len(seconds) == SAMPLES:
+                break
+    files = len(todo) * len(specs) * FILES_PER_ARRAY
+    if not seconds:
+        say(f"About {files:,} files. No sampled video could be decoded, so size and time are unknown.")
+        return
+    warm = seconds[1:] or seconds
+    total_seconds = sum(warm) / len(warm) * len(todo) / max(1, gpus)
+    say(
+        f"About {size(stored / len(seconds) * len(todo))} in {files:,} files, and "
+        f"{duration(total_seconds)} on this machine (from {len(seconds)} sampled videos)."
+    )

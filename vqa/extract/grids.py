@@ -1,0 +1,93 @@
+"""Frames to grids of features: ResNet-50, or any timm model with a spatial feature map."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vqa.errors import VqaError
+from vqa.extract import resnet
+from vqa.extract.recipes import RESNET50
+from vqa.stores.store import Recipe
+
+
+class _TimmMap(nn.Module):
+    """A timm model's last feature map as (N, C, H, W), whatever layout it works in."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.model.forward_features(images)
+        if features.ndim == 3:
+            patches = features[:, getattr(self.model, "num_prefix_tokens", 0) :]
+            side = math.isqrt(patches.shape[1])
+            return patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
+        return features.permute(0, 3, 1, 2) if channels_last else features
+
+
+def _timm_network(name: str, size: int, weights: Path) -> tuple[nn.Module, Any]:
+    import timm
+
+    try:
+        resizable = timm.get_pretrained_cfg_value(name, "fixed_input_size")
+        model = timm.create_model(name, num_classes=0, **({"img_size": size} if resizable else {}))
+    except (RuntimeError, TypeError, AssertionError) as error:
+        raise VqaError(
+            f"timm cannot build {name} at {size} px ({error}). Give --backbone a name from "
+            "timm.list_models(), and --grid-size a size that it takes."
+        ) from error
+    state = resnet.read_weights(weights)
+    # timm's own filter resamples position embeddings to the image size.
+    module = __import__(type(model).__module__, fromlist=["checkpoint_filter_fn"])
+    if adapt := getattr(module, "checkpoint_filter_fn", None):
+        state = adapt(state, model)
+    resnet.load_all(model, state, weights, name)
+    return _TimmMap(model), (model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+
+
+class GridNetwork:
+    def __init__(
+        self, network: nn.Module, statistics: Any, size: int, device: torch.device, precision: str
+    ) -> None:
+        self.size, self.device, self.dtype = size, device, resnet.DTYPES[precision]
+        self.network = network.eval().to(device, self.dtype)
+        self.normalise = resnet.Normalise(*statistics).to(device)
+        # A CPU is fastest while a batch's activations stay in its cache.
+        self.batch = max(1, (256 if device.type == "cuda" else 8) * 224**2 // size**2)
+
+    @classmethod
+    def load(
+        cls, recipe: Recipe, weights: Path, device: torch.device, precision: str
+    ) -> "GridNetwork":
+        name, size = recipe["backbone"], recipe["size"]
+        if name == RESNET50:
+            network = resnet.load_resnet50(resnet.read_weights(weights), weights)
+            return cls(network, resnet.IMAGENET, size, device, precision)
+        grids = cls(*_timm_network(name, size, weights), size, device, precision)
+        try:
+            grids([np.zeros((1, size, size, 3), np.uint8)])
+        except (RuntimeError, AssertionError, AttributeError) as error:
+            raise VqaError(
+                f"{name} gives no spatial feature map at {size} px ({error}). Choose another "
+                "--backbone or --grid-size."
+            ) from error
+        return grids
+
+    @torch.inference_mode()
+    def __call__(self, videos: list[np.ndarray]) -> list[np.ndarray]:
+        """For each video's frames (T, H, W, 3), its grids (T, h, w, C). Batches span videos."""
+        size = self.size, self.size
+        images = torch.cat(
+            [
+                self.normalise(resnet.resize(resnet.upload(pixels, self.device), size), self.dtype)
+                for pixels in videos
+            ]
+        )
+        maps = [self.network(part).permute(0, 2, 3, 1).half() for part in images.split(self.batch)]
+        return [part.numpy() for part in torch.cat(maps).cpu().split([len(v) for v in videos])]

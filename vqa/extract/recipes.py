@@ -1,0 +1,184 @@
+"""From the user's options to recipes: everything that decides the stored features.
+
+An option left out takes the store's value if it has one, and the default otherwise.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vqa.console import warn
+from vqa.errors import VqaError
+from vqa.extract import zoo
+from vqa.extract.frames import FOLDER_FPS, MAX_FRAMES
+from vqa.files import digest, sha256
+from vqa.hub import checked, pretrained_file
+from vqa.stores.store import Recipe
+
+RESNET50 = "resnet50.a1_in1k"
+DETR = "facebook/detr-resnet-50"
+DETECTORS = ("auto", "faster-rcnn", "detr")
+MAX_SIDE = 1344  # frames are shrunk to this as they are decoded, so 4K costs no more memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeOptions:
+    backbone: str | None = None
+    backbone_weights: Path | str | None = None
+    grid_frames: int | None = None
+    grid_size: int | None = None
+    detector: str = "auto"
+    detector_config: Path | str | None = None
+    detector_weights: Path | str | None = None
+    object_frames: int | None = None
+    objects: int | None = None
+    object_size: int | None = None
+    proposals: int | None = None
+    min_score: float | None = None
+    folder_fps: float | None = None
+
+    def __post_init__(self) -> None:
+        limits = {
+            "grid_frames": (1, MAX_FRAMES),
+            "object_frames": (1, MAX_FRAMES),
+            "grid_size": (32, MAX_SIDE),
+            "object_size": (32, MAX_SIDE),
+            "objects": (1, 100),
+            "proposals": (1, 10_000),
+            "min_score": (0, 1),
+            "folder_fps": (0.001, 1000),
+        }
+        for name, (low, high) in limits.items():
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                flag = name.replace("_", "-")
+                raise VqaError(f"--{flag} must be from {low} to {high}, not {value}.")
+        if self.detector not in DETECTORS:
+            raise VqaError(f"--detector is one of {', '.join(DETECTORS)}, not {self.detector}.")
+
+
+@dataclass(frozen=True)
+class Resolved:
+    recipe: Recipe
+    weights: Path
+
+
+def _first(*values: Any) -> Any:
+    return next(value for value in values if value is not None)
+
+
+def _portable(source: Path | str | None) -> str | None:
+    """A local path must still be found from another working folder."""
+    if source is None:
+        return None
+    return str(Path(source).absolute()) if Path(source).exists() else str(source)
+
+
+def _frame_rule(options: RecipeOptions, pinned: Recipe) -> Recipe:
+    return {
+        "frame_rule": "segment midpoints",
+        "max_side": MAX_SIDE,
+        "folder_fps": _first(options.folder_fps, pinned.get("folder_fps"), FOLDER_FPS),
+    }
+
+
+def grid_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
+    backbone = _first(options.backbone, pinned.get("backbone"), RESNET50).removeprefix("timm/")
+    if backbone == "resnet50":
+        backbone = RESNET50
+    if backbone != RESNET50:
+        import timm
+
+        if not timm.is_model(backbone):
+            raise VqaError(f"timm has no model {backbone}. See timm.list_models() for --backbone.")
+        if "." not in backbone and (tag := timm.get_pretrained_cfg_value(backbone, "tag")):
+            backbone = f"{backbone}.{tag}"
+    earlier = pinned["sources"]["weights"] if pinned.get("backbone") == backbone else None
+    source = _first(_portable(options.backbone_weights), earlier, f"timm/{backbone}")
+    weights = pretrained_file(source, "model.safetensors", "--backbone-weights")
+    recipe = {
+        "backbone": backbone,
+        "weights_sha256": sha256(weights),
+        "frames": _first(options.grid_frames, pinned.get("frames"), 32),
+        "size": _first(options.grid_size, pinned.get("size"), 224),
+        "preprocessing": "whole frame, antialiased bilinear, the backbone's mean and std",
+        **_frame_rule(options, pinned),
+        "sources": {"weights": source},
+    }
+    return Resolved(recipe, weights)
+
+
+def _choose_detector(options: RecipeOptions, pinned: Recipe) -> str:
+    if options.detector != "auto":
+        return options.detector
+    if pinned:
+        choice, why = pinned["detector"], "the store was made with it"
+    elif options.detector_config or options.detector_weights:
+        choice, why = "faster-rcnn", "its config or weights were given"
+    else:
+        try:
+            zoo.default_weights()
+            choice, why = "faster-rcnn", "detectron2 and its weights are at hand"
+        except VqaError as error:
+            choice, why = "detr", str(error).removesuffix(", or use --detector detr.")
+    warn(f"Detector: {choice}, because {why}.")
+    return str(choice)
+
+
+def _detr(options: RecipeOptions, pinned: Recipe) -> tuple[Recipe, Path]:
+    if options.detector_config or options.proposals:
+        raise VqaError("--detector-config and --proposals are for --detector faster-rcnn only.")
+    earlier = pinned.get("sources", {}).get("weights")
+    source = _first(_portable(options.detector_weights), earlier, DETR)
+    weights = pretrained_file(source, "model.safetensors", "--detector-weights")
+    recipe = {
+        "size": _first(options.object_size, pinned.get("size"), 480),
+        "min_score": _first(options.min_score, pinned.get("min_score"), 0.05),
+        "preprocessing": "RGB, shorter side at most `size`, ImageNet mean and std",
+        "sources": {"weights": source},
+    }
+    return recipe, weights
+
+
+def _faster_rcnn(options: RecipeOptions, pinned: Recipe) -> tuple[Recipe, Path]:
+    earlier = pinned.get("sources", {})
+    name = _first(_portable(options.detector_config), earlier.get("config"), zoo.DEFAULT_CONFIG)
+    config = zoo.read_config(name)
+    source = _portable(options.detector_weights) or earlier.get("weights")
+    if source is None and Path(config.MODEL.WEIGHTS).is_file():
+        source = _portable(config.MODEL.WEIGHTS)
+    if source is None and name.removesuffix(".yaml") != zoo.DEFAULT_CONFIG:
+        raise VqaError(f"Give the weights that were trained for {name} with --detector-weights.")
+    weights = checked(Path(source), "--detector-weights") if source else zoo.default_weights()
+    model = config.MODEL
+    model.WEIGHTS = model.DEVICE = ""
+    threshold = model.ROI_HEADS.SCORE_THRESH_TEST
+    recipe = {
+        "config_sha256": digest([model, config.INPUT.FORMAT, config.INPUT.MAX_SIZE_TEST]),
+        "size": _first(options.object_size, pinned.get("size"), config.INPUT.MIN_SIZE_TEST),
+        "proposals": _first(options.proposals, pinned.get("proposals"), model.RPN.POST_NMS_TOPK_TEST),
+        "min_score": _first(options.min_score, pinned.get("min_score"), threshold),
+        "preprocessing": "as detectron2's DefaultPredictor",
+        "sources": {"config": name, "weights": source},
+    }
+    return recipe, weights
+
+
+def object_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
+    detector = _choose_detector(options, pinned)
+    if pinned and pinned["detector"] != detector:
+        raise VqaError(
+            f"The store has another recipe for objects: detector was {pinned['detector']}, now "
+            f"{detector}. Use the store's settings, or another --store."
+        )
+    own, weights = (_detr if detector == "detr" else _faster_rcnn)(options, pinned)
+    recipe = {
+        "detector": detector,
+        "weights_sha256": sha256(weights),
+        "frames": _first(options.object_frames, pinned.get("frames"), 15),
+        "objects": _first(options.objects, pinned.get("objects"), 6),
+        **_frame_rule(options, pinned),
+    }
+    return Resolved(recipe | own, weights)
+
+
+RESOLVERS = {"grids": grid_recipe, "objects": object_recipe}
