@@ -1,0 +1,1 @@
+"""DSR: Lee, Kang and Kim, "Dense but Efficient VideoQA for Intricate Compositional Reasoning"."""

@@ -1,0 +1,54 @@
+"""DSR's sizes and switches. The defaults are the paper's, or BERT-base's where it is silent."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vqa.model.layers import require, require_at_least, require_share
+
+
+@dataclass(frozen=True)
+class DsrConfig:
+    width: int = 768
+    heads: int = 12
+    hidden: int = 3072
+    fusion_layers: int = 12
+    pre_norm: bool = False
+    dropout: float = 0.1
+    attention_dropout: float = 0.1
+    max_tokens: int = 128
+    # Dependency attention module (section 3.3)
+    text_layers: int = 2
+    dependency: bool = True
+    # Grid encoder
+    grid_kernel: int = 3
+    feature_dropout: float = 0.0
+    # Visual tokens (section 3.2, and the baselines of Tables 3 to 5)
+    sampling: Literal["deformable", "random", "dense", "sparse"] = "deformable"
+    tokens: Literal["both", "global", "local"] = "both"
+    queries: int = 25
+    sampler_layers: int = 4
+    sampler_heads: int = 4
+    sampler_hidden: int = 1024
+    points: int = 8
+    random_cells: int = 57
+    dense_frames: int = 8
+    sparse_clips: int = 4
+    # Diversity (Eq. 3 to 5)
+    regulariser: Literal["so", "mcr", "contrastive", "none"] = "so"
+    regulariser_weight: float = 0.01
+    mcr_epsilon_squared: float = 0.5
+    temperature: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 2, "width", "heads")
+        require_at_least(self, 1, "hidden", "fusion_layers", "grid_kernel", "queries", "points")
+        require_at_least(self, 1, "sampler_layers", "sampler_heads", "sampler_hidden")
+        require_at_least(self, 1, "random_cells", "dense_frames", "sparse_clips")
+        require_at_least(self, 0, "text_layers", "regulariser_weight")
+        require_at_least(self, 1e-6, "mcr_epsilon_squared", "temperature")
+        require_share(self, "dropout", "attention_dropout", "feature_dropout")
+        require(8 <= self.max_tokens <= 512, "max_tokens must be from 8 to 512")
+        require(self.grid_kernel % 2 == 1, "grid_kernel must be odd")
+        for heads in ("heads", "sampler_heads"):
+            require(self.width % getattr(self, heads) == 0, f"{heads} must divide width")
+        require(self.text_layers > 0 or not self.dependency, "dependency needs a text layer")

@@ -1,0 +1,70 @@
+"""DSR as a whole (Figure 2).
+
+Shapes: V videos, N sequences (questions, or their options), L tokens, d width.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from vqa.model.dsr.config import DsrConfig
+from vqa.model.dsr.sampling import Grouping, Samples
+from vqa.model.dsr.text import QuestionEncoder, encoder_layer
+from vqa.model.dsr.visual import VisualTokens
+from vqa.model.layers import masked_mean
+
+PAD = 0
+
+
+class DsrInput(NamedTuple):
+    tokens: Tensor  # (N, L): [CLS], the question, [SEP], padding
+    governors: Tensor  # (N, L)
+    grids: Tensor | None  # (V, T, h, w, C); None for a blind model
+    grouping: Grouping
+
+
+class DsrOutput(NamedTuple):
+    logits: Tensor  # (N, answers), or (N, 1) for an option
+    diversity: Tensor | None
+    samples: list[Samples] | None
+
+
+class Dsr(nn.Module):
+    def __init__(
+        self, config: DsrConfig, vocabulary: int, answers: int, grid_shape: tuple[int, ...] | None
+    ) -> None:
+        super().__init__()
+        self.config, width = config, config.width
+        self.question = QuestionEncoder(config, vocabulary)
+        self.visual = None if grid_shape is None else VisualTokens(config, grid_shape)
+        if self.visual is not None:
+            self.visual_type = nn.Parameter(0.02 * torch.randn(width))
+            self.visual_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(config.dropout))
+        self.fusion = nn.ModuleList(
+            encoder_layer(config, pre_norm=config.pre_norm) for _ in range(config.fusion_layers)
+        )
+        self.final_norm = nn.LayerNorm(width) if config.pre_norm else nn.Identity()
+        self.head = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.ReLU(), nn.Dropout(config.dropout), nn.Linear(2 * width, answers)
+        )
+
+    def fuse(self, x: Tensor, mask: Tensor) -> Tensor:
+        """The cross-modal transformer's h_cls. Its last layer runs for [CLS] alone."""
+        for layer in self.fusion:
+            x = layer(x, mask, first_only=layer is self.fusion[-1])
+        return self.final_norm(x[:, 0])
+
+    def forward(self, inputs: DsrInput) -> DsrOutput:
+        mask = inputs.tokens != PAD
+        words = self.question(inputs.tokens, mask, inputs.governors)
+        if self.visual is None:
+            return DsrOutput(self.head(self.fuse(words, mask)), None, None)
+
+        visual = self.visual(inputs.grids, masked_mean(words, mask), inputs.grouping)
+        sequences, clips, count, _ = visual.tokens.shape
+        seen = self.visual_norm(visual.tokens + self.visual_type)
+        joined = torch.cat([words[:, None].expand(-1, clips, -1, -1), seen], 2)
+        mask = torch.cat([mask, mask.new_ones(sequences, count)], 1)[:, None].expand(-1, clips, -1)
+        logits = self.head(self.fuse(joined.flatten(0, 1), mask.flatten(0, 1)))
+        return DsrOutput(logits.unflatten(0, (-1, clips)).mean(1), visual.diversity, visual.samples)

@@ -1,0 +1,118 @@
+"""Transformer parts that both models use.
+
+Shapes: N sequences, L query tokens, S key tokens, H heads, d width.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def split_heads(x: Tensor, head_width: int) -> Tensor:
+    """(N, L, H * w) -> (N, H, L, w)"""
+    return x.unflatten(-1, (-1, head_width)).transpose(1, 2)
+
+
+def join_heads(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).flatten(2)
+
+
+def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
+    """Over the last axis but one."""
+    return (x * mask[..., None]).sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
+
+
+def precise(x: Tensor) -> Tensor:
+    """In fp32 or better, whatever autocast made of it."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def sinusoids(length: int, width: int, longest: float = 10_000) -> Tensor:
+    rates = longest ** -(torch.arange(0, width, 2) / width)
+    angles = torch.arange(length)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
+
+
+def feed_forward(width: int, hidden: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
+
+
+class Residual(nn.Module):
+    """A skip connection around a sublayer, normalised after it as in BERT, or before it."""
+
+    def __init__(self, width: int, dropout: float, *, pre_norm: bool) -> None:
+        super().__init__()
+        self.norm, self.dropout = nn.LayerNorm(width, eps=1e-12), nn.Dropout(dropout)
+        self.pre_norm = pre_norm
+
+    def forward(self, x: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
+        change = self.dropout(sublayer(self.norm(x) if self.pre_norm else x))
+        if change.shape != x.shape:  # The sublayer answered for the first token alone.
+            x = x[:, :1]
+        return x + change if self.pre_norm else self.norm(x + change)
+
+
+class SelfAttention(nn.Module):
+    """With `forced_head`, the first head takes each token's governor and has no query or key."""
+
+    def __init__(self, width: int, heads: int, dropout: float, *, forced_head: bool = False) -> None:
+        super().__init__()
+        self.head_width, self.dropout = width // heads, dropout
+        free = width - self.head_width * forced_head
+        self.query, self.key = nn.Linear(width, free), nn.Linear(width, free, bias=False)
+        self.value, self.out = nn.Linear(width, width), nn.Linear(width, width)
+        self.forced_head = forced_head
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None, governors: Tensor | None, first_only: bool
+    ) -> Tensor:
+        asking = x[:, :1] if first_only else x
+        q, k, v = (
+            split_heads(part, self.head_width)
+            for part in (self.query(asking), self.key(x), self.value(x))
+        )
+        heads = functional.scaled_dot_product_attention(
+            q,
+            k,
+            v[:, 1:] if self.forced_head else v,
+            None if mask is None else mask[:, None, None],
+            self.dropout if self.training else 0.0,
+        )
+        if self.forced_head:
+            assert governors is not None
+            forced = v[:, :1].take_along_dim(governors[:, None, :, None], 2)
+            heads = torch.cat([forced, heads], 1)
+        return self.out(join_heads(heads))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(
+        self, attention: SelfAttention, width: int, hidden: int, dropout: float, *, pre_norm: bool
+    ) -> None:
+        super().__init__()
+        self.attention, self.feed_forward = attention, feed_forward(width, hidden)
+        self.around_attention = Residual(width, dropout, pre_norm=pre_norm)
+        self.around_feed_forward = Residual(width, dropout, pre_norm=pre_norm)
+
+    def forward(
+        self, x: Tensor, mask: Tensor, governors: Tensor | None = None, *, first_only: bool = False
+    ) -> Tensor:
+        x = self.around_attention(x, lambda y: self.attention(y, mask, governors, first_only))
+        return self.around_feed_forward(x, self.feed_forward)
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def require_at_least(config: object, least: float, *names: str) -> None:
+    for name in names:
+        require(getattr(config, name) >= least, f"{name} must be at least {least}")
+
+
+def require_share(config: object, *names: str) -> None:
+    for name in names:
+        require(0 <= getattr(config, name) < 1, f"{name} must be from 0 to below 1")

@@ -1,0 +1,41 @@
+"""SCGA's sizes and switches. The defaults are the paper's."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vqa.model.layers import require, require_at_least, require_share
+
+PAD, UNKNOWN, START, END, NO_HISTORY = range(5)
+
+
+@dataclass(frozen=True)
+class ScgaConfig:
+    width: int = 512
+    heads: int = 8
+    hidden: int = 2048
+    decoder_layers: int = 1
+    dropout: float = 0.3
+    tie_embeddings: bool = False
+    max_tokens: int = 128  # of a question, an answer or a turn of history
+    # Structured co-reference resolver
+    textual_resolver: bool = True
+    visual_resolver: bool = True
+    history_score: Literal["interaction", "literal"] = "interaction"
+    gumbel_temperature: float = 1.0
+    gat: Literal["paper", "v2"] = "paper"
+    # Spatio-temporal video reasoner
+    video_reasoner: bool = True
+    hops: tuple[int, ...] = (1, 2, 3, 3, 4, 4, 4, 4)
+    spatial_threshold: float = 0.4
+    temporal_threshold: float = 0.2
+    position_embeddings: bool = False
+    feature_dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "width", "heads", "hidden", "decoder_layers")
+        require_at_least(self, 1e-6, "gumbel_temperature")
+        require_share(self, "dropout", "feature_dropout")
+        require(8 <= self.max_tokens <= 512, "max_tokens must be from 8 to 512")
+        require(self.width % self.heads == 0, "heads must divide width")
+        require(len(self.hops) == self.heads, "hops needs one distance for each of the heads")
+        require(min(self.hops) >= 1, "hops must each be at least 1")

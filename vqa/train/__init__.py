@@ -1,0 +1,1 @@
+"""Stage two: train a model from a store, then predict and score."""
