@@ -16,3 +16,9 @@ def best_precision(device_type: str) -> str:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     return "bf16" if native else "fp32"
+
+
+def is_first_process() -> bool:
+    """Among those that a launcher (ours, torchrun or srun) started with one command."""
+    ranks = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    return not any(int(os.environ.get(name, 0)) for name in ranks)

@@ -69,5 +69,10 @@ def find_runs(root: Path) -> list[RunFolder]:
     if (root / "run.json").is_file():
         return [RunFolder(root)]
     inside = sorted(path for path in root.iterdir() if path.is_dir()) if root.is_dir() else []
-    return [run for path in inside if not path.is_symlink() or (path / "run.json").is_file()
-            if not (path / "zarr.json").exists() for run in find_runs(path)]
+    return [
+        run
+        for path in inside
+        if not path.is_symlink() or (path / "run.json").is_file()
+        if not (path / "zarr.json").exists()
+        for run in find_runs(path)
+    ]

@@ -21,7 +21,10 @@ def recognise(file: File) -> list[Source]:
     def from_json() -> Iterator[tuple[None, Question]]:
         for row in file.rows():
             text = row.text("question"), row.optional("answer")
-            yield None, Question(str(row.key), video_of(row.name("video_id")), *text, tags=_tags(row))
+            yield (
+                None,
+                Question(str(row.key), video_of(row.name("video_id")), *text, tags=_tags(row)),
+            )
 
     def from_csv() -> Iterator[tuple[None, Question]]:
         for row in file.rows():

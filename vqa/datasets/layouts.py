@@ -34,7 +34,9 @@ def recognise(path: Path, columns: Mapping[str, str] | None = None) -> list[Sour
     columns = columns or {}
     if path.suffix.lower() in _WORKBOOKS:
         raise NotAnnotations(f'{path} is a workbook. Save its sheet as "CSV UTF-8".')
-    asked, videos = ({columns.get(role, ""), *own.NAMES[role]} - {""} for role in ("question", "video"))
+    asked, videos = (
+        {columns.get(role, ""), *own.NAMES[role]} - {""} for role in ("question", "video")
+    )
     rows = partial(read_rows, path, [asked | {"dialog"}, videos])
     if (first := next(rows(), None)) is None:
         raise NotAnnotations(f"{path} holds no questions. Add a row under its header.")
@@ -56,7 +58,9 @@ def _with_split(source: Source, given: str | None) -> Source:
 def _among(paths: Iterable[Path], columns: Mapping[str, str]) -> list[Source]:
     sources = []
     for path in paths:
-        if path.suffix.lower() in SUFFIXES + _WORKBOOKS and not _COMPANION.fullmatch(path.name.lower()):
+        if path.suffix.lower() in SUFFIXES + _WORKBOOKS and not _COMPANION.fullmatch(
+            path.name.lower()
+        ):
             try:
                 sources += [_with_split(source, None) for source in recognise(path, columns)]
             except NotAnnotations as reason:

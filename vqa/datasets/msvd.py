@@ -30,13 +30,16 @@ def recognise(file: File) -> list[Source]:
         for row in file.rows():
             number, text = row.text("video_id"), row.text("question")
             name = f"video{number}" if msrvtt else f"vid{number}"
-            yield None, Question(
-                row.text("id"),
-                names.get(name, name),
-                text,
-                row.optional("answer"),
-                alias=name if name in names else number,
-                tags={"type": [text.split()[0].lower()]},
+            yield (
+                None,
+                Question(
+                    row.text("id"),
+                    names.get(name, name),
+                    text,
+                    row.optional("answer"),
+                    alias=name if name in names else number,
+                    tags={"type": [text.split()[0].lower()]},
+                ),
             )
 
     return [Source("msrvtt-qa" if msrvtt else "msvd-qa", file.path, read, companions=companions)]

@@ -13,13 +13,16 @@ def recognise(file: File) -> list[Source]:
     def read() -> Iterator[tuple[None, Question]]:
         for row in file.rows():
             video, kind = video_of(row.name("video")), row.optional("type")
-            yield None, Question(
-                f"{video}_{row.text('qid')}",  # `qid` is unique only within a video.
-                video,
-                row.text("question"),
-                options=tuple(row.text(f"a{number}") for number in range(5)),
-                choice=row.choice("answer", 5),
-                tags={"type": [kind.upper()]} if kind else {},
+            yield (
+                None,
+                Question(
+                    f"{video}_{row.text('qid')}",  # `qid` is unique only within a video.
+                    video,
+                    row.text("question"),
+                    options=tuple(row.text(f"a{number}") for number in range(5)),
+                    choice=row.choice("answer", 5),
+                    tags={"type": [kind.upper()]} if kind else {},
+                ),
             )
 
     return [Source("nextqa", file.path, read)]

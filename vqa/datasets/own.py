@@ -122,14 +122,17 @@ def _read(file: File) -> Iterator[tuple[str | None, Question]]:
             raise row.error("the answer is empty. Fill it in, or delete the row.")
         video = video_of(row.name(str(at["video"])))
         kind = row.optional(at["type"]) if at["type"] else None
-        yield split, Question(
-            str(given) if usable_ids else f"{video}-{asked[video]}",
-            video,
-            row.text(str(at["question"])),
-            None if offered else answer,
-            offered,
-            next(choices) if offered and answer else None,
-            tags={"type": [kind.lower()]} if kind else {},
+        yield (
+            split,
+            Question(
+                str(given) if usable_ids else f"{video}-{asked[video]}",
+                video,
+                row.text(str(at["question"])),
+                None if offered else answer,
+                offered,
+                next(choices) if offered and answer else None,
+                tags={"type": [kind.lower()]} if kind else {},
+            ),
         )
         asked[video] += 1
 

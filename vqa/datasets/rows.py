@@ -88,7 +88,9 @@ def reading(path: Path) -> Iterator[None]:
         raise NotAnnotations(f'{path} is not UTF-8 text. Save it as "CSV UTF-8" or JSON.') from None
     except (ijson.JSONError, json.JSONDecodeError) as error:
         cause = str(error).splitlines()[0]
-        raise VqaError(f"{path} is not whole, valid JSON ({cause}). Mend or copy it again.") from None
+        raise VqaError(
+            f"{path} is not whole, valid JSON ({cause}). Mend or copy it again."
+        ) from None
     except OSError as error:
         raise VqaError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
 
@@ -184,7 +186,9 @@ def _table_rows(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[
     number = above + 1
     with path.open(encoding="utf-8-sig", newline="") as file:
         try:
-            for number, cells in enumerate(_cells(islice(file, above + 1, None), delimiter), above + 2):
+            for number, cells in enumerate(
+                _cells(islice(file, above + 1, None), delimiter), above + 2
+            ):
                 if not "".join(cells).strip() or _repeats(cells, names, width):
                     continue
                 padded = cells + [""] * (len(names) - len(cells))

@@ -35,13 +35,16 @@ def recognise(file: File) -> list[Source]:
         # The time span `ts` is not read: the paper's setting uses none.
         for row in file.rows():
             show = row.optional("show_name")
-            yield None, Question(
-                row.text("qid"),
-                video_of(row.name("vid_name")),
-                row.text("q"),
-                options=tuple(row.optional(f"a{number}") or "" for number in range(5)),
-                choice=row.choice("answer_idx", 5),
-                tags={"type": [show]} if show else {},
+            yield (
+                None,
+                Question(
+                    row.text("qid"),
+                    video_of(row.name("vid_name")),
+                    row.text("q"),
+                    options=tuple(row.optional(f"a{number}") or "" for number in range(5)),
+                    choice=row.choice("answer_idx", 5),
+                    tags={"type": [show]} if show else {},
+                ),
             )
 
     def dialogues() -> Iterator[tuple[None, Dialogue]]:
@@ -55,7 +58,10 @@ def recognise(file: File) -> list[Source]:
             answer = None if one.choice is None else one.options[one.choice]
             references = () if answer is None else (answer,)
             history = _cues(subtitles[one.video])
-            yield None, Dialogue(one.id, one.video, None, ((one.question, answer),), references, history)
+            yield (
+                None,
+                Dialogue(one.id, one.video, None, ((one.question, answer),), references, history),
+            )
 
     sources = [Source("tvqa", file.path, questions)]
     if subtitles:

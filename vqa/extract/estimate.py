@@ -44,7 +44,9 @@ def estimate(
                 break
     files = len(todo) * len(specs) * FILES_PER_ARRAY
     if not seconds:
-        say(f"About {files:,} files. No sampled video could be decoded, so size and time are unknown.")
+        say(
+            f"About {files:,} files. No sampled video could be decoded, so size and time are unknown."
+        )
         return
     warm = seconds[1:] or seconds
     total_seconds = sum(warm) / len(warm) * len(todo) / max(1, gpus)

@@ -128,7 +128,9 @@ class FasterRcnn:
             for i, found in enumerate(proposals)
         ]
         # The ROI heads' own forward drops these indices.
-        results, kept = heads.box_predictor.inference(heads.box_predictor(torch.cat(rows)), proposals)
+        results, kept = heads.box_predictor.inference(
+            heads.box_predictor(torch.cat(rows)), proposals
+        )
         scale = levels.new_tensor([levels.shape[3], levels.shape[2]] * 2)
         frames = []
         for result, indices, features in zip(results, kept, rows, strict=True):

@@ -54,7 +54,9 @@ def parser_recipe(name: str | None, pinned: Recipe) -> tuple[Recipe, Path]:
         meta = json.loads((folder / "meta.json").read_bytes())
         recipe = {"parser": f"{meta['lang']}_{meta['name']}", "version": meta["version"]}
     except (OSError, ValueError, KeyError):
-        raise VqaError(f"{folder} is not a spaCy model: give --parser one with a meta.json.") from None
+        raise VqaError(
+            f"{folder} is not a spaCy model: give --parser one with a meta.json."
+        ) from None
     return recipe | {"sources": {"parser": str(folder) if Path(name).is_dir() else name}}, folder
 
 

@@ -155,7 +155,9 @@ def _faster_rcnn(options: RecipeOptions, pinned: Recipe) -> tuple[Recipe, Path]:
     recipe = {
         "config_sha256": digest([model, config.INPUT.FORMAT, config.INPUT.MAX_SIZE_TEST]),
         "size": _first(options.object_size, pinned.get("size"), config.INPUT.MIN_SIZE_TEST),
-        "proposals": _first(options.proposals, pinned.get("proposals"), model.RPN.POST_NMS_TOPK_TEST),
+        "proposals": _first(
+            options.proposals, pinned.get("proposals"), model.RPN.POST_NMS_TOPK_TEST
+        ),
         "min_score": _first(options.min_score, pinned.get("min_score"), threshold),
         "preprocessing": "as detectron2's DefaultPredictor",
         "sources": {"config": name, "weights": source},

@@ -96,7 +96,7 @@ def _extract(job: Job, store: Store, video: str, path: Path, features: list[str]
     try:
         before = discover.stamp(path) if path.exists() else None
         shown, decoder = loaded.decode(path, features, job.deadline)
-        source = {"name": path.name, "sha256": discover.content_hash(path), "stamp": before}
+        source = {"path": str(path), "sha256": discover.content_hash(path), "stamp": before}
         if discover.stamp(path) != before:
             raise VideoError("it changed while it was read. Run again once it is complete.")
     except OSError as error:

@@ -61,7 +61,9 @@ def check_precision(store: Store, features: list[str], precision: str) -> None:
 def load_networks(client: Any, job: tasks.Job) -> str:
     """Load on every worker first, so that bad weights stop the job before it writes a thing."""
     futures = [
-        client.submit(tasks.describe_worker, job, workers=[at], allow_other_workers=True, pure=False)
+        client.submit(
+            tasks.describe_worker, job, workers=[at], allow_other_workers=True, pure=False
+        )
         for at in client.nthreads()
     ]
     kinds = client.gather(futures)

@@ -57,7 +57,9 @@ class Residual(nn.Module):
 class SelfAttention(nn.Module):
     """With `forced_head`, the first head takes each token's governor and has no query or key."""
 
-    def __init__(self, width: int, heads: int, dropout: float, *, forced_head: bool = False) -> None:
+    def __init__(
+        self, width: int, heads: int, dropout: float, *, forced_head: bool = False
+    ) -> None:
         super().__init__()
         self.head_width, self.dropout = width // heads, dropout
         free = width - self.head_width * forced_head

@@ -132,7 +132,9 @@ def read_column(store: Store, dataset: str, split: str, name: str) -> Column:
 def read_table(store: Store, dataset: str, split: str) -> Table:
     if split not in splits(store, dataset):
         held = [f"{name} ({', '.join(parts)})" for name, parts in datasets(store).items()]
-        raise VqaError(f"{store.path} has no {split} split of {dataset}. It has: {'; '.join(held)}.")
+        raise VqaError(
+            f"{store.path} has no {split} split of {dataset}. It has: {'; '.join(held)}."
+        )
     attributes = split_attributes(store, dataset, split)
     names = [field.name for field in fields(KINDS[attributes["kind"]])]
     return Table({name: read_column(store, dataset, split, name) for name in names}, attributes)
@@ -141,7 +143,11 @@ def read_table(store: Store, dataset: str, split: str) -> Table:
 def sound_attributes(store: Store, dataset: str, split: str) -> dict[str, Any] | None:
     """The split's attributes, if it is there and passes every checksum."""
     try:
-        return read_table(store, dataset, split).attributes if split in splits(store, dataset) else None
+        return (
+            read_table(store, dataset, split).attributes
+            if split in splits(store, dataset)
+            else None
+        )
     except DamageError:
         return None
 

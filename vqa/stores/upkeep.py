@@ -74,7 +74,10 @@ def verify(store: Store, *, quiet: bool = False) -> dict[str, Any]:
     arrays = [(feature, video) for feature in FEATURES for video in store.videos(feature)]
     damage = dict(_problems_in_text(store)) | ledger.damaged_entries(store)
     marked = True
-    with Progress("Verifying", len(arrays), "arrays", quiet=quiet) as bar, ThreadPoolExecutor(4) as pool:
+    with (
+        Progress("Verifying", len(arrays), "arrays", quiet=quiet) as bar,
+        ThreadPoolExecutor(4) as pool,
+    ):
         for (feature, video), problem in zip(
             arrays, pool.map(lambda array: store.damage(*array), arrays), strict=True
         ):
@@ -142,7 +145,9 @@ def merge(sources: Sequence[Store], path: Path, *, quiet: bool = False) -> dict[
             parses.write_arrays(target, name, parses.read_block(source, name))
         for dataset, splits in tables.datasets(source).items():
             for split in set(splits) - set(tables.splits(target, dataset)):
-                tables.write_table(target, dataset, split, tables.read_table(source, dataset, split))
+                tables.write_table(
+                    target, dataset, split, tables.read_table(source, dataset, split)
+                )
     held = {feature: ledger.usable(target, feature) for feature in FEATURES}
     for source in sources:
         for video, failure in ledger.failures(source).items():

@@ -37,7 +37,9 @@ def _write(path: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> Non
         try:
             save_file(plain, scratch, {"vqa": json.dumps(facts)})
         except SafetensorError as error:
-            raise VqaError(f"{path} could not be saved ({error}). Free some space and rerun.") from None
+            raise VqaError(
+                f"{path} could not be saved ({error}). Free some space and rerun."
+            ) from None
         scratch.chmod(mode)
 
 
@@ -45,9 +47,13 @@ def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             names = file.keys()
-            return {name: file.get_tensor(name).clone() for name in names}, json.loads(file.metadata()["vqa"])
+            return {name: file.get_tensor(name).clone() for name in names}, json.loads(
+                file.metadata()["vqa"]
+            )
     except (SafetensorError, FileNotFoundError) as error:
-        raise VqaError(f"{path} is missing or damaged ({error}). Copy it again, or retrain.") from None
+        raise VqaError(
+            f"{path} is missing or damaged ({error}). Copy it again, or retrain."
+        ) from None
 
 
 def save_weights(path: Path, model: nn.Module, epoch: int) -> None:
@@ -73,7 +79,9 @@ def load(path: Path, model: nn.Module, optimizer: Optimizer, scaler: Any) -> Pos
         owners[owner][name] = value
     model.load_state_dict(owners.pop("model"))
     state = {int(index): values for index, values in owners.items()}
-    optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
+    optimizer.load_state_dict(
+        {"state": state, "param_groups": optimizer.state_dict()["param_groups"]}
+    )
     if facts["scaler"]:
         scaler.load_state_dict(facts["scaler"])
     return Position(**facts["position"])

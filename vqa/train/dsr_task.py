@@ -66,13 +66,21 @@ class DsrTask:
 
     @classmethod
     def fit(
-        cls, settings: Settings[DsrConfig], train: Table, shape: tuple[int, ...] | None, parser: Parser | None
+        cls,
+        settings: Settings[DsrConfig],
+        train: Table,
+        shape: tuple[int, ...] | None,
+        parser: Parser | None,
     ) -> "DsrTask":
-        tokenizer = load_tokenizer(pretrained_file(settings.train.bert, "tokenizer.json", BERT_OPTION))
+        tokenizer = load_tokenizer(
+            pretrained_file(settings.train.bert, "tokenizer.json", BERT_OPTION)
+        )
         options = [option for offered in train.columns["options"].used() for option in offered]
         vocabulary: dict[str, Any] = {"answers": None, "pieces": None}
         if not options:
-            vocabulary["answers"] = sorted(set(map(canonical_answer, train.columns["answer"].used())))
+            vocabulary["answers"] = sorted(
+                set(map(canonical_answer, train.columns["answer"].used()))
+            )
         if not settings.train.pretrained:
             vocabulary["pieces"] = pieces_in(tokenizer, train.columns["question"].used() + options)
         return cls(settings, vocabulary, tokenizer, shape, parser)
@@ -118,7 +126,9 @@ class DsrTask:
         options = None
         if self.answers is None:
             rows = iter(range(1, len(sequences) + 1))
-            options = torch.from_numpy(pad([[next(rows) for _ in one.options] for one in records]) - 1)
+            options = torch.from_numpy(
+                pad([[next(rows) for _ in one.options] for one in records]) - 1
+            )
         inputs = DsrInput(torch.from_numpy(tokens), torch.from_numpy(governors), grids, grouping)
         return DsrBatch(inputs, options, torch.tensor([self._target(one) for one in records]))
 

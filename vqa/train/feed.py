@@ -21,7 +21,12 @@ def group_by_video(videos: np.ndarray, size: int, order: np.ndarray) -> list[np.
     """Rows in groups that share a video: as few as `size` allows, and as even as can be."""
     rows = order[np.argsort(videos[order], kind="stable")]
     per_video = np.split(rows, np.flatnonzero(np.diff(videos[rows])) + 1)
-    return [part for one in per_video if len(one) for part in np.array_split(one, math.ceil(len(one) / size))]
+    return [
+        part
+        for one in per_video
+        if len(one)
+        for part in np.array_split(one, math.ceil(len(one) / size))
+    ]
 
 
 def epoch_steps(
@@ -31,7 +36,10 @@ def epoch_steps(
     generator = np.random.default_rng(seed)
     groups = group_by_video(videos, group, generator.permutation(len(videos)))
     steps = max(1, min(math.ceil(questions / batch_size), len(groups) // devices))
-    return [[groups[i] for i in step] for step in np.array_split(generator.permutation(len(groups)), steps)]
+    return [
+        [groups[i] for i in step]
+        for step in np.array_split(generator.permutation(len(groups)), steps)
+    ]
 
 
 def evaluation_batches(videos: np.ndarray, batch_size: int, max_videos: int) -> list[np.ndarray]:

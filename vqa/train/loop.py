@@ -41,7 +41,13 @@ def build_optimizer(model: nn.Module, train: Train, *, fused: bool = True) -> to
 
 
 def share_of_batches(
-    team: Team, task: Task, settings: Settings[Any], table: Table, videos: Videos | None, *, predicting: bool
+    team: Team,
+    task: Task,
+    settings: Settings[Any],
+    table: Table,
+    videos: Videos | None,
+    *,
+    predicting: bool,
 ) -> tuple[list[np.ndarray], Iterator[Any]]:
     """This process's batches of a table. None is repeated to even the shares out."""
     size = settings.eval.eval_batch_size
@@ -78,7 +84,12 @@ class Loop:
     def _steps(self, epoch: int) -> list[list[np.ndarray]]:
         train, codes = self.settings.train, self.train.columns["video"].codes
         return feed.epoch_steps(
-            codes, self.questions, train.group, train.batch_size, self.team.size, [train.seed, epoch]
+            codes,
+            self.questions,
+            train.group,
+            train.batch_size,
+            self.team.size,
+            [train.seed, epoch],
         )
 
     def _batch(self, groups: list[np.ndarray]) -> Any:
@@ -89,7 +100,9 @@ class Loop:
         if not self.team.leads:
             return
         with self.folder.log_file.open("a") as file:
-            print(json.dumps({"step": self.at.step, "epoch": self.at.epoch + 1, **figures}), file=file)
+            print(
+                json.dumps({"step": self.at.step, "epoch": self.at.epoch + 1, **figures}), file=file
+            )
             self.at.log_bytes = file.tell()
         if self.board is not None:
             self.board.log_metrics(figures, self.at.step)
@@ -112,7 +125,9 @@ class Loop:
         now = time.monotonic()
         waiting = self.waited / max(now - self.flushed, 1e-9)
         self.at.seconds += now - self.flushed
-        self._log(means | {"learning_rate": self.optimizer.param_groups[0]["lr"], "waiting": waiting})
+        self._log(
+            means | {"learning_rate": self.optimizer.param_groups[0]["lr"], "waiting": waiting}
+        )
         self.epoch_losses += [means["loss"]] * len(self.recent)
         self.recent, self.waited, self.flushed = [], 0.0, now
 
@@ -125,7 +140,9 @@ class Loop:
         self._check_weights()
         if self.team.leads:
             scaler = self.team.fabric.strategy.precision
-            checkpoint.save(self.folder.checkpoint_file, self.model, self.optimizer, scaler, self.at)
+            checkpoint.save(
+                self.folder.checkpoint_file, self.model, self.optimizer, scaler, self.at
+            )
         self.team.any(False)  # No process goes on, or exits, before the file is whole.
         self.saved = time.monotonic()
 
@@ -151,7 +168,9 @@ class Loop:
         figures = self.task.loss(self.wrapped, batch)
         fabric.backward(figures["loss"])
         if train.clip_norm:
-            fabric.clip_gradients(self.wrapped, self.optimizer, max_norm=train.clip_norm, error_if_nonfinite=False)
+            fabric.clip_gradients(
+                self.wrapped, self.optimizer, max_norm=train.clip_norm, error_if_nonfinite=False
+            )
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.recent.append({name: value.detach().float() for name, value in figures.items()})
@@ -160,9 +179,13 @@ class Loop:
 
     def _train_epoch(self, steps: list[list[np.ndarray]], total: int) -> None:
         left = steps[self.at.step_in_epoch :][: max(0, total - self.at.step)]
-        batches = feed.load_ahead(self._batch, left, self.team.device, self.team.loaders(self.settings.job.loaders))
+        batches = feed.load_ahead(
+            self._batch, left, self.team.device, self.team.loaders(self.settings.job.loaders)
+        )
         self.wrapped.train()
-        with Progress(f"Epoch {self.at.epoch + 1}", len(left), "steps", quiet=not self.team.leads) as bar:
+        with Progress(
+            f"Epoch {self.at.epoch + 1}", len(left), "steps", quiet=not self.team.leads
+        ) as bar:
             self.flushed = ready = time.monotonic()
             for batch in batches:
                 self.waited += time.monotonic() - ready
@@ -178,7 +201,9 @@ class Loop:
     def _validate(self) -> list[float]:
         self.wrapped.eval()
         sums: list[Tensor] = []
-        _, batches = share_of_batches(self.team, self.task, self.settings, self.val, self.videos, predicting=False)
+        _, batches = share_of_batches(
+            self.team, self.task, self.settings, self.val, self.videos, predicting=False
+        )
         for batch in batches:
             if self.team.signalled:
                 break
@@ -205,7 +230,9 @@ class Loop:
                 checkpoint.save_weights(self.folder.weights_file, self.model, at.epoch)
             if self.epoch_losses:
                 figures = {"loss": float(np.mean(self.epoch_losses))} | figures
-            shown = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in figures.items())
+            shown = ", ".join(
+                f"{name.replace('_', ' ')} {value:.3f}" for name, value in figures.items()
+            )
             say(f"Epoch {at.epoch}/{epochs}: {shown}, {duration(at.seconds)}{' (best)' * better}")
         self.epoch_losses = []
 

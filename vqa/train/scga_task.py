@@ -45,14 +45,19 @@ class ScgaTask:
     videos_at_once = 128
 
     def __init__(
-        self, settings: Settings[ScgaConfig], vocabulary: dict[str, Any], shape: tuple[int, ...] | None
+        self,
+        settings: Settings[ScgaConfig],
+        vocabulary: dict[str, Any],
+        shape: tuple[int, ...] | None,
     ) -> None:
         self.settings, self.vocabulary, self.shape = settings, vocabulary, shape
         self.words: list[str] = vocabulary["words"]
         self.ids = {word: index for index, word in enumerate(self.words)}
 
     @classmethod
-    def fit(cls, settings: Settings[ScgaConfig], train: Table, shape: tuple[int, ...] | None) -> "ScgaTask":
+    def fit(
+        cls, settings: Settings[ScgaConfig], train: Table, shape: tuple[int, ...] | None
+    ) -> "ScgaTask":
         # A model that met no caption in training is given none later.
         captions = settings.data.captions and any(train.columns["caption"].used())
         counts: Counter[str] = Counter()
@@ -84,7 +89,9 @@ class ScgaTask:
         caption = dialogue.caption if self.vocabulary["captions"] else None
         # Too many subtitles are joined, so that none is lost.
         step = max(1, math.ceil(len(dialogue.context) / self.settings.data.max_history))
-        context = [" ".join(dialogue.context[i : i + step]) for i in range(0, len(dialogue.context), step)]
+        context = [
+            " ".join(dialogue.context[i : i + step]) for i in range(0, len(dialogue.context), step)
+        ]
         return [caption or "", *context, *(f"{q} {a or ''}" for q, a in dialogue.turns[:-1])]
 
     def _graphs(self, names: list[str], videos: Videos) -> VideoGraphs:
@@ -105,8 +112,12 @@ class ScgaTask:
         histories, asked, questions, answers, owners, visible = [], [], [], [], [], []
         for owner, dialogue in enumerate(records):
             turns = [self._words(text) for text in self.history(dialogue)]
-            histories.append([[self.ids.get(w, UNKNOWN) for w in turn] or [NO_HISTORY] for turn in turns])
-            for before, (question, answer) in enumerate(dialogue.turns, len(turns) + 1 - len(dialogue.turns)):
+            histories.append(
+                [[self.ids.get(w, UNKNOWN) for w in turn] or [NO_HISTORY] for turn in turns]
+            )
+            for before, (question, answer) in enumerate(
+                dialogue.turns, len(turns) + 1 - len(dialogue.turns)
+            ):
                 last = before == len(turns)
                 if last and answer is None and dialogue.references:
                     answer = dialogue.references[0]
@@ -150,7 +161,9 @@ class ScgaTask:
         return {"loss": multi_label_loss(*self.logits(model, batch), batch.targets)}
 
     def validate(self, model: Scga, batch: ScgaBatch) -> Tensor:
-        chances = word_log_probabilities(*self.logits(model, batch)).gather(1, batch.targets[:, None])
+        chances = word_log_probabilities(*self.logits(model, batch)).gather(
+            1, batch.targets[:, None]
+        )
         return torch.stack([-chances.sum(), torch.ones_like(chances).sum()])
 
     def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:

@@ -104,7 +104,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "train.epochs": 20,
             "train.batch_size": 32,
             "train.group": 1,
-            "train.learning_rate": 512**-0.5 * 10_000**-0.5,  # the peak of Vaswani et al.'s schedule
+            "train.learning_rate": 512**-0.5
+            * 10_000**-0.5,  # the peak of Vaswani et al.'s schedule
             "train.schedule": "inverse_sqrt",
             "train.warmup": 10_000,
             "train.epsilon": 1e-9,

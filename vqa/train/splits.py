@@ -34,7 +34,9 @@ class Splits:
 
 def choose_dataset(store: Store, model: str, name: str | None) -> str:
     held = tables.datasets(store)
-    fitting = [key for key, parts in held.items() if any(p["kind"] == KIND[model] for p in parts.values())]
+    fitting = [
+        key for key, parts in held.items() if any(p["kind"] == KIND[model] for p in parts.values())
+    ]
     if name:
         for candidate in (name, name.lower(), f"{name.lower()}-dialogue"):
             if candidate in fitting:
@@ -96,7 +98,9 @@ def with_stored_names(table: Table, available: set[str]) -> Table:
     return Table(table.columns | {"video": Column(video.codes, values)}, table.attributes)
 
 
-def _missing_message(store: Store, feature: str, lacking: dict[str, tuple[int, int, list[str]]]) -> str:
+def _missing_message(
+    store: Store, feature: str, lacking: dict[str, tuple[int, int, list[str]]]
+) -> str:
     videos = sorted({name for _, _, names in lacking.values() for name in names})
     failed = len(set(videos) & set(ledger.failures(store)))
     counts = ", ".join(f"{n:,} of {of:,} in {split}" for split, (n, of, _) in lacking.items())
@@ -113,9 +117,12 @@ def _missing_message(store: Store, feature: str, lacking: dict[str, tuple[int, i
 
 
 def load(
-    store: Store, model: str, dataset: str, data: Data, *, blind: bool, allow_missing: bool
+    store: Store, feature: str | None, dataset: str, data: Data, *, allow_missing: bool
 ) -> Splits:
-    parts = {split: tables.read_table(store, dataset, split) for split in tables.splits(store, dataset)}
+    """`feature` is what the model reads of a video, or None if it is blind."""
+    parts = {
+        split: tables.read_table(store, dataset, split) for split in tables.splits(store, dataset)
+    }
     if "train" not in parts:
         raise VqaError(
             f"{dataset} has no train split (it has {', '.join(parts)}). Add one with "
@@ -142,26 +149,36 @@ def load(
         if shared := seen & set(parts[split].columns["video"].used()):
             notes.append(f"{len(shared):,} {split} videos are also in train")
 
-    feature, available = FEATURE[model], None
-    if not blind:
+    available = None
+    if feature:
         available = ledger.usable(store, feature)
         if not available:
             raise VqaError(
-                f"{store.path} has no {feature}, which {model} needs. Run `vqa extract --videos DIR "
+                f"{store.path} has no {feature}. Run `vqa extract --videos DIR "
                 f"--features {feature}`, or train on the text alone with --blind."
             )
         parts = {split: with_stored_names(table, available) for split, table in parts.items()}
-    splits = Splits(dataset, parts["train"], parts["val"], {s: parts[s] for s in tests}, available, "", notes)
+    splits = Splits(
+        dataset, parts["train"], parts["val"], {s: parts[s] for s in tests}, available, "", notes
+    )
     lacking = {}
     for split, table in parts.items():
         if not (present := splits.has_video(table)).all():
-            lacking[split] = int((~present).sum()), len(table), table.take(~present).columns["video"].used()
-    if lacking and not allow_missing:
+            lacking[split] = (
+                int((~present).sum()),
+                len(table),
+                table.take(~present).columns["video"].used(),
+            )
+    if feature and lacking and not allow_missing:
         raise VqaError(_missing_message(store, feature, lacking))
     splits.train, splits.val = (t.take(splits.has_video(t)) for t in (splits.train, splits.val))
     if not len(splits.train) or not len(splits.val):
-        raise VqaError(f"No {'val' if len(splits.train) else 'train'} video has {feature}. Extract them.")
+        raise VqaError(
+            f"No {'val' if len(splits.train) else 'train'} video has {feature}. Extract them."
+        )
     dropped: dict[str, Any] = {s: lacking[s] for s in ("train", "val") if s in lacking}
-    notes += [f"{count:,} {split} records dropped: no video" for split, (count, *_) in dropped.items()]
+    notes += [
+        f"{count:,} {split} records dropped: no video" for split, (count, *_) in dropped.items()
+    ]
     splits.fingerprint = digest([sources["train"], sources.get("val"), dropped])
     return splits

@@ -25,7 +25,9 @@ class Task(Protocol):
 
     def count_questions(self, table: Table) -> int: ...
 
-    def batch(self, records: Sequence[Any], videos: Videos | None, *, predicting: bool = False) -> Any: ...
+    def batch(
+        self, records: Sequence[Any], videos: Videos | None, *, predicting: bool = False
+    ) -> Any: ...
 
     def loss(self, model: Any, batch: Any) -> dict[str, Tensor]:
         """`loss`, and other scalars to log."""

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -14,9 +15,10 @@ from lightning_fabric import Fabric
 from torch import distributed
 
 from vqa.errors import VqaError
-from vqa.hardware import best_precision, cores
+from vqa.hardware import best_precision, cores, is_first_process
 
 _FABRIC_PRECISION: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
+_PATIENCE = timedelta(hours=6)  # The others wait while the leader scores a large split.
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -37,7 +39,9 @@ class Team:
         kind, self.precision = device_type(), concrete(precision)
         if devices < 1 or nodes < 1 or (kind == "cuda" and devices > torch.cuda.device_count()):
             found = torch.cuda.device_count()
-            raise VqaError(f"--devices {devices} --nodes {nodes} cannot be had ({found} GPUs here).")
+            raise VqaError(
+                f"--devices {devices} --nodes {nodes} cannot be had ({found} GPUs here)."
+            )
         if kind == "cpu" and self.precision == "fp16":
             raise VqaError("fp16 is for GPUs. Set train.precision to auto, fp32 or bf16.")
         logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
@@ -54,8 +58,10 @@ class Team:
             raise VqaError(f"The devices cannot be set up: {error}") from error
         self.devices, self.size, self.group = devices, devices * nodes, None
         self.signalled = False
+        self.leads = self.size == 1 or is_first_process()
 
-    def launch(self) -> None:
+    @contextmanager
+    def launched(self) -> Iterator[None]:
         """With several devices, this runs the same command again for each of the others."""
         try:
             self.fabric.launch()
@@ -63,14 +69,25 @@ class Team:
             raise VqaError(f"The processes cannot be started: {error}") from error
         if self.size > 1:
             # Flags and answers travel between CPUs, so that no step waits for a GPU.
-            self.group = distributed.new_group(backend="gloo")
+            self.group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
             if "SLURM_PROCID" not in os.environ:
                 torch.set_num_threads(max(1, cores() // self.devices))
         self.device, self.rank = self.fabric.device, self.fabric.global_rank
         self.leads = self.rank == 0
+        try:
+            yield
+        except RuntimeError as error:
+            if self.size == 1 or "by peer" not in str(error):
+                raise
+            raise VqaError(
+                "Another process of this run stopped; its message gives the cause. Run the same "
+                "command to resume."
+            ) from error
 
     def loaders(self, wanted: int) -> int:
-        return wanted or (min(8, max(1, cores() // self.devices)) if self.device.type == "cuda" else 1)
+        return wanted or (
+            min(8, max(1, cores() // self.devices)) if self.device.type == "cuda" else 1
+        )
 
     def gather(self, value: Any) -> list[Any]:
         if self.size == 1:

@@ -61,7 +61,9 @@ class WordPieces:
         self.tokenizer, self.parser, self.max_tokens = tokenizer, parser, max_tokens
         kept = range(tokenizer.get_vocab_size()) if pieces is None else pieces
         self.rows = {piece: row for row, piece in enumerate(kept)}
-        _, self.unknown, self.first, self.last = (self.rows[tokenizer.token_to_id(t)] for t in _SPECIAL)
+        _, self.unknown, self.first, self.last = (
+            self.rows[tokenizer.token_to_id(t)] for t in _SPECIAL
+        )
         self._text = lru_cache(maxsize=50_000)(self._encode_text)
 
     def _encode_text(self, text: str) -> tuple[list[int], list[int]]:

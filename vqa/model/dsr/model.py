@@ -46,7 +46,10 @@ class Dsr(nn.Module):
         )
         self.final_norm = nn.LayerNorm(width) if config.pre_norm else nn.Identity()
         self.head = nn.Sequential(
-            nn.Linear(width, 2 * width), nn.ReLU(), nn.Dropout(config.dropout), nn.Linear(2 * width, answers)
+            nn.Linear(width, 2 * width),
+            nn.ReLU(),
+            nn.Dropout(config.dropout),
+            nn.Linear(2 * width, answers),
         )
 
     def fuse(self, x: Tensor, mask: Tensor) -> Tensor:

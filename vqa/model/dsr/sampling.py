@@ -120,7 +120,9 @@ class ConditionalSampler(nn.Module):
         reference[:, 0] = (torch.arange(config.queries) + 0.5) / config.queries
         self.reference = nn.Parameter(reference.logit())
         self.register_buffer("sides", torch.tensor(sides), persistent=False)
-        self.layers = nn.ModuleList(SamplerLayer(config, sides) for _ in range(config.sampler_layers))
+        self.layers = nn.ModuleList(
+            SamplerLayer(config, sides) for _ in range(config.sampler_layers)
+        )
 
     def forward(
         self, context: Tensor, volume: Tensor, grouping: Grouping

@@ -20,7 +20,9 @@ class GridEncoder(nn.Module):
         self.pool = 2 if min(height, width) >= POOL_FROM_SIDE else 1
         self.sides = frames, height // self.pool, width // self.pool
         self.feature_dropout = config.feature_dropout
-        self.conv = nn.Conv2d(channels, config.width, config.grid_kernel, padding="same", bias=False)
+        self.conv = nn.Conv2d(
+            channels, config.width, config.grid_kernel, padding="same", bias=False
+        )
         self.norm = nn.LayerNorm(config.width)
         self.row = nn.Parameter(0.2 * torch.randn(self.sides[1], 1, config.width))
         self.column = nn.Parameter(0.2 * torch.randn(self.sides[2], config.width))
@@ -37,7 +39,11 @@ class GridEncoder(nn.Module):
             keep = grids.new_ones(*grids.shape[:2], 1, 1, grids.shape[-1])
             grids = grids * functional.dropout(keep, self.feature_dropout)
         if self.conv.kernel_size == (1, 1):
-            x = functional.linear(grids, self.conv.weight.flatten(1)).flatten(0, 1).permute(0, 3, 1, 2)
+            x = (
+                functional.linear(grids, self.conv.weight.flatten(1))
+                .flatten(0, 1)
+                .permute(0, 3, 1, 2)
+            )
         else:
             x = self.conv(grids.flatten(0, 1).permute(0, 3, 1, 2))
         if self.pool > 1:

@@ -59,7 +59,9 @@ def beam_search(
         totals = (scores[..., None] + gains + length_penalty).flatten(1)
         scores, picks = totals.topk(min(beams, totals.shape[1]))
         parent, width = picks // gains.shape[-1], said.shape[1]
-        said = torch.cat([said[rows[:, None], parent], words.flatten(1).gather(1, picks)[..., None]], 2)
+        said = torch.cat(
+            [said[rows[:, None], parent], words.flatten(1).gather(1, picks)[..., None]], 2
+        )
 
         # A dialogue is done when even certain words to the end could not beat its best answer.
         reachable = scores[:, 0] + max(length_penalty, 0) * (max_length - length - 1)

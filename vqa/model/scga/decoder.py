@@ -79,7 +79,9 @@ class Attention(nn.Module):
         """Eq. 16, for the newest token (N, B, d). Its key and value are added to `cache`."""
         newest = x.flatten(0, 1)[:, None]
         fresh = self._keys_and_values(self.key_value(newest))
-        cache[:] = [torch.cat(pair, 2) for pair in zip(cache, fresh, strict=True)] if cache else fresh
+        cache[:] = (
+            [torch.cat(pair, 2) for pair in zip(cache, fresh, strict=True)] if cache else fresh
+        )
         query = split_heads(self.query(newest), self.head_width)
         mixed = functional.scaled_dot_product_attention(query, cache[0], cache[1])
         return self.out(join_heads(mixed)).view_as(x)
@@ -99,7 +101,9 @@ class DecoderLayer(nn.Module):
         return [module for module in self.sources if isinstance(module, Attention)]
 
     def remember(self, sources: list[Source]) -> list[Memory]:
-        return [one.remember(source) for one, source in zip(self._attentions(), sources, strict=True)]
+        return [
+            one.remember(source) for one, source in zip(self._attentions(), sources, strict=True)
+        ]
 
     def forward(self, x: Tensor, memories: list[Memory], past: Packing | list[Tensor]) -> Tensor:
         packing = past if isinstance(past, Packing) else None
@@ -119,7 +123,9 @@ class PointerHead(nn.Module):
     def __init__(self, config: ScgaConfig, vocabulary: int) -> None:
         super().__init__()
         self.norm, self.scale = nn.LayerNorm(config.width), config.width**-0.5
-        self.g_voc = None if config.tie_embeddings else nn.Linear(config.width, vocabulary, bias=False)
+        self.g_voc = (
+            None if config.tie_embeddings else nn.Linear(config.width, vocabulary, bias=False)
+        )
         self.g_q, self.g_z = (nn.Linear(config.width, config.width) for _ in range(2))
         # With a sigmoid a slot, this makes the slots' probabilities sum to about 1 at the start.
         prior = -torch.tensor(float(vocabulary)).log()
@@ -134,7 +140,9 @@ class PointerHead(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Eq. 20 and 21: logits of the vocabulary (..., W) and of the question's words (..., S)."""
         z = self.norm(z)
-        words = functional.linear(z, embeddings if self.g_voc is None else self.g_voc.weight, self.bias)
+        words = functional.linear(
+            z, embeddings if self.g_voc is None else self.g_voc.weight, self.bias
+        )
         asking = packing.spread(self.g_z(z)) if packing else self.g_z(z)
         pointer = asking @ question.states.mT + self.pointer_bias
         pointer = pointer.masked_fill(~question.mask[:, None], -1e4)

@@ -52,7 +52,10 @@ class ObjectEncoder(nn.Module):
 class HistorySelector(nn.Module):
     def __init__(self, config: ScgaConfig) -> None:
         super().__init__()
-        self.literal, self.temperature = config.history_score == "literal", config.gumbel_temperature
+        self.literal, self.temperature = (
+            config.history_score == "literal",
+            config.gumbel_temperature,
+        )
         self.f_e = nn.Linear((2 if self.literal else 3) * config.width, config.width)
         self.f_s = nn.Linear(config.width + 1, 1, bias=False)
         with torch.no_grad():
@@ -73,7 +76,9 @@ class HistorySelector(nn.Module):
         self, question: Tensor, history: Tensor, mask: Tensor, dialogue: Tensor, visible: Tensor
     ) -> tuple[Tensor, Tensor]:
         """From history (D, R, L, d): the chosen turn's tokens (N, L, d), and its index."""
-        scores = self.scores(question, masked_mean(history, mask).index_select(0, dialogue), visible)
+        scores = self.scores(
+            question, masked_mean(history, mask).index_select(0, dialogue), visible
+        )
         if not self.training:
             turn = scores.argmax(1)
             return history[dialogue, turn], turn

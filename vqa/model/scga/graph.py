@@ -19,7 +19,9 @@ class GraphAttention(nn.Module):
         self.head_width, self.v2 = config.width // config.heads, config.gat == "v2"
         self.project = nn.Linear(config.width, config.width, bias=False)  # W^k, stacked
         halves = 1 if self.v2 else 2
-        self.a = nn.Parameter(torch.randn(halves, config.heads, self.head_width) / self.head_width**0.5)
+        self.a = nn.Parameter(
+            torch.randn(halves, config.heads, self.head_width) / self.head_width**0.5
+        )
         self.project_target = nn.Linear(config.width, config.width) if self.v2 else None
         self.dropout = nn.Dropout(config.dropout)
 
@@ -29,7 +31,9 @@ class GraphAttention(nn.Module):
             pairs = functional.leaky_relu(asking[:, :, :, None] + messages[:, :, None], SLOPE)
             return torch.einsum("nkijw,kw->nkij", pairs, self.a[0])
         # a . [W v_i || W v_j] is the sum of two scalars, and the first needs no W v_i.
-        folded = torch.einsum("kw,kwd->kd", self.a[0], self.project.weight.unflatten(0, self.a.shape[1:]))
+        folded = torch.einsum(
+            "kw,kwd->kd", self.a[0], self.project.weight.unflatten(0, self.a.shape[1:])
+        )
         of_target = functional.linear(targets, folded).transpose(1, 2)
         of_source = torch.einsum("nkjw,kw->nkj", messages, self.a[1])
         return functional.leaky_relu(of_target[..., None] + of_source[:, :, None], SLOPE)

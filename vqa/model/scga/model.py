@@ -49,7 +49,9 @@ class Scga(nn.Module):
         self.objects = None if object_shape is None else ObjectEncoder(config, object_shape)
         self.visual = GraphAttention(config) if sees and config.visual_resolver else None
         self.gn_gat = GraphAttention(config) if sees and config.video_reasoner else None
-        self.layers = nn.ModuleList(DecoderLayer(config, 2 + sees) for _ in range(config.decoder_layers))
+        self.layers = nn.ModuleList(
+            DecoderLayer(config, 2 + sees) for _ in range(config.decoder_layers)
+        )
         self.head = PointerHead(config, vocabulary)
 
     def resolve(self, inputs: ScgaInput) -> Resolved:
@@ -82,7 +84,9 @@ class Scga(nn.Module):
         layers = (layer for layer in self.layers if isinstance(layer, DecoderLayer))
         return [layer.remember(sources) for layer in layers], self.head.remember(sources[1])
 
-    def forward(self, inputs: ScgaInput, previous: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, inputs: ScgaInput, previous: Tensor, packing: Packing
+    ) -> tuple[Tensor, Tensor]:
         """Teacher forcing: from each answer token's predecessor (P,), its two sets of logits."""
         memories, question = self.remember(self.resolve(inputs).sources)
         z = self.text(previous, packing.places % packing.length)
