@@ -177,11 +177,11 @@ def load_run(
     `weights` for its backbone or detector, `detector_config`, and `parser`.
     """
     folder = RunFolder(os.fspath(path))
-    given = weights and os.fspath(weights)
+    given = os.fspath(weights) if weights else None
     options = RecipeOptions(
         backbone_weights=given,
         detector_weights=given,
-        detector_config=detector_config and os.fspath(detector_config),
+        detector_config=os.fspath(detector_config) if detector_config else None,
         detector=folder.manifest()["recipes"].get("objects", {}).get("detector", "auto"),
     )
     return Run(folder, options, parser)

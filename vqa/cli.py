@@ -1,6 +1,5 @@
 """The `vqa` command: arguments in, text and exit codes out. Stages are imported when they run."""
 
-import json
 import os
 import sys
 from enum import StrEnum
@@ -10,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from vqa import __version__
-from vqa.console import say, warn
+from vqa import __version__, cli_store
+from vqa.console import print_json, say, warn
 from vqa.errors import VqaError
 from vqa.flags import (
     DEFAULT_STORE,
@@ -48,18 +47,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-store_app = typer.Typer(no_args_is_help=True, help="Inspect, check, join or export a store.")
-app.add_typer(store_app, name="store")
+app.add_typer(cli_store.app, name="store")
 
 
 def _print_version(asked: bool) -> None:
     if asked:
         say(f"vqa {__version__}")
         raise typer.Exit
-
-
-def _print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
 
 
 @app.callback()
@@ -205,7 +199,7 @@ def report(
         raise typer.BadParameter("give --json or --format, not both.")
     results = collect.collect(collect.finished_runs(runs or []))
     if as_json:
-        _print_json(results)
+        print_json(results)
     elif layout is Format.csv:
         print(formats.results_csv(results), end="")
     else:
@@ -317,7 +311,7 @@ def score(
     if as_json:
         for note in result.get("scorer", {}).get("notes", ()):
             warn(note)
-        _print_json(result)
+        print_json(result)
     else:
         formats.show(
             sheets.scores(f"{result['dataset']}, {result['examples']:,} examples", [result])
@@ -417,7 +411,7 @@ def ablate(
             ablation.train_rows(base, chosen, seeds, shard)
     measured = ablation.measure(base, chosen, seeds)
     if as_json:
-        _print_json(measured)
+        print_json(measured)
     elif layout is Format.csv:
         print(formats.delimited(measured), end="")
     else:
@@ -447,96 +441,8 @@ def demo(
     from vqa.demo import run_demo
 
     report(run_demo(folder))
-    say(
-        f'Next: vqa ask {folder}/videos/test000.mp4 "What colour came first?" --run {folder}/runs/dsr'
-    )
-
-
-@store_app.command()
-def info(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
-    """Count done, failed and pending videos; show recipes, sizes and data sets."""
-    from vqa.report import formats, inventory
-    from vqa.stores import upkeep
-    from vqa.stores.store import Store
-
-    facts = upkeep.info(Store(store))
-    if as_json:
-        _print_json(facts)
-    else:
-        formats.show(inventory.sheets(facts))
-
-
-@store_app.command()
-def verify(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
-    """Check every checksum. The next extract repairs what is damaged."""
-    from vqa.stores import upkeep
-    from vqa.stores.store import Store
-
-    found = upkeep.verify(Store(store), quiet=as_json)
-    if as_json:
-        _print_json(found)
-    else:
-        for where, problem in found["damaged"].items():
-            say(f"Damaged: {where}: {problem}")
-        say(f"Checked {found['checked']:,} arrays of features, and all records and parses.")
-    if count := len(found["damaged"]):
-        first = "" if found["marked_for_repair"] else "Verify again with leave to write, then: "
-        raise VqaError(f"{count:,} damaged. {first}Run the same `vqa extract` again to repair.")
-
-
-@store_app.command()
-def merge(
-    sources: Annotated[list[Path], Argument(help="Stores to copy from. They are not changed.")],
-    store: StorePath = DEFAULT_STORE,
-    as_json: Json = False,
-) -> None:
-    """Join stores of one recipe into --store.
-
-    \b
-    Example:
-      vqa store merge node1.zarr node2.zarr --store features.zarr
-    """
-    from vqa.stores import upkeep
-    from vqa.stores.store import Store
-
-    copied = upkeep.merge([Store(path) for path in sources], store, quiet=as_json)
-    if as_json:
-        _print_json(copied)
-    else:
-        say(f"Copied {copied['grids']:,} grids and {copied['objects']:,} objects into {store}.")
-
-
-class Layout(StrEnum):
-    npy = "npy"
-    hdf5 = "hdf5"
-
-
-@store_app.command()
-def export(
-    out: Annotated[Path, Argument(help="A new folder of .npy files, or FILE.h5.")],
-    store: StorePath = DEFAULT_STORE,
-    features: Annotated[str, Option(help="grids, objects or both.")] = "grids,objects",
-    layout: Annotated[Layout | None, Option("--format", help="Default: by OUT's ending.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Write the features as .npy files or as HDF5.
-
-    \b
-    Example:
-      vqa store export features.h5 --features grids
-    """
-    from vqa.stores import upkeep
-    from vqa.stores.store import FEATURES, Store
-
-    names = [name.strip().lower() for name in features.split(",")]
-    if set(names) - set(FEATURES):
-        raise typer.BadParameter("--features is grids, objects or grids,objects.")
-    chosen = layout or ("hdf5" if out.suffix.lower() in (".h5", ".hdf5") else "npy")
-    count = upkeep.export(Store(store), out, names, chosen, quiet=as_json)
-    if as_json:
-        _print_json({"arrays": count, "path": str(out)})
-    else:
-        say(f"Wrote {count:,} arrays of features to {out}.")
+    video = folder / "videos" / "test000.mp4"
+    say(f'Next: vqa ask {video} "What colour came first?" --run {folder}/runs/dsr')
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Messages and progress: a bar on a terminal, plain lines in a batch log."""
 
+import json
 import re
 import sys
 import time
@@ -21,6 +22,10 @@ def say(message: object) -> None:
 
 def warn(message: object) -> None:
     print(plain(message), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,12 @@
-"""What the machine at hand can do."""
+"""What the machine at hand can do, and this process's place in its job."""
 
+import ctypes
 import os
+import platform
+
+from vqa.errors import VqaError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def cores() -> int:
@@ -22,3 +28,18 @@ def is_first_process() -> bool:
     """Among those that a launcher (ours, torchrun or srun) started with one command."""
     ranks = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
     return not any(int(os.environ.get(name, 0)) for name in ranks)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, or every large tensor faults all of its pages in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def parse_shard(shard: str | None) -> tuple[int, int]:
+    index, slash, count = (shard or "0/1").partition("/")
+    if not (slash and index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise VqaError(f"--shard is I/N with I from 0 to N-1, such as 0/8; got {shard}.")
+    return int(index), int(count)

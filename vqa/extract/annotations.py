@@ -89,10 +89,14 @@ def write(store: Store, read: Tables) -> None:
             earlier = tables.split_attributes(store, dataset, other)["source"]
             if other == split and earlier != source:
                 replaced = f" (in place of those from {earlier['name']})"
-            elif earlier["name"] == source["name"] and (dataset, other) not in read:
+            elif (
+                earlier["name"] == source["name"]
+                and earlier["fingerprint"] != source["fingerprint"]
+                and split in earlier["splits"]
+                and (dataset, other) not in read
+            ):
                 # The file no longer holds this split, and its rows may now be in another.
-                if earlier["fingerprint"] != source["fingerprint"] and split in earlier["splits"]:
-                    tables.remove_table(store, dataset, other)
+                tables.remove_table(store, dataset, other)
         tables.write_table(store, dataset, split, table)
         say(describe(dataset, split, table) + replaced)
     for dataset in sorted({dataset for dataset, _ in read}):

@@ -89,7 +89,7 @@ def _without_main_module() -> Iterator[None]:
     """Workers need nothing from the user's script, so keep them from running it again."""
     import __main__
 
-    hidden = {
+    hidden: dict[str, Any] = {
         key: vars(__main__).pop(key) for key in ("__file__", "__spec__") if key in vars(__main__)
     }
     __main__.__spec__ = None

@@ -20,7 +20,8 @@ def frame_files(folder: Path) -> list[Path]:
     for name in sorted(os.listdir(folder)):
         if match := _FRAME.fullmatch(name):
             series[match[1]].append((int(match[2]), name))
-    return [folder / name for _, name in sorted(max(series.values(), key=len, default=[]))]
+    longest: list[tuple[int, str]] = max(series.values(), key=len, default=[])
+    return [folder / name for _, name in sorted(longest)]
 
 
 def _unreadable(error: OSError) -> None:

@@ -26,7 +26,7 @@ def estimate(
 
     gpus = torch.cuda.device_count()
     networks = Networks(specs, precision, torch.device("cuda" if gpus else "cpu"))
-    seconds, stored = [], 0
+    seconds, stored = list[float](), 0
     with tempfile.TemporaryDirectory() as scratch:
         for path in todo[:: max(1, len(todo) // 20)]:
             began = time.monotonic()
@@ -44,9 +44,7 @@ def estimate(
                 break
     files = len(todo) * len(specs) * FILES_PER_ARRAY
     if not seconds:
-        say(
-            f"About {files:,} files. No sampled video could be decoded, so size and time are unknown."
-        )
+        say(f"About {files:,} files. No sampled video decoded, so size and time are unknown.")
         return
     warm = seconds[1:] or seconds
     total_seconds = sum(warm) / len(warm) * len(todo) / max(1, gpus)

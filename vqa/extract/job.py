@@ -14,6 +14,7 @@ from vqa.extract.estimate import estimate
 from vqa.extract.frames import DEADLINE_SECONDS
 from vqa.extract.recipes import RESOLVERS, RecipeOptions, Resolved
 from vqa.files import digest
+from vqa.hardware import parse_shard
 from vqa.stores import claims, ledger, nodes
 from vqa.stores.store import FEATURES, Recipe, Store
 
@@ -90,7 +91,7 @@ def _parser(options: Options, store: Store | None, *, needed: bool) -> tuple[Rec
 
 
 def extract(options: Options) -> Extraction:
-    began, shard = time.monotonic(), videos.parse_shard(options.shard)
+    began, shard = time.monotonic(), parse_shard(options.shard)
     found, nearby = find_videos(options.videos) if options.videos else ({}, [])
     if options.videos and not found:
         raise VqaError(f"{options.videos} holds no videos or folders of frames. Check --videos.")
@@ -114,8 +115,8 @@ def extract(options: Options) -> Extraction:
     parser = _parser(options, store, needed=True) if new_questions else None
     store = Store.create(options.store)
     claims.sweep(store)
-    for key in ledger.damaged_entries(store):
-        nodes.remove(store.path, store.path / key)
+    for entry in ledger.damaged_entries(store):
+        nodes.remove(store.path, store.path / entry)
     annotations.write(store, read)
     del read
     parser = parser or _parser(options, store, needed=False)

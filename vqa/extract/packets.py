@@ -121,7 +121,7 @@ def _scan(path: Path, container: Any, stream: Any, log: list[Any]) -> Timeline:
     annex_b = not layout.startswith((*_INDEXED, "flv"))
     indexed = sum(entry.size > 0 for entry in stream.index_entries) if layout == "avi" else 0
 
-    rows = []  # timestamp, duration, is a keyframe, is discarded, has a pts
+    rows: list[Any] = []  # timestamp, duration, is a keyframe, is discarded, has a pts
     file_end, corrupt = 0.0, False
     for packet in container.demux():
         stamp = packet.dts if packet.pts is None else packet.pts

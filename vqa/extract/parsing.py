@@ -79,7 +79,7 @@ def parse(folder: Path, texts: list[str]) -> dict[str, np.ndarray]:
     # The model was trained on straight quotes. Swapping them keeps every offset.
     straight = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
     with _one_at_a_time:
-        documents = _pipeline(folder).pipe((text.translate(straight) for text in texts))
+        documents = _pipeline(folder).pipe(text.translate(straight) for text in texts)
         return {
             text: np.array([(w.idx, w.idx + len(w), w.head.i) for w in document]).reshape(-1, 3)
             for text, document in zip(texts, documents, strict=True)

@@ -13,13 +13,6 @@ from vqa.stores import ledger
 from vqa.stores.store import Store
 
 
-def parse_shard(shard: str | None) -> tuple[int, int]:
-    index, slash, count = (shard or "0/1").partition("/")
-    if not (slash and index.isdecimal() and count.isdecimal() and int(index) < int(count)):
-        raise VqaError(f"--shard is I/N with I from 0 to N-1, such as 0/8; got {shard}.")
-    return int(index), int(count)
-
-
 def in_shard(name: str, shard: tuple[int, int]) -> bool:
     """By the name alone, so that jobs agree even if files arrive between their starts."""
     return zlib.crc32(name.encode(errors="surrogateescape")) % shard[1] == shard[0]

@@ -35,6 +35,50 @@ def sinusoids(length: int, width: int, longest: float = 10_000) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
 
 
+def converted(features: Tensor, weight: Tensor) -> Tensor:
+    """A copy of stored float16 features, in the type that a layer with this weight works in."""
+    kind = features.device.type
+    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+    if kind != "cpu" or dtype != torch.bfloat16:
+        return features.to(dtype, copy=True)
+    # A CPU has vector instructions to and from fp32, and none between the two short types.
+    result = torch.empty_like(features, dtype=dtype)
+    for source, target in zip(features, result, strict=True):
+        target.copy_(source.float())
+    return result
+
+
+class Dropout(nn.Module):
+    """On a CPU, torch draws a random number for each element; this cuts four from each draw."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.share) or x.device.type != "cpu":
+            return functional.dropout(x, self.share, self.training)
+        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        lots = draws.view(torch.int16)[: x.numel()].view(x.shape)
+        kept = lots.ge_(min(round(2**16 * self.share) - 2**15, 2**15 - 1))
+        return x * kept.float().div_(1 - self.share).to(x.dtype)
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: Dropout | None = None
+) -> Tensor:
+    """Scaled dot-product attention. `mask` is true where a key may be attended to."""
+    share = dropout.share if dropout is not None and dropout.training else 0.0
+    # The CPU's fused kernel has no dropout, and its bf16 backward pass is several times slower.
+    if q.device.type != "cpu" or not (share or q.dtype == torch.bfloat16):
+        return functional.scaled_dot_product_attention(q, k, v, mask, share)
+    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    if mask is not None:
+        scores = scores + scores.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)
+    weights = scores.softmax(-1)
+    return (weights if dropout is None else dropout(weights)) @ v
+
+
 def feed_forward(width: int, hidden: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
 
@@ -44,7 +88,7 @@ class Residual(nn.Module):
 
     def __init__(self, width: int, dropout: float, *, pre_norm: bool) -> None:
         super().__init__()
-        self.norm, self.dropout = nn.LayerNorm(width, eps=1e-12), nn.Dropout(dropout)
+        self.norm, self.dropout = nn.LayerNorm(width, eps=1e-12), Dropout(dropout)
         self.pre_norm = pre_norm
 
     def forward(self, x: Tensor, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
@@ -61,7 +105,7 @@ class SelfAttention(nn.Module):
         self, width: int, heads: int, dropout: float, *, forced_head: bool = False
     ) -> None:
         super().__init__()
-        self.head_width, self.dropout = width // heads, dropout
+        self.head_width, self.dropout = width // heads, Dropout(dropout)
         free = width - self.head_width * forced_head
         self.query, self.key = nn.Linear(width, free), nn.Linear(width, free, bias=False)
         self.value, self.out = nn.Linear(width, width), nn.Linear(width, width)
@@ -75,12 +119,12 @@ class SelfAttention(nn.Module):
             split_heads(part, self.head_width)
             for part in (self.query(asking), self.key(x), self.value(x))
         )
-        heads = functional.scaled_dot_product_attention(
+        heads = attend(
             q,
             k,
             v[:, 1:] if self.forced_head else v,
             None if mask is None else mask[:, None, None],
-            self.dropout if self.training else 0.0,
+            self.dropout,
         )
         if self.forced_head:
             assert governors is not None

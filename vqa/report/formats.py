@@ -78,10 +78,11 @@ def latex(sheets: Iterable[Sheet]) -> str:
         header, *rows = (
             " & ".join(map(escape, row)) + r" \\" for row in (sheet.header, *sheet.rows)
         )
+        caption = " ".join([f"{sheet.title.removesuffix('.')}.", *sheet.notes])
         lines = [
             r"\begin{table}[h]",
             r"\centering",
-            rf"\caption{{{escape(' '.join([sheet.title + '.' * bool(sheet.notes), *sheet.notes]))}}}",
+            rf"\caption{{{escape(caption)}}}",
             rf"\begin{{tabular}}{{{columns}{'r' * (len(sheet.header) - sheet.labels)}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
             r"\end{tabular}",
@@ -101,7 +102,7 @@ def _cell(value: Any) -> Any:
 
 def delimited(rows: Sequence[dict[str, Any]]) -> str:
     names, out = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
-    lines = [names, *([row.get(name) for name in names] for row in rows)]
+    lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
     csv.writer(out, lineterminator="\n").writerows(map(_cell, line) for line in lines)
     return out.getvalue()
 

@@ -75,7 +75,7 @@ def _differences(result: dict[str, Any]) -> list[str]:
         "no video was used": result["blind"],
         "the paper fine-tuned its ResNet, from ClipBERT's weights": dsr,
         "objects come from DETR": detector == "detr",
-        "the paper's detector weights are not public": detector == "faster-rcnn",
+        "the paper does not name its detector's weights": detector == "faster-rcnn",
         "the model is not of the paper's size": protocol["preset"] != "paper",
         "only part of the data was used": protocol["fraction"] < 1,
         "these are not the official splits": (avsd and sizes != _AVSD_SIZES)

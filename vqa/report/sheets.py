@@ -177,7 +177,8 @@ def _recipe(name: str, recipe: dict[str, Any]) -> str:
     if name == "parses":
         return f"parses by {recipe['parser']} {recipe['version']}"
     network = recipe.get("backbone") or recipe["detector"]
-    return f"{name} by {network} ({recipe['weights_sha256'][:8]}), {recipe['frames']} frames, {recipe['size']} px"
+    weights = recipe["weights_sha256"][:8]
+    return f"{name} by {network} ({weights}), {recipe['frames']} frames, {recipe['size']} px"
 
 
 def _protocol(result: Result) -> str:

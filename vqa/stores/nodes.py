@@ -169,7 +169,7 @@ def publish(
                     if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                         raise
                     if keep():
-                        return
+                        return None
                     remove(root, target)
                 else:
                     return sync(target.parent)

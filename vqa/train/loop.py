@@ -34,7 +34,7 @@ def learning_rate(train: Train, step: int, total: int) -> float:
 def build_optimizer(model: nn.Module, train: Train, *, fused: bool = True) -> torch.optim.AdamW:
     matrices = [parameter for parameter in model.parameters() if parameter.ndim > 1]
     others = [parameter for parameter in model.parameters() if parameter.ndim <= 1]
-    groups = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
+    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
     return torch.optim.AdamW(
         groups, train.learning_rate, train.betas, train.epsilon, train.weight_decay, fused=fused
     )
@@ -80,6 +80,9 @@ class Loop:
         if not self.resuming:
             task.initialise(self.model)
         self.questions = task.count_questions(self.train)
+        self.recent: list[dict[str, Tensor]] = []  # figures still on the device
+        self.epoch_losses: list[float] = []
+        self.waited, self.saved, self.flushed = 0.0, 0.0, 0.0
 
     def _steps(self, epoch: int) -> list[list[np.ndarray]]:
         train, codes = self.settings.train, self.train.columns["video"].codes
@@ -111,7 +114,7 @@ class Loop:
         if self.team.any(not finite)[0]:
             raise VqaError(
                 f"The {what} stopped being finite by step {self.at.step}. The last good checkpoint "
-                f"is kept in {self.folder.path}. Train a new --run with a lower train.learning_rate."
+                f"stays in {self.folder.path}. Train a new --run with a lower learning_rate."
             )
 
     def _flush(self) -> None:
@@ -156,7 +159,7 @@ class Loop:
 
     def _stop(self) -> None:
         raise VqaError(
-            f"Stopped by a signal, and saved at step {self.at.step}. Run the same command to resume."
+            f"Stopped by a signal; saved at step {self.at.step}. Run the same command to resume."
         )
 
     def _step(self, batch: Any, total: int) -> None:
@@ -246,9 +249,7 @@ class Loop:
             scaler = team.fabric.strategy.precision
             self.at = checkpoint.load(folder.checkpoint_file, self.model, optimizer, scaler)
         self.optimizer: Any = team.fabric.setup_optimizers(optimizer)
-        self.recent: list[dict[str, Tensor]] = []
-        self.epoch_losses: list[float] = []
-        self.waited, self.saved, self.flushed = 0.0, time.monotonic(), time.monotonic()
+        self.saved = time.monotonic()
         self.board = None
         if team.leads:
             if self.resuming:

@@ -161,7 +161,8 @@ def train(request: Request) -> RunFolder:
     if team.leads:
         say(
             f"Training {request.model}{' blind' * request.blind} with preset "
-            f"{request.chosen_preset()} on {team.size} {device_type()} ({team.precision}), in {folder.path}."
+            f"{request.chosen_preset()} on {device_type()}{f' x{team.size}' * (team.size > 1)} "
+            f"({team.precision}), in {folder.path}."
         )
     store = Store(request.store)
     dataset = splits.choose_dataset(store, request.model, request.dataset)

@@ -22,18 +22,20 @@ class _Section(BaseModel):
 
 
 class Train(_Section):
-    seed: int = Field(0, ge=0, lt=2**32)
-    epochs: int = Field(10, ge=1)
-    max_steps: int = Field(0, ge=0)  # 0: no limit
-    batch_size: int = Field(256, ge=1)  # questions a step, over all devices
-    group: int = Field(16, ge=1)  # questions (DSR) or dialogues (SCGA) that share a read of a video
-    learning_rate: float = Field(5e-5, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    epochs: int = Field(default=10, ge=1)
+    max_steps: int = Field(default=0, ge=0)  # 0: no limit
+    batch_size: int = Field(default=256, ge=1)  # questions a step, over all devices
+    group: int = Field(
+        default=16, ge=1
+    )  # questions (DSR) or dialogues (SCGA) that share a read of a video
+    learning_rate: float = Field(default=5e-5, gt=0)
     schedule: Literal["linear", "inverse_sqrt"] = "linear"
-    warmup: float = Field(0.1, ge=0)  # below 1, a share of the run; otherwise steps
+    warmup: float = Field(default=0.1, ge=0)  # below 1, a share of the run; otherwise steps
     betas: tuple[float, float] = (0.9, 0.98)
-    epsilon: float = Field(1e-8, gt=0)
-    weight_decay: float = Field(1e-3, ge=0)
-    clip_norm: float = Field(5.0, ge=0)  # 0: no clipping
+    epsilon: float = Field(default=1e-8, gt=0)
+    weight_decay: float = Field(default=1e-3, ge=0)
+    clip_norm: float = Field(default=5.0, ge=0)  # 0: no clipping
     precision: Precision = "auto"
     pretrained: bool = False  # DSR: start from BERT's weights
     bert: str = BERT
@@ -41,30 +43,32 @@ class Train(_Section):
 
 class Data(_Section):
     protocol: Literal["balanced", "novel_comp", "more_steps"] = "balanced"
-    fraction: float = Field(1.0, gt=0, le=1)
-    holdout: float = Field(0.1, gt=0, lt=0.5)  # share of videos in a split that is carved out
-    split_seed: int = Field(0, ge=0)
+    fraction: float = Field(default=1.0, gt=0, le=1)
+    holdout: float = Field(
+        default=0.1, gt=0, lt=0.5
+    )  # share of videos in a split that is carved out
+    split_seed: int = Field(default=0, ge=0)
     captions: bool = True
-    min_word_count: int = Field(2, ge=1)
-    max_history: int = Field(64, ge=1)
+    min_word_count: int = Field(default=2, ge=1)
+    max_history: int = Field(default=64, ge=1)
 
 
 class Eval(_Section):
     controls: bool = True
-    eval_batch_size: int = Field(128, ge=1)
+    eval_batch_size: int = Field(default=128, ge=1)
     eval_precision: Precision = "fp32"
-    beam: int = Field(5, ge=1)
-    max_length: int = Field(30, ge=1)
+    beam: int = Field(default=5, ge=1)
+    max_length: int = Field(default=30, ge=1)
     length_penalty: float = 1.0
 
 
 class Job(_Section):
     """Settings that change no result, and so may change when a run resumes."""
 
-    log_every: int = Field(20, ge=1)
-    checkpoint_minutes: float = Field(10.0, ge=0)
-    cache_gb: float = Field(1.0, ge=0)
-    loaders: int = Field(0, ge=0)  # threads; 0: one on a CPU, up to 8 for a GPU
+    log_every: int = Field(default=20, ge=1)
+    checkpoint_minutes: float = Field(default=10.0, ge=0)
+    cache_gb: float = Field(default=1.0, ge=0)
+    loaders: int = Field(default=0, ge=0)  # threads; 0: one on a CPU, up to 8 for a GPU
     tensorboard: bool = False
 
 
@@ -133,7 +137,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def _flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         nested = isinstance(value, Mapping)
         flat |= _flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}

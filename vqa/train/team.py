@@ -15,7 +15,7 @@ from lightning_fabric import Fabric
 from torch import distributed
 
 from vqa.errors import VqaError
-from vqa.hardware import best_precision, cores, is_first_process
+from vqa.hardware import best_precision, cores, is_first_process, keep_freed_memory
 
 _FABRIC_PRECISION: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 _PATIENCE = timedelta(hours=6)  # The others wait while the leader scores a large split.
@@ -57,6 +57,8 @@ class Team:
         except (ValueError, RuntimeError) as error:
             raise VqaError(f"The devices cannot be set up: {error}") from error
         self.devices, self.size, self.group = devices, devices * nodes, None
+        if kind == "cpu":
+            keep_freed_memory()
         self.signalled = False
         self.leads = self.size == 1 or is_first_process()
 

@@ -39,7 +39,7 @@ def load_tokenizer(path: Path) -> Tokenizer:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:
         raise VqaError(f"{path} is not a tokenizer ({error}). Copy it again.") from error
-    if tokenizer.token_to_id("[PAD]") != 0 or None in map(tokenizer.token_to_id, _SPECIAL):
+    if tokenizer.token_to_id("[PAD]") != 0 or len(_special_ids(tokenizer)) < len(_SPECIAL):
         raise VqaError(f"{path} is not a BERT tokenizer. Check train.bert.")
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -47,11 +47,15 @@ def load_tokenizer(path: Path) -> Tokenizer:
     return tokenizer
 
 
+def _special_ids(tokenizer: Tokenizer) -> list[int]:
+    return [found for found in map(tokenizer.token_to_id, _SPECIAL) if found is not None]
+
+
 def pieces_in(tokenizer: Tokenizer, texts: Iterable[str]) -> list[int]:
     """The special pieces and those of the texts: all that a model from scratch can learn."""
     words = list({word for text in texts for word in text.split()})
     used = {i for one in tokenizer.encode_batch(words, add_special_tokens=False) for i in one.ids}
-    return sorted(used | {tokenizer.token_to_id(name) for name in _SPECIAL})
+    return sorted(used.union(_special_ids(tokenizer)))
 
 
 class WordPieces:
@@ -61,9 +65,7 @@ class WordPieces:
         self.tokenizer, self.parser, self.max_tokens = tokenizer, parser, max_tokens
         kept = range(tokenizer.get_vocab_size()) if pieces is None else pieces
         self.rows = {piece: row for row, piece in enumerate(kept)}
-        _, self.unknown, self.first, self.last = (
-            self.rows[tokenizer.token_to_id(t)] for t in _SPECIAL
-        )
+        _, self.unknown, self.first, self.last = (self.rows[i] for i in _special_ids(tokenizer))
         self._text = lru_cache(maxsize=50_000)(self._encode_text)
 
     def _encode_text(self, text: str) -> tuple[list[int], list[int]]:
@@ -74,7 +76,7 @@ class WordPieces:
         return ids, piece_governors(encoding.offsets, self.parser(text).tolist())
 
     def encode(self, question: str, option: str | None = None) -> tuple[list[int], list[int]]:
-        """[CLS] question option [SEP], and the governors. A long question leaves the option room."""
+        """[CLS] question option [SEP], and the governors. The option keeps its room."""
         room = self.max_tokens - 2
         parts = [self._text(question), self._text(option) if option else ([], [])]
         asked = min(len(parts[0][0]), max(room - len(parts[1][0]), room // 2))

@@ -12,7 +12,7 @@ from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.sampling import Grouping, Samples
 from vqa.model.dsr.text import QuestionEncoder, encoder_layer
 from vqa.model.dsr.visual import VisualTokens
-from vqa.model.layers import masked_mean
+from vqa.model.layers import Dropout, masked_mean
 
 PAD = 0
 
@@ -40,7 +40,7 @@ class Dsr(nn.Module):
         self.visual = None if grid_shape is None else VisualTokens(config, grid_shape)
         if self.visual is not None:
             self.visual_type = nn.Parameter(0.02 * torch.randn(width))
-            self.visual_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(config.dropout))
+            self.visual_norm = nn.Sequential(nn.LayerNorm(width), Dropout(config.dropout))
         self.fusion = nn.ModuleList(
             encoder_layer(config, pre_norm=config.pre_norm) for _ in range(config.fusion_layers)
         )
@@ -48,7 +48,7 @@ class Dsr(nn.Module):
         self.head = nn.Sequential(
             nn.Linear(width, 2 * width),
             nn.ReLU(),
-            nn.Dropout(config.dropout),
+            Dropout(config.dropout),
             nn.Linear(2 * width, answers),
         )
 

@@ -127,7 +127,7 @@ class ConditionalSampler(nn.Module):
     def forward(
         self, context: Tensor, volume: Tensor, grouping: Grouping
     ) -> tuple[Tensor, list[Samples]]:
-        """The pooled question (N, d) and the volume -> tokens (N, Q, d), and each layer's points."""
+        """The pooled question (N, d) and the volume -> tokens (N, Q, d), each layer's points."""
         reference = self.reference.sigmoid() * self.sides - 0.5
         queries, samples = self.queries + context[:, None], []
         for layer in self.layers:

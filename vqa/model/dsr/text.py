@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.layers import EncoderLayer, SelfAttention
+from vqa.model.layers import Dropout, EncoderLayer, SelfAttention
 
 
 def encoder_layer(config: DsrConfig, *, pre_norm: bool, forced_head: bool = False) -> EncoderLayer:
@@ -21,7 +21,7 @@ class QuestionEncoder(nn.Module):
         self.positions = nn.Embedding(config.max_tokens, config.width)
         nn.init.normal_(self.words.weight, std=0.1)
         nn.init.normal_(self.positions.weight, std=0.03)
-        self.norm, self.dropout = nn.LayerNorm(config.width, eps=1e-12), nn.Dropout(config.dropout)
+        self.norm, self.dropout = nn.LayerNorm(config.width, eps=1e-12), Dropout(config.dropout)
         # Pre-norm layers can start near the identity, so BERT's layers get the input they know.
         self.layers = nn.ModuleList(
             encoder_layer(config, pre_norm=True, forced_head=config.dependency and index == 0)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.model.layers import Residual, feed_forward, join_heads, split_heads
+from vqa.model.layers import Residual, attend, feed_forward, join_heads, split_heads
 from vqa.model.scga.config import ScgaConfig
 
 
@@ -63,16 +63,15 @@ class Attention(nn.Module):
     def guided(self, x: Tensor, memory: Memory, packing: Packing | None) -> Tensor:
         """Eq. 17 to 19. Without `packing`, x is (N, B, d): beams share their question's memory."""
         query = packing.spread(self.query(x)) if packing else self.query(x)
-        mixed = join_heads(
-            functional.scaled_dot_product_attention(split_heads(query, self.head_width), *memory)
-        )
+        mixed = join_heads(attend(split_heads(query, self.head_width), *memory))
         return self.out(packing.gather(mixed) if packing else mixed)
 
     def causal(self, x: Tensor, packing: Packing) -> Tensor:
         """Eq. 16, for whole answers."""
         query = split_heads(packing.spread(self.query(x)), self.head_width)
         keys, values = self._keys_and_values(packing.spread(self.key_value(x)))
-        mixed = functional.scaled_dot_product_attention(query, keys, values, is_causal=True)
+        earlier = x.new_ones(packing.length, packing.length, dtype=torch.bool).tril()
+        mixed = attend(query, keys, values, earlier)
         return self.out(packing.gather(join_heads(mixed)))
 
     def step(self, x: Tensor, cache: list[Tensor]) -> Tensor:
@@ -83,7 +82,7 @@ class Attention(nn.Module):
             [torch.cat(pair, 2) for pair in zip(cache, fresh, strict=True)] if cache else fresh
         )
         query = split_heads(self.query(newest), self.head_width)
-        mixed = functional.scaled_dot_product_attention(query, cache[0], cache[1])
+        mixed = attend(query, cache[0], cache[1])
         return self.out(join_heads(mixed)).view_as(x)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.model.layers import masked_mean, precise, sinusoids
+from vqa.model.layers import Dropout, converted, masked_mean, precise, sinusoids
 from vqa.model.scga.config import UNKNOWN, ScgaConfig
 
 
@@ -20,7 +20,7 @@ class TextEncoder(nn.Module):
         nn.init.normal_(self.words.weight, std=1 / self.scale)
         table = sinusoids(config.max_tokens + 1, config.width)
         self.register_buffer("positions", table, persistent=False)
-        self.norm, self.dropout = nn.LayerNorm(config.width), nn.Dropout(config.dropout)
+        self.norm, self.dropout = nn.LayerNorm(config.width), Dropout(config.dropout)
 
     def forward(self, words: Tensor, at: Tensor | slice | None = None) -> Tensor:
         """An id past the vocabulary is an unknown word that can be copied."""
@@ -33,7 +33,7 @@ class ObjectEncoder(nn.Module):
     def __init__(self, config: ScgaConfig, object_shape: tuple[int, ...]) -> None:
         super().__init__()
         frames, self.per_frame, channels = object_shape
-        self.feature_dropout = nn.Dropout(config.feature_dropout)
+        self.feature_dropout = Dropout(config.feature_dropout)
         self.project, self.norm = nn.Linear(channels, config.width), nn.LayerNorm(config.width)
         self.box = nn.Linear(4, config.width) if config.position_embeddings else None
         if self.box is not None:
@@ -42,7 +42,13 @@ class ObjectEncoder(nn.Module):
     def forward(self, features: Tensor, boxes: Tensor) -> Tensor:
         """(V, n, C) and (V, n, 4) -> (V, n, d)"""
         dtype = self.project.weight.dtype
-        x = self.norm(self.project(self.feature_dropout(features.to(dtype))))
+        features = converted(features, self.project.weight)
+        if self.training and self.feature_dropout.share:
+            # Whole channels of a video, as its other frames would give a dropped one away.
+            features *= self.feature_dropout(
+                features.new_ones(len(features), 1, features.shape[-1])
+            )
+        x = self.norm(self.project(features))
         if self.box is None:
             return x
         when = self.frame[:, None].expand(-1, self.per_frame, -1).flatten(0, 1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.model.layers import join_heads, split_heads
+from vqa.model.layers import Dropout, join_heads, split_heads
 from vqa.model.scga.config import ScgaConfig
 
 SLOPE = 0.2
@@ -23,7 +23,7 @@ class GraphAttention(nn.Module):
             torch.randn(halves, config.heads, self.head_width) / self.head_width**0.5
         )
         self.project_target = nn.Linear(config.width, config.width) if self.v2 else None
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def _scores(self, targets: Tensor, messages: Tensor) -> Tensor:
         if self.project_target is not None:
@@ -39,7 +39,7 @@ class GraphAttention(nn.Module):
         return functional.leaky_relu(of_target[..., None] + of_source[:, :, None], SLOPE)
 
     def forward(self, targets: Tensor, sources: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
-        """V* + V for the targets (N, I, d), and the attention. `edges` broadcasts to (N, K, I, J)."""
+        """V* + V for the targets (N, I, d), and the attention. `edges` fits (N, K, I, J)."""
         messages = split_heads(self.project(sources), self.head_width)
         scores = self._scores(targets, messages)
         attention = scores.masked_fill(~edges, torch.finfo(scores.dtype).min).softmax(-1)
