@@ -1,0 +1,134 @@
+import os
+import shutil
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+
+import vqa
+from tests import helpers
+from vqa.cli import main
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+# Port 0 on loopback: no test can reach detectron2's real download.
+os.environ |= {
+    "VQA_DETECTOR": "detr",
+    "VQA_DETECTRON2_URL": "http://127.0.0.1:0",
+    "OMP_NUM_THREADS": "1",
+    "COLUMNS": "80",
+}
+os.environ.pop("VQA_STORE", None)
+torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not torch.cuda.is_available():
+        config.hook.pytest_deselected(
+            items=[item for item in items if item.get_closest_marker("cuda")]
+        )
+        items[:] = [item for item in items if not item.get_closest_marker("cuda")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"A skip fails in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("VQA_CACHE", str(tmp_path / ".cache"))
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run a command in this process, and require its exit code."""
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["vqa", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert (stop.value.code or 0) == code, out + err
+        return SimpleNamespace(out=out, err=err, text=" ".join((out + err).split()))
+
+    return run
+
+
+@pytest.fixture
+def no_java(monkeypatch):
+    monkeypatch.setattr("vqa.report.java.installed", lambda: False)
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """A store of easy made-up features, with open questions, options and dialogues."""
+    folder, videos = tmp_path_factory.mktemp("toy"), helpers.toy_videos()
+    store = helpers.write_toy_features(folder / "store", videos).path
+    vqa.extract_features(
+        annotations=helpers.write_toy_annotations(folder / "files", videos), store=store
+    )
+    bert = helpers.write_tokenizer(folder / "bert")
+
+    def tiny(model, **more):
+        base = {"precision": "fp32", "feature_dropout": 0, "epochs": 2, "bert": str(bert)}
+        return helpers.TINY[model] | base | more
+
+    def train(
+        model,
+        run,
+        *,
+        store=store,
+        dataset=None,
+        seed=None,
+        blind=False,
+        allow_missing=False,
+        **more,
+    ):
+        dataset = dataset or ("open" if model == "dsr" else None)
+        how = {"seed": seed, "blind": blind, "allow_missing": allow_missing, "preset": "small"}
+        return vqa.train_model(
+            model, store, dataset=dataset, run=run, settings=tiny(model, **more), **how
+        )
+
+    def command(model, run, **more):
+        dataset = ["--dataset", "open"] * (model == "dsr")
+        return [
+            "train",
+            model,
+            "--store",
+            store,
+            "--run",
+            run,
+            "--preset",
+            "small",
+            *dataset,
+            *helpers.flags(tiny(model, **more)),
+        ]
+
+    return SimpleNamespace(
+        folder=folder, store=store, videos=videos, tiny=tiny, train=train, command=command
+    )
+
+
+@pytest.fixture
+def own_store(toy, tmp_path):
+    """A copy of the toy store that a test may damage."""
+    return shutil.copytree(toy.store, tmp_path / "features.zarr")
+
+
+@pytest.fixture(scope="session")
+def toy_runs(toy):
+    runs = toy.folder / "runs"
+    toy.train("dsr", runs / "dsr", epochs=30)
+    toy.train("dsr", runs / "dsr-seed1", epochs=30, seed=1)
+    toy.train("dsr", runs / "dsr-blind", blind=True)
+    return runs

@@ -1,0 +1,202 @@
+"""Files, stores and runs that tests make for themselves."""
+
+import csv
+import json
+import random
+import subprocess
+import sys
+import time
+
+import av
+import numpy as np
+import torch
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+from vqa.stores.store import Grids, Objects, Store
+
+COLOURS = ("red", "green", "blue")
+VQA = [sys.executable, "-m", "vqa"]
+SMALL_GRIDS = ["--features", "grids", "--grid-frames", "2", "--grid-size", "64"]
+TINY = {
+    "dsr": {
+        "width": 32,
+        "hidden": 32,
+        "fusion_layers": 2,
+        "sampler_hidden": 32,
+        "queries": 4,
+        "batch_size": 16,
+        "learning_rate": 4e-3,
+    },
+    "scga": {
+        "width": 32,
+        "hidden": 64,
+        "decoder_layers": 1,
+        "batch_size": 16,
+        "learning_rate": 1e-2,
+        "max_length": 8,
+        "min_word_count": 2,
+    },
+}
+
+
+def clock_frame(index, width=64, height=48):
+    """The index as eight bars above, and red left of blue below."""
+    frame = np.zeros((height, width, 3), np.uint8)
+    frame[: height // 2] = 255 * ((index >> (np.arange(width) * 8 // width)) & 1)[:, None]
+    frame[height // 2 :, : width // 2], frame[height // 2 :, width // 2 :] = (
+        (200, 40, 40),
+        (40, 40, 200),
+    )
+    return frame
+
+
+def read_clock(frame):
+    height, width = frame.shape[:2]
+    bars = frame[height // 4, (2 * np.arange(8) + 1) * width // 16].mean(-1) > 127
+    return int(bars @ (1 << np.arange(8)))
+
+
+def write_video(
+    path,
+    frames,
+    codec="libx264",
+    options=None,
+    *,
+    pixel_format="yuv420p",
+    ticks=None,
+    prepare=None,
+    muxer=None,
+):
+    """At 10 frames a second, or at the given `ticks` of a tenth of a second."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", options=muxer) as file:
+        height, width = frames[0].shape[:2]
+        stream = file.add_stream(
+            codec, 10, options or {}, width=width, height=height, pix_fmt=pixel_format
+        )
+        if prepare:
+            prepare(stream)
+        for tick, pixels in zip(ticks or range(len(frames)), frames, strict=True):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            frame.pts = tick
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+def clock_video(path, count=20, start=0, *arguments, **options):
+    return write_video(path, [clock_frame(start + i) for i in range(count)], *arguments, **options)
+
+
+def write_csv(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return path
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value))
+    return path
+
+
+def write_tokenizer(folder):
+    words = ["what", "came", "first", "last", "?", *COLOURS, "'"]
+    letters = [prefix + chr(code) for prefix in ("", "##") for code in range(97, 123)]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *words, *letters]
+    tokenizer = Tokenizer(models.WordPiece({p: i for i, p in enumerate(pieces)}, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    folder.mkdir(exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def toy_videos(train=30, test=12):
+    """Name -> split, and the colours of its two halves."""
+    generator = random.Random(0)
+    splits = ["train"] * train + ["test"] * test
+    return {f"{i:03}": (split, generator.sample(COLOURS, 2)) for i, split in enumerate(splits)}
+
+
+def write_toy_features(path, videos):
+    """Features in which each colour lights its own channels."""
+    store, generator = Store.create(path), np.random.default_rng(0)
+    recipe = {"weights_sha256": "0" * 64, "frames": 4, "size": 64, "sources": {}}
+    store.pin("grids", recipe | {"backbone": "toy"})
+    store.pin("objects", recipe | {"detector": "toy"})
+    for name, (_, colours) in videos.items():
+        labels = np.repeat([COLOURS.index(colour) for colour in colours], 2)
+        cells = np.eye(3).repeat(4, 1)[labels][:, None] + 0.2 * generator.random((4, 6, 12))
+        cells, seconds = cells.astype(np.float16), np.arange(4.0)
+        source = {"path": f"{name}.mp4", "sha256": name, "stamp": [0, 0, 0]}
+        provenance = {"source": source, "recipe": "toy", "precision": "fp32", "decoder": "none"}
+        store.write("grids", name, Grids(cells.reshape(4, 2, 3, 12), seconds), provenance)
+        each = np.ones((4, 2))
+        boxes = generator.random((4, 2, 4)).round(2) / 2
+        objects = Objects(
+            cells[:, :2], boxes, (labels[:, None] * each).astype(int), each, each > 0, seconds
+        )
+        store.write("objects", name, objects, provenance)
+    return store
+
+
+def write_toy_annotations(folder, videos):
+    folder.mkdir(exist_ok=True)
+    asked = [
+        (name, split, f"What came {when}?", colour, when)
+        for name, (split, colours) in videos.items()
+        for when, colour in zip(("first", "last"), colours, strict=True)
+    ]
+    header = ("video", "split", "question", "answer", "type")
+    write_csv(folder / "open.csv", [header, *asked])
+    options = ("|".join(random.Random(i).sample(COLOURS, 3)) for i in range(len(asked)))
+    write_csv(
+        folder / "choice.csv", [(*header, "options"), *((*row, next(options)) for row in asked)]
+    )
+    for split in ("train", "test"):
+        dialogs = [
+            {
+                "image_id": name,
+                "dialog": [
+                    {"question": f"think of {topic}", "answer": "fine"},
+                    {
+                        "question": "is it there ?",
+                        "answer": "yes it is" if topic in colours else "no",
+                    },
+                ],
+            }
+            for name, (own, colours) in videos.items()
+            for topic in COLOURS
+            if own == split
+        ]
+        write_json(folder / f"{split}.json", {"dialogs": dialogs})
+    return folder
+
+
+def flags(settings):
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
+
+
+def start(*arguments, command=VQA, **options):
+    """The real command, in a process group of its own."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(
+        [*command, *map(str, arguments)], start_new_session=True, **pipes | options
+    )
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def assert_same_gradients(model, fast_loss, literal_loss):
+    parameters = dict(model.named_parameters())
+    fast, literal = (
+        torch.autograd.grad(loss, list(parameters.values())) for loss in (fast_loss, literal_loss)
+    )
+    torch.testing.assert_close(
+        *(dict(zip(parameters, g, strict=True)) for g in (fast, literal)), rtol=1e-7, atol=1e-9
+    )

@@ -1,0 +1,126 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.helpers import assert_same_gradients
+from tests.reference import dsr as literal
+from tests.reference.inputs import dsr_batch
+from vqa.hub import BERT, pretrained_file
+from vqa.model import layers
+from vqa.model.dsr.bert import load_bert
+from vqa.model.dsr.config import DsrConfig
+from vqa.model.dsr.diversity import maximal_coding_rate, soft_orthogonality
+from vqa.model.dsr.model import Dsr, DsrInput
+from vqa.model.dsr.sampling import Grouping, Samples, trilinear_sum
+
+SHAPE = (5, 3, 4, 6)  # Three different sides show a swapped axis.
+CONFIG = DsrConfig(
+    width=16,
+    heads=2,
+    hidden=24,
+    fusion_layers=2,
+    dropout=0,
+    attention_dropout=0,
+    queries=3,
+    sampler_layers=2,
+    sampler_heads=2,
+    sampler_hidden=24,
+    points=3,
+)
+
+
+def build(shape=SHAPE, **changes):
+    return Dsr(replace(CONFIG, **changes), 20, 7, shape).double()
+
+
+@pytest.mark.parametrize(
+    ("shape", "changes"),
+    [
+        (SHAPE, {}),
+        (SHAPE, {"regulariser": "mcr", "pre_norm": True, "grid_kernel": 1}),
+        ((2, 14, 14, 6), {"regulariser": "contrastive", "dependency": False}),
+    ],
+)
+def test_equals_the_literal_equations(shape, changes):
+    model, inputs = build(shape, **changes), dsr_batch([3, 1, 2], shape, 20)
+    fast, (logits, diversity) = model(inputs), literal.forward(model, inputs)
+    torch.testing.assert_close((fast.logits, fast.diversity), (logits, diversity))
+    assert_same_gradients(
+        model, fast.logits.sin().sum() + fast.diversity, logits.sin().sum() + diversity
+    )
+
+
+@pytest.mark.parametrize("sampling", ["deformable", "random", "dense", "sparse"])
+def test_padding_and_batching_change_no_answer(sampling):
+    model, inputs = build(sampling=sampling).eval(), dsr_batch([3, 1, 2], SHAPE, 20)
+    together = model(inputs).logits
+    for row, video in enumerate(inputs.grouping.video):
+        words = slice(row, row + 1), slice(int((inputs.tokens[row] != 0).sum()))
+        alone = DsrInput(
+            inputs.tokens[words],
+            inputs.governors[words],
+            inputs.grids[video][None],
+            Grouping(torch.tensor([0]), 1),
+        )
+        torch.testing.assert_close(model(alone).logits[0], together[row])
+
+
+def test_sampled_positions_depend_on_the_question():
+    points = build()(dsr_batch([2], SHAPE, 20)).samples[0].points
+    assert (points[0] - points[1]).abs().max() > 0.05
+
+
+def test_order_of_frames_and_the_parse_both_matter():
+    model, inputs = build(), dsr_batch([2], SHAPE, 20)
+    for changed in ({"grids": inputs.grids.flip(1)}, {"governors": inputs.governors * 0}):
+        assert not torch.allclose(model(inputs._replace(**changed)).logits, model(inputs).logits)
+
+
+def test_trilinear_sampling_by_hand():
+    values = torch.arange(24.0).view(1, 2, 3, 4, 1, 1)
+    points = torch.tensor([[1, 2, 3], [0.5, 1, 0.5], [1, 2, 3.5], [-1, 0, 0]]).view(1, 4, 1, 1, 3)
+    taken = trilinear_sum(
+        values, Samples(points, torch.ones(1, 4, 1, 1)), Grouping(torch.tensor([0]), 1)
+    )
+    assert taken.flatten().tolist() == [23, 10.5, 11.5, 0]
+
+
+def test_regularisers_prefer_diverse_tokens_at_any_scale():
+    diverse, same = 1000 * torch.eye(3, 8)[None], torch.ones(1, 3, 8)
+    assert [float(soft_orthogonality(x)) for x in (diverse, same)] == pytest.approx(
+        [0, 6], abs=1e-4
+    )
+    assert maximal_coding_rate(diverse, 0.5) < maximal_coding_rate(same, 0.5)
+
+
+def test_fast_dropout_drops_its_share_and_keeps_the_mean():
+    dropout, ones = layers.Dropout(0.3), torch.ones(333, 301)
+    dropped = dropout(ones)
+    assert [(dropped == 0).float().mean(), dropped.mean()] == pytest.approx([0.3, 1], abs=0.01)
+    assert dropout.eval()(ones).equal(ones)
+
+
+def test_bf16_is_close_to_fp32():
+    model, inputs = build().float().eval(), dsr_batch([3, 1], SHAPE, 20)
+    exact = model(inputs)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = model(inputs)
+    assert rounded.samples[0].points.dtype == rounded.diversity.dtype == torch.float32
+    torch.testing.assert_close(rounded.logits.float(), exact.logits, atol=0.03, rtol=0)
+
+
+@torch.no_grad()
+def test_bert_weights_give_what_transformers_gives():
+    transformers = pytest.importorskip("transformers")
+    model = Dsr(DsrConfig(text_layers=0, dependency=False), 30522, 2, None).eval()
+    load_bert(model, load_file(pretrained_file(BERT, "model.safetensors", "")))
+    tokens = torch.tensor(
+        [[101, 2054, 2003, 2002, 2725, 1029, 102], [101, 2339, 1029, 102, 0, 0, 0]]
+    )
+    theirs = transformers.BertModel.from_pretrained(BERT).eval()(tokens, tokens != 0)
+    ours = model.fuse(model.question(tokens, tokens != 0, tokens), tokens != 0)
+    torch.testing.assert_close(ours, theirs.last_hidden_state[:, 0], atol=1e-4, rtol=0)
+    with pytest.raises(ValueError, match="here"):
+        load_bert(build(), load_file(pretrained_file(BERT, "model.safetensors", "")))

@@ -1,0 +1,146 @@
+from dataclasses import replace
+from itertools import product
+
+import pytest
+import torch
+
+from tests.helpers import assert_same_gradients
+from tests.reference import scga as literal
+from tests.reference.inputs import scga_answers, scga_batch
+from vqa.model.scga.beam import beam_search
+from vqa.model.scga.config import END, PAD, START, ScgaConfig
+from vqa.model.scga.encoders import HistorySelector
+from vqa.model.scga.graph import neighbourhoods, video_edges
+from vqa.model.scga.model import Scga
+from vqa.model.scga.scoring import multi_label_loss
+
+SHAPE, WORDS = (3, 2, 6), 8
+CONFIG = ScgaConfig(width=16, heads=2, hidden=24, decoder_layers=2, dropout=0, hops=(1, 3))
+
+
+def build(**changes):
+    return Scga(replace(CONFIG, **changes), WORDS, SHAPE).double()
+
+
+def logits_of(model, inputs, previous, packing):
+    return model(inputs, previous.flatten()[packing.places], packing)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    "changes", [{}, {"gat": "v2", "history_score": "literal", "tie_embeddings": True}]
+)
+def test_equals_the_literal_equations(changes, training):
+    model, inputs = build(**changes).train(training), scga_batch(3, 3, SHAPE, WORDS)
+    inputs.videos.valid[2] = inputs.videos.edges[2] = False  # A video without objects.
+    previous, targets, packing = scga_answers(inputs, WORDS)
+    torch.manual_seed(1)
+    question = inputs.question[packing.places // packing.length]
+    fast = multi_label_loss(
+        *logits_of(model, inputs, previous, packing), question, targets.flatten()[packing.places]
+    )
+    torch.manual_seed(1)
+    slow = literal.loss(model, inputs, previous, targets)
+    torch.testing.assert_close(fast, slow)
+    torch.manual_seed(1)
+    torch.testing.assert_close(literal.loss(model, inputs, previous, targets, pairs=False), slow)
+    if training:
+        assert_same_gradients(model, fast, slow)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("penalty", [0.0, 2.5])
+def test_cached_beam_equals_exhaustive_search(penalty):
+    model, inputs = build().eval(), scga_batch(3, 2, SHAPE, WORDS, asked=1)
+    found = beam_search(model, inputs, 64, 3, penalty)
+    for row in range(3):
+        sources = literal.encode(model, literal.one_dialogue(inputs, row))
+        after = {
+            prefix: literal.next_word(
+                model, sources, inputs.question[row].tolist(), [[START, *prefix]]
+            )[0]
+            for length in range(4)
+            for prefix in product(range(5, WORDS + 1), repeat=length)
+        }
+        scores = {
+            said: sum(after[said[:i]][word] for i, word in enumerate((*said, END)))
+            + penalty * len(said)
+            for said in after
+            if said
+        }
+        best = max(scores, key=scores.get)
+        assert tuple(word for word in found.words[row].tolist() if word != PAD) == best
+        torch.testing.assert_close(found.scores[row], scores[best])
+
+
+@pytest.mark.parametrize("penalty", [1.0, 2.0])
+def test_a_narrow_batched_beam_equals_one_dialogue_at_a_time(penalty):
+    model, inputs = build().eval(), scga_batch(6, 3, SHAPE, WORDS, asked=1)
+    found = beam_search(model, inputs, 2, 7, penalty)
+    for row, words in enumerate(found.words.tolist()):
+        expected, score = literal.beam_search(
+            model, literal.one_dialogue(inputs, row), 2, 7, penalty
+        )
+        assert ([word for word in words if word != PAD], found.scores[row]) == (
+            expected,
+            pytest.approx(score),
+        )
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("resolver", [True, False])
+def test_nothing_leaks_from_later_turns_or_later_words(training, resolver):
+    model, inputs = build(textual_resolver=resolver).train(training), scga_batch(1, 3, SHAPE, WORDS)
+    previous, _, packing = scga_answers(inputs, WORDS)
+
+    def logits(inputs, previous):
+        torch.manual_seed(1)
+        return packing.spread(logits_of(model, inputs, previous, packing)[0])
+
+    history, later = inputs.history.clone(), previous.clone()
+    history[:, 2], later[:, 2] = 5, 3
+    base = logits(inputs, previous)
+    torch.testing.assert_close(logits(inputs._replace(history=history), previous)[:2], base[:2])
+    torch.testing.assert_close(logits(inputs, later)[:, :2], base[:, :2])
+    assert not torch.allclose(logits(inputs, later)[:, 2], base[:, 2])
+
+
+@pytest.mark.parametrize(("form", "listens"), [("literal", False), ("interaction", True)])
+def test_the_question_cancels_in_the_literal_history_score(form, listens):
+    selector = HistorySelector(replace(CONFIG, history_score=form))
+    history = torch.randn(1, 4, 16).expand(2, -1, -1)
+    one, other = selector.scores(torch.randn(2, 16), history, torch.tensor([4, 4])).softmax(1)
+    assert torch.allclose(one, other, atol=1e-6) != listens
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_reversing_the_video_matters_only_with_position_embeddings(timed):
+    model, inputs = build(position_embeddings=timed).eval(), scga_batch(1, 1, SHAPE, WORDS)
+    previous, _, packing = scga_answers(inputs, WORDS)
+    features, boxes, valid, edges, video = inputs.videos
+    backwards = type(inputs.videos)(
+        features.flip(1), boxes.flip(1), valid.flip(1), edges.flip(1, 2), video
+    )
+    one, other = (
+        logits_of(model, x, previous, packing)[0]
+        for x in (inputs, inputs._replace(videos=backwards))
+    )
+    assert torch.allclose(one, other) != timed
+
+
+def test_graph_by_hand():
+    # Frame 0: a (class 1) and b near it. Frame 1: a barely moved, and c of a's class but far.
+    # Frame 2: another class in a's place, and an empty slot.
+    centres = torch.tensor(
+        [[[0.2, 0.2], [0.5, 0.2]], [[0.3, 0.2], [0.9, 0.9]], [[0.3, 0.2], [0.3, 0.2]]]
+    )
+    boxes = torch.cat([centres - 0.05, torch.full((3, 2, 2), 0.1)], -1)
+    edges = video_edges(boxes, torch.tensor([[1, 2], [1, 1], [3, -1]]), 0.4, 0.2)
+
+    def neighbours(matrix):
+        return [row.nonzero()[:, 0].tolist() for row in matrix]
+
+    assert neighbours(edges) == [[0, 1, 2], [0, 1], [0, 2], [3], [4], []]
+    one_hop, two_hops = neighbourhoods(edges[None], (1, 2))[0]
+    assert one_hop.equal(edges)
+    assert neighbours(two_hops) == [[0, 1, 2]] * 3 + [[3], [4], []]
