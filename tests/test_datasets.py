@@ -1,0 +1,195 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import write_csv, write_json
+from vqa import VqaError
+from vqa.datasets.layouts import find_sources, recognise
+from vqa.datasets.records import Dialogue, Question
+
+CLEAN = 'video,question,answer,split\n00607,"Who, then?",man,train\n50E06.mp4,Who\u2019s there?,café,test\n'
+
+
+def read(path, index=0, **columns):
+    source = recognise(path, columns)[index]
+    return source.dataset, [record for _, record in source.read()]
+
+
+def written(path, text):
+    path.write_bytes(text.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace("Who;", "Who,"),
+        CLEAN.replace(",", "\t").replace("Who\t", "Who,"),
+        "My questions,,,\n\n" + CLEAN.replace("\n50", "\n,,,\n\n50") + ",,,\n",
+        CLEAN.replace("video,question,answer,split", "Video ID, QUESTION ,Answer,Split").replace(
+            "train", "Training"
+        ),
+        "".join(
+            json.dumps(dict(zip(("vid_name", "question", "answer", "split"), row, strict=True)))
+            + "\n"
+            for row in [
+                ("00607", "Who, then?", "man", "train"),
+                ("clips/50E06.MP4", "Who\u2019s there?", "café", "test"),
+            ]
+        ),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
+    assert list(recognise(written(tmp_path / "q.csv", saved))[0].read()) == [
+        ("train", Question("00607-0", "00607", "Who, then?", "man")),
+        ("test", Question("50E06-0", "50E06", "Who\u2019s there?", "café")),
+    ]
+
+
+@given(st.text("ab,;\t\"'| é=", min_size=1).filter(str.strip))
+def test_any_quoted_text_survives(tmp_path_factory, question):
+    path = write_csv(
+        tmp_path_factory.mktemp("q") / "q.csv",
+        [("video", "question", "answer"), ("v", question, "x")],
+    )
+    assert read(path)[1][0].question == " ".join(question.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "v,,x,train\n", "q.csv, row 4: `question` is empty"),
+        (CLEAN + "v,Who, then?,x,train\n", "row 4: it has more cells"),
+        (CLEAN + "v,Who?,x,later\n", "row 4: the split is later"),
+        (CLEAN + 'v,"Who?,x,train\n', "row 4: a quote is not closed"),
+        (CLEAN + "v,Who?,,train\n", "row 4: the answer is empty"),
+        ("film,Frage\nv,Wer?\n", "--column question=NAME"),
+        ("video,question,options,answer\nv,Who?,a|b|c,1\n", "from 0 or from 1"),
+        ("video,question,options,answer\nv,Who?,x|y,z\n", "names none of its options"),
+        ('{"video": "v", "question": "a"}\n{"video"\n', "line 2: not valid JSON"),
+    ],
+)
+def test_an_error_names_the_row_and_cause(tmp_path, text, message):
+    with pytest.raises(VqaError, match=message):
+        read(written(tmp_path / "q.csv", text))
+
+
+def test_other_columns_can_be_mapped(tmp_path):
+    path = written(tmp_path / "q.csv", "Film;Frage;Antwort\nv;Wer?;Mann\n")
+    assert read(path, video="film", question="frage", answer="antwort")[1] == [
+        Question("v-0", "v", "Wer?", "Mann")
+    ]
+
+
+@pytest.mark.parametrize("answers", [("dog", "Cat"), ("B", "a"), ("1", "0"), ("2", "1")])
+def test_the_right_option_by_text_letter_or_number(tmp_path, answers):
+    rows = [
+        ("video", "question", "option 1", "option 2", "answer"),
+        *(("v", "Who?", "cat", "dog", a) for a in answers),
+    ]
+    assert [record.choice for record in read(write_csv(tmp_path / "q.csv", rows))[1]] == [1, 0]
+
+
+def test_agqa_as_json_and_csv(tmp_path):
+    record = {
+        "question": "Why?",
+        "answer": "no",
+        "video_id": "50E06",
+        "global": ["b", "a"],
+        "steps": 2,
+        "sg_grounding": {"0": [1]},
+    }
+    assert read(write_json(tmp_path / "train_balanced.txt", {"50E06-8": record})) == (
+        "agqa",
+        [Question("50E06-8", "50E06", "Why?", "no", tags={"steps": 2, "type": ["a", "b"]})],
+    )
+    path = written(
+        tmp_path / "Train_frameqa_question-balanced.csv",
+        ",key,question,answer,vid_id,gif_name,description\n0,K-1,Why?,no,00607,00607,\n",
+    )
+    assert read(path) == ("agqa", [Question("K-1", "00607", "Why?", "no", alias="00607")])
+
+
+def test_msvd_and_msrvtt_name_their_videos(tmp_path):
+    record = {"id": 7, "video_id": 3, "question": "who sings?", "answer": "man"}
+    written(tmp_path / "youtube_mapping.txt", "abc_1_5 vid3\n")
+    for fields, expected in (
+        ({}, ("msvd-qa", "abc_1_5")),
+        ({"category_id": 1}, ("msrvtt-qa", "video3")),
+    ):
+        dataset, (question,) = read(write_json(tmp_path / "train_qa.json", [record | fields]))
+        assert (dataset, question.video) == expected
+
+
+def test_tgif_is_tab_separated_and_count_is_refused(tmp_path):
+    text = "gif_name\tquestion\ta1\ta2\ta3\ta4\ta5\tanswer\tvid_id\tkey\r\ng\tWhat, twice?\ta\tb\tc\td\te\t0\tACTION4\t1\r\n"
+    assert read(written(tmp_path / "Test_action_question.csv", text)) == (
+        "tgif-action",
+        [Question("ACTION4", "g", "What, twice?", options=tuple("abcde"), choice=0)],
+    )
+    with pytest.raises(VqaError, match="count task"):
+        read(written(tmp_path / "Test_count_question.csv", text.replace("ACTION", "COUNT")))
+
+
+def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path):
+    row = {"q": "Who?", "qid": 5, "vid_name": "clip", "ts": "NaN-NaN", "answer_idx": 2}
+    path = written(
+        tmp_path / "tvqa_val.jsonl", json.dumps(row | {f"a{i}": f"o{i}" for i in range(5)}) + "\n"
+    )
+    written(
+        tmp_path / "clip.srt",
+        "1\r\n00:00:01,0 --> 00:00:02,0\r\n<i>Hello</i>\r\nthere\r\n\r\n2\r\n00:00:03,0 --> 00:00:04,0\r\nBye\r\n",
+    )
+    assert read(path)[1][0].choice == 2
+    assert read(path, 1) == (
+        "tvqa-dialogue",
+        [Dialogue("5", "clip", None, (("Who?", "o2"),), ("o2",), ("Hello there", "Bye"))],
+    )
+
+
+def test_nextqa_ids_include_the_video(tmp_path):
+    text = "video,frame_count,width,height,question,answer,qid,type,a0,a1,a2,a3,a4\n42,9,1,1,why,4,6,CW,a,b,c,d,e\n"
+    assert read(written(tmp_path / "val.csv", text))[1][0].id == "42_6"
+
+
+def test_avsd_editions(tmp_path):
+    def dialog(answer, **more):
+        return {
+            "dialogs": [{"image_id": "V", "dialog": [{"question": "q", "answer": answer}], **more}]
+            * 2
+        }
+
+    references = {
+        "images": [{"name": "V_0", "id": i} for i in (1, 2)],
+        "annotations": [{"image_id": i, "caption": c} for i, c in ((1, "a"), (1, "b"), (2, "c"))],
+    }
+    write_json(tmp_path / "test_set4DSTC7-AVSD_multiref.json", references)
+    dialogues = read(
+        write_json(
+            tmp_path / "test_set4DSTC7-AVSD.json",
+            dialog("__UNDISCLOSED__", caption="c", summary="s"),
+        )
+    )[1]
+    assert dialogues == [
+        Dialogue("V_0", "V", "c s", (("q", None),), ("a", "b")),
+        Dialogue("V_0#2", "V", "c s", (("q", None),), ("c",)),
+    ]
+    assert read(write_json(tmp_path / "valid4DSTC10.json", dialog(["x", "y"])))[1][
+        0
+    ].references == ("x", "y")
+
+
+def test_the_split_comes_from_the_name_or_the_argument(tmp_path):
+    content = {"A-1": {"question": "Why?", "answer": "no", "video_id": "A"}}
+    test, unnamed = (
+        write_json(tmp_path / name, content) for name in ("Test_balanced.txt", "more.txt")
+    )
+    assert [s.split for s in find_sources([str(test), f"valid={unnamed}"], [], {})] == [
+        "test",
+        "val",
+    ]
+    with pytest.raises(VqaError, match="does not say which split"):
+        find_sources([str(unnamed)], [], {})

@@ -1,0 +1,123 @@
+import json
+import shutil
+
+import pytest
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+
+from tests.helpers import write_csv, write_json
+from vqa.report import captions, java
+
+REFERENCES = {
+    "A": ["no , he isn't holding a cup .", "he holds nothing"],
+    "B": ["there is a dog in the room", "i see one dog ."],
+    "C": ["yes she sits down", "she does , on the man's chair"],
+}
+SAID = {"A": "he isn't holding a cup", "B": "I see one dog", "C": "no , she stands"}
+
+
+def dialogs(pairs):
+    return {
+        "dialogs": [{"image_id": v, "dialog": [{"question": "q", "answer": a}]} for v, a in pairs]
+    }
+
+
+@pytest.fixture
+def score(cli, tmp_path):
+    def run(pairs, edition="DSTC8", code=0):
+        coco = {
+            "images": [{"name": f"{video}_0", "id": video} for video in REFERENCES],
+            "annotations": [
+                {"image_id": v, "caption": text} for v in REFERENCES for text in REFERENCES[v]
+            ],
+        }
+        references = write_json(tmp_path / f"test{edition}_multiref.json", coco)
+        done = cli(
+            "score",
+            write_json(tmp_path / "out.json", dialogs(pairs)),
+            "--references",
+            references,
+            "--json",
+            code=code,
+        )
+        return done.text if code else json.loads(done.out)
+
+    return run
+
+
+def test_scores_equal_pycocoevalcap_in_any_order(score):
+    if not shutil.which("java"):
+        pytest.skip("Java is not installed")
+    from pycocoevalcap.meteor.meteor import Meteor
+
+    truth = {
+        "A": ["no he is n't holding a cup", "he holds nothing"],
+        "B": ["there is a dog in the room", "i see one dog"],
+        "C": ["yes she sits down", "she does on the man 's chair"],
+    }
+    said = {"A": ["he is n't holding a cup"], "B": ["i see one dog"], "C": ["no she stands"]}
+    metrics = score(reversed(SAID.items()))["metrics"]
+    assert [metrics[f"bleu{n}"] for n in range(1, 5)] == pytest.approx(
+        Bleu(4).compute_score(truth, said)[0]
+    )
+    assert metrics["cider"] == pytest.approx(Cider().compute_score(truth, said)[0])
+    assert metrics["meteor"] == pytest.approx(Meteor().compute_score(truth, said)[0])
+    texts = [text for group in REFERENCES.values() for text in group]
+    assert java.ptb_tokens(texts) == list(map(captions.plain_tokens, texts))
+
+
+def test_without_java_meteor_is_unavailable_and_editions_differ(score, no_java):
+    eight, seven = score(SAID.items()), score(SAID.items(), "DSTC7")
+    assert eight["metrics"]["meteor"] is None
+    assert "METEOR is unavailable" in eight["scorer"]["notes"][0]
+    assert (
+        eight["metrics"]["exact_match"] == seven["metrics"]["exact_match"] == pytest.approx(1 / 3)
+    )
+    assert seven["metrics"]["cider"] < eight["metrics"]["cider"]
+    assert captions.without_stop_words("i see a dog , yes .", [",", "."]) == "see dog yes"
+
+
+def test_missing_extra_and_duplicate_predictions_are_refused(score):
+    said = score([("A", "x"), ("A", "y"), ("Z", "z")], code=1)
+    assert "2 missing (B_0, C_0), 1 extra (Z_0), 1 duplicate (A_0)" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("p.json", '{"q1": 1, "q2": 1}'),
+        ("p.json", '{"q1": {"prediction": 1, "answer": 0}, "q2": {"prediction": 1, "answer": 1}}'),
+        (
+            "p.json",
+            '[{"question_id": "q2", "answer": "dog"}, {"question_id": "q1", "answer": "Dog"}]',
+        ),
+        ("p.csv", "ID;Prediction\r\nq1;dog\r\nq2;1\r\n"),
+        ("p.jsonl", '{"qid": "q1", "pred": 1}\n{"qid": "q2", "pred": 1}\n'),
+    ],
+)
+def test_question_predictions_in_common_layouts(cli, tmp_path, name, text):
+    rows = [
+        ("id", "video", "question", "options", "answer"),
+        ("q1", "a", "Who?", "cat|dog", "dog"),
+        ("q2", "b", "Who?", "cat|dog", "cat"),
+    ]
+    (tmp_path / name).write_text(text)
+    found = json.loads(
+        cli("score", name, "--references", write_csv(tmp_path / "q.csv", rows), "--json").out
+    )
+    assert (found["examples"], found["metrics"]) == (2, {"accuracy": 0.5})
+
+
+def test_a_runs_own_predictions_score_as_its_report(cli, toy, toy_runs):
+    run = toy_runs / "dsr-blind"
+    found = cli(
+        "score",
+        run / "predictions/test.json",
+        "--references",
+        toy.folder / "files/open.csv",
+        "--json",
+    )
+    assert (
+        json.loads(found.out)["metrics"]
+        == json.loads(cli("report", run, "--json").out)[0]["metrics"]
+    )
