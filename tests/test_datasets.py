@@ -125,7 +125,10 @@ def test_msvd_and_msrvtt_name_their_videos(tmp_path):
 
 
 def test_tgif_is_tab_separated_and_count_is_refused(tmp_path):
-    text = "gif_name\tquestion\ta1\ta2\ta3\ta4\ta5\tanswer\tvid_id\tkey\r\ng\tWhat, twice?\ta\tb\tc\td\te\t0\tACTION4\t1\r\n"
+    text = (
+        "gif_name\tquestion\ta1\ta2\ta3\ta4\ta5\tanswer\tvid_id\tkey\r\ng\tWhat, "
+        "twice?\ta\tb\tc\td\te\t0\tACTION4\t1\r\n"
+    )
     assert read(written(tmp_path / "Test_action_question.csv", text)) == (
         "tgif-action",
         [Question("ACTION4", "g", "What, twice?", options=tuple("abcde"), choice=0)],
@@ -141,7 +144,10 @@ def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path):
     )
     written(
         tmp_path / "clip.srt",
-        "1\r\n00:00:01,0 --> 00:00:02,0\r\n<i>Hello</i>\r\nthere\r\n\r\n2\r\n00:00:03,0 --> 00:00:04,0\r\nBye\r\n",
+        (
+            "1\r\n00:00:01,0 --> 00:00:02,0\r\n<i>Hello</i>\r\nthere\r\n\r\n2\r\n00:00:03,0 "
+            "--> 00:00:04,0\r\nBye\r\n"
+        ),
     )
     assert read(path)[1][0].choice == 2
     assert read(path, 1) == (
@@ -151,7 +157,10 @@ def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path):
 
 
 def test_nextqa_ids_include_the_video(tmp_path):
-    text = "video,frame_count,width,height,question,answer,qid,type,a0,a1,a2,a3,a4\n42,9,1,1,why,4,6,CW,a,b,c,d,e\n"
+    text = (
+        "video,frame_count,width,height,question,answer,qid,type,a0,a1,a2,a3,a4\n42,9,1,"
+        "1,why,4,6,CW,a,b,c,d,e\n"
+    )
     assert read(written(tmp_path / "val.csv", text))[1][0].id == "42_6"
 
 

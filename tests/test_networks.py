@@ -11,6 +11,7 @@ import torch
 from matplotlib import cbook
 from PIL import Image
 from safetensors.torch import save_file
+from torchvision import ops
 
 from vqa import VqaError
 from vqa.extract import zoo
@@ -18,6 +19,7 @@ from vqa.extract.detections import fill_slots
 from vqa.extract.detr import Detr
 from vqa.extract.grids import GridNetwork
 from vqa.extract.recipes import DETR, RecipeOptions, grid_recipe, object_recipe
+from vqa.extract.regions import roi_align
 
 CPU = torch.device("cpu")
 
@@ -115,7 +117,7 @@ def test_detr_equals_transformers_and_finds_the_person(photo):
 def test_auto_says_why_it_takes_detr_and_a_named_detector_never_falls_back(capsys):
     assert object_recipe(RecipeOptions(), {}).recipe["detector"] == "detr"
     assert "detr, because" in capsys.readouterr().err
-    with pytest.raises(VqaError, match="detectron2 is not installed|could not be downloaded"):
+    with pytest.raises(VqaError, match=r"detectron2 is not installed|could not be downloaded"):
         object_recipe(RecipeOptions(detector="faster-rcnn"), {})
 
 
@@ -134,3 +136,13 @@ def test_fetch_downloads_once_for_offline_use(cli, tmp_path, monkeypatch):
     server.shutdown()
     server.server_close()
     assert object_recipe(RecipeOptions(), {}).weights.read_bytes() == served.read_bytes()
+
+
+@pytest.mark.parametrize(("step", "samples"), [(1, 0), (2, 0), (1, 2)])
+def test_roi_align_equals_torchvisions(step, samples):
+    cells, limits = torch.randn(23, 40, 3), torch.tensor([40.0, 23])
+    corners = (torch.rand(30, 2, 2) * limits).sort(1).values.flatten(1)
+    corners[0] = torch.cat([0 * limits, limits])
+    theirs = ops.roi_align(cells.permute(2, 0, 1)[None], [corners], 6, 1.0, samples, aligned=True)
+    ours = roi_align(cells, corners, 6, step, samples)
+    torch.testing.assert_close(ours, theirs[..., ::step, ::step], atol=1e-4, rtol=0)

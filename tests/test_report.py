@@ -40,7 +40,10 @@ def test_it_fits_80_columns_with_no_figure_cut(cli, toy_runs):
 
 
 def test_help_and_report_never_import_torch(toy_runs):
-    script = "import sys, atexit, vqa.cli; atexit.register(lambda: print('torch' in sys.modules)); vqa.cli.main()"
+    script = (
+        "import sys, atexit, vqa.cli; atexit.register(lambda: print('torch' in "
+        "sys.modules)); vqa.cli.main()"
+    )
     for arguments in (["--help"], ["--version"], ["report", toy_runs]):
         assert subprocess.check_output(
             [sys.executable, "-c", script, *arguments], text=True
@@ -107,7 +110,10 @@ def test_the_page_filters_examples_in_a_browser(cli, odd_run, tmp_path):
     choose = """<script>const menu = document.querySelector("select"); menu.value = "wrong";
         menu.dispatchEvent(new Event("change", {bubbles: true}))</script>"""
     Path("page.html").write_text(page.replace("</body>", choose))
-    quiet = "headless no-sandbox disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom"
+    quiet = (
+        "headless no-sandbox disable-gpu disable-quic no-first-run "
+        "disable-background-networking disable-component-update disable-sync dump-dom"
+    )
     command = [
         browser,
         *(f"--{flag}" for flag in quiet.split()),

@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from vqa.errors import VqaError
 from vqa.extract import resnet
 from vqa.extract.detections import Found
+from vqa.extract.regions import roi_align
 from vqa.extract.zoo import read_config
 from vqa.stores.store import Recipe
 
-CPU_REGIONS = 32  # a batch of regions whose activations stay in the cache
+REGIONS = {"cpu": 32, "cuda": 500}  # at once; on a CPU, their activations stay in the cache
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -82,6 +83,21 @@ def _fold(module: nn.Module, dtype: torch.dtype) -> None:
             _fold(child, dtype)
 
 
+def _plan_pooling(heads: Any, config: Any) -> int:
+    """Every which bin the C4 head reads, or 0 to leave the pooling to detectron2.
+
+    The head starts with 1x1 convolutions of stride 2, so three bins in four need no pooling.
+    """
+    if not hasattr(heads, "res5") or config.MODEL.ROI_BOX_HEAD.POOLER_TYPE != "ROIAlignV2":
+        return 0
+    first = heads.res5[0]
+    if not (isinstance(first, _InPrecision) and config.MODEL.RESNETS.STRIDE_IN_1X1):
+        return 1
+    block: Any = first.part
+    block.conv1.stride = block.shortcut.stride = (1, 1)
+    return 2
+
+
 class FasterRcnn:
     def __init__(self, recipe: Recipe, weights: Path, device: torch.device, precision: str) -> None:
         logging.getLogger("iopath").setLevel(logging.CRITICAL)
@@ -99,6 +115,7 @@ class FasterRcnn:
         self.recipe, self.device, self.dtype = recipe, device, resnet.DTYPES[precision]
         self.bgr, self.max_size = config.INPUT.FORMAT == "BGR", config.INPUT.MAX_SIZE_TEST
         _fold(self.model, self.dtype)
+        self.bin_step = _plan_pooling(self.model.roi_heads, config)
         self.model.to(device)
 
     def _autocast(self) -> torch.autocast:
@@ -146,17 +163,22 @@ class FasterRcnn:
 
     def _region_features(self, maps: list[Tensor], proposals: Any) -> Tensor:
         heads, boxes = self.model.roi_heads, proposals.proposal_boxes
-        maps = [value.contiguous() for value in maps]
-        step = CPU_REGIONS if self.device.type == "cpu" else 2048
+        if self.bin_step:
+            cells = maps[0][0].permute(1, 2, 0).to(self.dtype).contiguous()
+        else:
+            maps = [value.contiguous() for value in maps]
         rows = []
-        for start in range(0, max(1, len(boxes)), step):
-            part = [boxes[start : start + step]]
-            if hasattr(heads, "res5"):
-                regions = heads.pooler(maps, part)
-                with self._autocast():
-                    rows.append(heads.res5(regions).float().mean((2, 3)))
+        for corners in boxes.tensor.split(REGIONS[self.device.type]):
+            if self.bin_step:
+                pooler = heads.pooler.level_poolers[0]
+                bins, scaled = pooler.output_size[0], corners * pooler.spatial_scale
+                regions = roi_align(cells, scaled, bins, self.bin_step, pooler.sampling_ratio)
             else:
-                regions = heads.box_pooler(maps, part)
-                with self._autocast():
+                pooler = heads.pooler if hasattr(heads, "res5") else heads.box_pooler
+                regions = pooler(maps, [type(boxes)(corners)])
+            with self._autocast():
+                if hasattr(heads, "res5"):
+                    rows.append(heads.res5(regions).permute(0, 2, 3, 1).float().mean((1, 2)))
+                else:
                     rows.append(heads.box_head(regions).float().flatten(1))
         return torch.cat(rows)

@@ -13,7 +13,9 @@ import torch
 from lightning_fabric.utilities.apply_func import apply_to_collection
 
 from vqa.stores.store import Grids, Objects, Store
+from vqa.stores.tables import Table
 
+SAMPLED_VIDEOS, SAMPLED_ROWS = 256, 64
 T = TypeVar("T")
 
 
@@ -75,6 +77,16 @@ class VideoCache:
             while self.room < 0:
                 self.room += self.held.popitem(last=False)[1].features.nbytes
         return value
+
+
+def sample_of_features(table: Table, videos: Callable[[str], Any]) -> torch.Tensor:
+    """Rows (n, C) of cells or objects, evenly from the table's videos."""
+    names, rows = sorted(table.columns["video"].used()), []
+    for stored in map(videos, names[:: math.ceil(len(names) / SAMPLED_VIDEOS)]):
+        real = stored.features[stored.valid] if isinstance(stored, Objects) else stored.features
+        flat = real.reshape(-1, real.shape[-1])
+        rows.append(flat[np.random.default_rng(len(rows)).permutation(len(flat))[:SAMPLED_ROWS]])
+    return torch.from_numpy(np.concatenate(rows))
 
 
 def to_device(batch: T, device: torch.device) -> T:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from vqa.console import Progress, duration, say
 from vqa.errors import VqaError
+from vqa.model.layers import FeatureInput
 from vqa.runs import RunFolder
 from vqa.stores.tables import Table
 from vqa.train import checkpoint, feed
@@ -79,6 +80,9 @@ class Loop:
         self.resuming = folder.checkpoint_file.exists()
         if not self.resuming:
             task.initialise(self.model)
+            for part in self.model.modules():
+                if isinstance(part, FeatureInput) and part.standardise and videos:
+                    part.fit(feed.sample_of_features(self.train, videos))
         self.questions = task.count_questions(self.train)
         self.recent: list[dict[str, Tensor]] = []  # figures still on the device
         self.epoch_losses: list[float] = []

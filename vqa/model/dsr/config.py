@@ -22,7 +22,8 @@ class DsrConfig:
     # Grid encoder
     grid_kernel: int = 3
     feature_dropout: float = 0.0
-    root: bool = False
+    standardise: bool = False
+    power: float = 1.0
     # Visual tokens (section 3.2, and the baselines of Tables 3 to 5)
     sampling: Literal["deformable", "random", "dense", "sparse"] = "deformable"
     tokens: Literal["both", "global", "local"] = "both"

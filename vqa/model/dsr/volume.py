@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.layers import Dropout, converted, sinusoids
+from vqa.model.layers import FeatureInput, sinusoids
 
 POOL_FROM_SIDE = 14
 
@@ -19,8 +19,9 @@ class GridEncoder(nn.Module):
         frames, height, width, channels = grid_shape
         self.pool = 2 if min(height, width) >= POOL_FROM_SIDE else 1
         self.sides = frames, height // self.pool, width // self.pool
-        self.feature_dropout = Dropout(config.feature_dropout)
-        self.root = config.root
+        self.input = FeatureInput(
+            channels, config.feature_dropout, standardise=config.standardise, power=config.power
+        )
         self.conv = nn.Conv2d(
             channels, config.width, config.grid_kernel, padding="same", bias=False
         )
@@ -33,14 +34,7 @@ class GridEncoder(nn.Module):
 
     def forward(self, grids: Tensor, frames: Tensor | slice = slice(None)) -> Tensor:
         """(V, T, h, w, C) -> (V, T, h, w, d). `frames` are the times of the grids given."""
-        if self.root:
-            grids = converted(grids, self.conv.weight)
-            grids = grids.abs().sqrt_().copysign_(grids)
-        else:
-            grids = converted(grids, self.conv.weight)
-        if self.training and self.feature_dropout.share:
-            # Whole channels of a video, as neighbouring cells would give a dropped one away.
-            grids *= self.feature_dropout(grids.new_ones(len(grids), 1, 1, 1, grids.shape[-1]))
+        grids = self.input(grids, self.conv.weight)
         if self.conv.kernel_size == (1, 1):
             x = (
                 functional.linear(grids, self.conv.weight.flatten(1))

@@ -30,6 +30,9 @@ class ScgaConfig:
     temporal_threshold: float = 0.2
     position_embeddings: bool = False
     feature_dropout: float = 0.0
+    standardise: bool = False
+    power: float = 1.0
+    visual_gate: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "width", "heads", "hidden", "decoder_layers")

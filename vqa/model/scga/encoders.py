@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.model.layers import Dropout, converted, masked_mean, precise, sinusoids
+from vqa.model.layers import Dropout, FeatureInput, masked_mean, precise, sinusoids
 from vqa.model.scga.config import UNKNOWN, ScgaConfig
 
 
@@ -33,7 +33,9 @@ class ObjectEncoder(nn.Module):
     def __init__(self, config: ScgaConfig, object_shape: tuple[int, ...]) -> None:
         super().__init__()
         frames, self.per_frame, channels = object_shape
-        self.feature_dropout = Dropout(config.feature_dropout)
+        self.input = FeatureInput(
+            channels, config.feature_dropout, standardise=config.standardise, power=config.power
+        )
         self.project, self.norm = nn.Linear(channels, config.width), nn.LayerNorm(config.width)
         self.box = nn.Linear(4, config.width) if config.position_embeddings else None
         if self.box is not None:
@@ -42,13 +44,7 @@ class ObjectEncoder(nn.Module):
     def forward(self, features: Tensor, boxes: Tensor) -> Tensor:
         """(V, n, C) and (V, n, 4) -> (V, n, d)"""
         dtype = self.project.weight.dtype
-        features = converted(features, self.project.weight)
-        if self.training and self.feature_dropout.share:
-            # Whole channels of a video, as its other frames would give a dropped one away.
-            features *= self.feature_dropout(
-                features.new_ones(len(features), 1, features.shape[-1])
-            )
-        x = self.norm(self.project(features))
+        x = self.norm(self.project(self.input(features, self.project.weight)))
         if self.box is None:
             return x
         when = self.frame[:, None].expand(-1, self.per_frame, -1).flatten(0, 1)

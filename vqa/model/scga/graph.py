@@ -14,7 +14,7 @@ SLOPE = 0.2
 
 
 class GraphAttention(nn.Module):
-    def __init__(self, config: ScgaConfig) -> None:
+    def __init__(self, config: ScgaConfig, *, gated: bool = False) -> None:
         super().__init__()
         self.head_width, self.v2 = config.width // config.heads, config.gat == "v2"
         self.project = nn.Linear(config.width, config.width, bias=False)  # W^k, stacked
@@ -23,7 +23,7 @@ class GraphAttention(nn.Module):
             torch.randn(halves, config.heads, self.head_width) / self.head_width**0.5
         )
         self.project_target = nn.Linear(config.width, config.width) if self.v2 else None
-        self.dropout = Dropout(config.dropout)
+        self.dropout, self.gated = Dropout(config.dropout), gated
 
     def _scores(self, targets: Tensor, messages: Tensor) -> Tensor:
         if self.project_target is not None:
@@ -45,7 +45,8 @@ class GraphAttention(nn.Module):
         attention = scores.masked_fill(~edges, torch.finfo(scores.dtype).min).softmax(-1)
         # A node without neighbours gets no message.
         update = (attention @ messages) * edges.any(-1, keepdim=True)
-        return targets + self.dropout(functional.elu(join_heads(update))), attention
+        update = self.dropout(functional.elu(join_heads(update)))
+        return targets + (update * (1 + targets) if self.gated else update), attention
 
 
 def video_edges(boxes: Tensor, labels: Tensor, spatial: float, temporal: float) -> Tensor:

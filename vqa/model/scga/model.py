@@ -47,7 +47,11 @@ class Scga(nn.Module):
         self.selector = HistorySelector(config) if config.textual_resolver else None
         self.textual = GraphAttention(config) if config.textual_resolver else None
         self.objects = None if object_shape is None else ObjectEncoder(config, object_shape)
-        self.visual = GraphAttention(config) if sees and config.visual_resolver else None
+        self.visual = (
+            GraphAttention(config, gated=config.visual_gate)
+            if sees and config.visual_resolver
+            else None
+        )
         self.gn_gat = GraphAttention(config) if sees and config.video_reasoner else None
         self.layers = nn.ModuleList(
             DecoderLayer(config, 2 + sees) for _ in range(config.decoder_layers)

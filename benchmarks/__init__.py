@@ -1,0 +1,1 @@
+"""Each stage beside a plain baseline, in one run: `python -m benchmarks --help`."""
