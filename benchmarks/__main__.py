@@ -36,10 +36,8 @@ def main() -> None:
     keep_freed_memory()  # For the baselines too.
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
     print(
-
-            f"{name}, {cores()} cores, torch {torch.__version__}, best precision "
-            f"{best_precision(device.type)}"
-
+        f"{name}, {cores()} cores, torch {torch.__version__}, best precision "
+        f"{best_precision(device.type)}"
     )
     print(f"{'work':<46}{'ours':>9}{'baseline':>10} {'unit':<13}{'ratio':>6}")
     for part in arguments.parts or PARTS:

@@ -9,7 +9,10 @@ from vqa import VqaError
 from vqa.datasets.layouts import find_sources, recognise
 from vqa.datasets.records import Dialogue, Question
 
-CLEAN = 'video,question,answer,split\n00607,"Who, then?",man,train\n50E06.mp4,Who\u2019s there?,café,test\n'
+CLEAN = """video,question,answer,split
+00607,"Who, then?",man,train
+50E06.mp4,Who\u2019s there?,café,test
+"""
 
 
 def read(path, index=0, **columns):

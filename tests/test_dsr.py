@@ -102,6 +102,18 @@ def test_fast_dropout_drops_its_share_and_keeps_the_mean():
     assert dropout.eval()(ones).equal(ones)
 
 
+def test_feature_input_standardises_and_drops_whole_channels():
+    part, weight = layers.FeatureInput(40, 0.5, standardise=True, power=0.5), torch.ones(1)
+    stored = (9 * torch.randn(3, 50, 40) + 5).half()
+    kept = stored.clone()
+    part.fit(stored.flatten(0, 1))
+    dropped, plain = part(stored, weight), part.eval()(stored, weight)
+    assert plain.mean((0, 1)).abs().max() < 1e-4 and stored.equal(kept)
+    channels = dropped.ne(0).any(1, keepdim=True)
+    torch.testing.assert_close(dropped, 2 * plain * channels)
+    assert 0.3 < channels.float().mean() < 0.7
+
+
 def test_bf16_is_close_to_fp32():
     model, inputs = build().float().eval(), dsr_batch([3, 1], SHAPE, 20)
     exact = model(inputs)

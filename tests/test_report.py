@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from tests.helpers import write_csv
+from vqa.datasets.records import Question
+from vqa.report.accuracy import question_example, score_questions
 from vqa.report.resampling import interval, paired_test
 
 ODD = "=1+1 [red]x[/red] <img src=x onerror=alert(1)> a_b|c%"
@@ -48,6 +50,19 @@ def test_help_and_report_never_import_torch(toy_runs):
         assert subprocess.check_output(
             [sys.executable, "-c", script, *arguments], text=True
         ).endswith("False\n")
+
+
+def test_binary_and_open_under_both_definitions():
+    rows = [
+        ("yes", "Yes ", "binary"),
+        ("cup", "cup", "binary"),
+        ("before", "no", "open"),
+        ("door", None, "open"),
+    ]
+    records = [(Question("", "v", "?", a, tags={"ans_type": kind}), p) for a, p, kind in rows]
+    groups = score_questions(question_example(*pair) for pair in records)["breakdown"]
+    assert [groups["ans_type"][name]["accuracy"] for name in ("binary", "open")] == [1, 0]
+    assert list(groups["answer_word"].values()) == [{"accuracy": 0.5, "examples": 2}] * 2
 
 
 def test_intervals_widen_when_errors_cluster_by_video():

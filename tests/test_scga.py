@@ -28,7 +28,8 @@ def logits_of(model, inputs, previous, packing):
 
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize(
-    "changes", [{}, {"gat": "v2", "history_score": "literal", "tie_embeddings": True}]
+    "changes",
+    [{}, {"gat": "v2", "history_score": "literal", "tie_embeddings": True, "visual_gate": True}],
 )
 def test_equals_the_literal_equations(changes, training):
     model, inputs = build(**changes).train(training), scga_batch(3, 3, SHAPE, WORDS)

@@ -61,7 +61,8 @@ def graph_attention(module, targets, sources, edges, *, pairs=True):
     else:
         scores = F.leaky_relu(i @ module.a[0, ..., None] + (j @ module.a[1, ..., None]).mT, 0.2)
     alpha = scores.masked_fill(~edges, -1e30).softmax(-1) * edges
-    return targets + drop(F.elu((alpha @ j).transpose(1, 2).flatten(2)), module.dropout)
+    message = drop(F.elu((alpha @ j).transpose(1, 2).flatten(2)), module.dropout)
+    return targets + message + targets * message if module.gated else targets + message
 
 
 def encode(model, inputs, *, pairs=True):

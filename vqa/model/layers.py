@@ -65,7 +65,7 @@ class Dropout(nn.Module):
 
 
 class FeatureInput(nn.Module):
-    """Stored features (V, ..., C) for a first layer, with two aids for small training sets."""
+    """Stored features (V, ..., C) for a first layer, with aids for small training sets."""
 
     mean: Tensor
     scale: Tensor

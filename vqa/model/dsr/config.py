@@ -23,7 +23,7 @@ class DsrConfig:
     grid_kernel: int = 3
     feature_dropout: float = 0.0
     standardise: bool = False
-    power: float = 1.0
+    feature_power: float = 1.0
     # Visual tokens (section 3.2, and the baselines of Tables 3 to 5)
     sampling: Literal["deformable", "random", "dense", "sparse"] = "deformable"
     tokens: Literal["both", "global", "local"] = "both"
@@ -49,6 +49,7 @@ class DsrConfig:
         require_at_least(self, 0, "text_layers", "regulariser_weight")
         require_at_least(self, 1e-6, "mcr_epsilon_squared", "temperature")
         require_share(self, "dropout", "attention_dropout", "feature_dropout")
+        require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")
         require(8 <= self.max_tokens <= 512, "max_tokens must be from 8 to 512")
         require(self.grid_kernel % 2 == 1, "grid_kernel must be odd")
         for heads in ("heads", "sampler_heads"):

@@ -20,7 +20,10 @@ class GridEncoder(nn.Module):
         self.pool = 2 if min(height, width) >= POOL_FROM_SIDE else 1
         self.sides = frames, height // self.pool, width // self.pool
         self.input = FeatureInput(
-            channels, config.feature_dropout, standardise=config.standardise, power=config.power
+            channels,
+            config.feature_dropout,
+            standardise=config.standardise,
+            power=config.feature_power,
         )
         self.conv = nn.Conv2d(
             channels, config.width, config.grid_kernel, padding="same", bias=False

@@ -23,6 +23,7 @@ class ScgaConfig:
     history_score: Literal["interaction", "literal"] = "interaction"
     gumbel_temperature: float = 1.0
     gat: Literal["paper", "v2"] = "paper"
+    visual_gate: bool = False  # the question also multiplies each object
     # Spatio-temporal video reasoner
     video_reasoner: bool = True
     hops: tuple[int, ...] = (1, 2, 3, 3, 4, 4, 4, 4)
@@ -31,13 +32,13 @@ class ScgaConfig:
     position_embeddings: bool = False
     feature_dropout: float = 0.0
     standardise: bool = False
-    power: float = 1.0
-    visual_gate: bool = False
+    feature_power: float = 1.0
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "width", "heads", "hidden", "decoder_layers")
         require_at_least(self, 1e-6, "gumbel_temperature")
         require_share(self, "dropout", "feature_dropout")
+        require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")
         require(8 <= self.max_tokens <= 512, "max_tokens must be from 8 to 512")
         require(self.width % self.heads == 0, "heads must divide width")
         require(len(self.hops) == self.heads, "hops needs one distance for each of the heads")

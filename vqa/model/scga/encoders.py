@@ -34,7 +34,10 @@ class ObjectEncoder(nn.Module):
         super().__init__()
         frames, self.per_frame, channels = object_shape
         self.input = FeatureInput(
-            channels, config.feature_dropout, standardise=config.standardise, power=config.power
+            channels,
+            config.feature_dropout,
+            standardise=config.standardise,
+            power=config.feature_power,
         )
         self.project, self.norm = nn.Linear(channels, config.width), nn.LayerNorm(config.width)
         self.box = nn.Linear(4, config.width) if config.position_embeddings else None
