@@ -18,7 +18,7 @@ class Row:
     name: str
     settings: dict[str, Any]
     tables: tuple[int, ...]
-    paper: float | None  # accuracy on AGQA's subset, or CIDEr on DSTC7
+    paper: float | None  # accuracy on a tenth of AGQA, or CIDEr on DSTC7
     main: bool = False
     blind: bool = False
 
@@ -154,6 +154,6 @@ def sheet(model: str, measured: list[dict[str, Any]]) -> Sheet:
     ]
     where = next((f" on {one['dataset']}, {one['split']}" for one in measured if one["seeds"]), "")
     header = ["row", "seeds", *(name for label in keys.values() for name in (label, "sd")), "paper"]
-    source = "accuracy on a subset of AGQA" if model == "dsr" else "CIDEr on AVSD at DSTC7"
+    source = "accuracy on a tenth of AGQA" if model == "dsr" else "CIDEr on AVSD at DSTC7"
     notes = [f"The paper's figure is its {source}: compare the order of the rows, not the values."]
     return Sheet(f"{model.upper()} ablations{where}", header, rows, notes)

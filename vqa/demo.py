@@ -34,7 +34,7 @@ RECIPE: dict[str, Any] = {
 SETTINGS: dict[str, dict[str, Any]] = {
     "dsr": {"epochs": 24, "queries": 6, "width": 64, "fusion_layers": 2, "batch_size": 24},
     "scga": {
-        "epochs": 30,
+        "epochs": 20,
         "width": 64,
         "hidden": 128,
         "batch_size": 32,

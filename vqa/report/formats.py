@@ -34,17 +34,15 @@ def show(sheets: Iterable[Sheet]) -> None:
     console = Console(highlight=False)
     for sheet in sheets:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-        for index, name in enumerate(sheet.header):
-            text = index < sheet.labels
-            # Figures stay whole; a long name is folded.
-            widest = max(len(row[index]) for row in sheet.rows)
-            table.add_column(
-                Text(plain(name)),
-                justify="left" if text else "right",
-                overflow="fold",
-                no_wrap=not text and max(map(len, name.split("\n"))) <= 14,
-                max_width=None if text else max(14, widest),
-            )
+        # Figures stay whole. A long name above them is folded, to its share of half the screen.
+        share = console.width // 2 // max(1, len(sheet.header) - sheet.labels - 1)
+        for index, name in enumerate(map(plain, sheet.header)):
+            if index < sheet.labels:
+                table.add_column(Text(name), overflow="fold")
+                continue
+            wanted = min(max(map(len, name.split("\n"))), max(12, share))
+            width = max(wanted, *(len(row[index]) for row in sheet.rows))
+            table.add_column(Text(name), justify="right", overflow="fold", width=width)
         for row in sheet.rows:
             table.add_row(*(Text(_line(cell)) for cell in row))
         console.print(Text(_line(sheet.title), "bold"))

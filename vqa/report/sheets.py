@@ -128,7 +128,7 @@ def _dialogue(title: str, results: Sequence[Result]) -> Iterator[Sheet]:
             ]
             for key in keys
         ]
-        header = ["", "score", "95% interval (by video)"]
+        header = ["", "score", "95% interval\n(by video)"]
         yield Sheet(f"{one['run']}: {title}", header, rows, one["scorer"]["notes"])
         if names := [name for name in CONTROL_NAMES if name in one["controls"]]:
             columns = [one["metrics"], *(one["controls"][name] for name in names)]
