@@ -67,6 +67,13 @@ def test_padding_and_batching_change_no_answer(sampling):
         torch.testing.assert_close(model(alone).logits[0], together[row])
 
 
+def test_evaluating_by_length_changes_no_answer(monkeypatch):
+    model, inputs = build(), dsr_batch([3, 1, 3], SHAPE, 20)
+    whole = model(inputs).logits
+    monkeypatch.setattr("vqa.model.dsr.model.CACHED_ACTIVATIONS", 700)  # a few rows a part
+    torch.testing.assert_close(model.eval()(inputs).logits, whole)
+
+
 def test_sampled_positions_depend_on_the_question():
     points = build()(dsr_batch([2], SHAPE, 20)).samples[0].points
     assert (points[0] - points[1]).abs().max() > 0.05

@@ -15,7 +15,9 @@ from vqa.model.scga.model import Scga
 from vqa.model.scga.scoring import multi_label_loss
 
 SHAPE, WORDS = (3, 2, 6), 8
-CONFIG = ScgaConfig(width=16, heads=2, hidden=24, decoder_layers=2, dropout=0, hops=(1, 3))
+CONFIG = ScgaConfig(
+    width=16, heads=2, hidden=24, decoder_layers=2, dropout=0, encoder_dropout=0, hops=(1, 3)
+)
 
 
 def build(**changes):

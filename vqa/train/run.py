@@ -72,10 +72,11 @@ def _require_one_kind(data: splits.Splits) -> None:
 
 
 def _deciding(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """What makes two runs the same run."""
+    """What makes two runs the same run. Settings newer than a run take their defaults."""
+    chosen = settings.validate(manifest["model"], manifest["settings"])
     return {
         **{key: manifest[key] for key in ("dataset", "blind")},
-        **{name: values for name, values in manifest["settings"].items() if name != "job"},
+        **chosen.model_dump(mode="json", exclude={"job"}),
         "recipe": {name: identity(recipe) for name, recipe in manifest["recipes"].items()},
         "training data": manifest["data"],
     }

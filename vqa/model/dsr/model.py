@@ -15,6 +15,7 @@ from vqa.model.dsr.visual import VisualTokens
 from vqa.model.layers import Dropout, masked_mean
 
 PAD = 0
+CACHED_ACTIVATIONS = 1 << 22
 
 
 class DsrInput(NamedTuple):
@@ -65,9 +66,26 @@ class Dsr(nn.Module):
             return DsrOutput(self.head(self.fuse(words, mask)), None, None)
 
         visual = self.visual(inputs.grids, masked_mean(words, mask), inputs.grouping)
-        sequences, clips, count, _ = visual.tokens.shape
         seen = self.visual_norm(visual.tokens + self.visual_type)
+        bucketed = seen.device.type == "cpu" and not self.training
+        logits = (self._answer_by_length if bucketed else self._answer)(words, mask, seen)
+        return DsrOutput(logits, visual.diversity, visual.samples)
+
+    def _answer(self, words: Tensor, mask: Tensor, seen: Tensor) -> Tensor:
+        """From words (N, L, d) and visual tokens (N, clips, n, d), the clips' mean logits."""
+        sequences, clips, count, _ = seen.shape
         joined = torch.cat([words[:, None].expand(-1, clips, -1, -1), seen], 2)
         mask = torch.cat([mask, mask.new_ones(sequences, count)], 1)[:, None].expand(-1, clips, -1)
         logits = self.head(self.fuse(joined.flatten(0, 1), mask.flatten(0, 1)))
-        return DsrOutput(logits.unflatten(0, (-1, clips)).mean(1), visual.diversity, visual.samples)
+        return logits.unflatten(0, (-1, clips)).mean(1)
+
+    def _answer_by_length(self, words: Tensor, mask: Tensor, seen: Tensor) -> Tensor:
+        """Small parts of like length have little padding, and stay in a CPU's cache."""
+        lengths, order = mask.sum(1).sort()
+        tokens = seen.shape[1] * (words.shape[1] + seen.shape[2])
+        size = max(1, CACHED_ACTIVATIONS // (tokens * self.config.hidden))
+        parts = [
+            self._answer(words[rows, : own[-1]], mask[rows, : own[-1]], seen[rows])
+            for rows, own in zip(order.split(size), lengths.split(size), strict=True)
+        ]
+        return torch.cat(parts)[order.argsort()]

@@ -14,7 +14,8 @@ class ScgaConfig:
     heads: int = 8
     hidden: int = 2048
     decoder_layers: int = 1
-    dropout: float = 0.3
+    dropout: float = 0.3  # in the decoder's layers
+    encoder_dropout: float = 0.3  # on word embeddings and graph attention
     tie_embeddings: bool = False
     max_tokens: int = 128  # of a question, an answer or a turn of history
     # Structured co-reference resolver
@@ -37,7 +38,7 @@ class ScgaConfig:
     def __post_init__(self) -> None:
         require_at_least(self, 1, "width", "heads", "hidden", "decoder_layers")
         require_at_least(self, 1e-6, "gumbel_temperature")
-        require_share(self, "dropout", "feature_dropout")
+        require_share(self, "dropout", "encoder_dropout", "feature_dropout")
         require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")
         require(8 <= self.max_tokens <= 512, "max_tokens must be from 8 to 512")
         require(self.width % self.heads == 0, "heads must divide width")

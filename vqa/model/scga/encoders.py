@@ -20,7 +20,7 @@ class TextEncoder(nn.Module):
         nn.init.normal_(self.words.weight, std=1 / self.scale)
         table = sinusoids(config.max_tokens + 1, config.width)
         self.register_buffer("positions", table, persistent=False)
-        self.norm, self.dropout = nn.LayerNorm(config.width), Dropout(config.dropout)
+        self.norm, self.dropout = nn.LayerNorm(config.width), Dropout(config.encoder_dropout)
 
     def forward(self, words: Tensor, at: Tensor | slice | None = None) -> Tensor:
         """An id past the vocabulary is an unknown word that can be copied."""

@@ -23,7 +23,7 @@ class GraphAttention(nn.Module):
             torch.randn(halves, config.heads, self.head_width) / self.head_width**0.5
         )
         self.project_target = nn.Linear(config.width, config.width) if self.v2 else None
-        self.dropout, self.gated = Dropout(config.dropout), gated
+        self.dropout, self.gated = Dropout(config.encoder_dropout), gated
 
     def _scores(self, targets: Tensor, messages: Tensor) -> Tensor:
         if self.project_target is not None:
