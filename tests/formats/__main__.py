@@ -1,0 +1,46 @@
+import shutil
+import signal
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+
+import vqa
+from tests import helpers
+
+RGB = dict(zip(helpers.COLOURS, 200 * np.eye(3, dtype=np.uint8), strict=True))
+RECIPE = {"grid_frames": 2, "grid_size": 64, "object_frames": 2, "objects": 1, "min_score": 0.0}
+SMALLEST = {"width": 8, "hidden": 8, "epochs": 10, "precision": "fp32", "feature_dropout": 0}
+
+
+def fill():
+    videos = helpers.toy_videos(train=5, test=2)
+    for name, (_, colours) in videos.items():
+        frames = [np.full((48, 64, 3), RGB[colour]) for colour in colours for _ in range(2)]
+        helpers.write_video(Path("videos", f"{name}.mp4"), frames)
+    Path("videos/empty.mp4").touch()
+    files = helpers.write_toy_annotations(Path("files"), videos)
+    vqa.extract_features("videos", files, "store", detector="detr", precision="fp32", **RECIPE)
+    shared = SMALLEST | {"bert": str(helpers.write_tokenizer(Path("bert")))}
+    dsr = helpers.TINY["dsr"] | shared | {"sampler_hidden": 8}
+    for model, dataset, settings in (
+        ("dsr", "open", dsr),
+        ("scga", None, helpers.TINY["scga"] | shared),
+    ):
+        how = {"dataset": dataset, "preset": "small", "settings": settings}
+        vqa.train_model(model, "store", run=f"runs/{model}", **how)
+
+    command = "train", "dsr", "--store", "store", "--dataset", "open", "--run", "stopped"
+    job = helpers.start(*command, "--preset", "small", *helpers.flags(dsr))
+    helpers.wait_until(Path("stopped/checkpoint.safetensors").exists)
+    job.send_signal(signal.SIGTERM)
+    assert job.wait() == 1
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).absolute()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        fill()
+        shutil.make_archive(str(target.with_suffix("")), "zip")
