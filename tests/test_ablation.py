@@ -36,5 +36,5 @@ def test_a_table_is_split_over_jobs_and_resumes(cli, toy):
     ]
     said = cli(*command).out
     assert said.count("already finished") == 2
-    assert all(figure in said for figure in ("53.24%", "52.17%", "2/2"))
+    assert all(figure in said for figure in ("53.24%", "52.17%", "2/2", "val carved"))
     assert "no row nonsense" in cli("ablate", "scga", "--rows", "nonsense", code=1).text

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import write_csv, write_json
-from vqa import VqaError
+from tests.helpers import SMALL_GRIDS, clock_video, write_csv, write_json
+from vqa import VqaError, open_store
 from vqa.datasets.layouts import find_sources, recognise
 from vqa.datasets.records import Dialogue, Question
+from vqa.report.score import score
 
 CLEAN = """video,question,answer,split
 00607,"Who, then?",man,train
@@ -31,6 +32,13 @@ def written(path, text):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace("Who;", "Who,"),
         CLEAN.replace(",", "\t").replace("Who\t", "Who,"),
+        "".join(f"{n or ''},{line},,\n" for n, line in enumerate(CLEAN.splitlines())),
+        json.dumps(
+            {
+                "train": [{"video": "00607", "question": "Who, then?", "answer": "man"}],
+                "test": [{"video": "50E06", "question": "Who\u2019s there?", "answer": "café"}],
+            }
+        ),
         "My questions,,,\n\n" + CLEAN.replace("\n50", "\n,,,\n\n50") + ",,,\n",
         CLEAN.replace("video,question,answer,split", "Video ID, QUESTION ,Answer,Split").replace(
             "train", "Training"
@@ -71,6 +79,8 @@ def test_any_quoted_text_survives(tmp_path_factory, question):
         (CLEAN + "v,Who?,,train\n", "row 4: the answer is empty"),
         ("film,Frage\nv,Wer?\n", "--column question=NAME"),
         ("video,question,options,answer\nv,Who?,a|b|c,1\n", "from 0 or from 1"),
+        ("video,question,options,answer\nv,How many?,3|2|1|0,0\n", "as text or from 0"),
+        ('{"video": "v", "question": "a", "choices": 4}\n', "line 1: write the options"),
         ("video,question,options,answer\nv,Who?,x|y,z\n", "names none of its options"),
         ('{"video": "v", "question": "a"}\n{"video"\n', "line 2: not valid JSON"),
     ],
@@ -94,6 +104,37 @@ def test_the_right_option_by_text_letter_or_number(tmp_path, answers):
         *(("v", "Who?", "cat", "dog", a) for a in answers),
     ]
     assert [record.choice for record in read(write_csv(tmp_path / "q.csv", rows))[1]] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"options": ["1", "0"], "answer_idx": 0},
+        {"options": {"B": "0", "A": "1"}, "answer": "A"},
+        {"Answer A": "1", "Answer B": "0", "Correct answer": "a"},
+    ],
+)
+def test_other_ways_to_write_options(tmp_path, cells):
+    record = {"video_id": "v", "question": "How many?", "split": "test", **cells}
+    assert read(write_json(tmp_path / "q.json", {"k1": record})) == (
+        "q",
+        [Question("k1", "v", "How many?", options=("1", "0"), choice=0)],
+    )
+
+
+def test_files_for_different_splits_are_one_data_set_and_stay_so(cli, tmp_path):
+    clock_video(tmp_path / "clips/a.mp4")
+    for name, video in (("lab", "a"), ("clips/held", "b"), ("clips/.old/lab", "c")):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write_csv(tmp_path / f"{name}.csv", [("video", "question", "answer"), (video, "Who?", "x")])
+    assert len(find_sources(["clips"], [], {})) == 1
+    extract = "extract", "--parser", "none", *SMALL_GRIDS
+    cli(*extract, "--annotations", "train=lab.csv", "--annotations", "test=clips/held.csv")
+    write_csv(tmp_path / "clips/lab_.csv", [("video", "question", "answer"), ("d", "Who?", "x")])
+    assert "would replace" in cli(*extract, "--videos", "clips", "--dry-run").text
+    (tmp_path / "clips/lab_.csv").unlink()
+    assert "Would store" not in cli(*extract, "--videos", "clips", "--dry-run").text
+    assert open_store().datasets() == {"lab": ["test", "train"]}
 
 
 def test_agqa_as_json_and_csv(tmp_path):
@@ -140,7 +181,7 @@ def test_tgif_is_tab_separated_and_count_is_refused(tmp_path):
         read(written(tmp_path / "Test_count_question.csv", text.replace("ACTION", "COUNT")))
 
 
-def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path):
+def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path, no_java):
     row = {"q": "Who?", "qid": 5, "vid_name": "clip", "ts": "NaN-NaN", "answer_idx": 2}
     path = written(
         tmp_path / "tvqa_val.jsonl", json.dumps(row | {f"a{i}": f"o{i}" for i in range(5)}) + "\n"
@@ -157,6 +198,9 @@ def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path):
         "tvqa-dialogue",
         [Dialogue("5", "clip", None, (("Who?", "o2"),), ("o2",), ("Hello there", "Bye"))],
     )
+    assert [one.dataset for one in find_sources([str(path)], [], {}, "x")] == ["x", "x-dialogue"]
+    for answer, metric in (("o2", "accuracy"), ("some words", "cider")):
+        assert metric in score(write_json(tmp_path / "p.json", {"5": answer}), path)["metrics"]
 
 
 def test_nextqa_ids_include_the_video(tmp_path):

@@ -108,6 +108,18 @@ def test_question_predictions_in_common_layouts(cli, tmp_path, name, text):
     assert (found["examples"], found["metrics"]) == (2, {"accuracy": 0.5})
 
 
+def test_options_that_are_digits_are_read_one_way_or_refused(cli, tmp_path):
+    rows = [
+        (name, "v", "How many?", "1|2|3", letter) for name, letter in zip("xy", "AB", strict=True)
+    ]
+    write_csv(tmp_path / "q.csv", [("id", "video", "question", "options", "answer"), *rows])
+    command = "score", "p.csv", "--references", "q.csv"
+    write_csv(tmp_path / "p.csv", [("id", "prediction"), ("x", 0), ("y", 1)])
+    assert "100.00%" in cli(*command).text
+    write_csv(tmp_path / "p.csv", [("id", "prediction"), ("x", 1), ("y", 2)])
+    assert "texts or their numbers" in cli(*command, code=1).text
+
+
 def test_a_runs_own_predictions_score_as_its_report(cli, toy, toy_runs):
     run = toy_runs / "dsr-blind"
     found = cli(

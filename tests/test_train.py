@@ -150,7 +150,23 @@ def test_a_run_killed_mid_epoch_or_during_a_save_resumes_to_the_same_weights(
             toy.train(model, "broken", checkpoint_minutes=0)
     with pytest.raises(vqa.VqaError, match=r"train\.epochs was 2, now 3"):
         toy.train(model, "broken", epochs=3)
-    assert_same_run("whole", toy.train(model, "broken"))
+    assert_same_run("whole", toy.train(model, "broken", controls=False))
+
+
+def test_a_step_in_parts_equals_a_whole_one(toy):
+    runs = [toy.train("dsr", f"run{n}", dropout=0, accumulate=n, log_every=1) for n in (1, 3)]
+    whole, parts = (
+        [line["loss"] for line in RunFolder(run).lines(run / "metrics.jsonl") if "loss" in line]
+        for run in runs
+    )
+    assert len(whole) > 2 and parts == pytest.approx(whole, abs=1e-3)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_mixed_precision_trains(toy, model):
+    run = RunFolder(toy.train(model, "run", precision="bf16", controls=False))
+    first, last = (line["val_loss"] for line in run.lines(run.log_file) if "val_loss" in line)
+    assert last < first
 
 
 @pytest.mark.parametrize(("model", "number"), [("dsr", signal.SIGTERM), ("scga", signal.SIGUSR1)])
@@ -170,8 +186,10 @@ def test_a_signal_saves_and_the_same_command_resumes(cli, toy, model, number):
 
 @pytest.mark.parametrize(("model", "examples"), [("dsr", 24), ("scga", 36)])
 def test_two_processes_score_each_example_once(toy, model, examples):
-    java_free = os.environ | {"PATH": "/nonexistent"}
-    job = start(*toy.command(model, "run", eval_batch_size=5), "--devices", 2, env=java_free)
+    one_task = {"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_JOB_NAME": "x"}
+    env = os.environ | {"PATH": "/nonexistent"} | (one_task if model == "dsr" else {})  # No Java.
+    command = toy.command(model, "run", eval_batch_size=5, accumulate=2)
+    job = start(*command, "--devices", 2, env=env)
     said = job.communicate(timeout=180)[0]
     assert job.returncode == 0, said
     assert said.startswith("Training") and said.count("Training") == 1

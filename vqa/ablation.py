@@ -126,6 +126,7 @@ def measure(base: Request, rows: list[Row], seeds: int) -> list[dict[str, Any]]:
             "paper": row.paper,
             "seeds": len(results),
             "seeds_wanted": seeds,
+            "notes": list(dict.fromkeys(note for one in results for note in one["notes"])),
         }
         for key in (
             [headline(results[0]), *["exact_match"] * (base.model == "scga")] if results else []
@@ -134,6 +135,8 @@ def measure(base: Request, rows: list[Row], seeds: int) -> list[dict[str, Any]]:
             entry[key] = statistics.fmean(scores)
             entry[f"{key}_sd"] = statistics.stdev(scores) if len(scores) > 1 else None
             entry |= {"dataset": results[0]["dataset"], "split": results[0]["split"]}
+        if results and results[0]["protocol"].get("captions") is False and row.name == "full":
+            entry["notes"].append("no row has captions")
         measured.append(entry)
     return measured
 
@@ -156,4 +159,6 @@ def sheet(model: str, measured: list[dict[str, Any]]) -> Sheet:
     header = ["row", "seeds", *(name for label in keys.values() for name in (label, "sd")), "paper"]
     source = "accuracy on a tenth of AGQA" if model == "dsr" else "CIDEr on AVSD at DSTC7"
     notes = [f"The paper's figure is its {source}: compare the order of the rows, not the values."]
+    if noted := dict.fromkeys(note for one in measured for note in one["notes"]):
+        notes.append(f"Of these runs: {'; '.join(noted)}.")
     return Sheet(f"{model.upper()} ablations{where}", header, rows, notes)

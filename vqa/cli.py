@@ -266,6 +266,7 @@ def run_all(
                 features=FEATURE[model],
                 detector=detector.value,
                 parser=parser,
+                dataset=dataset if annotations else None,
                 columns=column or (),
                 workers=workers,
             ).failed

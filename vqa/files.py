@@ -1,4 +1,4 @@
-"""Writes that a kill or a power cut leaves whole or absent."""
+"""Files: walking, hashing, and writes that a kill or a power cut leaves whole or absent."""
 
 import hashlib
 import json
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from vqa.errors import VqaError
 
 
 def sync(path: Path) -> None:
@@ -49,3 +51,20 @@ def sha256(path: Path) -> str:
 def digest(value: Any) -> str:
     """A short, stable name for a JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def _unreadable(error: OSError) -> None:
+    raise VqaError(f"{error.filename} cannot be listed ({error.strerror}). Fix its permissions.")
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Each folder once, through links, without hidden entries, stores or runs."""
+    seen = set()
+    for folder, inner, names in os.walk(root, followlinks=True, onerror=_unreadable):
+        real = os.path.realpath(folder)
+        if real in seen or "zarr.json" in names or "run.json" in names:
+            inner.clear()
+            continue
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if name[0] != "." and name != "__MACOSX")
+        yield Path(folder), inner, sorted(name for name in names if not name.startswith("._"))

@@ -32,7 +32,9 @@ def recognise(file: File) -> list[Source]:
             video, other = video_of(row.name("gif_name")), row.optional("vid_id")
             yield None, Question(row.text("key"), video, *text, alias=other and video_of(other))
 
-    if file.first.key is not None and file.has("video_id", "question"):
+    # A user's own file may be keyed by id too, with fields that this reader would drop.
+    own = any(map(file.has, ("split", "options", "choices"))) and not _tags(file.first)
+    if file.first.key is not None and file.has("video_id", "question") and not own:
         return [Source("agqa", file.path, from_json)]
     if file.has("key", "question", "vid_id", "gif_name", "description"):
         return [Source("agqa", file.path, from_csv)]

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from vqa.console import warn
 from vqa.datasets import agqa, avsd, msvd, nextqa, own, tgif, tvqa
+from vqa.datasets.records import split_word
 from vqa.datasets.rows import NotAnnotations, column, read_rows
-from vqa.datasets.source import File, Source, split_in_name, split_word
+from vqa.datasets.source import File, Source, split_in_name
 from vqa.errors import VqaError
+from vqa.files import walk
 
 # In order: the first to recognise a file reads it.
 LAYOUTS = (avsd, tgif, agqa, msvd, tvqa, nextqa, own)
@@ -41,7 +43,9 @@ def recognise(path: Path, columns: Mapping[str, str] | None = None) -> list[Sour
     if (first := next(rows(), None)) is None:
         raise NotAnnotations(f"{path} holds no questions. Add a row under its header.")
     file = File(path, first, rows, columns)
-    layouts = (own,) if columns else LAYOUTS
+    # No benchmark's table holds its own splits.
+    with_splits = file.has("split") and first.key is None and not file.has("dialog")
+    layouts = (own,) if columns or with_splits else LAYOUTS
     return next(found for layout in layouts if (found := layout.recognise(file)))
 
 
@@ -77,14 +81,34 @@ def _named(argument: str, columns: Mapping[str, str]) -> list[Source]:
         if not re.fullmatch(r"train|val|test[\w-]*", split):
             raise VqaError(f"In {argument}, the split should be train, val, test or testNAME.")
     if path.is_dir() and split is None:
-        inside = (file for file in sorted(path.rglob("[!.]*")) if file.is_file())
-        sources = _among((f for f in inside if ".zarr" not in str(f.relative_to(path))), columns)
+        inside = (folder / name for folder, _, names in walk(path) for name in names)
+        sources = _among((file for file in inside if file.name[0] != "."), columns)
         if not sources:
             raise VqaError(f"{path} holds no annotation file that vqa reads. See docs/data.md.")
         return sources
     if not path.is_file():
         raise VqaError(f"{path} is not a file. Check --annotations.")
     return [_with_split(source, split) for source in recognise(path, columns)]
+
+
+def _joined(sources: list[Source]) -> list[Source]:
+    """A user's files for different splits are one data set, whatever their names."""
+    theirs = [source for source in sources if not source.official]
+    names = {source.split: source.dataset for source in theirs}
+    if len(names) < len(theirs) or "train" not in names:
+        return sources
+    return [one if one.official else replace(one, dataset=names["train"]) for one in sources]
+
+
+def _renamed(sources: list[Source], dataset: str) -> list[Source]:
+    names = {source.dataset for source in sources}
+    if dataset.lower() in names and all(source.official for source in sources):
+        # It only chooses among a benchmark's tasks, as in `vqa run`.
+        return sources
+    return [
+        replace(one, dataset=dataset + "-dialogue" * (one.dataset == "tvqa-dialogue"))
+        for one in sources
+    ]
 
 
 def find_sources(
@@ -97,9 +121,10 @@ def find_sources(
     named = [source for argument in arguments for source in _named(argument, columns)]
     paths = {source.path.resolve() for source in named}
     found = _among((path for path in nearby if path.resolve() not in paths), columns)
-    if dataset:
-        chosen = [replace(source, dataset=dataset) for source in named or found]
-        named, found = chosen, found if named else []
+    if not named and (dataset or columns):  # These flags can only mean the files nearby.
+        named, found = found, []
+    named = _renamed(named, dataset) if dataset else _joined(named)
+    found = [replace(source, nearby=True) for source in _joined(found)]
     taken = {(source.dataset, source.split) for source in named}
     sources = named + [source for source in found if (source.dataset, source.split) not in taken]
 

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from string import ascii_lowercase
 
-from vqa.datasets.records import Question, canonical_answer, video_of
+from vqa.console import warn
+from vqa.datasets.records import Question, canonical_answer, split_word, video_of
 from vqa.datasets.rows import NotAnnotations, Row, first_of, whole_number
-from vqa.datasets.source import File, Source, name_words, split_word
+from vqa.datasets.source import File, Source, name_words
 from vqa.errors import VqaError
 
 NAMES = {
@@ -24,7 +25,9 @@ NAMES = {
     "type": ("type", "question_type", "category", "qtype"),
     "id": ("question_id", "qid", "id"),
 }
-_OPTION_COLUMN = re.compile(r"(?:a|option|choice|opt)_?(\d+)|(?:option_?|choice_?)?([a-h])")
+_OPTION_COLUMN = re.compile(
+    r"(?:a|option|choice|opt|answer|ans)_?(\d+)|(?:(?:option|choice|opt|answer)_?)?([a-h])"
+)
 
 
 def _option_columns(cells: Mapping[str, object], taken: set[str | None]) -> list[str]:
@@ -37,9 +40,13 @@ def _options(row: Row, listed: str | None, columns: list[str]) -> tuple[str, ...
     values = (row.cells.get(listed) or []) if listed else [row.cells.get(n) for n in columns]
     if isinstance(values, str):
         try:
-            values = json.loads(values) if values.startswith("[") else values.split("|")
+            values = json.loads(values) if values[0] in "[{" else values.split("|")
         except json.JSONDecodeError:
             raise row.error("write the options as a JSON list, or with | between them.") from None
+    if isinstance(values, dict):  # {"A": "cat", "B": "dog"}
+        values = [values[key] for key in sorted(values, key=lambda key: (len(key), key))]
+    if not isinstance(values, list):
+        raise row.error("write the options as a JSON list, or with | between them.")
     options = [row.clean(value, "options") for value in values]
     while options and options[-1] is None:
         options.pop()
@@ -48,7 +55,9 @@ def _options(row: Row, listed: str | None, columns: list[str]) -> tuple[str, ...
     return tuple(filter(None, options))
 
 
-def _choices(labelled: list[tuple[Row, tuple[str, ...], str]], from_zero: bool) -> list[int]:
+def _choices(
+    labelled: list[tuple[Row, tuple[str, ...], str]], *, from_zero: bool, index: bool
+) -> list[int]:
     """The right options, given throughout the file as text, as letters or as numbers."""
 
     def by_text(options: tuple[str, ...], answer: str) -> int | None:
@@ -61,11 +70,13 @@ def _choices(labelled: list[tuple[Row, tuple[str, ...], str]], from_zero: bool) 
 
     letters = {letter: index for index, letter in enumerate(ascii_lowercase)}
     readings = {
-        "text": [by_text(options, canonical_answer(answer)) for _, options, answer in labelled],
-        "letters": [letters.get(answer.lower()) for _, _, answer in labelled],
+        "as text": [by_text(options, canonical_answer(answer)) for _, options, answer in labelled],
+        "as letters": [letters.get(answer.lower()) for _, _, answer in labelled],
         "from 0": by_number(0),
         **({} if from_zero else {"from 1": by_number(1)}),
     }
+    if index:
+        del readings["as text"]
     misfits = {
         name: [
             entry
@@ -81,10 +92,12 @@ def _choices(labelled: list[tuple[Row, tuple[str, ...], str]], from_zero: bool) 
             f"the answer {answer} names none of its options. Give each answer in one way: the "
             "option's text, its letter or its number."
         )
-    if best == "from 0" and misfits.get("from 1") == []:
-        raise labelled[0][0].error(
-            "the answers could be counted from 0 or from 1. Give the option's text or letter."
-        )
+    for other in readings:
+        if not misfits[other] and readings[other] != readings[best]:
+            remedy = "letter" if best == "as text" else "text or letter"
+            raise labelled[0][0].error(
+                f"the answers could be read {best} or {other}. Give the option's {remedy}."
+            )
     return [choice for choice in readings[best] if choice is not None]
 
 
@@ -110,12 +123,15 @@ def _read(file: File) -> Iterator[tuple[str | None, Question]]:
         )
     answers = [row.optional(at["answer"]) if at["answer"] else None for row in rows]
     labelled = [(r, o, a) for r, o, a in zip(rows, options, answers, strict=True) if o and a]
-    choices = iter(_choices(labelled, bool(columns) and columns[0].endswith("0")))
+    from_zero = bool(columns) and columns[0].endswith("0")
+    choices = iter(_choices(labelled, from_zero=from_zero, index=at["answer"] == "answer_idx"))
 
     splits = [_split(row, at["split"]) for row in rows]
     answered = {split for split, answer in zip(splits, answers, strict=True) if answer}
-    ids = [row.optional(at["id"]) if at["id"] else None for row in rows]
+    ids = [row.optional(at["id"]) if at["id"] else row.key for row in rows]
     usable_ids = None not in ids and len(set(zip(splits, ids, strict=True))) == len(rows)
+    if any(ids) and not usable_ids:
+        warn(f"{file.path}: some ids are empty or repeated, so all questions are named VIDEO-N.")
     asked: Counter[str] = Counter()
     for row, offered, answer, split, given in zip(rows, options, answers, splits, ids, strict=True):
         if answer is None and split in answered:
@@ -139,7 +155,7 @@ def _read(file: File) -> Iterator[tuple[str | None, Question]]:
 
 def recognise(file: File) -> list[Source]:
     for role in ("question", "video"):
-        if first_of(file.first.cells, [file.columns.get(role, ""), *NAMES[role]]) in (None, ""):
+        if not first_of(file.first.cells, filter(None, [file.columns.get(role), *NAMES[role]])):
             raise NotAnnotations(
                 f"{file.path} has no {role} column (it has {', '.join(file.first.cells)[:200]}). "
                 f"Rename one, or map it with --column {role}=NAME."

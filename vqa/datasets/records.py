@@ -12,6 +12,15 @@ VIDEO_SUFFIXES = frozenset(
     )
 )
 MAX_TEXT_CHARACTERS = 10_000
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "valset"), "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+
+
+def split_word(word: str) -> str | None:
+    return _SPLIT_WORDS.get(word.strip().lower())
 
 
 def video_id(name: str) -> str:

@@ -3,9 +3,10 @@
 import codecs
 import csv
 import json
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -14,7 +15,7 @@ from typing import IO, Any
 
 import ijson
 
-from vqa.datasets.records import MAX_TEXT_CHARACTERS
+from vqa.datasets.records import MAX_TEXT_CHARACTERS, split_word
 from vqa.errors import VqaError
 
 HEADER_WITHIN_ROWS = 30
@@ -46,6 +47,8 @@ class Row:
             raise self.error(f"`{name}` should be one piece of text, not a list or object.")
         if isinstance(value, bool):
             value = str(value).lower()
+        elif isinstance(value, float) and math.isnan(value):  # How pandas writes an empty cell.
+            value = None
         elif isinstance(value, float) and value.is_integer():
             value = int(value)
         text = "" if value is None else " ".join(str(value).split())
@@ -114,7 +117,7 @@ def _json_row(path: Path, where: str, value: Any, key: str | None = None) -> Row
 
 def _json_shape(path: Path, wanted: Collection[str]) -> str | None:
     """ijson's prefix for the records, "" for an object keyed by id, or None for JSON Lines."""
-    with _json_stream(path) as file:
+    with _json_stream(path) as file, suppress(ijson.JSONError):  # The reader says what is wrong.
         for prefix, event, value in islice(ijson.parse(file, multiple_values=True), 5000):
             if event == "end_map" and not prefix:
                 break
@@ -125,6 +128,19 @@ def _json_shape(path: Path, wanted: Collection[str]) -> str | None:
                     break
                 return prefix if prefix.endswith(".item") else ""
     return None
+
+
+def _lists(value: Any, wanted: Collection[str], name: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Every list of records in a document, with the key that it stands under."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _lists(inner, wanted, key)
+    elif isinstance(value, list):
+        if any(column(key) in wanted for one in value if isinstance(one, dict) for key in one):
+            yield name, value
+        else:
+            for inner in value:
+                yield from _lists(inner, wanted, name)
 
 
 def _json_rows(path: Path, wanted: Collection[str]) -> Iterator[Row]:
@@ -142,6 +158,13 @@ def _json_rows(path: Path, wanted: Collection[str]) -> Iterator[Row]:
                         f"{path}, line {number}: not valid JSON ({error.msg}). JSON Lines holds "
                         "one whole object on each line."
                     ) from None
+    elif prefix.endswith(".item"):
+        for name, records in _lists(load_json(path), wanted):
+            for number, value in enumerate(records, 1):
+                row = _json_row(path, f"record {number} of {name}", value)
+                if split_word(name):
+                    row.cells.setdefault("split", name)
+                yield row
     else:
         with _json_stream(path) as file:
             if prefix:

@@ -6,14 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vqa.datasets.records import Record
+from vqa.datasets.records import Record, split_word
 from vqa.datasets.rows import Row, column
-
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trainset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "valset"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
 
 
 @dataclass(frozen=True)
@@ -39,10 +33,7 @@ class Source:
     companions: tuple[Path, ...] = ()  # other files that the records depend on
     attributes: dict[str, Any] = field(default_factory=dict)
     official: bool = True
-
-
-def split_word(word: str) -> str | None:
-    return _SPLIT_WORDS.get(word.strip().lower())
+    nearby: bool = False  # It lay among the videos, and was not named.
 
 
 def name_words(path: Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import combinations
+from typing import Any
 
 from vqa.console import say, warn
 from vqa.datasets.source import Source
@@ -14,9 +15,14 @@ from vqa.stores.tables import Table, TableBuilder
 Tables = dict[tuple[str, str], Table]  # by data set and split
 
 
-def _fingerprint(source: Source, columns: dict[str, str]) -> str:
-    files = [sha256(path) for path in (source.path, *source.companions)]
-    return digest([files, source.split, source.attributes, columns])
+def _origins(store: Store) -> dict[tuple[str, str], dict[str, Any]]:
+    """The file that each readable split came from."""
+    return {
+        (dataset, split): tables.split_attributes(store, dataset, split)["source"]
+        for dataset in nodes.children(store.node("records"))
+        for split in tables.splits(store, dataset)
+        if nodes.intact(store.node("records", dataset, split))
+    }
 
 
 def _stored(store: Store, dataset: str, fingerprint: str) -> list[str]:
@@ -32,7 +38,7 @@ def _stored(store: Store, dataset: str, fingerprint: str) -> list[str]:
     return []
 
 
-def _read(source: Source, fingerprint: str) -> Tables:
+def _read(source: Source, fingerprint: str, content: str) -> Tables:
     builders: dict[str, TableBuilder] = {}
     for own_split, record in source.read():
         split = own_split or source.split or "train"
@@ -40,6 +46,7 @@ def _read(source: Source, fingerprint: str) -> Tables:
             builders[split] = TableBuilder(record)
         builders[split].add(record, source.path)
     origin = {"name": source.path.name, "fingerprint": fingerprint, "splits": sorted(builders)}
+    origin |= {"content": content, "given_as": [source.dataset, source.split or ""]}
     read = {}
     for split, builder in builders.items():
         table = builder.build({**source.attributes, "source": origin, "official": source.official})
@@ -58,10 +65,23 @@ def read_changed(store: Store | None, sources: Iterable[Source], columns: dict[s
     """Read every new or changed file before anything is written, so a bad row loses nothing."""
     read: Tables = {}
     owners: dict[tuple[str, str], Source] = {}
+    origins = _origins(store) if store else {}
     for source in sources:
-        fingerprint = _fingerprint(source, columns)
+        files = [sha256(path) for path in (source.path, *source.companions)]
+        content = digest(files)
+        uses = [one["given_as"] for one in origins.values() if one.get("content") == content]
+        if source.nearby and uses and [source.dataset, source.split] not in uses:
+            continue  # An earlier command said what this file is.
+        fingerprint = digest([files, source.split, source.attributes, columns])
         kept = _stored(store, source.dataset, fingerprint) if store else []
-        new = {} if kept else _read(source, fingerprint)
+        new = {} if kept else _read(source, fingerprint, content)
+        displaced = {origins[key]["name"] for key in new if key in origins} - {source.path.name}
+        if source.nearby and displaced:
+            warn(
+                f"Passed over: {source.path} would replace the records from {some(displaced)}. "
+                "If it should, name it with --annotations."
+            )
+            continue
         for key in [*new, *((source.dataset, split) for split in kept)]:
             if owners.setdefault(key, source) is not source:
                 raise VqaError(

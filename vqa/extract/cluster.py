@@ -5,6 +5,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,19 +23,37 @@ _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 29), "MALLOC_MMAP_THRESHOLD_"
 
 def local_shape(workers: int | None, tasks: int, *, networks: bool) -> tuple[int, int, int]:
     """Workers, tasks at once on each, and torch threads for each."""
+    from distributed.system import MEMORY_LIMIT
+
     gpus = 0
     if networks:
         import torch
 
         gpus = torch.cuda.device_count()
-    memory = psutil.virtual_memory().available
+    memory = min(psutil.virtual_memory().available, MEMORY_LIMIT)  # The latter knows cgroups.
     if allowed := os.environ.get("SLURM_MEM_PER_NODE"):
         memory = min(memory, int(allowed) << 20)
+    elif allowed := os.environ.get("SLURM_MEM_PER_CPU"):
+        memory = min(memory, cores() * int(allowed) << 20)
     count = workers or gpus or min(cores(), int(memory // WORKER_BYTES))
     count = max(1, min(count, tasks))
     share = max(1, cores() // count)
     # A second task decodes ahead of a CPU's network; a GPU needs several to keep it fed.
     return count, min(16, max(2, share)) if gpus else 2 if networks else 1, share
+
+
+@contextmanager
+def _explaining_losses() -> Iterator[None]:
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except (KilledWorker, CommClosedError, CancelledError, ImportError) as error:
+        raise VqaError(
+            f"The dask cluster failed ({error!r:.200}). Its scheduler and workers need vqa, and "
+            "each worker 2.5 GB. Finished videos are kept: run the same command again."
+        ) from error
 
 
 @contextmanager
@@ -49,7 +68,7 @@ def connect(scheduler: str | None, workers: int, tasks_each: int) -> Iterator[An
             raise VqaError(
                 f"No dask scheduler answers at {scheduler} ({error}). Check --scheduler."
             ) from error
-        with client:
+        with client, _explaining_losses():
             client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_SECONDS)
             yield client
         return
@@ -76,6 +95,7 @@ def connect(scheduler: str | None, workers: int, tasks_each: int) -> Iterator[An
                 silence_logs=logging.CRITICAL,
             ) as cluster,
             Client(cluster, set_as_default=False) as client,
+            _explaining_losses(),
         ):
             yield client
     finally:

@@ -3,12 +3,11 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 from vqa.datasets.records import VIDEO_SUFFIXES, video_id
 from vqa.errors import VqaError, some
-from vqa.files import digest, sha256
+from vqa.files import digest, sha256, walk
 
 _FRAME = re.compile(r"(?!\.)(.*?)(\d+)\.(jpe?g|png|bmp|webp)", re.IGNORECASE)
 MAX_ID_BYTES = 240
@@ -22,23 +21,6 @@ def frame_files(folder: Path) -> list[Path]:
             series[match[1]].append((int(match[2]), name))
     longest: list[tuple[int, str]] = max(series.values(), key=len, default=[])
     return [folder / name for _, name in sorted(longest)]
-
-
-def _unreadable(error: OSError) -> None:
-    raise VqaError(f"{error.filename} cannot be listed ({error.strerror}). Fix its permissions.")
-
-
-def walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """Each folder once, through links, without hidden entries, stores or runs."""
-    seen = set()
-    for folder, inner, names in os.walk(root, followlinks=True, onerror=_unreadable):
-        real = os.path.realpath(folder)
-        if real in seen or "zarr.json" in names or "run.json" in names:
-            inner.clear()
-            continue
-        seen.add(real)
-        inner[:] = sorted(name for name in inner if name[0] != "." and name != "__MACOSX")
-        yield Path(folder), inner, sorted(name for name in names if not name.startswith("._"))
 
 
 def find_videos(root: Path) -> tuple[dict[str, Path], list[Path]]:

@@ -45,8 +45,10 @@ class Options(RecipeOptions):
             raise VqaError("--features is grids, objects or grids,objects.")
         if self.precision not in PRECISIONS:
             raise VqaError(f"--precision is one of {', '.join(PRECISIONS)}.")
-        if self.deadline <= 0 or (self.workers is not None and self.workers < 1):
-            raise VqaError("--deadline and --workers must be above 0.")
+        if not 0 < self.deadline <= 86_400:
+            raise VqaError("--deadline must be above 0 and at most 86400, a day.")
+        if self.workers is not None and self.workers < 1:
+            raise VqaError("--workers must be above 0.")
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,12 @@ def _parser(options: Options, store: Store | None, *, needed: bool) -> tuple[Rec
         except DamageError as error:
             raise DamageError(f"{error} Give it the same --annotations.") from None
     pinned = store.usable_recipe("parses") if store else None
-    recipe, folder = parsing.parser_recipe(options.parser, pinned or {})
+    try:
+        recipe, folder = parsing.parser_recipe(options.parser, pinned or {})
+    except parsing.ParserUnavailable:
+        if needed or options.parser or pinned:
+            raise
+        return None  # The questions were stored with --parser none.
     if store:
         store.check_recipe("parses", recipe)
     return recipe, folder

@@ -149,8 +149,8 @@ def _scan(path: Path, container: Any, stream: Any, log: list[Any]) -> Timeline:
     duration = float(ticks[-1] - ticks[0] + last) * tick
     _check_length(duration)
 
-    # Matroska declares only the longest stream's end, which may be the sound's.
-    reached = duration if stream.duration or layout == "avi" else file_end
+    # Matroska and ASF declare only the longest stream's end, which may be the sound's.
+    reached = duration if (stream.duration and layout != "asf") or layout == "avi" else file_end
     short = declared is not None and declared - reached > max(0.5, 0.05 * declared)
     lost = len(rows) < (stream.frames if layout.startswith("mov,") else indexed)
     complaints = [line for level, name, line in log if name == layout and level <= av.logging.ERROR]

@@ -10,8 +10,8 @@ from vqa.errors import VideoError, VqaError
 from vqa.extract import discover
 from vqa.extract.recipes import Resolved
 from vqa.files import digest
-from vqa.stores import claims, ledger
-from vqa.stores.store import Store, identity
+from vqa.stores import claims, ledger, nodes
+from vqa.stores.store import FEATURES, Store, identity
 
 if TYPE_CHECKING:
     from vqa.extract.networks import Networks
@@ -101,7 +101,11 @@ def _extract(job: Job, store: Store, video: str, path: Path, features: list[str]
             raise VideoError("it changed while it was read. Run again once it is complete.")
     except OSError as error:
         raise VideoError(f"it cannot be read ({error.strerror}).") from None
-    for feature, value in loaded(shown).items():
+    computed = loaded(shown)
+    for other in set(FEATURES) - set(features):  # What an earlier file of this name left is wrong.
+        if (old := store.attributes(other, video)) and old["source"]["sha256"] != source["sha256"]:
+            nodes.remove(store.path, store.node(other, video))
+    for feature, value in computed.items():
         provenance = {
             "source": source,
             "recipe": digest(identity(job.specs[feature].recipe)),
@@ -124,6 +128,10 @@ def extract_video(job: Job, video: str, path: Path) -> Outcome:
             except VideoError as error:
                 ledger.record_failure(store, video, wanted, str(error))
                 return Outcome("failed", str(error))
+            except (RuntimeError, MemoryError) as error:
+                reason = f"a network failed on it ({error!r:.200}). Free memory, and run again."
+                ledger.record_failure(store, video, wanted, reason, damaged=True)
+                return Outcome("failed", reason)
             ledger.clear_failure(store, video, features)
             return Outcome("done" if wanted else "elsewhere")
     except OSError as error:

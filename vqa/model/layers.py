@@ -161,7 +161,7 @@ class SelfAttention(nn.Module):
         )
         if self.forced_head:
             assert governors is not None
-            forced = v[:, :1].take_along_dim(governors[:, None, :, None], 2)
+            forced = v[:, :1].take_along_dim(governors[:, None, :, None], 2)  # DSR's Eq. 6 to 9
             heads = torch.cat([forced, heads], 1)
         return self.out(join_heads(heads))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vqa.console import warn
-from vqa.errors import VqaError
+from vqa.errors import VqaError, differences
 from vqa.files import digest
 from vqa.report import java
 from vqa.report.published import published
@@ -102,6 +102,11 @@ def _blind_neighbours(runs: Sequence[RunFolder]) -> Iterator[Result]:
                     yield from results_of(run)
 
 
+def _training(result: Result) -> dict[str, Any]:
+    settings = {key: result["settings"][key] for key in ("data", "model", "train")}
+    return {"training records": result["protocol"]["training_records"], **settings}
+
+
 def _add_blind(result: Result, candidates: Sequence[Result]) -> None:
     def nearness(other: Result) -> tuple[bool, ...]:
         same = (
@@ -113,7 +118,9 @@ def _add_blind(result: Result, candidates: Sequence[Result]) -> None:
     if fitting and not result["blind"]:
         blind = max(fitting, key=nearness)
         result["controls"]["blind"] = blind["metrics"]
-        result["against_blind"] = _compare(result, blind)
+        result["against_blind"] = _compare(result, blind) | {
+            "differences": differences(_training(result), _training(blind))
+        }
 
 
 def _compare(result: Result, other: Result) -> dict[str, Any]:

@@ -33,7 +33,9 @@ def paired_test(one: dict[str, list[float]], other: dict[str, list[float]]) -> d
 
     If the runs were equally good, each video's difference could as well have the other sign.
     """
-    sums = np.array([[one[video][0] - other[video][0], one[video][1]] for video in sorted(one)])
+    # By position: a blind run may know a video by its other name.
+    pairs = zip(one.values(), other.values(), strict=True)
+    sums = np.array([[ours - theirs, count] for (ours, count), (theirs, _) in pairs])
     observed, as_far = abs(sums[:, 0].sum()), 0
     for rng in _blocks():
         signs = 1 - 2 * rng.integers(2, size=(_BLOCK, len(sums)), dtype=np.int8)

@@ -70,7 +70,7 @@ def _predictions(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _references(
-    path: Path, columns: Mapping[str, str], split: str | None, *, text: bool
+    path: Path, columns: Mapping[str, str], split: str | None, answers: Mapping[str, Any]
 ) -> tuple[str, str | None, list[Record]]:
     with reading(path):
         is_multiref = "multiref" in path.name.lower() or (
@@ -86,8 +86,11 @@ def _references(
             ],
         )
     sources = recognise(path, columns)
-    source = sources[-1 if text else 0]  # TVQA is also dialogue.
-    pairs = list(source.read())
+    source, pairs = sources[0], list(sources[0].read())
+    if len(sources) > 1 and any(  # TVQA is also dialogue, whose answers are free text.
+        one.id in answers and _option(one, answers[one.id]) == (None, None) for _, one in pairs
+    ):
+        source, pairs = sources[1], list(sources[1].read())
     held = list(dict.fromkeys(own for own, _ in pairs))
     if len(held) > 1 or (split and held != [None]):
         if (split := split or "test") not in held:
@@ -129,23 +132,46 @@ def _match(path: Path, pairs: list[tuple[str, Any]], names: list[str]) -> dict[s
     return {name: answer for name, (_, answer) in zip(numbered, pairs, strict=True)}
 
 
-def _as_answer(path: Path, record: Record, given: Any) -> Any:
-    row = Row(path, f"record {record.id}", {})
-    text = row.clean(
-        given[0] if isinstance(given, list) and len(given) == 1 else given, "prediction"
+def _option(record: Record, given: Any) -> tuple[int | None, int | None]:
+    """The option that a prediction names as text, and the one that it names as a number."""
+    options = [canonical_answer(option) for option in getattr(record, "options", ())]
+    text = canonical_answer(str(given))
+    number = whole_number(text)
+    return (
+        options.index(text) if isinstance(given, str) and text in options else None,
+        number if number is not None and number < len(options) else None,
     )
-    if text == avsd.UNDISCLOSED:
-        raise row.error("the answer is undisclosed. Give the model's output, not the test file.")
-    if text is None or isinstance(record, Dialogue) or not record.options:
-        return text
-    options = [canonical_answer(option) for option in record.options]
-    if isinstance(given, str) and canonical_answer(text) in options:
-        return options.index(canonical_answer(text))
-    if (number := whole_number(text)) is None or number >= len(options):
-        raise row.error(
-            f"{text} is neither an option's text nor its number, from 0 to {len(options) - 1}."
+
+
+def _as_answers(path: Path, records: list[Record], given: Mapping[str, Any]) -> list[Any]:
+    texts, options = [], []
+    for record in records:
+        row, value = Row(path, f"record {record.id}", {}), given[record.id]
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+        texts.append(text := row.clean(value, "prediction"))
+        if text == avsd.UNDISCLOSED:
+            raise row.error(
+                "the answer is undisclosed. Give the model's output, not the test file."
+            )
+        if text is not None and isinstance(record, Question) and record.options:
+            options.append(_option(record, value))
+            if options[-1] == (None, None):
+                raise row.error(
+                    f"{text} is neither an option's text nor its number, from 0 to "
+                    f"{len(record.options) - 1}."
+                )
+    if not options:
+        return texts
+    # Options may be digits themselves, so the whole file decides how it is read.
+    by_text, by_number = zip(*options, strict=True)
+    if None not in by_text + by_number and by_text != by_number:
+        raise VqaError(
+            f"The predictions in {path} could be options' texts or their numbers. Give a JSON "
+            "file with each option's number, from 0, without quotes."
         )
-    return number
+    mixed = (number if text is None else text for text, number in options)
+    chosen = mixed if None in by_number else iter(by_number)
+    return [text and next(chosen) for text in texts]
 
 
 def score(
@@ -157,8 +183,9 @@ def score(
     columns: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     pairs = list(_predictions(predictions))
-    text = any(isinstance(answer, str) and not answer.isdigit() for _, answer in pairs)
-    dataset, split, records = _references(references, columns or {}, split, text=text)
+    dataset, split, records = _references(
+        references, columns or {}, split, {name: answer for name, answer in pairs if answer}
+    )
     first = records[0]
     if not (
         first.references
@@ -167,7 +194,7 @@ def score(
     ):
         raise VqaError(f"{references} has no answers. Give --references a labelled file.")
     given = _match(predictions, pairs, [record.id for record in records])
-    answers: list[Any] = [(one, _as_answer(predictions, one, given[one.id])) for one in records]
+    answers: list[Any] = list(zip(records, _as_answers(predictions, records, given), strict=True))
     if isinstance(first, Question):
         scores = score_questions(question_example(*pair) for pair in answers)
     else:

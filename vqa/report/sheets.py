@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from vqa.errors import some
 from vqa.report.collect import Result, headline, test_set
 
 METRIC_NAMES = {
@@ -168,9 +169,14 @@ def _comparisons(results: Sequence[Result]) -> Iterator[Sheet]:
                 p,
             ]
             tests.setdefault(frozenset(row[:2]), row)
+    notes = [
+        f"From {one['run']} to its blind run: {some(changed, 3)}."
+        for one in results
+        if (changed := one.get("against_blind", {}).get("differences"))
+    ]
     if tests:
         header = ["run", "minus", key.replace("cider", "CIDEr"), "95% interval", "p"]
-        yield Sheet("Paired tests, by video", header, list(tests.values()), labels=2)
+        yield Sheet("Paired tests, by video", header, list(tests.values()), notes, 2)
 
 
 def _recipe(name: str, recipe: dict[str, Any]) -> str:

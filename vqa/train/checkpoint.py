@@ -22,6 +22,7 @@ class Position:
     step: int = 0
     epoch: int = 0
     step_in_epoch: int = 0
+    steps_an_epoch: int = 0
     best: list[float] | None = None
     best_epoch: int = 0
     log_bytes: int = 0

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
@@ -81,7 +81,7 @@ class VideoCache:
 
 def sample_of_features(table: Table, videos: Callable[[str], Any]) -> torch.Tensor:
     """Rows (n, C) of cells or objects, evenly from the table's videos."""
-    names, rows = sorted(table.columns["video"].used()), []
+    names, rows = sorted(table.columns["video"].used()), list[np.ndarray]()
     for stored in map(videos, names[:: math.ceil(len(names) / SAMPLED_VIDEOS)]):
         real = stored.features[stored.valid] if isinstance(stored, Objects) else stored.features
         flat = real.reshape(-1, real.shape[-1])
@@ -95,7 +95,7 @@ def to_device(batch: T, device: torch.device) -> T:
 
 def load_ahead(
     make: Callable[[Any], T], work: Iterable[Any], device: torch.device, threads: int
-) -> Iterator[T]:
+) -> Generator[T, None, None]:
     """`make` of each item, in order and on the device, prepared by threads in the meantime."""
 
     def prepare(item: Any) -> T:

@@ -5,13 +5,15 @@ import math
 import os
 import time
 from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vqa.console import Progress, duration, say
+from vqa.console import Progress, duration, say, warn
 from vqa.errors import VqaError
 from vqa.model.layers import FeatureInput
 from vqa.runs import RunFolder
@@ -32,12 +34,12 @@ def learning_rate(train: Train, step: int, total: int) -> float:
     return train.learning_rate * min((step + 1) / warmup, decay, 1.0)
 
 
-def build_optimizer(model: nn.Module, train: Train, *, fused: bool = True) -> torch.optim.AdamW:
+def build_optimizer(model: nn.Module, train: Train) -> torch.optim.AdamW:
     matrices = [parameter for parameter in model.parameters() if parameter.ndim > 1]
     others = [parameter for parameter in model.parameters() if parameter.ndim <= 1]
     groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
     return torch.optim.AdamW(
-        groups, train.learning_rate, train.betas, train.epsilon, train.weight_decay, fused=fused
+        groups, train.learning_rate, train.betas, train.epsilon, train.weight_decay, fused=True
     )
 
 
@@ -99,9 +101,14 @@ class Loop:
             [train.seed, epoch],
         )
 
-    def _batch(self, groups: list[np.ndarray]) -> Any:
+    def _parts(self, groups: list[np.ndarray]) -> list[np.ndarray]:
+        """This process's rows of a step, in the parts whose gradients are summed."""
         mine = groups[self.team.rank :: self.team.size] or groups[:1]
-        return self.task.batch([self.train[row] for row in np.concatenate(mine)], self.videos)
+        count = min(self.settings.train.accumulate, len(mine))
+        return [np.concatenate(mine[part::count]) for part in range(count)]
+
+    def _batch(self, rows: np.ndarray) -> Any:
+        return self.task.batch([self.train[row] for row in rows], self.videos)
 
     def _log(self, figures: dict[str, float]) -> None:
         if not self.team.leads:
@@ -166,42 +173,51 @@ class Loop:
             f"Stopped by a signal; saved at step {self.at.step}. Run the same command to resume."
         )
 
-    def _step(self, batch: Any, total: int) -> None:
-        train, fabric = self.settings.train, self.team.fabric
+    def _backward(self, parts: list[np.ndarray], batches: Iterator[Any]) -> dict[str, Tensor]:
+        fabric, rows, sums = self.team.fabric, sum(map(len, parts)), dict[str, Tensor]()
+        for part in parts:
+            asked = time.monotonic()
+            batch, share = next(batches), len(part) / rows
+            self.waited += time.monotonic() - asked
+            with fabric.no_backward_sync(self.wrapped, enabled=part is not parts[-1]):
+                figures = self.task.loss(self.wrapped, batch)
+                fabric.backward(share * figures["loss"])
+            sums = {k: sums.get(k, 0) + share * v.detach().float() for k, v in figures.items()}
+        return sums
+
+    def _step(self, parts: list[np.ndarray], batches: Iterator[Any], total: int) -> None:
+        train = self.settings.train
         seed = np.random.SeedSequence([train.seed, self.at.step, self.team.rank]).generate_state(1)
         torch.manual_seed(int(seed[0]))
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(train, self.at.step, total)
-        figures = self.task.loss(self.wrapped, batch)
-        fabric.backward(figures["loss"])
+        self.recent.append(self._backward(parts, batches))
         if train.clip_norm:
-            fabric.clip_gradients(
-                self.wrapped, self.optimizer, max_norm=train.clip_norm, error_if_nonfinite=False
-            )
+            # Fabric would not clip for a fused optimiser, and any other waits for the device.
+            if scaler := getattr(self.team.fabric.strategy.precision, "scaler", None):
+                scaler.unscale_(self.optimizer.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), train.clip_norm)
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.recent.append({name: value.detach().float() for name, value in figures.items()})
         self.at.step += 1
         self.at.step_in_epoch += 1
 
     def _train_epoch(self, steps: list[list[np.ndarray]], total: int) -> None:
-        left = steps[self.at.step_in_epoch :][: max(0, total - self.at.step)]
-        batches = feed.load_ahead(
-            self._batch, left, self.team.device, self.team.loaders(self.settings.job.loaders)
+        left = list(
+            map(self._parts, steps[self.at.step_in_epoch :][: max(0, total - self.at.step)])
         )
+        loaders = self.team.loaders(self.settings.job.loaders)
+        batches = feed.load_ahead(self._batch, chain(*left), self.team.device, loaders)
         self.wrapped.train()
-        with Progress(
-            f"Epoch {self.at.epoch + 1}", len(left), "steps", quiet=not self.team.leads
-        ) as bar:
-            self.flushed = ready = time.monotonic()
-            for batch in batches:
-                self.waited += time.monotonic() - ready
-                self._step(batch, total)
+        bar = Progress(f"Epoch {self.at.epoch + 1}", len(left), "steps", quiet=not self.team.leads)
+        with bar, closing(batches):
+            self.flushed = time.monotonic()
+            for parts in left:
+                self._step(parts, batches, total)
                 if self.at.step == 1 or self.at.step % self.settings.job.log_every == 0:
                     self._flush()
                 self._save_if_asked()
                 bar.advance()
-                ready = time.monotonic()
         self._flush()
 
     @torch.no_grad()
@@ -246,8 +262,7 @@ class Loop:
     def _set_up(self) -> None:
         team, folder = self.team, self.folder
         self.wrapped = team.fabric.setup_module(self.model)
-        # Fabric cannot clip scaled gradients for a fused optimiser.
-        optimizer = build_optimizer(self.model, self.settings.train, fused=team.precision != "fp16")
+        optimizer = build_optimizer(self.model, self.settings.train)
         self.at = checkpoint.Position()
         if self.resuming:
             scaler = team.fabric.strategy.precision
@@ -265,12 +280,26 @@ class Loop:
 
                 self.board = TensorBoardLogger(folder.path, name="tensorboard", version="")
 
+    def _check_steps(self, steps: int) -> None:
+        if self.at.steps_an_epoch not in (0, steps):
+            raise VqaError(
+                f"{self.folder.path} began with {self.at.steps_an_epoch:,} steps an epoch, and "
+                f"these devices would make {steps:,}. Repeat its --devices and --nodes."
+            )
+        self.at.steps_an_epoch = steps
+        if self.team.leads and self.questions / steps > self.settings.train.batch_size:
+            warn(
+                f"Note: steps average {self.questions / steps:.0f} questions, above batch_size, "
+                "as each device takes at least one group."
+            )
+
     def run(self) -> checkpoint.Position:
         """Train to the end, and leave the best weights in `model`."""
         train = self.settings.train
         with self.team.catching_signals():
             self._set_up()
             steps = self._steps(self.at.epoch)
+            self._check_steps(len(steps))
             total = min(train.epochs * len(steps), train.max_steps or train.epochs * len(steps))
             epochs = math.ceil(total / len(steps))
             while not self.at.finished:

@@ -71,12 +71,12 @@ def _require_one_kind(data: splits.Splits) -> None:
         )
 
 
-def _deciding(manifest: Mapping[str, Any]) -> dict[str, Any]:
+def _deciding(manifest: Mapping[str, Any], *, finished: bool) -> dict[str, Any]:
     """What makes two runs the same run. Settings newer than a run take their defaults."""
     chosen = settings.validate(manifest["model"], manifest["settings"])
     return {
         **{key: manifest[key] for key in ("dataset", "blind")},
-        **chosen.model_dump(mode="json", exclude={"job"}),
+        **chosen.model_dump(mode="json", exclude={"job"} if finished else {"job", "eval"}),
         "recipe": {name: identity(recipe) for name, recipe in manifest["recipes"].items()},
         "training data": manifest["data"],
     }
@@ -90,7 +90,8 @@ def _check_folder(folder: RunFolder, manifest: Mapping[str, Any]) -> None:
     was = folder.manifest()
     if folder.finished or folder.checkpoint_file.exists():  # Otherwise there is nothing to lose.
         named = was["model"] != manifest["model"] and [f"it is {was['model']}"]
-        changed = named or differences(_deciding(was), _deciding(manifest))
+        then, now = (_deciding(one, finished=folder.finished) for one in (was, manifest))
+        changed = named or differences(then, now)
         if folder.finished and not changed and was["scored"] != manifest["scored"]:
             changed = ["it was scored on other test files"]
         if changed:

@@ -26,9 +26,8 @@ class Train(_Section):
     epochs: int = Field(default=10, ge=1)
     max_steps: int = Field(default=0, ge=0)  # 0: no limit
     batch_size: int = Field(default=256, ge=1)  # questions a step, over all devices
-    group: int = Field(
-        default=16, ge=1
-    )  # questions (DSR) or dialogues (SCGA) that share a read of a video
+    group: int = Field(default=16, ge=1)  # records that share a read of a video
+    accumulate: int = Field(default=1, ge=1)  # parts of a step, to save memory
     learning_rate: float = Field(default=5e-5, gt=0)
     schedule: Literal["linear", "inverse_sqrt"] = "linear"
     warmup: float = Field(default=0.1, ge=0)  # below 1, a share of the run; otherwise steps
@@ -44,9 +43,7 @@ class Train(_Section):
 class Data(_Section):
     protocol: Literal["balanced", "novel_comp", "more_steps"] = "balanced"
     fraction: float = Field(default=1.0, gt=0, le=1)
-    holdout: float = Field(
-        default=0.1, gt=0, lt=0.5
-    )  # share of videos in a split that is carved out
+    holdout: float = Field(default=0.1, gt=0, lt=0.5)  # share of videos in a carved split
     split_seed: int = Field(default=0, ge=0)
     captions: bool = True
     min_word_count: int = Field(default=2, ge=1)
@@ -110,8 +107,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "train.epochs": 20,
             "train.batch_size": 32,
             "train.group": 1,
-            "train.learning_rate": 512**-0.5
-            * 10_000**-0.5,  # the peak of Vaswani et al.'s schedule
+            "train.learning_rate": (512 * 10_000) ** -0.5,  # the peak of Vaswani et al.'s schedule
             "train.schedule": "inverse_sqrt",
             "train.warmup": 10_000,
             "train.epsilon": 1e-9,

@@ -138,6 +138,12 @@ def load(
         parts["train"], parts["test"] = _carve(parts["train"], data, "test")
         tests = ["test"]
         notes.append("test carved from train by video")
+        for other, held in tables.datasets(store).items():
+            if "test" in held and "train" not in held:
+                notes.append(
+                    f"the test split of {other} is not used: if it belongs here, extract it with "
+                    f"--dataset {dataset}"
+                )
     if "val" not in parts:
         parts["train"], parts["val"] = _carve(parts["train"], data, "validation")
         notes.append("val carved from train by video")

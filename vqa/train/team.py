@@ -12,12 +12,14 @@ from typing import Any
 
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins import MixedPrecision
+from lightning_fabric.plugins.environments import LightningEnvironment
 from torch import distributed
 
 from vqa.errors import VqaError
 from vqa.hardware import best_precision, cores, is_first_process, keep_freed_memory
 
-_FABRIC_PRECISION: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
+_MIXED: dict[str, Any] = {"bf16": "bf16-mixed", "fp16": "16-mixed"}
 _PATIENCE = timedelta(hours=6)  # The others wait while the leader scores a large split.
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -34,6 +36,12 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision in _DTYPES)
 
 
+class _Mixed(MixedPrecision):
+    def convert_input(self, data: Any) -> Any:
+        """The models convert features themselves, and boxes must not be rounded."""
+        return data
+
+
 class Team:
     def __init__(self, devices: int, nodes: int, precision: str) -> None:
         kind, self.precision = device_type(), concrete(precision)
@@ -46,13 +54,18 @@ class Team:
             raise VqaError("fp16 is for GPUs. Set train.precision to auto, fp32 or bf16.")
         logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
         warnings.filterwarnings("ignore", message=".*`srun` command is available")
+        plugins: list[Any] = []
+        if self.precision in _MIXED:
+            plugins.append(_Mixed(_MIXED[self.precision], kind))
+        if nodes == 1 and os.environ.get("SLURM_NTASKS") == "1":
+            plugins.append(LightningEnvironment())  # SLURM starts no others, so we do.
         try:
             self.fabric = Fabric(
                 accelerator=kind,
                 devices=devices,
                 num_nodes=nodes,
                 strategy="ddp" if devices * nodes > 1 else "auto",
-                precision=_FABRIC_PRECISION[self.precision],
+                plugins=plugins,
             )
         except (ValueError, RuntimeError) as error:
             raise VqaError(f"The devices cannot be set up: {error}") from error
@@ -69,6 +82,11 @@ class Team:
             self.fabric.launch()
         except ValueError as error:
             raise VqaError(f"The processes cannot be started: {error}") from error
+        if self.fabric.world_size != self.size:
+            raise VqaError(
+                f"--devices and --nodes ask for {self.size} processes, and the launcher started "
+                f"{self.fabric.world_size}. Start one task for each device."
+            )
         if self.size > 1:
             # Flags and answers travel between CPUs, so that no step waits for a GPU.
             self.group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
@@ -78,6 +96,11 @@ class Team:
         self.leads = self.rank == 0
         try:
             yield
+        except torch.OutOfMemoryError as error:
+            raise VqaError(
+                "The GPU ran out of memory. In training, take each step in parts with --set "
+                "accumulate=4; in validation or prediction, lower eval_batch_size."
+            ) from error
         except RuntimeError as error:
             if self.size == 1 or "by peer" not in str(error):
                 raise
