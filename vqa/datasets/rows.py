@@ -245,6 +245,10 @@ def read_rows(path: Path, groups: Iterable[Collection[str]]) -> Iterator[Row]:
             start = file.read(4096).lstrip()
         if re.match(r'\{\s*["}]|\[\s*[{\]]', start):
             yield from _json_rows(path, groups[0])
+        elif path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+            raise NotAnnotations(
+                f"{path} starts with {start[:20]!r}, not with JSON records. Give one that does."
+            )
         else:
             yield from _table_rows(path, lambda names: all(set(g) & set(names) for g in groups))
 
