@@ -249,3 +249,26 @@ def test_the_split_comes_from_the_name_or_the_argument(tmp_path):
     ]
     with pytest.raises(VqaError, match="does not say which split"):
         find_sources([str(unnamed)], [], {})
+
+
+def test_a_repeated_record_is_kept_once_and_a_shared_id_is_refused(cli, tmp_path):
+    def file(*rows):
+        same = {"vid_name": "clip", "answer_idx": 2} | {f"a{i}": f"o{i}" for i in range(5)}
+        lines = (json.dumps(same | {"qid": qid, "q": text}) for qid, text in rows)
+        return written(tmp_path / "tvqa_val.jsonl", "\n".join(lines))
+
+    predictions = write_json(tmp_path / "p.json", {"1": 2, "2": 0, "3": 2})
+    path = file((1, "Who?"), (2, "Why?"), (2, "Why?"), (3, "How?"), (1, "Who?"))
+    assert "kept once (2, 1)" in cli("extract", "--annotations", path, "--parser", "none").text
+    stored = open_store().records("tvqa", "val")
+    assert [(one.id, one.question) for one in stored] == [
+        ("1", "Who?"),
+        ("2", "Why?"),
+        ("3", "How?"),
+    ]
+    assert score(predictions, path)["examples"] == 3
+
+    file((1, "Who?"), (2, "Why?"), (3, "How?"), (1, "Why?"))
+    assert "have the id 1" in cli("extract", "--annotations", path, "--parser", "none", code=1).text
+    with pytest.raises(VqaError, match="have the id 1"):
+        score(predictions, path)

@@ -2,7 +2,10 @@
 
 import unicodedata
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from vqa.errors import VqaError
 
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"
@@ -63,3 +66,7 @@ def video_of(name: str) -> str:
     last = name.replace("\\", "/").rstrip("/").rpartition("/")[2]
     stem, dot, suffix = last.rpartition(".")
     return video_id(stem if dot + suffix.lower() in VIDEO_SUFFIXES else last)
+
+
+def shared_id(path: Path, record: Record) -> VqaError:
+    return VqaError(f"{path}: two different records have the id {record.id}. Remove or rename one.")

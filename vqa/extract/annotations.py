@@ -50,6 +50,8 @@ def _read(source: Source, fingerprint: str, content: str) -> Tables:
     read = {}
     for split, builder in builders.items():
         table = builder.build({**source.attributes, "source": origin, "official": source.official})
+        if builder.repeats:
+            warn(f"{source.path}: repeated records are kept once ({some(builder.repeats)}).")
         bare = len(table) - builder.labelled
         if bare and (builder.labelled or not split.startswith("test")):
             raise VqaError(

@@ -8,7 +8,7 @@ from typing import Any
 
 from vqa.datasets import avsd
 from vqa.datasets.layouts import recognise
-from vqa.datasets.records import Dialogue, Question, Record, canonical_answer, video_of
+from vqa.datasets.records import Dialogue, Question, Record, canonical_answer, shared_id, video_of
 from vqa.datasets.rows import Row, column, first_of, read_rows, reading, whole_number
 from vqa.errors import VqaError, some
 from vqa.report.accuracy import question_example, score_questions
@@ -96,7 +96,11 @@ def _references(
         if (split := split or "test") not in held:
             raise VqaError(f"{path} has no {split} rows. Choose with --split: {some(held)}.")
         pairs = [pair for pair in pairs if pair[0] == split]
-    return source.dataset, pairs[0][0] or split, [record for _, record in pairs]
+    records: dict[str, Record] = {}
+    for _, record in pairs:
+        if records.setdefault(record.id, record) != record:
+            raise shared_id(path, record)
+    return source.dataset, pairs[0][0] or split, list(records.values())
 
 
 def _is_coco(path: Path) -> bool:

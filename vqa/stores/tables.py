@@ -13,7 +13,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from vqa.datasets.records import Dialogue, Question, Record
+from vqa.datasets.records import Dialogue, Question, Record, shared_id
 from vqa.errors import DamageError, VqaError
 from vqa.stores import nodes
 from vqa.stores.store import Store
@@ -78,6 +78,7 @@ class TableBuilder:
             (field.name, {}, array("i")) for field in fields(first)
         ]
         self.labelled = 0
+        self.repeats: list[str] = []  # ids of records that came again, unchanged
 
     def add(self, record: Record, path: Path) -> None:
         for name, values, codes in self.fields:
@@ -85,8 +86,11 @@ class TableBuilder:
             text = "null" if value is None else "[]" if value == () else _encode(value)
             codes.append(values.setdefault(text, len(values)))
         if len(self.fields[0][1]) < len(self.fields[0][2]):
-            raise VqaError(f"{path}: two records have the id {record.id}. Remove or rename one.")
-        if isinstance(record, Question):
+            first = self.fields[0][2][-1]  # Ids are distinct, so an id's code is its row.
+            if any(codes.pop() != codes[first] for _, _, codes in self.fields):
+                raise shared_id(path, record)
+            self.repeats.append(record.id)
+        elif isinstance(record, Question):
             self.labelled += record.answer is not None or record.choice is not None
         else:
             self.labelled += bool(record.references)
