@@ -11,7 +11,7 @@ import torch
 import torchvision
 
 from benchmarks import data
-from benchmarks.timing import Row, once
+from benchmarks.timing import Row, once, race
 from vqa import extract_features
 from vqa.extract import decoder
 from vqa.extract.grids import GridNetwork
@@ -36,8 +36,7 @@ def _plain_script(video: Path, device: torch.device, count: int) -> float:
         grids = torch.cat([network(part) for part in images.split(8)])
         np.save(video.with_suffix(".npy"), grids.half().cpu().numpy())
 
-    one()
-    return once(lambda: [one() for _ in range(count)]) / count
+    return race(one, rounds=count)[0]
 
 
 def _bare(video: Path, count: int) -> float:
@@ -73,7 +72,7 @@ def grids(device: torch.device) -> Iterator[Row]:
         folder = Path(scratch)
         video = data.charades_like(folder / "video.mp4")
         with multiprocessing.get_context("spawn").Pool(1) as pool:  # decord stays out of here.
-            plain = pool.apply(_plain_script, (video, device, 4))
+            plain = pool.apply(_plain_script, (video, device, 9))
         ours = _extra_video(video, folder, 16 if gpu else cores(), "auto")
         yield Row(f"Grids, {best}, store included", ours, plain, "s a video")
         if gpu:

@@ -17,10 +17,10 @@ from vqa.hardware import best_precision
 def network(device: torch.device) -> Iterator[Row]:
     best, gpu = best_precision(device.type), device.type == "cuda"
     plain = torchvision.models.resnet50().eval()
-    ours = resnet.fold(plain).to(device, resnet.DTYPES[best])
+    ours = resnet.mixed(resnet.fold(plain), resnet.DTYPES[best]).to(device)
     plain = torch.nn.Sequential(*list(plain.children())[:-2]).to(device)
     images = torch.randn(256 if gpu else 32, 3, 224, 224, device=device)
-    ready = images.to(resnet.DTYPES[best], memory_format=torch.channels_last)
+    ready = images.contiguous(memory_format=torch.channels_last)
     with torch.inference_mode():
         times = race(
             lambda: list(map(ours, ready.split(256 if gpu else 8))),

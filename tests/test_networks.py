@@ -55,7 +55,7 @@ def test_grids_equal_timm_and_bf16_is_close(photo):
     assert (
         torch.cosine_similarity(exact.flatten(), theirs.permute(0, 2, 3, 1).flatten(), 0) > 0.9995
     )
-    assert torch.cosine_similarity(exact.flatten(), grids(photo, "bf16").flatten(), 0) > 0.99
+    assert torch.cosine_similarity(exact.flatten(), grids(photo, "bf16").flatten(), 0) > 0.998
 
 
 @pytest.mark.parametrize(

@@ -55,17 +55,6 @@ def _read_checkpoint(path: Path) -> dict[str, Tensor]:
         ) from error
 
 
-class _InPrecision(nn.Module):
-    """Runs a part in the working precision; box arithmetic around it stays in fp32."""
-
-    def __init__(self, part: nn.Module, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.part, self.dtype = part.to(dtype), dtype
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.part(x.to(self.dtype, memory_format=torch.channels_last))
-
-
 def _fold(module: nn.Module, dtype: torch.dtype) -> None:
     """Swap each plain bottleneck for its folded form. Other blocks run as they are."""
     from detectron2.layers import FrozenBatchNorm2d
@@ -78,7 +67,7 @@ def _fold(module: nn.Module, dtype: torch.dtype) -> None:
         ):
             main = [(conv, conv.norm) for conv in (block.conv1, block.conv2, block.conv3)]
             shortcut = (block.shortcut, block.shortcut.norm) if block.shortcut else None
-            setattr(module, name, _InPrecision(resnet.Bottleneck(main, shortcut), dtype))
+            setattr(module, name, resnet.InPrecision(resnet.Bottleneck(main, shortcut), dtype))
         else:
             _fold(child, dtype)
 
@@ -91,7 +80,7 @@ def _plan_pooling(heads: Any, config: Any) -> int:
     if not hasattr(heads, "res5") or config.MODEL.ROI_BOX_HEAD.POOLER_TYPE != "ROIAlignV2":
         return 0
     first = heads.res5[0]
-    if not (isinstance(first, _InPrecision) and config.MODEL.RESNETS.STRIDE_IN_1X1):
+    if not (isinstance(first, resnet.InPrecision) and config.MODEL.RESNETS.STRIDE_IN_1X1):
         return 1
     block: Any = first.part
     block.conv1.stride = block.shortcut.stride = (1, 1)

@@ -53,23 +53,24 @@ def _timm_network(name: str, size: int, weights: Path) -> tuple[nn.Module, Any]:
 
 class GridNetwork:
     def __init__(
-        self, network: nn.Module, statistics: Any, size: int, device: torch.device, precision: str
+        self, network: nn.Module, statistics: Any, size: int, device: torch.device
     ) -> None:
-        self.size, self.device, self.dtype = size, device, resnet.DTYPES[precision]
-        self.network = network.eval().to(device, self.dtype)
+        self.size, self.device = size, device
+        self.network = network.eval().to(device)
         self.normalise = resnet.Normalise(*statistics).to(device)
         # A CPU is fastest while a batch's activations stay in its cache.
-        self.batch = max(1, (256 if device.type == "cuda" else 8) * 224**2 // size**2)
+        self.batch = max(1, (256 if device.type == "cuda" else 4) * 224**2 // size**2)
 
     @classmethod
     def load(
         cls, recipe: Recipe, weights: Path, device: torch.device, precision: str
     ) -> "GridNetwork":
-        name, size = recipe["backbone"], recipe["size"]
+        name, size, dtype = recipe["backbone"], recipe["size"], resnet.DTYPES[precision]
         if name == RESNET50:
             network = resnet.load_resnet50(resnet.read_weights(weights), weights)
-            return cls(network, resnet.IMAGENET, size, device, precision)
-        grids = cls(*_timm_network(name, size, weights), size, device, precision)
+            return cls(resnet.mixed(network, dtype), resnet.IMAGENET, size, device)
+        other, statistics = _timm_network(name, size, weights)
+        grids = cls(resnet.InPrecision(other, dtype), statistics, size, device)
         try:
             grids([np.zeros((1, size, size, 3), np.uint8)])
         except (RuntimeError, AssertionError, AttributeError) as error:
@@ -83,11 +84,9 @@ class GridNetwork:
     def __call__(self, videos: list[np.ndarray]) -> list[np.ndarray]:
         """For each video's frames (T, H, W, 3), its grids (T, h, w, C). Batches span videos."""
         size = self.size, self.size
-        images = torch.cat(
-            [
-                self.normalise(resnet.resize(resnet.upload(pixels, self.device), size), self.dtype)
-                for pixels in videos
-            ]
-        )
-        maps = [self.network(part).permute(0, 2, 3, 1).half() for part in images.split(self.batch)]
+        levels = torch.cat([resnet.resize(resnet.upload(one, self.device), size) for one in videos])
+        maps = [
+            self.network(self.normalise(part, torch.float32)).permute(0, 2, 3, 1).half()
+            for part in levels.split(self.batch)
+        ]
         return [part.numpy() for part in torch.cat(maps).cpu().split([len(v) for v in videos])]
