@@ -76,7 +76,11 @@ def connect(scheduler: str | None, workers: int, tasks_each: int) -> Iterator[An
     config = {
         "distributed.scheduler.worker-saturation": 1.0,
         "distributed.scheduler.worker-ttl": None,  # A long call may hold the GIL.
+        # Dask's watch over itself would take a tenth of a core, and tasks leave it no data.
         "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "10s",
+        "distributed.scheduler.active-memory-manager.start": False,
         "distributed.nanny.pre-spawn-environ": _KEEP_MEMORY | {"OPENBLAS_NUM_THREADS": "1"},
     }
     environment = dict(os.environ)
