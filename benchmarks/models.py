@@ -17,6 +17,7 @@ from tests.reference import scga as literal_scga
 from vqa.hardware import best_precision
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.model import Dsr
+from vqa.model.products import FastCpuProducts
 from vqa.model.scga.beam import beam_search
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.model import Scga
@@ -83,11 +84,21 @@ def dsr(device: torch.device) -> Iterator[Row]:
         batch._replace(tokens=t, governors=g, grouping=type(batch.grouping)(s, size))
         for t, g, s in zip(*(x.split(128 if gpu else 16) for x in (*batch[:2], slot)), strict=True)
     ]
+
+    def plain() -> None:
+        for part in parts:
+            literal(part)
+
+    def with_our_products() -> None:
+        with FastCpuProducts():
+            plain()
+
     with torch.no_grad():
-        times = race(lambda: model(batch), lambda: list(map(literal, parts)), rounds=2)
-    yield Row(
-        "DSR evaluation, fp32, 64 questions a video", *(len(slot) / t for t in times), "questions/s"
-    )
+        times = race(lambda: model(batch), plain, *[with_our_products] * (not gpu), rounds=2)
+    ours, slow, *helped = (len(slot) / seconds for seconds in times)
+    yield Row("DSR evaluation, fp32, 64 questions a video", ours, slow, "questions/s")
+    for rate in helped:
+        yield Row("  against the same with our matrix products", ours, rate, "questions/s")
 
 
 def scga(device: torch.device) -> Iterator[Row]:

@@ -14,6 +14,7 @@ from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.diversity import maximal_coding_rate, soft_orthogonality
 from vqa.model.dsr.model import Dsr, DsrInput
 from vqa.model.dsr.sampling import Grouping, Samples, trilinear_sum
+from vqa.model.products import FastCpuProducts
 
 SHAPE = (5, 3, 4, 6)  # Three different sides show a swapped axis.
 CONFIG = DsrConfig(
@@ -72,6 +73,14 @@ def test_evaluating_by_length_changes_no_answer(monkeypatch):
     whole = model(inputs).logits
     monkeypatch.setattr("vqa.model.dsr.model.CACHED_ACTIVATIONS", 700)  # a few rows a part
     torch.testing.assert_close(model.eval()(inputs).logits, whole)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_products_as_convolutions_equal_linear_layers(bias):
+    layer, x = torch.nn.Linear(512, 640, bias), torch.randn(70, 4, 512).transpose(0, 1)
+    with FastCpuProducts():
+        fast = layer(x)
+    torch.testing.assert_close(fast, layer(x), rtol=1e-4, atol=1e-4)
 
 
 def test_sampled_positions_depend_on_the_question():

@@ -13,6 +13,7 @@ from vqa.model.dsr.sampling import Grouping, Samples
 from vqa.model.dsr.text import QuestionEncoder, encoder_layer
 from vqa.model.dsr.visual import VisualTokens
 from vqa.model.layers import Dropout, masked_mean
+from vqa.model.products import FastCpuProducts
 
 PAD = 0
 CACHED_ACTIVATIONS = 1 << 22
@@ -84,8 +85,9 @@ class Dsr(nn.Module):
         lengths, order = mask.sum(1).sort()
         tokens = seen.shape[1] * (words.shape[1] + seen.shape[2])
         size = max(1, CACHED_ACTIVATIONS // (tokens * self.config.hidden))
-        parts = [
-            self._answer(words[rows, : own[-1]], mask[rows, : own[-1]], seen[rows])
-            for rows, own in zip(order.split(size), lengths.split(size), strict=True)
-        ]
+        with FastCpuProducts():
+            parts = [
+                self._answer(words[rows, : own[-1]], mask[rows, : own[-1]], seen[rows])
+                for rows, own in zip(order.split(size), lengths.split(size), strict=True)
+            ]
         return torch.cat(parts)[order.argsort()]
