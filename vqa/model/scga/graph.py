@@ -18,6 +18,8 @@ class GraphAttention(nn.Module):
         super().__init__()
         self.head_width, self.v2 = config.width // config.heads, config.gat == "v2"
         self.project = nn.Linear(config.width, config.width, bias=False)  # W^k, stacked
+        # With torch's smaller default, one word of a turn fades out on its way through two graphs.
+        nn.init.xavier_uniform_(self.project.weight, nn.init.calculate_gain("relu"))
         halves = 1 if self.v2 else 2
         self.a = nn.Parameter(
             torch.randn(halves, config.heads, self.head_width) / self.head_width**0.5
