@@ -14,6 +14,7 @@ from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.diversity import maximal_coding_rate, soft_orthogonality
 from vqa.model.dsr.model import Dsr, DsrInput
 from vqa.model.dsr.sampling import Grouping, Samples, trilinear_sum
+from vqa.model.features import FeatureInput
 from vqa.model.products import FastCpuProducts
 
 SHAPE = (5, 3, 4, 6)  # Three different sides show a swapped axis.
@@ -119,7 +120,7 @@ def test_fast_dropout_drops_its_share_and_keeps_the_mean():
 
 
 def test_feature_input_standardises_and_drops_whole_channels():
-    part, weight = layers.FeatureInput(40, 0.5, standardise=True, power=0.5), torch.ones(1)
+    part, weight = FeatureInput(40, 0.5, standardise=True, power=0.5), torch.ones(1)
     stored = (9 * torch.randn(3, 50, 40) + 5).half()
     kept = stored.clone()
     part.fit(stored.flatten(0, 1))

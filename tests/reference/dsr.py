@@ -23,7 +23,7 @@ def self_attention(module, x, mask=None, governors=None):
     if mask is not None:
         scores = scores.masked_fill(~mask[:, None, None], -torch.inf)
     weights = drop(scores.softmax(-1), module.dropout)
-    if module.forced_head:  # Eq. 6 to 9, with the parse as the first head's attention
+    if module.FORCED_HEADS:  # Eq. 6 to 9, with the parse as the first head's attention
         parse = F.one_hot(governors, x.shape[1]).to(weights.dtype)
         weights = torch.cat([parse[:, None], weights], 1)
     return module.out((weights @ v).transpose(1, 2).flatten(2))

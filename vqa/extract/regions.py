@@ -25,9 +25,9 @@ def _axis_weights(
     return (tents * share[..., None]).sum(2)
 
 
-def roi_align(cells: Tensor, boxes: Tensor, bins: int, step: int, samples: int) -> Tensor:
+def roi_align(cells: Tensor, corners: Tensor, bins: int, step: int, samples: int) -> Tensor:
     """A map (H, W, C) and corners (R, 4) within it, in cells -> (R, C, n, n), channels last."""
-    left, top, right, bottom = (boxes - 0.5).unbind(1)
+    left, top, right, bottom = (corners - 0.5).unbind(1)
     height, width, channels = cells.shape
     rows = _axis_weights(top, bottom, height, bins, step, samples).to(cells.dtype)
     columns = _axis_weights(left, right, width, bins, step, samples).to(cells.dtype)

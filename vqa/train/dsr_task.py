@@ -117,7 +117,7 @@ class DsrTask:
     def batch(
         self, records: Sequence[Question], videos: Videos | None, *, predicting: bool = False
     ) -> DsrBatch:
-        sequences = [(one, option) for one in records for option in one.options or [None]]  # type: ignore[list-item]
+        sequences = [(one, option) for one in records for option in one.options or ("",)]
         encoded = [self.text.encode(one.question, option) for one, option in sequences]
         tokens = pad([ids for ids, _ in encoded])
         governors = np.where(tokens == 0, np.arange(tokens.shape[1]), pad([g for _, g in encoded]))
@@ -155,11 +155,12 @@ class DsrTask:
     def validate(self, model: Dsr, batch: DsrBatch) -> Tensor:
         logits, targets = self.logits(model(batch.inputs), batch), batch.targets
         loss = functional.cross_entropy(logits, targets, reduction="sum")
-        counts = (targets != UNSEEN, logits.argmax(1) == targets, targets == targets)
-        return torch.stack([loss, *(count.sum() for count in counts)])
+        seen, right = (targets != UNSEEN).sum(), (logits.argmax(1) == targets).sum()
+        return torch.stack([loss, seen, right, torch.full_like(right, len(targets))])
 
     def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
-        loss, accuracy = sums[0] / max(1, sums[1]), sums[2] / sums[3]
+        total_loss, seen, right, questions = sums
+        loss, accuracy = total_loss / max(1, seen), right / questions
         return {"val_accuracy": accuracy, "val_loss": loss}, [accuracy, -loss]
 
     def predict(self, model: Dsr, batch: DsrBatch) -> list[Any]:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from vqa.console import Progress, duration, say, warn
 from vqa.errors import VqaError
-from vqa.model.layers import FeatureInput
+from vqa.model.features import FeatureInput
 from vqa.runs import RunFolder
 from vqa.stores.tables import Table
 from vqa.train import checkpoint, feed

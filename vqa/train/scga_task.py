@@ -103,8 +103,9 @@ class ScgaTask:
         )
         config = self.settings.model
         edges = video_edges(boxes, labels, config.spatial_threshold, config.temporal_threshold)
-        nodes = (x.flatten(1, 2) for x in (features, boxes, valid))
-        return VideoGraphs(*nodes, edges, torch.tensor([distinct[name] for name in names]))  # type: ignore[call-arg, arg-type]
+        features, boxes, valid = (x.flatten(1, 2) for x in (features, boxes, valid))
+        video = torch.tensor([distinct[name] for name in names])
+        return VideoGraphs(features, boxes, valid, edges, video)
 
     def batch(
         self, records: Sequence[Dialogue], videos: Videos | None, *, predicting: bool = False

@@ -75,7 +75,7 @@ class WordPieces:
             return ids, list(range(len(ids)))
         return ids, piece_governors(encoding.offsets, self.parser(text).tolist())
 
-    def encode(self, question: str, option: str | None = None) -> tuple[list[int], list[int]]:
+    def encode(self, question: str, option: str = "") -> tuple[list[int], list[int]]:
         """[CLS] question option [SEP], and the governors. The option keeps its room."""
         room = self.max_tokens - 2
         parts = [self._text(question), self._text(option) if option else ([], [])]

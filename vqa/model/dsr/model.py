@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from vqa.model.dsr.attention import EncoderLayer
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.sampling import Grouping, Samples
-from vqa.model.dsr.text import QuestionEncoder, encoder_layer
+from vqa.model.dsr.text import QuestionEncoder
 from vqa.model.dsr.visual import VisualTokens
 from vqa.model.layers import Dropout, masked_mean
 from vqa.model.products import FastCpuProducts
@@ -44,7 +45,7 @@ class Dsr(nn.Module):
             self.visual_type = nn.Parameter(0.02 * torch.randn(width))
             self.visual_norm = nn.Sequential(nn.LayerNorm(width), Dropout(config.dropout))
         self.fusion = nn.ModuleList(
-            encoder_layer(config, pre_norm=config.pre_norm) for _ in range(config.fusion_layers)
+            EncoderLayer(config, pre_norm=config.pre_norm) for _ in range(config.fusion_layers)
         )
         self.final_norm = nn.LayerNorm(width) if config.pre_norm else nn.Identity()
         self.head = nn.Sequential(

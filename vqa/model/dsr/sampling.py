@@ -10,8 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from vqa.model.dsr.attention import SelfAttention
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.layers import Residual, SelfAttention, feed_forward, precise
+from vqa.model.layers import Residual, feed_forward, precise
 
 
 class Grouping(NamedTuple):
@@ -105,7 +106,7 @@ class SamplerLayer(nn.Module):
             taken.append(self.deformable.where(x, reference))
             return self.deformable(taken[0], volume, grouping)
 
-        queries = self.residuals[0](queries, lambda x: self.among_queries(x, None, None, False))
+        queries = self.residuals[0](queries, self.among_queries)
         queries = self.residuals[1](queries, sample)
         return self.residuals[2](queries, self.feed_forward), taken[0]
 

@@ -1,16 +1,13 @@
-"""Word embeddings and the dependency attention module (section 3.3, Eq. 6 to 9)."""
+"""Word embeddings and the dependency attention module (section 3.3).
+
+Shapes: N sequences, L tokens, d width.
+"""
 
 from torch import Tensor, nn
 
+from vqa.model.dsr.attention import EncoderLayer
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.layers import Dropout, EncoderLayer, SelfAttention
-
-
-def encoder_layer(config: DsrConfig, *, pre_norm: bool, forced_head: bool = False) -> EncoderLayer:
-    attention = SelfAttention(
-        config.width, config.heads, config.attention_dropout, forced_head=forced_head
-    )
-    return EncoderLayer(attention, config.width, config.hidden, config.dropout, pre_norm=pre_norm)
+from vqa.model.layers import Dropout
 
 
 class QuestionEncoder(nn.Module):
@@ -24,7 +21,7 @@ class QuestionEncoder(nn.Module):
         self.norm, self.dropout = nn.LayerNorm(config.width, eps=1e-12), Dropout(config.dropout)
         # Pre-norm layers can start near the identity, so BERT's layers get the input they know.
         self.layers = nn.ModuleList(
-            encoder_layer(config, pre_norm=True, forced_head=config.dependency and index == 0)
+            EncoderLayer(config, pre_norm=True, dependency=config.dependency and index == 0)
             for index in range(config.text_layers)
         )
 

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.layers import FeatureInput, sinusoids
+from vqa.model.features import FeatureInput
+from vqa.model.layers import sinusoids
 
 POOL_FROM_SIDE = 14
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from vqa.model.layers import require, require_at_least, require_share
+from vqa.model.checks import require, require_at_least, require_share
 
 PAD, UNKNOWN, START, END, NO_HISTORY = range(5)
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.model.layers import Dropout, FeatureInput, masked_mean, precise, sinusoids
+from vqa.model.features import FeatureInput
+from vqa.model.layers import Dropout, masked_mean, precise, sinusoids
 from vqa.model.scga.config import UNKNOWN, ScgaConfig
 
 
@@ -44,14 +45,14 @@ class ObjectEncoder(nn.Module):
         if self.box is not None:
             self.frame = nn.Parameter(sinusoids(frames, config.width, frames))
 
-    def forward(self, features: Tensor, boxes: Tensor) -> Tensor:
+    def forward(self, features: Tensor, boxes_xywh: Tensor) -> Tensor:
         """(V, n, C) and (V, n, 4) -> (V, n, d)"""
         dtype = self.project.weight.dtype
         x = self.norm(self.project(self.input(features, self.project.weight)))
         if self.box is None:
             return x
         when = self.frame[:, None].expand(-1, self.per_frame, -1).flatten(0, 1)
-        return x + self.box(boxes.to(dtype)) + when
+        return x + self.box(boxes_xywh.to(dtype)) + when
 
 
 class HistorySelector(nn.Module):

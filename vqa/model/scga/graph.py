@@ -51,15 +51,15 @@ class GraphAttention(nn.Module):
         return targets + (update * (1 + targets) if self.gated else update), attention
 
 
-def video_edges(boxes: Tensor, labels: Tensor, spatial: float, temporal: float) -> Tensor:
-    """Eq. 13: boxes (..., T, O, 4) as left, top, width, height -> (..., T * O, T * O).
+def video_edges(boxes_xywh: Tensor, labels: Tensor, spatial: float, temporal: float) -> Tensor:
+    """Eq. 13: boxes (..., T, O, 4) -> (..., T * O, T * O).
 
     A label of -1 marks an empty slot, which has no edges.
     """
     frames, objects = labels.shape[-2:]
-    centres = (boxes[..., :2] + boxes[..., 2:] / 2).flatten(-3, -2)
+    centres = (boxes_xywh[..., :2] + boxes_xywh[..., 2:] / 2).flatten(-3, -2)
     distance = (centres[..., None, :] - centres[..., None, :, :]).abs().amax(-1)
-    frame = torch.arange(frames * objects, device=boxes.device) // objects
+    frame = torch.arange(frames * objects, device=boxes_xywh.device) // objects
     apart = (frame[:, None] - frame).abs()
     row, column = labels.flatten(-2)[..., None], labels.flatten(-2)[..., None, :]
     within = (apart == 0) & (distance < spatial)

@@ -17,7 +17,7 @@ from vqa.model.scga.graph import GraphAttention, neighbourhoods
 
 class VideoGraphs(NamedTuple):
     features: Tensor  # (V, n, C)
-    boxes: Tensor  # (V, n, 4)
+    boxes_xywh: Tensor  # (V, n, 4)
     valid: Tensor  # (V, n)
     edges: Tensor  # (V, n, n), from `video_edges`
     video: Tensor  # (N,) each question's video
@@ -58,31 +58,52 @@ class Scga(nn.Module):
         )
         self.head = PointerHead(config, vocabulary)
 
-    def resolve(self, inputs: ScgaInput) -> Resolved:
-        question, asked = self.text(inputs.question), inputs.question != PAD  # Eq. 1
-        history, said = self.text(inputs.history), inputs.history != PAD  # Eq. 2
+    def _key_history(self, question: Source, inputs: ScgaInput) -> tuple[Source, Tensor]:
+        """Eq. 2 to 6: h_rd, and which turn it is. Without the resolver, the previous turn."""
+        history, said = self.text(inputs.history), inputs.history != PAD
         if self.selector is None:
             turn = inputs.visible - 1
             key = history.flatten(0, 1).index_select(0, inputs.dialogue * history.shape[1] + turn)
         else:
-            pooled = masked_mean(question, asked)
+            pooled = masked_mean(*question)
             key, turn = self.selector(pooled, history, said, inputs.dialogue, inputs.visible)
-        said, attention = said[inputs.dialogue, turn], None
-        if self.textual is not None:
-            question, attention = self.textual(question, key, said[:, None, None])  # Eq. 7 to 10
-        sources = [Source(key, said), Source(question, asked)]
+        return Source(key, said[inputs.dialogue, turn]), turn
 
-        if self.objects is not None:
-            assert inputs.videos is not None
-            features, boxes, valid, edges, video = inputs.videos
-            objects = self.objects(features, boxes).index_select(0, video)
-            if self.visual is not None:
-                objects, _ = self.visual(objects, question, asked[:, None, None])  # Eq. 11 and 12
-            if self.gn_gat is not None:
-                near = neighbourhoods(edges, self.config.hops)[video]
-                objects, _ = self.gn_gat(objects, objects, near)  # Eq. 15
-            sources.append(Source(objects, valid[video]))
-        return Resolved(sources, turn, attention)
+    def _textual_resolver(self, question: Source, key: Source) -> tuple[Source, Tensor | None]:
+        """Eq. 7 to 10: q*, and its attention to the key history."""
+        if self.textual is None:
+            return question, None
+        states, attention = self.textual(question.states, key.states, key.mask[:, None, None])
+        return Source(states, question.mask), attention
+
+    def _visual_resolver(self, objects: Tensor, question: Source) -> Tensor:
+        """Eq. 11 and 12: v*."""
+        if self.visual is None:
+            return objects
+        return self.visual(objects, question.states, question.mask[:, None, None])[0]
+
+    def _video_reasoner(self, objects: Tensor, videos: VideoGraphs) -> Tensor:
+        """Eq. 14 and 15: v*_st, by gradually neighbouring graph attention."""
+        if self.gn_gat is None:
+            return objects
+        near = neighbourhoods(videos.edges, self.config.hops)[videos.video]
+        return self.gn_gat(objects, objects, near)[0]
+
+    def resolve(self, inputs: ScgaInput) -> Resolved:
+        """Everything before the decoder."""
+        question = Source(self.text(inputs.question), inputs.question != PAD)  # Eq. 1
+        key, turn = self._key_history(question, inputs)
+        question, attention = self._textual_resolver(question, key)
+        if self.objects is None:
+            return Resolved([key, question], turn, attention)
+
+        videos = inputs.videos
+        assert videos is not None
+        objects = self.objects(videos.features, videos.boxes_xywh).index_select(0, videos.video)
+        objects = self._visual_resolver(objects, question)
+        objects = self._video_reasoner(objects, videos)
+        seen = Source(objects, videos.valid[videos.video])
+        return Resolved([key, question, seen], turn, attention)
 
     def remember(self, sources: list[Source]) -> tuple[list[list[Memory]], Source]:
         layers = (layer for layer in self.layers if isinstance(layer, DecoderLayer))
