@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.helpers import write_csv
+from tests.helpers import start, write_csv
 from vqa.datasets.records import Question
 from vqa.report.accuracy import question_example, score_questions
 from vqa.report.resampling import interval, paired_test
@@ -139,6 +139,13 @@ def test_the_page_filters_examples_in_a_browser(cli, odd_run, tmp_path):
     assert ">1 shown<" in shown and len(re.findall(r'class="example right[^>]*hidden', shown)) == 2
     assert "<img" not in shown and "&lt;img src=x" in shown
     assert "<polyline" in shown and "Commonest confusions" in shown
+
+
+def test_the_page_is_written_even_if_nothing_reads_the_tables(toy_runs):
+    job = start("report", toy_runs / "dsr", "--html", "page.html")
+    job.stdout.close()
+    job.wait(60)
+    assert "Examples" in Path("page.html").read_text()
 
 
 def test_no_runs_and_unfinished_runs_say_what_to_do(cli, toy_runs):

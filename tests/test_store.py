@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -152,3 +153,11 @@ def test_the_dataset_feeds_a_data_loader(toy):
     batch = next(iter(torch.utils.data.DataLoader(parts["test"], 5)))
     assert batch["features"].shape == (5, 4, 2, 3, 12)
     assert batch["answer"][0] == toy.videos[batch["video"][0]][1][0]
+
+
+def test_parts_that_do_not_fit_their_features_are_refused(toy):
+    stored = vqa.open_store(toy.store)
+    with pytest.raises(ValueError, match=r"seconds has the shape \(3,\).*need \(4,\)"):
+        replace(stored.grids("000"), seconds=np.arange(3.0))
+    with pytest.raises(ValueError, match="boxes has the shape"):
+        replace(stored.objects("000"), boxes=np.ones((4, 3, 4)))

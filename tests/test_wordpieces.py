@@ -41,11 +41,11 @@ def test_each_sentence_has_its_own_root(text):
 
 @given(
     st.text("ab é\u2019'.?中[SEP]\u200b-", min_size=1, max_size=90),
-    st.sampled_from([None, "a red cup"]),
+    st.sampled_from(["", "a red cup"]),
 )
 def test_governors_stay_inside_any_sequence(text, question, option):
     ids, governors = text.encode(question, option)
     assert len(ids) == len(governors) <= 24
     assert all(0 < governor < len(ids) - 1 for governor in governors[1:-1])
     assert ids.count(text.last) == 1
-    assert option is None or ids[-4:-1] == text.encode(option)[0][1:-1]
+    assert not option or ids[-4:-1] == text.encode(option)[0][1:-1]

@@ -100,15 +100,15 @@ class Run:
             return Dialogue("", "", caption and _tidy(caption), turns)
         if history or caption:
             raise VqaError("DSR answers one question at a time. Leave history and caption out.")
-        if self._task.answers is None and len(set(filter(None, map(_tidy, options)))) < max(
-            2, len(options)
-        ):
+        offered = tuple(map(_tidy, options))
+        if self._task.answers is not None:
+            if offered:
+                raise VqaError("This run was trained on open questions. Leave the options out.")
+        elif len(offered) < 2 or len(set(offered)) < len(offered) or "" in offered:
             raise VqaError(
                 "This run chooses among options. Give two or more different ones with --option."
             )
-        if self._task.answers is not None and options:
-            raise VqaError("This run was trained on open questions. Leave the options out.")
-        return Question("", "", question, options=tuple(map(_tidy, options)))
+        return Question("", "", question, options=offered)
 
     @torch.no_grad()
     def ask(
@@ -145,18 +145,17 @@ class Run:
         if explain is None:
             return answer
 
-        from vqa.report import explain as figures
+        from vqa.report.explain_dsr import draw_dsr
+        from vqa.report.explain_scga import draw_scga
 
         if isinstance(task, DsrTask):
             row = record.options.index(answer.text) if record.options else 0
             parse = self._parse(record.question) if self._parser else None
             sampled = attention.sampled_points(network, batch, row)
-            figures.draw_dsr(
-                Path(explain), record.question, answer.probabilities, parse, shown, sampled
-            )
+            draw_dsr(Path(explain), record.question, answer.probabilities, parse, shown, sampled)
         else:
             recipe = self._recipes.get("objects", {})
-            figures.draw_scga(
+            draw_scga(
                 Path(explain),
                 attention.resolution(task, network, batch, record),
                 shown,

@@ -198,6 +198,11 @@ def report(
     if as_json and layout:
         raise typer.BadParameter("give --json or --format, not both.")
     results = collect.collect(collect.finished_runs(runs or []))
+    if html:  # First, as a reader such as `head` may close the output early.
+        from vqa.extract.thumbnails import Thumbnails
+        from vqa.report.page import write_page
+
+        write_page(html, results, Thumbnails(videos))
     if as_json:
         print_json(results)
     elif layout is Format.csv:
@@ -205,10 +210,6 @@ def report(
     else:
         formats.output(sheets.report(results), layout)
     if html:
-        from vqa.extract.thumbnails import Thumbnails
-        from vqa.report.page import write_page
-
-        write_page(html, results, Thumbnails(videos))
         warn(f"Wrote {html}.")
 
 

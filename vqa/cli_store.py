@@ -18,10 +18,10 @@ app = typer.Typer(no_args_is_help=True, help="Inspect, check, join or export a s
 def info(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
     """Count done, failed and pending videos; show recipes, sizes and data sets."""
     from vqa.report import formats, inventory
-    from vqa.stores import upkeep
+    from vqa.stores import audit
     from vqa.stores.store import Store
 
-    facts = upkeep.info(Store(store))
+    facts = audit.info(Store(store))
     if as_json:
         print_json(facts)
     else:
@@ -31,10 +31,10 @@ def info(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
 @app.command()
 def verify(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
     """Check every checksum. The next extract repairs what is damaged."""
-    from vqa.stores import upkeep
+    from vqa.stores import audit
     from vqa.stores.store import Store
 
-    found = upkeep.verify(Store(store), quiet=as_json)
+    found = audit.verify(Store(store), quiet=as_json)
     if as_json:
         print_json(found)
     else:
@@ -58,10 +58,10 @@ def merge(
     Example:
       vqa store merge node1.zarr node2.zarr --store features.zarr
     """
-    from vqa.stores import upkeep
+    from vqa.stores.merge import merge
     from vqa.stores.store import Store
 
-    copied = upkeep.merge([Store(path) for path in sources], store, quiet=as_json)
+    copied = merge([Store(path) for path in sources], store, quiet=as_json)
     if as_json:
         print_json(copied)
     else:
@@ -87,14 +87,14 @@ def export(
     Example:
       vqa store export features.h5 --features grids
     """
-    from vqa.stores import upkeep
+    from vqa.stores.export import export
     from vqa.stores.store import FEATURES, Store
 
     names = [name.strip().lower() for name in features.split(",")]
     if set(names) - set(FEATURES):
         raise typer.BadParameter("--features is grids, objects or grids,objects.")
     chosen = layout or ("hdf5" if out.suffix.lower() in (".h5", ".hdf5") else "npy")
-    count = upkeep.export(Store(store), out, names, chosen, quiet=as_json)
+    count = export(Store(store), out, names, chosen, quiet=as_json)
     if as_json:
         print_json({"arrays": count, "path": str(out)})
     else:

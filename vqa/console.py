@@ -43,11 +43,13 @@ def size(count: float) -> str:
 class Progress:
     """Counts finished units, with their rate and the time left."""
 
-    def __init__(self, label: str, total: int, unit: str, *, quiet: bool = False) -> None:
+    def __init__(
+        self, label: str, total: int, unit: str, *, quiet: bool = False, done: int = 0
+    ) -> None:
         from rich import progress
 
         self.label, self.total, self.unit, self.quiet = label, total, unit, quiet
-        self.done = 0
+        self.done = self.done_before = done
         self.began = self.logged = time.monotonic()
         self.bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -56,7 +58,7 @@ class Progress:
             transient=True,
             disable=quiet or not sys.stdout.isatty(),
         )
-        self.task = self.bar.add_task(plain(label), total=total, status="")
+        self.task = self.bar.add_task(plain(label), total=total, completed=done, status="")
 
     def __enter__(self) -> Self:
         if not self.bar.disable:
@@ -70,7 +72,7 @@ class Progress:
     def advance(self, count: int = 1) -> None:
         self.done += count
         now = time.monotonic()
-        rate = max(self.done, 1) / max(now - self.began, 1e-6)
+        rate = max(self.done - self.done_before, 1) / max(now - self.began, 1e-6)
         left = duration((self.total - self.done) / rate)
         status = f"{self.done:,}/{self.total:,} {self.unit}, {rate:,.2f}/s, {left} left"
         if not self.bar.disable:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from vqa.console import warn
 from vqa.datasets import agqa, avsd, msvd, nextqa, own, tgif, tvqa
+from vqa.datasets.reader import read_rows
 from vqa.datasets.records import split_word
-from vqa.datasets.rows import NotAnnotations, column, read_rows
+from vqa.datasets.rows import NotAnnotations, column
 from vqa.datasets.source import File, Source, split_in_name
 from vqa.errors import VqaError
 from vqa.files import walk

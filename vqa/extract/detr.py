@@ -12,6 +12,8 @@ from torchvision.ops import box_convert, roi_align
 
 from vqa.extract import resnet
 from vqa.extract.detections import Found
+from vqa.extract.pixels import IMAGENET, Normalise, resize, upload
+from vqa.extract.weights import load_all, read_weights
 from vqa.stores.store import Recipe
 
 WIDTH, HEADS, LAYERS, HIDDEN, QUERIES, CLASSES = 256, 8, 6, 2048, 100, 91
@@ -95,17 +97,17 @@ class _Head(nn.Module):
 class Detr:
     def __init__(self, recipe: Recipe, weights: Path, device: torch.device, precision: str) -> None:
         self.recipe, self.device, self.dtype = recipe, device, resnet.DTYPES[precision]
-        state = resnet.read_weights(weights)
+        state = read_weights(weights)
         self.head = _Head().eval()
         renamed = {
             re.sub(r"^model\.(decoder\.(?=layernorm))?|layers\.", "", key): value
             for key, value in state.items()
         }
-        resnet.load_all(self.head, renamed, weights, "DETR with a ResNet-50")
+        load_all(self.head, renamed, weights, "DETR with a ResNet-50")
         self.head.to(device)
         backbone = {key.removeprefix(_BACKBONE): value for key, value in state.items()}
         self.backbone = resnet.load_resnet50(backbone, weights).to(device, self.dtype)
-        self.normalise = resnet.Normalise(*resnet.IMAGENET).to(device)
+        self.normalise = Normalise(*IMAGENET).to(device)
 
     @torch.inference_mode()
     def __call__(self, pixels: np.ndarray) -> list[Found]:
@@ -113,8 +115,8 @@ class Detr:
         scale = min(1.0, self.recipe["size"] / min(height, width))
         size = max(1, round(height * scale)), max(1, round(width * scale))
         budget = 64 * 480 * 640 if self.device.type == "cuda" else 5 * 240 * 320
-        parts = resnet.upload(pixels, self.device).split(max(1, budget // (size[0] * size[1])))
-        return [found for part in parts for found in self._detect(resnet.resize(part, size))]
+        parts = upload(pixels, self.device).split(max(1, budget // (size[0] * size[1])))
+        return [found for part in parts for found in self._detect(resize(part, size))]
 
     def _detect(self, levels: Tensor) -> list[Found]:
         maps = self.backbone(self.normalise(levels, self.dtype))

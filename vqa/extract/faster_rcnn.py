@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from vqa.errors import VqaError
 from vqa.extract import resnet
 from vqa.extract.detections import Found
+from vqa.extract.pixels import resize, upload
 from vqa.extract.regions import roi_align
+from vqa.extract.weights import load_all, read_weights
 from vqa.extract.zoo import read_config
 from vqa.stores.store import Recipe
 
@@ -43,7 +45,7 @@ class _ArraysOnly(pickle.Unpickler):
 
 def _read_checkpoint(path: Path) -> dict[str, Tensor]:
     if path.suffix.lower() != ".pkl":
-        return resnet.read_weights(path)
+        return read_weights(path)
     try:
         with path.open("rb") as file:
             arrays = _ArraysOnly(file, encoding="latin1").load()["model"]
@@ -100,7 +102,7 @@ class FasterRcnn:
         config.MODEL.MASK_ON = config.MODEL.KEYPOINT_ON = False
         config.TEST.DETECTIONS_PER_IMAGE = max(config.TEST.DETECTIONS_PER_IMAGE, recipe["objects"])
         self.model = build_model(config).eval()
-        resnet.load_all(self.model, _read_checkpoint(weights), weights, "the detector's config")
+        load_all(self.model, _read_checkpoint(weights), weights, "the detector's config")
         self.recipe, self.device, self.dtype = recipe, device, resnet.DTYPES[precision]
         self.bgr, self.max_size = config.INPUT.FORMAT == "BGR", config.INPUT.MAX_SIZE_TEST
         _fold(self.model, self.dtype)
@@ -117,8 +119,8 @@ class FasterRcnn:
         size = ResizeShortestEdge.get_output_shape(
             *pixels.shape[1:3], self.recipe["size"], self.max_size
         )
-        parts = resnet.upload(pixels, self.device).split(8 if self.device.type == "cuda" else 1)
-        return [found for part in parts for found in self._detect(resnet.resize(part, size))]
+        parts = upload(pixels, self.device).split(8 if self.device.type == "cuda" else 1)
+        return [found for part in parts for found in self._detect(resize(part, size))]
 
     def _detect(self, levels: Tensor) -> list[Found]:
         model, heads = self.model, self.model.roi_heads

@@ -32,7 +32,8 @@ def fetch(detector: str, backbone: str | None, parser: str | None) -> None:
             say(f"{name}: {get()}")
         except VqaError as error:
             warn(error)
-            failed += [name] * (name != "Faster R-CNN" or detector != "auto")
+            if name != "Faster R-CNN" or detector != "auto":
+                failed.append(name)
     if failed:
         raise VqaError(f"Not fetched: {', '.join(failed)}. The lines above give the remedies.")
     say("Jobs with the same HF_HOME and VQA_CACHE now need no network.")

@@ -1,5 +1,6 @@
 """Frames to grids of features: ResNet-50, or any timm model with a spatial feature map."""
 
+import inspect
 import math
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from torch import Tensor, nn
 
 from vqa.errors import VqaError
 from vqa.extract import resnet
+from vqa.extract.pixels import IMAGENET, Normalise, resize, upload
 from vqa.extract.recipes import RESNET50
+from vqa.extract.weights import load_all, read_weights
 from vqa.stores.store import Recipe
 
 
@@ -42,12 +45,12 @@ def _timm_network(name: str, size: int, weights: Path) -> tuple[nn.Module, Any]:
             f"timm cannot build {name} at {size} px ({error}). Give --backbone a name from "
             "timm.list_models(), and --grid-size a size that it takes."
         ) from error
-    state = resnet.read_weights(weights)
+    state = read_weights(weights)
     # timm's own filter resamples position embeddings to the image size.
-    module = __import__(type(model).__module__, fromlist=["checkpoint_filter_fn"])
+    module = inspect.getmodule(model)
     if adapt := getattr(module, "checkpoint_filter_fn", None):
         state = adapt(state, model)
-    resnet.load_all(model, state, weights, name)
+    load_all(model, state, weights, name)
     return _TimmMap(model), (model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
 
 
@@ -57,7 +60,7 @@ class GridNetwork:
     ) -> None:
         self.size, self.device = size, device
         self.network = network.eval().to(device)
-        self.normalise = resnet.Normalise(*statistics).to(device)
+        self.normalise = Normalise(*statistics).to(device)
         # A CPU is fastest while a batch's activations stay in its cache.
         self.batch = max(1, (256 if device.type == "cuda" else 4) * 224**2 // size**2)
 
@@ -67,8 +70,8 @@ class GridNetwork:
     ) -> "GridNetwork":
         name, size, dtype = recipe["backbone"], recipe["size"], resnet.DTYPES[precision]
         if name == RESNET50:
-            network = resnet.load_resnet50(resnet.read_weights(weights), weights)
-            return cls(resnet.mixed(network, dtype), resnet.IMAGENET, size, device)
+            network = resnet.load_resnet50(read_weights(weights), weights)
+            return cls(resnet.mixed(network, dtype), IMAGENET, size, device)
         other, statistics = _timm_network(name, size, weights)
         grids = cls(resnet.InPrecision(other, dtype), statistics, size, device)
         try:
@@ -84,7 +87,7 @@ class GridNetwork:
     def __call__(self, videos: list[np.ndarray]) -> list[np.ndarray]:
         """For each video's frames (T, H, W, 3), its grids (T, h, w, C). Batches span videos."""
         size = self.size, self.size
-        levels = torch.cat([resnet.resize(resnet.upload(one, self.device), size) for one in videos])
+        levels = torch.cat([resize(upload(one, self.device), size) for one in videos])
         maps = [
             self.network(self.normalise(part, torch.float32)).permute(0, 2, 3, 1).half()
             for part in levels.split(self.batch)

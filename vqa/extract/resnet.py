@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.errors import VqaError, some
+from vqa.extract.weights import load_all
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class FoldedConv(nn.Module):
@@ -101,36 +100,6 @@ def mixed(folded: nn.Sequential, dtype: torch.dtype) -> nn.Sequential:
     return nn.Sequential(folded[:3], InPrecision(folded[3:], dtype))
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """A safetensors or torch file, without running any code that it holds."""
-    from safetensors.torch import load_file
-
-    try:
-        if path.suffix.lower() in (".pth", ".pt", ".bin"):
-            state = torch.load(path, map_location="cpu", weights_only=True)
-            return dict(state.get("model", state.get("state_dict", state)))
-        return load_file(path)
-    except Exception as error:
-        raise VqaError(
-            f"{path} is not a file of plain weights ({type(error).__name__}). Give a whole "
-            "safetensors file, or a .pth file of tensors."
-        ) from error
-
-
-def load_all(model: nn.Module, state: Mapping[str, Tensor], path: Path, what: str) -> None:
-    """Fill every weight of `model`, or refuse: a part left at random would go unnoticed."""
-    needed = {k: v for k, v in model.state_dict().items() if "num_batches_tracked" not in k}
-    bad = [k for k, v in needed.items() if k not in state or state[k].shape != v.shape]
-    if bad:
-        raise VqaError(
-            f"{path} does not fit {what}: {len(bad)} of {len(needed)} weights are missing or of "
-            f"another shape ({some(bad, 3)}). Give the weights that were trained for it."
-        )
-    if bad := [key for key in needed if not state[key].isfinite().all()]:
-        raise VqaError(f"{path} holds values that are not finite ({some(bad, 3)}). Replace it.")
-    model.load_state_dict({key: state[key] for key in needed}, strict=False)
-
-
 def load_resnet50(state: Mapping[str, Tensor], path: Path) -> nn.Sequential:
     import torchvision
 
@@ -139,32 +108,3 @@ def load_resnet50(state: Mapping[str, Tensor], path: Path) -> nn.Sequential:
     resnet.fc = nn.Identity()
     load_all(resnet.to_empty(device="cpu"), state, path, "ResNet-50")
     return fold(resnet)
-
-
-def upload(pixels: Any, device: torch.device) -> Tensor:
-    """uint8 frames (N, H, W, 3) as (N, 3, H, W) on the device, still channels last in memory."""
-    frames = torch.from_numpy(pixels)
-    if device.type == "cuda":
-        frames = frames.pin_memory().to(device, non_blocking=True)
-    return frames.permute(0, 3, 1, 2)
-
-
-def resize(frames: Tensor, size: tuple[int, int]) -> Tensor:
-    """Antialiased bilinear resizing to whole levels, as Pillow does it."""
-    if frames.shape[2:] == size:
-        return frames.float()
-    source = frames if frames.device.type == "cpu" else frames.float()  # CUDA has no uint8 form.
-    return functional.interpolate(source, size, mode="bilinear", antialias=True).float().round_()
-
-
-class Normalise(nn.Module):
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
-        super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
-
-    def forward(self, levels: Tensor, dtype: torch.dtype) -> Tensor:
-        return ((levels - self.mean) / self.std).to(dtype, memory_format=torch.channels_last)

@@ -8,8 +8,9 @@ from typing import Any
 
 from vqa.datasets import avsd
 from vqa.datasets.layouts import recognise
+from vqa.datasets.reader import read_rows
 from vqa.datasets.records import Dialogue, Question, Record, canonical_answer, shared_id, video_of
-from vqa.datasets.rows import Row, column, first_of, read_rows, reading, whole_number
+from vqa.datasets.rows import Row, column, first_of, reading, whole_number
 from vqa.errors import VqaError, some
 from vqa.report.accuracy import question_example, score_questions
 

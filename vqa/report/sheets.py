@@ -141,6 +141,7 @@ def _dialogue(title: str, results: Sequence[Result]) -> Iterator[Sheet]:
 
 def _comparisons(results: Sequence[Result]) -> Iterator[Sheet]:
     key = headline(results[0])
+    name = "CIDEr" if key == "cider" else key
     families = {one["family"]: one["seeds"] for one in results if len(one["seeds"]["runs"]) > 1}
     if families:
         rows = [
@@ -153,7 +154,7 @@ def _comparisons(results: Sequence[Result]) -> Iterator[Sheet]:
             for s in families.values()
         ]
         yield Sheet(
-            f"{key.replace('cider', 'CIDEr').replace('acc', 'Acc')} over seeds",
+            f"{name[0].upper()}{name[1:]} over seeds",
             ["runs", "seeds", "mean", "sd"],
             rows,
         )
@@ -175,7 +176,7 @@ def _comparisons(results: Sequence[Result]) -> Iterator[Sheet]:
         if (changed := one.get("against_blind", {}).get("differences"))
     ]
     if tests:
-        header = ["run", "minus", key.replace("cider", "CIDEr"), "95% interval", "p"]
+        header = ["run", "minus", name, "95% interval", "p"]
         yield Sheet("Paired tests, by video", header, list(tests.values()), notes, 2)
 
 

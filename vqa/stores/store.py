@@ -15,16 +15,27 @@ from vqa.stores import nodes
 
 FORMAT_VERSION = 1
 FEATURES = ("grids", "objects")
+WITH_RECIPES = (*FEATURES, "parses")
 DIMENSIONS = {"grids": 4, "objects": 3}
 _GROUPS = (nodes.WORK, "inputs", "failures", "records")
 
 Recipe = dict[str, Any]
 
 
+def _require_shapes(value: object, **shapes: tuple[int, ...]) -> None:
+    for part, shape in shapes.items():
+        if (found := getattr(value, part).shape) != shape:
+            raise ValueError(f"{part} has the shape {found}, and its features need {shape}")
+
+
 @dataclass(frozen=True)
 class Grids:
     features: np.ndarray  # (frames, height, width, channels) float16
     seconds: np.ndarray  # (frames,)
+
+    def __post_init__(self) -> None:
+        frames, _, _, _ = self.features.shape
+        _require_shapes(self, seconds=(frames,))
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,13 @@ class Objects:
     scores: np.ndarray  # (frames, objects)
     valid: np.ndarray  # (frames, objects) bool
     seconds: np.ndarray  # (frames,)
+
+    def __post_init__(self) -> None:
+        frames, objects, _ = self.features.shape
+        slots = frames, objects
+        _require_shapes(
+            self, boxes=(*slots, 4), labels=slots, scores=slots, valid=slots, seconds=(frames,)
+        )
 
 
 def identity(recipe: Recipe) -> Recipe:
@@ -172,6 +190,9 @@ class Store:
             np.array(attributes["valid"], bool),
             np.array(attributes["seconds"]),
         )
+
+    def read(self, feature: str, video: str) -> Grids | Objects:
+        return self.grids(video) if feature == "grids" else self.objects(video)
 
     def write(
         self, feature: str, video: str, value: Grids | Objects, provenance: Mapping[str, Any]

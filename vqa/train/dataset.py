@@ -51,7 +51,7 @@ class QuestionDataset(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         record, last = self._table[index], self._last
         if last is None or last[0] != record.video:
-            last = self._last = record.video, getattr(self._store, self._feature)(record.video)
+            last = self._last = record.video, self._store.read(self._feature, record.video)
         # torch's default collation takes neither None nor dicts whose keys differ.
         fields = {
             k: v for k, v in asdict(record).items() if v is not None and k not in ("alias", "tags")

@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -60,7 +61,7 @@ class VideoCache:
     """Reads videos from a store, and keeps the latest that fit."""
 
     def __init__(self, store: Store, feature: str, limit_bytes: float) -> None:
-        self.read, self.room = getattr(store, feature), limit_bytes
+        self.read, self.room = partial(store.read, feature), limit_bytes
         self.held: OrderedDict[str, Grids | Objects] = OrderedDict()
         self.lock = threading.Lock()
 

@@ -203,13 +203,13 @@ class Loop:
         self.at.step_in_epoch += 1
 
     def _train_epoch(self, steps: list[list[np.ndarray]], total: int) -> None:
-        left = list(
-            map(self._parts, steps[self.at.step_in_epoch :][: max(0, total - self.at.step)])
-        )
+        done = self.at.step_in_epoch
+        left = list(map(self._parts, steps[done:][: max(0, total - self.at.step)]))
         loaders = self.team.loaders(self.settings.job.loaders)
         batches = feed.load_ahead(self._batch, chain(*left), self.team.device, loaders)
         self.wrapped.train()
-        bar = Progress(f"Epoch {self.at.epoch + 1}", len(left), "steps", quiet=not self.team.leads)
+        label = f"Epoch {self.at.epoch + 1}"
+        bar = Progress(label, done + len(left), "steps", quiet=not self.team.leads, done=done)
         with bar, closing(batches):
             self.flushed = time.monotonic()
             for parts in left:

@@ -125,7 +125,7 @@ def _describe(
     feature, recipes, shape, precision = splits.FEATURE[request.model], {}, None, None
     if not request.blind:
         first = data.train[0].video
-        shape = list(getattr(store, feature)(first).features.shape)
+        shape = list(store.read(feature, first).features.shape)
         precision = (store.attributes(feature, first) or {})["precision"]
         recipes[feature] = store.recipe(feature)
     if request.model == "dsr" and chosen.model.dependency:
