@@ -13,7 +13,7 @@ test: env
 	$(IN_ENV) ruff format --check .
 	$(IN_ENV) mypy
 	$(IN_ENV) lint-imports
-	$(IN_ENV) pytest -n 2 --dist loadfile
+	$(IN_ENV) pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 bench: env
 	$(IN_ENV) python -m benchmarks

@@ -25,6 +25,8 @@ torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(config, items):
+    # The slowest files start first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: item.path.stem not in ("test_extract", "test_train"))
     if not torch.cuda.is_available():
         config.hook.pytest_deselected(
             items=[item for item in items if item.get_closest_marker("cuda")]

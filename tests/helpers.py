@@ -189,7 +189,7 @@ def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        time.sleep(0.05)
 
 
 def assert_same_gradients(model, fast_loss, literal_loss):
