@@ -6,7 +6,7 @@ import platform
 
 from vqa.errors import VqaError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def cores() -> int:
@@ -36,6 +36,8 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        # With a heap for each thread, a cache that several threads fill is held several times.
+        libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def parse_shard(shard: str | None) -> tuple[int, int]:
