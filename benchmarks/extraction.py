@@ -13,9 +13,9 @@ import torchvision
 from benchmarks import data
 from benchmarks.timing import Row, once, race
 from vqa import extract_features
-from vqa.extract import decoder
-from vqa.extract.grids import GridNetwork
+from vqa.extract.networks.grids import GridNetwork
 from vqa.extract.recipes import RecipeOptions, grid_recipe
+from vqa.extract.video import decoder
 from vqa.hardware import best_precision, cores, keep_freed_memory
 
 

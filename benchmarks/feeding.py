@@ -4,6 +4,7 @@ import io
 import tempfile
 from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ import torch
 import vqa
 from benchmarks import data
 from benchmarks.timing import Row, race
-from vqa.runs import RunFolder
 from vqa.stores import tables
 from vqa.stores.parses import Parses
+from vqa.stores.runs import RunFolder
+from vqa.tasks.base import Context
+from vqa.tasks.table import TASKS
 from vqa.train import feed as feeder
-from vqa.train import models, settings
 
 VIDEOS, EACH = 32, 16
 
@@ -36,14 +38,17 @@ def feed(device: torch.device) -> Iterator[Row]:
         waiting = [line["waiting"] for line in run.lines(run.log_file) if "waiting" in line]
 
         table = tables.read_table(store, "agqa", "train")
-        chosen = settings.resolve("dsr", "small", None, {})
-        task = models.fit_task("dsr", chosen, table, None, Parses(store).__getitem__)
+        chosen = TASKS["dsr"].settings("small")
+        task = (
+            TASKS["dsr"].task(chosen).fit(Context(chosen, None, Parses(store).__getitem__), table)
+        )
+        grids = partial(store.read, "grids")
         steps = feeder.epoch_steps(table.columns["video"].codes, len(table), EACH, 32, 1, [0])
         for video in range(VIDEOS):
-            np.save(folder / f"{video}.npy", store.grids(str(video)).features)
+            np.save(folder / f"{video}.npy", grids(str(video)).features)
 
         def ours(groups: list[np.ndarray]) -> object:
-            return task.batch([table[row] for row in np.concatenate(groups)], store.grids)
+            return task.batch([table[row] for row in np.concatenate(groups)], grids)
 
         def plain(rows: np.ndarray) -> torch.Tensor:
             return torch.from_numpy(

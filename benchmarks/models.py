@@ -15,6 +15,7 @@ from tests.reference import dsr as literal_dsr
 from tests.reference import inputs
 from tests.reference import scga as literal_scga
 from vqa.hardware import best_precision
+from vqa.model.dsr.buckets import logits_by_length
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.model import Dsr
 from vqa.model.products import FastCpuProducts
@@ -94,7 +95,12 @@ def dsr(device: torch.device) -> Iterator[Row]:
             plain()
 
     with torch.no_grad():
-        times = race(lambda: model(batch), plain, *[with_our_products] * (not gpu), rounds=2)
+        times = race(
+            lambda: model(batch) if gpu else logits_by_length(model, batch),
+            plain,
+            *[with_our_products] * (not gpu),
+            rounds=2,
+        )
     ours, slow, *helped = (len(slot) / seconds for seconds in times)
     yield Row("DSR evaluation, fp32, 64 questions a video", ours, slow, "questions/s")
     for rate in helped:

@@ -10,7 +10,7 @@ import torch
 import torchvision
 
 from benchmarks.timing import Row, race
-from vqa.extract import resnet
+from vqa.extract.networks import resnet
 from vqa.hardware import best_precision
 
 
@@ -36,8 +36,8 @@ def detector(device: torch.device) -> Iterator[Row]:
     from detectron2.engine import DefaultPredictor
     from detectron2.modeling import build_model
 
-    from vqa.extract import zoo
-    from vqa.extract.faster_rcnn import FasterRcnn
+    from vqa.extract.networks import zoo
+    from vqa.extract.networks.faster_rcnn import FasterRcnn
     from vqa.extract.recipes import RecipeOptions, object_recipe
 
     config = zoo.read_config(zoo.DEFAULT_CONFIG)

@@ -17,10 +17,12 @@ settings.load_profile("quick")
 os.environ |= {
     "VQA_DETECTOR": "detr",
     "VQA_DETECTRON2_URL": "http://127.0.0.1:0",
+    "VQA_DEVICE": "cpu",  # Tests that are exact to the bit are so on a CPU, whatever else is here.
     "OMP_NUM_THREADS": "1",
     "COLUMNS": "80",
 }
-os.environ.pop("VQA_STORE", None)
+for name in [name for name in os.environ if name.startswith(("SLURM_", "VQA_STORE"))]:
+    del os.environ[name]
 torch.set_num_threads(1)
 
 
@@ -43,7 +45,9 @@ def pytest_runtest_makereport():
 
 
 @pytest.fixture(autouse=True)
-def _fresh_start(tmp_path, monkeypatch):
+def _fresh_start(tmp_path, monkeypatch, request):
+    if request.node.get_closest_marker("cuda"):
+        monkeypatch.setenv("VQA_DEVICE", "cuda")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("VQA_CACHE", str(tmp_path / ".cache"))
     torch.manual_seed(0)
@@ -67,7 +71,7 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture
 def no_java(monkeypatch):
-    monkeypatch.setattr("vqa.report.java.installed", lambda: False)
+    monkeypatch.setattr("vqa.evaluate.metrics.java.installed", lambda: False)
 
 
 @pytest.fixture(scope="session")
@@ -93,10 +97,13 @@ def toy(tmp_path_factory):
         seed=None,
         blind=False,
         allow_missing=False,
+        features=(),
+        init=None,
         **more,
     ):
         dataset = dataset or ("open" if model == "dsr" else None)
         how = {"seed": seed, "blind": blind, "allow_missing": allow_missing, "preset": "small"}
+        how |= {"features": features, "init": init}
         return vqa.train_model(
             model, store, dataset=dataset, run=run, settings=tiny(model, **more), **how
         )

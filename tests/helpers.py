@@ -6,13 +6,15 @@ import random
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import av
 import numpy as np
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-from vqa.stores.store import Grids, Objects, Store
+from vqa.stores.features import Grids, Objects
+from vqa.stores.store import Store
 
 COLOURS = ("red", "green", "blue")
 VQA = [sys.executable, "-m", "vqa"]
@@ -200,3 +202,17 @@ def assert_same_gradients(model, fast_loss, literal_loss):
     torch.testing.assert_close(
         *(dict(zip(parameters, g, strict=True)) for g in (fast, literal)), rtol=1e-7, atol=1e-9
     )
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def predictions(folder, split="test"):
+    return json.loads(Path(folder, "predictions", f"{split}.json").read_text())

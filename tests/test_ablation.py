@@ -3,25 +3,24 @@ import json
 import pytest
 
 from tests.helpers import flags
-from vqa.ablation import ROWS
-from vqa.stores import tables
-from vqa.stores.parses import Parses
-from vqa.stores.store import Store
-from vqa.train import models, settings, splits
+from vqa.tasks.table import TASKS
+from vqa.workflows.request import Request
+from vqa.workflows.training import Job
+
+ROWS = [
+    pytest.param(name, row, id=f"{name}-{row.name}")
+    for name, spec in TASKS.items()
+    for row in spec.rows
+    if row.preset is None
+]
 
 
-@pytest.mark.parametrize(
-    ("model", "row"), [pytest.param(m, row, id=f"{m}-{row.name}") for m in ROWS for row in ROWS[m]]
-)
+@pytest.mark.parametrize(("model", "row"), ROWS)
 def test_every_row_gives_every_parameter_a_gradient(toy, model, row):
-    store = Store(toy.store)
-    chosen = settings.resolve(model, "small", None, toy.tiny(model) | row.settings)
-    table = tables.read_table(store, "open" if model == "dsr" else "avsd", "train")
-    videos = None if row.blind else getattr(store, splits.FEATURE[model])
-    shape = videos and videos("000").features.shape
-    task = models.fit_task(model, chosen, table, shape, Parses(store).__getitem__)
-    network = task.build_model()
-    task.loss(network, task.batch(list(table[:12]), videos))["loss"].backward()
+    how = {"overrides": toy.tiny(model) | row.settings, "blind": row.blind, "preset": "small"}
+    job = Job(Request(model=model, store=toy.store, dataset="open" * (model == "dsr"), **how))
+    task, network, videos = job.build()
+    task.loss(network, task.batch(list(job.train[:12]), videos))["loss"].backward()
     assert [
         name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()
     ] == []

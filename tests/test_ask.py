@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import vqa
-import vqa.ask
+import vqa.workflows.asking
 from tests import helpers
-from vqa.runs import RunFolder
+from vqa.stores.runs import RunFolder
 
 PAINT = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 pytestmark = pytest.mark.usefixtures("no_java")
@@ -63,13 +63,13 @@ def test_run_chains_the_stages_and_ask_converses(cli, real, toy, monkeypatch):
     cli("report", "--html", "page.html")
     assert "data:image/jpeg" in Path("page.html").read_text()
 
-    histories, real_ask = [], vqa.ask.Run.ask
+    histories, real_ask = [], vqa.workflows.asking.Run.ask
 
     def ask(run, *arguments, history, **given):
         histories.append(list(history))
         return real_ask(run, *arguments, history=history, **given)
 
-    monkeypatch.setattr(vqa.ask.Run, "ask", ask)
+    monkeypatch.setattr(vqa.workflows.asking.Run, "ask", ask)
     monkeypatch.setattr("sys.stdin", io.StringIO("think of red\n\nis it there ?\n"))
     first, _ = map(
         json.loads,

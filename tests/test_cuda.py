@@ -6,11 +6,11 @@ import torch
 
 from tests import test_dsr, test_scga
 from tests.reference.inputs import dsr_batch, scga_batch
-from vqa.extract.frames import Frames
-from vqa.extract.networks import Networks
+from vqa.extract.networks.loaded import Networks
 from vqa.extract.recipes import RESOLVERS, RecipeOptions
+from vqa.extract.video.frames import Frames
 from vqa.model.scga.beam import beam_search
-from vqa.runs import RunFolder
+from vqa.stores.runs import RunFolder
 from vqa.train.feed import to_device
 
 pytestmark = pytest.mark.cuda
@@ -59,5 +59,5 @@ def test_beam_search_matches_the_cpu():
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_learns(toy, precision):
     results = RunFolder(toy.train("dsr", "run", epochs=30, precision=precision)).results()
-    assert results["training"]["device"] == "cuda"
-    assert results["splits"][0]["metrics"]["accuracy"] > 0.9
+    assert results.training.device == "cuda"
+    assert results.splits[0].metrics["accuracy"] > 0.9

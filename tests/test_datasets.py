@@ -8,7 +8,7 @@ from tests.helpers import SMALL_GRIDS, clock_video, write_csv, write_json
 from vqa import VqaError, open_store
 from vqa.datasets.layouts import find_sources, recognise
 from vqa.datasets.records import Dialogue, Question
-from vqa.report.score import score
+from vqa.evaluate.outside import score
 
 CLEAN = """video,question,answer,split
 00607,"Who, then?",man,train

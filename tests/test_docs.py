@@ -6,17 +6,15 @@ import pytest
 
 import vqa
 from tests.helpers import write_toy_features
-from vqa.train import settings
+from vqa.tasks.table import TASKS
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("model", settings.KINDS)
+@pytest.mark.parametrize("model", TASKS)
 def test_every_setting_is_documented(model):
     page = (DOCS / "settings.md").read_text()
-    keys = [
-        key for section in settings.validate(model, {}).model_dump().values() for key in section
-    ]
+    keys = [key for section in TASKS[model].settings(None).model_dump().values() for key in section]
     assert [key for key in keys if not re.search(rf"[`.]{key}`", page)] == []
 
 

@@ -10,6 +10,7 @@ from tests.reference.inputs import dsr_batch
 from vqa.hub import BERT, pretrained_file
 from vqa.model import layers
 from vqa.model.dsr.bert import load_bert
+from vqa.model.dsr.buckets import logits_by_length
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.diversity import maximal_coding_rate, soft_orthogonality
 from vqa.model.dsr.model import Dsr, DsrInput
@@ -72,8 +73,8 @@ def test_padding_and_batching_change_no_answer(sampling):
 def test_evaluating_by_length_changes_no_answer(monkeypatch):
     model, inputs = build(), dsr_batch([3, 1, 3], SHAPE, 20)
     whole = model(inputs).logits
-    monkeypatch.setattr("vqa.model.dsr.model.CACHED_ACTIVATIONS", 700)  # a few rows a part
-    torch.testing.assert_close(model.eval()(inputs).logits, whole)
+    monkeypatch.setattr("vqa.model.dsr.buckets.CACHED_ACTIVATIONS", 700)  # a few rows a part
+    torch.testing.assert_close(logits_by_length(model.eval(), inputs), whole)
 
 
 @pytest.mark.parametrize("bias", [True, False])

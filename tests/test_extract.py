@@ -12,7 +12,7 @@ from PIL import Image
 
 import vqa
 from tests.helpers import SMALL_GRIDS, clock_frame, clock_video, start, wait_until, write_csv
-from vqa.extract.discover import find_videos
+from vqa.extract.video.discover import find_videos
 from vqa.stores.store import Store
 
 EXTRACT = ["extract", "--videos", "videos", *SMALL_GRIDS, "--workers", "1"]
@@ -126,7 +126,7 @@ def assert_same_store(quiet, path):
     assert ours.videos("grids") == theirs.videos("grids")
     for video in theirs.videos("grids"):
         np.testing.assert_allclose(
-            ours.grids(video).features, theirs.grids(video).features, atol=0.05
+            ours.read("grids", video).features, theirs.read("grids", video).features, atol=0.05
         )
         assert ours.attributes("grids", video) == theirs.attributes("grids", video)
 

@@ -8,8 +8,8 @@ from torchvision.ops import box_convert, box_iou
 
 import vqa
 from tests.helpers import write_video
-from vqa.extract import zoo
-from vqa.extract.faster_rcnn import FasterRcnn
+from vqa.extract.networks import zoo
+from vqa.extract.networks.faster_rcnn import FasterRcnn
 from vqa.extract.recipes import RecipeOptions, object_recipe
 
 SIDE = 96

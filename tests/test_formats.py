@@ -9,8 +9,7 @@ import pytest
 import zarr
 
 import vqa
-from vqa import runs
-from vqa.stores import store
+from vqa.stores import runs, store
 
 FROZEN = Path(__file__).parent / "formats"
 VERSIONS = range(1, max(store.FORMAT_VERSION, runs.FORMAT_VERSION) + 1)

@@ -10,7 +10,7 @@ from PIL import Image
 import vqa
 from tests.helpers import clock_frame, clock_video, read_clock, write_video
 from vqa.errors import VideoError
-from vqa.extract import frames
+from vqa.extract.video import frames
 
 OPEN_GOP = {"x264-params": "open-gop=1:keyint=8:bframes=3:b-adapt=0:scenecut=0"}
 PLAYABLE = {

@@ -11,14 +11,15 @@ from pathlib import Path
 import typer
 
 import vqa
-from vqa.ask import Answer, Run
 from vqa.cli import app
 from vqa.datasets.records import Dialogue, Question
-from vqa.extract.frames import Frames
 from vqa.extract.job import Extraction, Options
+from vqa.extract.video.frames import Frames
 from vqa.pipeline import FeatureStore
-from vqa.stores.store import Grids, Objects
-from vqa.train import settings
+from vqa.stores.features import Grids, Objects, Vectors
+from vqa.stores.importing import Imported
+from vqa.tasks.table import TASKS
+from vqa.workflows.asking import Answer, Run
 
 OFFERED = Path(__file__).with_name("interface.json")
 
@@ -50,10 +51,22 @@ def interface():
     functions += [Run.ask, *(f for name, f in vars(FeatureStore).items() if name[0] != "_")]
     offered = dict(commands(typer.main.get_command(app), "vqa"))
     offered |= {function.__qualname__: parameters(function) for function in functions}
-    for kind in (Options, Extraction, Frames, Grids, Objects, Question, Dialogue, Answer):
+    for kind in (
+        Options,
+        Extraction,
+        Imported,
+        Frames,
+        Grids,
+        Objects,
+        Vectors,
+        Question,
+        Dialogue,
+        Answer,
+    ):
         offered[kind.__name__] = [one.name for one in fields(kind) if one.name != "alias"]
-    for model in settings.KINDS:
-        for section, keys in settings.validate(model, {}).model_dump().items():
+    offered["Model"] += [name for name in vars(vqa.Model) if name[0] != "_"]
+    for model, spec in TASKS.items():
+        for section, keys in spec.settings(None).model_dump().items():
             offered[f"--set {model} {section}"] = list(keys)
     return offered
 

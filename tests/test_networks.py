@@ -14,12 +14,12 @@ from safetensors.torch import save_file
 from torchvision import ops
 
 from vqa import VqaError
-from vqa.extract import zoo
-from vqa.extract.detections import fill_slots
-from vqa.extract.detr import Detr
-from vqa.extract.grids import GridNetwork
+from vqa.extract.networks import zoo
+from vqa.extract.networks.detections import fill_slots
+from vqa.extract.networks.detr import Detr
+from vqa.extract.networks.grids import GridNetwork
+from vqa.extract.networks.regions import roi_align
 from vqa.extract.recipes import DETR, RecipeOptions, grid_recipe, object_recipe
-from vqa.extract.regions import roi_align
 
 CPU = torch.device("cpu")
 
@@ -42,7 +42,7 @@ def normalised(image):
 def grids(photo, precision="fp32", **options):
     spec = grid_recipe(RecipeOptions(**options), {})
     return torch.tensor(
-        GridNetwork.load(spec.recipe, spec.weights, CPU, precision)([photo])[0]
+        GridNetwork.load(spec.recipe, spec.weights, CPU, precision)([photo])[0]["features"]
     ).float()
 
 

@@ -12,8 +12,8 @@ import pytest
 
 from tests.helpers import start, write_csv
 from vqa.datasets.records import Question
-from vqa.report.accuracy import question_example, score_questions
-from vqa.report.resampling import interval, paired_test
+from vqa.evaluate.metrics.accuracy import question_example, score_questions
+from vqa.evaluate.metrics.resampling import interval, paired_test
 
 ODD = "=1+1 [red]x[/red] <img src=x onerror=alert(1)> a_b|c%"
 
@@ -103,10 +103,10 @@ def odd_run(cli, toy, tmp_path):
     return toy.train("dsr", "=run", store="features.zarr", dataset="agqa", blind=True)
 
 
-def test_users_text_stays_text_and_published_figures_are_qualified(cli, odd_run, monkeypatch):
+def test_users_text_stays_text_and_a_benchmarks_name_is_only_a_label(cli, odd_run, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     said = cli("report", odd_run).text
-    assert ODD in said and "54.36%" in said and "Not comparable" in said
+    assert ODD in said and "Published" not in said
     assert (
         r"\<img src=x onerror=alert(1)\> a\_b\|c%"
         in cli("report", odd_run, "--format", "markdown").out

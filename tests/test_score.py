@@ -6,7 +6,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 
 from tests.helpers import write_csv, write_json
-from vqa.report import captions, java
+from vqa.evaluate.metrics import captions, java
 
 REFERENCES = {
     "A": ["no , he isn't holding a cup .", "he holds nothing"],

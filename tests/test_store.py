@@ -15,18 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vqa
-from tests.helpers import write_toy_features
+from tests.helpers import flip_a_bit, write_toy_features
 from vqa.stores import claims, nodes
-from vqa.stores.store import Grids, Store
+from vqa.stores.features import Grids
+from vqa.stores.store import Store
 
 ZEROS = Grids(np.zeros((4, 2, 3, 12), np.float16), np.arange(4.0))
 PROVENANCE = {"source": {"sha256": "new"}, "precision": "fp32"}
-
-
-def flip_a_bit(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
 
 
 DAMAGE = {
@@ -38,7 +33,7 @@ DAMAGE = {
 
 def test_plain_zarr_reads_the_store(toy):
     root, ours = zarr.open(toy.store, mode="r"), vqa.open_store(toy.store).grids("007")
-    assert root.attrs["vqa_store_version"] == 1
+    assert root.attrs["vqa_store_version"] == 2
     assert root["grids/007"].dtype == np.float16
     assert np.array_equal(root["grids/007"][:], ours.features)
     assert root["grids/007"].attrs["seconds"] == ours.seconds.tolist()
@@ -78,7 +73,7 @@ def test_a_failed_write_leaves_no_half_video(own_store, monkeypatch, code, survi
             store.write("grids", "new", ZEROS, PROVENANCE)
         assert "new" not in store.videos("grids")
     store.write("grids", "new", ZEROS, PROVENANCE)
-    assert not store.grids("new").features.any()
+    assert not store.read("grids", "new").features.any()
     assert not list(own_store.glob("work/staged-*"))
 
 
@@ -135,7 +130,7 @@ def test_training_writes_nothing_to_the_store(toy, own_store):
 
 
 def test_a_later_format_and_a_foreign_folder_are_refused(cli, own_store, toy):
-    nodes.write_group(own_store, {"vqa_store_version": 2})
+    nodes.write_group(own_store, {"vqa_store_version": 3})
     assert "Upgrade vqa" in cli("store", "info", code=1).text
     shutil.copytree(toy.folder / "files", "mine")
     assert (

@@ -13,19 +13,22 @@ from safetensors.torch import load_file
 
 import vqa
 from tests.helpers import start, wait_until, write_csv, write_json
+from vqa import tensor_files
 from vqa.datasets.records import Dialogue
-from vqa.runs import RunFolder
+from vqa.evaluate.loading import Trained
+from vqa.stores.runs import RunFolder
 from vqa.stores.store import Store
-from vqa.train import checkpoint, feed, settings, splits
+from vqa.tasks import settings
+from vqa.tasks.table import TASKS
+from vqa.train import feed, splits
 from vqa.train.loop import Loop
-from vqa.train.models import restore_task
 
 MODELS = ["dsr", "scga"]
 pytestmark = pytest.mark.usefixtures("no_java")
 
 
 def scores(run, index=0):
-    return RunFolder(run).results()["splits"][index]
+    return RunFolder(run).results().splits[index].model_dump()
 
 
 def assert_same_run(one, other):
@@ -49,10 +52,9 @@ def test_an_epoch_has_every_row_once_in_groups_of_one_video(videos, group, batch
 
 def test_settings_come_from_preset_then_file_then_flags(tmp_path):
     (tmp_path / "c.toml").write_text("[train]\nepochs = 3\nseed = 4\n")
-    chosen = settings.resolve(
-        "dsr",
+    chosen = TASKS["dsr"].settings(
         "paper",
-        tmp_path / "c.toml",
+        settings.read_toml(tmp_path / "c.toml"),
         settings.parse_assignments(["epochs=5", "model.regulariser=mcr"]),
     )
     assert (
@@ -67,7 +69,7 @@ def test_settings_come_from_preset_then_file_then_flags(tmp_path):
         ({"epochs": 0}, "train.epochs"),
     ):
         with pytest.raises(vqa.VqaError, match=message):
-            settings.resolve("dsr", "paper", None, bad)
+            TASKS["dsr"].settings("paper", bad)
 
 
 def test_dsr_learns_and_the_controls_take_it_away(toy_runs):
@@ -116,7 +118,7 @@ def test_scga_copies_an_unknown_word_and_takes_no_caption_it_was_not_trained_wit
     vqa.extract_features(annotations=files, store="text")
     run = RunFolder(toy.train("scga", "run", store="text", blind=True, epochs=15, min_word_count=3))
     assert "yes zebra is" in run.predictions_file("test").read_text()
-    task = restore_task(run, settings.validate("scga", run.manifest()["settings"]), None)
+    task = Trained.open(run.path).load(None, torch.device("cpu"))[0]
     assert "zebra" not in task.words
     assert task.history(Dialogue("", "", "a caption", (("q", None),))) == [""]
 
@@ -130,7 +132,7 @@ def test_a_run_killed_mid_epoch_or_during_a_save_resumes_to_the_same_weights(
     toy, model, monkeypatch
 ):
     toy.train(model, "whole")
-    real_step, real_save, saves = Loop._step, checkpoint.save_file, []
+    real_step, real_save, saves = Loop._step, tensor_files.save_file, []
 
     def step(loop, *arguments):
         if loop.at.step == 2:
@@ -144,7 +146,7 @@ def test_a_run_killed_mid_epoch_or_during_a_save_resumes_to_the_same_weights(
             os.truncate(path, 100)
             raise Killed
 
-    for target, name, fault in ((Loop, "_step", step), (checkpoint, "save_file", save)):
+    for target, name, fault in ((Loop, "_step", step), (tensor_files, "save_file", save)):
         with monkeypatch.context() as patch, pytest.raises(Killed):
             patch.setattr(target, name, fault)
             toy.train(model, "broken", checkpoint_minutes=0)
@@ -196,7 +198,7 @@ def test_two_processes_score_each_example_once(toy, model, examples):
     run = RunFolder("run")
     lines = list(run.lines(run.examples_file("test")))
     assert len({line["id"] for line in lines if line["prediction"]}) == len(lines) == examples
-    assert run.results()["training"]["processes"] == 2
+    assert run.results().training.processes == 2
 
 
 def test_a_finished_run_and_a_foreign_folder_are_never_overwritten(cli, toy):
@@ -214,7 +216,8 @@ def test_a_finished_run_and_a_foreign_folder_are_never_overwritten(cli, toy):
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(toy, monkeypatch):
     monkeypatch.setattr(
-        "vqa.train.loop.learning_rate", lambda train, step, total: 1e-3 if step < 4 else 1e30
+        "vqa.train.optimisation.learning_rate",
+        lambda train, step, total: 1e-3 if step < 4 else 1e30,
     )
     with pytest.raises(vqa.VqaError, match="stopped being finite"):
         toy.train("dsr", "run", epochs=3)
@@ -266,14 +269,12 @@ def test_agqa_protocols_and_the_seeded_subset(tmp_path):
         )
 
     def load(**data):
-        return splits.load(
-            Store("features.zarr"), None, "agqa", settings.Data(**data), allow_missing=False
-        )
+        return splits.for_training(Store("features.zarr"), "agqa", settings.Data(**data)).parts
 
     novel = load(protocol="novel_comp")
-    assert (len(novel.train) + len(novel.val), len(novel.scored["test"])) == (70, 30)
-    assert not {one.video for one in novel.train} & {one.video for one in novel.val}
-    tenth = [list(load(fraction=0.1, split_seed=seed).scored["test"]) for seed in (0, 0, 1)]
+    assert (len(novel["train"]) + len(novel["val"]), len(novel["test"])) == (70, 30)
+    assert not {one.video for one in novel["train"]} & {one.video for one in novel["val"]}
+    tenth = [list(load(fraction=0.1, split_seed=seed)["test"]) for seed in (0, 0, 1)]
     assert len(tenth[0]) == 10 and tenth[0] == tenth[1] != tenth[2]
 
 

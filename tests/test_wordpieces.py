@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from vqa.extract import parsing
 from vqa.hub import BERT, pretrained_file
-from vqa.train.wordpieces import WordPieces, load_tokenizer, piece_governors
+from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer, piece_governors
 
 
 @pytest.fixture(scope="module")

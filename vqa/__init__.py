@@ -7,31 +7,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vqa.ask import load_run
     from vqa.errors import VqaError
-    from vqa.extract.frames import read_frames
-    from vqa.pipeline import extract_features, open_store, train_model
+    from vqa.extract.video.frames import read_frames
+    from vqa.pipeline import extract_features, import_features, open_store, predict, train_model
+    from vqa.tasks.own.model import Model
     from vqa.train.dataset import QuestionDataset
+    from vqa.workflows.asking import load_run
 
 __version__ = "0.1.0"
 __all__ = [
+    "Model",
     "QuestionDataset",
     "VqaError",
     "extract_features",
+    "import_features",
     "load_run",
     "open_store",
+    "predict",
     "read_frames",
     "train_model",
 ]
 
 # Imported on first use, so that `vqa --help` and the decoder process never load torch.
 _HOMES = {
+    "Model": "tasks.own.model",
+    "import_features": "pipeline",
+    "predict": "pipeline",
     "QuestionDataset": "train.dataset",
     "VqaError": "errors",
     "extract_features": "pipeline",
-    "load_run": "ask",
+    "load_run": "workflows.asking",
     "open_store": "pipeline",
-    "read_frames": "extract.frames",
+    "read_frames": "extract.video.frames",
     "train_model": "pipeline",
 }
 

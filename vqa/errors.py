@@ -13,7 +13,23 @@ class VideoError(VqaError):
 
 
 class DamageError(VqaError):
-    """Something in a store is missing or fails its checksum."""
+    """Something in a store or a run is missing or fails its checksum."""
+
+    def __init__(self, fault: str, message: str = "") -> None:
+        super().__init__(message or fault)
+        self.fault = fault  # alone, without its place or remedy
+
+
+class RecipeError(VqaError):
+    """Features were made in another way than those that they should go with."""
+
+
+class Stopped(VqaError):
+    """A signal ended the work, which is saved: the same command goes on with it."""
+
+    def __init__(self, signal: int, saved: str) -> None:
+        super().__init__(f"Stopped by a signal; {saved}. Run the same command to resume.")
+        self.signal = signal
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
@@ -33,3 +49,9 @@ def differences(was: Mapping[str, Any], now: Mapping[str, Any], prefix: str = ""
         elif old != new:
             found.append(f"{prefix}{key} was {old}, now {new}")
     return found
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch has no type for it."""
+    named = type(error).__name__ == "OutOfMemoryError" or isinstance(error, MemoryError)
+    return named or (isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error))

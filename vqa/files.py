@@ -1,11 +1,16 @@
 """Files: walking, hashing, and writes that a kill or a power cut leaves whole or absent."""
 
+import fcntl
 import hashlib
 import json
 import os
+import re
+import shutil
+import socket
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +25,63 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+_PARTIAL = re.compile(r"\.(?:([0-9a-f]{8})-(\d+)-)?[0-9a-f]{32}\.partial")
+ABANDONED_SECONDS = 24 * 3600
+
+
+def _host() -> str:
+    return digest(socket.gethostname())[:8]
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """A path that is gone after the block, and that `clear_partials` knows after a kill."""
+    scratch = folder / f".{_host()}-{os.getpid()}-{uuid.uuid4().hex}.partial"
+    try:
+        yield scratch
+    finally:
+        _remove(scratch)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with scratch_in(path.parent) as scratch:
         yield scratch
         sync(scratch)
         scratch.replace(path)
         sync(path.parent)
-    finally:
-        scratch.unlink(missing_ok=True)
+
+
+def clear_partials(folder: Path, *, all_dead: bool = False) -> None:
+    """Delete what killed writers left. `all_dead` is for the holder of the folder's lock."""
+    import psutil
+
+    for path in folder.glob(".*.partial"):
+        if match := _PARTIAL.fullmatch(path.name):
+            with suppress(OSError):
+                died = match[1] == _host() and not psutil.pid_exists(int(match[2]))
+                if all_dead or died or time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                    _remove(path)
+
+
+@contextmanager
+def sole_writer(folder: Path, refusal: str) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("a") as lock:
+        with suppress(OSError):  # Some cluster file systems have no locks.
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise VqaError(refusal) from None
+        for place in (folder, folder / "predictions", folder / "examples"):
+            clear_partials(place, all_dead=True)
+        yield
 
 
 def write_text(path: Path, text: str) -> None:
@@ -40,7 +90,10 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, ensure_ascii=False) + "\n")
+    with replacing(path) as scratch:
+        # A file's name may hold bytes that are no UTF-8; escaped, they are still JSON.
+        text = json.dumps(value, ensure_ascii=False) + "\n"
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def sha256(path: Path) -> str:

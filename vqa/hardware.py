@@ -3,10 +3,16 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from vqa.errors import VqaError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+DEVICES = ("auto", "cpu", "cuda")
+CUDA_INSTALL = (
+    "`make env CUDA=12.9` in a clone, or `pip install --force-reinstall torch torchvision`"
+)
 
 
 def cores() -> int:
@@ -20,8 +26,47 @@ def best_precision(device_type: str) -> str:
 
     if device_type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    return "bf16" if native else "fp32"
+    checks = "_is_avx512_bf16_supported", "_is_amx_tile_supported"  # Private, so they may go.
+    return "bf16" if any(getattr(torch.cpu, name, bool)() for name in checks) else "fp32"
+
+
+def allotted_gpus() -> str | None:
+    """The variable by which this job was given a GPU, if it was."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None and visible.strip() in ("", "-1", "NoDevFiles"):
+        return None
+    names = "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES"
+    given = {name: os.environ[name] for name in names if os.environ.get(name)}
+    if given.get("SLURM_GPUS_ON_NODE") == "0":
+        return None
+    return next((f"{name}={value}" for name, value in given.items()), None)
+
+
+def why_no_cuda() -> str:
+    import torch
+
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is a CPU build. Install a CUDA build: {CUDA_INSTALL}"
+    return (
+        f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, finds no GPU, or no "
+        f"driver that is new enough. Install a build for `nvidia-smi`'s CUDA: {CUDA_INSTALL}"
+    )
+
+
+def choose_device(asked: str | None = None) -> str:
+    """cpu or cuda. Hours in a queue for a GPU must not end in a run on its CPU."""
+    import torch
+
+    asked = (asked or os.environ.get("VQA_DEVICE") or "auto").lower()
+    if asked not in DEVICES:
+        raise VqaError(f"--device is one of {', '.join(DEVICES)}, not {asked}.")
+    if asked == "cpu":
+        return "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    if given := "--device cuda" if asked == "cuda" else allotted_gpus():
+        raise VqaError(f"This job has a GPU ({given}), but {why_no_cuda()}. Or pass --device cpu.")
+    return "cpu"
 
 
 def is_first_process() -> bool:
@@ -31,7 +76,10 @@ def is_first_process() -> bool:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, or every large tensor faults all of its pages in anew."""
+    """Have glibc reuse large blocks, or every large tensor faults all of its pages in anew.
+
+    This lasts as long as the process, so commands do it and library calls do not.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
@@ -45,3 +93,16 @@ def parse_shard(shard: str | None) -> tuple[int, int]:
     if not (slash and index.isdecimal() and count.isdecimal() and int(index) < int(count)):
         raise VqaError(f"--shard is I/N with I from 0 to N-1, such as 0/8; got {shard}.")
     return int(index), int(count)
+
+
+@contextmanager
+def environment(changes: Mapping[str, str]) -> Iterator[None]:
+    """Variables for the block alone. Whatever a library sets within it is undone too."""
+    before = dict(os.environ)
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vqa.errors import VqaError
 from vqa.stores import tables
-from vqa.stores.store import FEATURES, Grids, Objects, Store
+from vqa.stores.features import Features, Grids, Objects, listed
+from vqa.stores.store import Store
 
 if TYPE_CHECKING:
     from vqa.datasets.records import Dialogue, Question
     from vqa.extract.job import Extraction
+    from vqa.stores.importing import Imported
 
 PathLike = str | os.PathLike[str]
 
@@ -20,23 +21,37 @@ def _store(path: PathLike | None) -> Path:
     return Path(path or os.environ.get("VQA_STORE") or "features.zarr")
 
 
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _files(given: PathLike | Sequence[PathLike]) -> list[str]:
+    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
 class FeatureStore:
     """A read-only view of a store. Every read checks its checksum."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
+    def features(self) -> dict[str, str]:
+        """Each feature set's kind: grids, objects or vectors."""
+        return {name: self._store.kind(name) for name in self._store.sets()}
+
     def videos(self, features: str = "grids") -> list[str]:
-        """The ids of the videos that have `grids`, or `objects`."""
-        if features not in FEATURES:
-            raise VqaError(f"features is grids or objects, not {features}.")
+        """The ids of the videos that are in a feature set."""
+        self._store.kind(features)  # Refuses a set that the store lacks.
         return self._store.videos(features)
 
+    def read(self, video: str, features: str) -> Features:
+        return self._store.read(features, video)
+
     def grids(self, video: str) -> Grids:
-        return self._store.grids(video)
+        return self._store.read("grids", video)
 
     def objects(self, video: str) -> Objects:
-        return self._store.objects(video)
+        return self._store.read("objects", video)
 
     def datasets(self) -> dict[str, list[str]]:
         """Each data set's splits."""
@@ -55,7 +70,7 @@ def extract_features(
     annotations: PathLike | Sequence[PathLike] = (),
     store: PathLike | None = None,
     *,
-    features: str | Sequence[str] = FEATURES,
+    features: str | Sequence[str] = (),
     detector: str | None = None,
     **options: Any,
 ) -> "Extraction":
@@ -65,22 +80,34 @@ def extract_features(
     """
     from vqa.extract.job import Options, extract
 
-    files = [annotations] if isinstance(annotations, str | os.PathLike) else annotations
-    names = features.split(",") if isinstance(features, str) else features
     return extract(
         Options(
-            videos=None if videos is None else Path(videos),
-            annotations=[os.fspath(file) for file in files],
+            videos=_path(videos),
+            annotations=_files(annotations),
             store=_store(store),
-            features=[name.strip().lower() for name in names],
+            features=features,
             detector=detector or os.environ.get("VQA_DETECTOR") or "auto",
             **options,
         )
     )
 
 
+def import_features(
+    path: PathLike,
+    name: str,
+    store: PathLike | None = None,
+    *,
+    key: str | None = None,
+    axes: str | None = None,
+) -> "Imported":
+    """`vqa store import`. A bad array raises nothing: its video is in the result's `failed`."""
+    from vqa.stores import importing
+
+    return importing.import_features(Path(path), name, _store(store), key=key, axes=axes)
+
+
 def train_model(
-    model: str,
+    model: PathLike,
     store: PathLike | None = None,
     *,
     dataset: str | None = None,
@@ -93,21 +120,78 @@ def train_model(
     nodes: int = 1,
     blind: bool = False,
     allow_missing: bool = False,
+    features: str | Sequence[str] = (),
+    init: PathLike | None = None,
+    device: str | None = None,
 ) -> Path:
     """`vqa train`, with `settings` for `--set`. Returns the folder of the finished run."""
-    from vqa.train.run import Request, train
+    from vqa.workflows.request import Request
+    from vqa.workflows.training import train
 
     request = Request(
-        model=model,
+        model=os.fspath(model),
         store=_store(store),
         dataset=dataset,
-        run=None if run is None else Path(run),
+        features=listed(features),
+        run=_path(run),
+        init=_path(init),
         preset=preset,
-        config=None if config is None else Path(config),
+        config=_path(config),
         overrides={**(settings or {}), **({} if seed is None else {"train.seed": seed})},
+        device=device,
         devices=devices,
         nodes=nodes,
         blind=blind,
         allow_missing=allow_missing,
     )
     return train(request).path
+
+
+def predict(
+    run: PathLike,
+    store: PathLike | None = None,
+    *,
+    dataset: str | None = None,
+    split: str | None = None,
+    features: str | Sequence[str] = (),
+    settings: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    out: PathLike | None = None,
+    videos: PathLike | None = None,
+    annotations: PathLike | Sequence[PathLike] = (),
+    columns: Sequence[str] = (),
+    model: PathLike | None = None,
+    weights: PathLike | None = None,
+    detector_config: PathLike | None = None,
+    parser: str | None = None,
+    device: str | None = None,
+    devices: int = 1,
+    nodes: int = 1,
+    allow_missing: bool = False,
+) -> list[dict[str, Any]]:
+    """`vqa predict`, with `settings` for `--set`. Returns what its `--json` prints."""
+    from vqa.report import collect
+    from vqa.workflows import prediction
+
+    request = prediction.Request(
+        run=Path(run),
+        store=_path(store),
+        dataset=dataset,
+        split=split,
+        features=listed(features),
+        overrides=settings or {},
+        name=name,
+        out=_path(out),
+        videos=_path(videos),
+        annotations=_files(annotations),
+        columns=columns,
+        model=_path(model),
+        weights=os.fspath(weights) if weights else None,
+        detector_config=os.fspath(detector_config) if detector_config else None,
+        parser=parser,
+        device=device,
+        devices=devices,
+        nodes=nodes,
+        allow_missing=allow_missing,
+    )
+    return collect.public(collect.collect([prediction.predict(request)]))

@@ -1,4 +1,4 @@
-"""Recognise annotation files by their content. A new data set adds its reader to `LAYOUTS`."""
+"""Recognise annotation files by their content."""
 
 import re
 from collections import defaultdict
@@ -8,16 +8,15 @@ from functools import partial
 from pathlib import Path
 
 from vqa.console import warn
-from vqa.datasets import agqa, avsd, msvd, nextqa, own, tgif, tvqa
-from vqa.datasets.reader import read_rows
+from vqa.datasets import own
+from vqa.datasets.benchmarks import LAYOUTS
+from vqa.datasets.files.reader import read_rows
+from vqa.datasets.files.rows import NotAnnotations, column
 from vqa.datasets.records import split_word
-from vqa.datasets.rows import NotAnnotations, column
 from vqa.datasets.source import File, Source, split_in_name
 from vqa.errors import VqaError
 from vqa.files import walk
 
-# In order: the first to recognise a file reads it.
-LAYOUTS = (avsd, tgif, agqa, msvd, tvqa, nextqa, own)
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt", ".csv", ".tsv")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _COMPANION = re.compile(r"youtube_mapping\.txt|stopwords\.txt|.*_multiref\.json|(readme|licen).*")
@@ -46,8 +45,9 @@ def recognise(path: Path, columns: Mapping[str, str] | None = None) -> list[Sour
     file = File(path, first, rows, columns)
     # No benchmark's table holds its own splits.
     with_splits = file.has("split") and first.key is None and not file.has("dialog")
-    layouts = (own,) if columns or with_splits else LAYOUTS
-    return next(found for layout in layouts if (found := layout.recognise(file)))
+    layouts = (own,) if columns or with_splits else (*LAYOUTS, own)
+    sources = next(found for layout in layouts if (found := layout.recognise(file)))
+    return [replace(one, benchmark=one.dataset) if one.official else one for one in sources]
 
 
 def _with_split(source: Source, given: str | None) -> Source:
@@ -57,7 +57,7 @@ def _with_split(source: Source, given: str | None) -> Source:
             f"The name of {source.path} does not say which split it is. Give it as "
             f"--annotations train={source.path} (or val=, test=)."
         )
-    return replace(source, split=split or "train")
+    return replace(source, split=split or "train", assumed=split is None)
 
 
 def _among(paths: Iterable[Path], columns: Mapping[str, str]) -> list[Source]:
@@ -107,7 +107,7 @@ def _renamed(sources: list[Source], dataset: str) -> list[Source]:
         # It only chooses among a benchmark's tasks, as in `vqa run`.
         return sources
     return [
-        replace(one, dataset=dataset + "-dialogue" * (one.dataset == "tvqa-dialogue"))
+        replace(one, dataset=dataset + "-dialogue" * one.dataset.endswith("-dialogue"))
         for one in sources
     ]
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from string import ascii_lowercase
 
 from vqa.console import warn
+from vqa.datasets.files.rows import NotAnnotations, Row, first_of, whole_number
 from vqa.datasets.records import Question, canonical_answer, split_word, video_of
-from vqa.datasets.rows import NotAnnotations, Row, first_of, whole_number
 from vqa.datasets.source import File, Source, name_words
 from vqa.errors import VqaError
 

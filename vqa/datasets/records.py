@@ -42,6 +42,9 @@ class Question:
     alias: str | None = None  # another name that the video's file may have
     tags: dict[str, Any] = field(default_factory=dict)  # `type`, `steps`, `ans_type`, ...
 
+    def accepts(self, prediction: str | int | None) -> bool:
+        return is_right(self.choice if self.options else self.answer, prediction)
+
 
 @dataclass(frozen=True, slots=True)
 class Dialogue:
@@ -59,6 +62,12 @@ Record = Question | Dialogue
 def canonical_answer(answer: str) -> str:
     """`Yes` and `yes ` are one answer."""
     return " ".join(unicodedata.normalize("NFC", answer).casefold().replace("\u2019", "'").split())
+
+
+def is_right(answer: str | int | None, prediction: str | int | None) -> bool:
+    if isinstance(answer, str) and isinstance(prediction, str):
+        return answer == prediction or canonical_answer(answer) == canonical_answer(prediction)
+    return prediction is not None and answer == prediction
 
 
 def video_of(name: str) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vqa.datasets.files.rows import Row, column
 from vqa.datasets.records import Record, split_word
-from vqa.datasets.rows import Row, column
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Source:
     companions: tuple[Path, ...] = ()  # other files that the records depend on
     attributes: dict[str, Any] = field(default_factory=dict)
     official: bool = True
+    benchmark: str | None = None  # The data set's name is only a label, which the user may change.
+    assumed: bool = False  # Nothing said which split it is.
     nearby: bool = False  # It lay among the videos, and was not named.
 
 

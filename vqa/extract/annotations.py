@@ -49,7 +49,8 @@ def _read(source: Source, fingerprint: str, content: str) -> Tables:
     origin |= {"content": content, "given_as": [source.dataset, source.split or ""]}
     read = {}
     for split, builder in builders.items():
-        table = builder.build({**source.attributes, "source": origin, "official": source.official})
+        layout = {"official": source.official, "benchmark": source.benchmark}
+        table = builder.build({**source.attributes, "source": origin, **layout})
         if builder.repeats:
             warn(f"{source.path}: repeated records are kept once ({some(builder.repeats)}).")
         bare = len(table) - builder.labelled

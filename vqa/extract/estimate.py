@@ -8,23 +8,29 @@ from pathlib import Path
 from vqa.console import duration, say, size
 from vqa.errors import VideoError
 from vqa.extract.recipes import Resolved
-from vqa.stores import nodes
+from vqa.hardware import choose_device
+from vqa.stores.store import write_features
 
 SAMPLES = 3
 FILES_PER_ARRAY = 3  # a folder, its metadata and its chunk
 
 
 def estimate(
-    specs: Mapping[str, Resolved], precision: str, deadline: float, todo: list[Path], total: int
+    specs: Mapping[str, Resolved],
+    precision: str,
+    device: str | None,
+    deadline: float,
+    todo: list[Path],
+    total: int,
 ) -> None:
     say(f"Would extract {len(todo):,} of {total:,} videos ({', '.join(specs)}).")
     if not todo:
         return
     import torch
 
-    from vqa.extract.networks import Networks
+    from vqa.extract.networks.loaded import Networks
 
-    gpus = torch.cuda.device_count()
+    gpus = torch.cuda.device_count() if choose_device(device) == "cuda" else 0
     networks = Networks(specs, precision, torch.device("cuda" if gpus else "cpu"))
     seconds, stored = list[float](), 0
     with tempfile.TemporaryDirectory() as scratch:
@@ -36,13 +42,13 @@ def estimate(
                 continue
             for feature, value in values.items():
                 folder = Path(scratch, f"{feature}{len(seconds)}")
-                small = {k: v.tolist() for k, v in vars(value).items() if k != "features"}
-                nodes.write_array(folder, value.features, small)
-                stored += sum(file.stat().st_size for file in folder.iterdir())
+                write_features(folder, value, {})
+                stored += sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
             seconds.append(time.monotonic() - began)
             if len(seconds) == SAMPLES:
                 break
-    files = len(todo) * len(specs) * FILES_PER_ARRAY
+    arrays = sum(1 + ("library" in spec.recipe) for spec in specs.values())
+    files = len(todo) * arrays * FILES_PER_ARRAY
     if not seconds:
         say(f"About {files:,} files. No sampled video decoded, so size and time are unknown.")
         return

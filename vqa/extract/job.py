@@ -8,15 +8,19 @@ from pathlib import Path
 from vqa.console import duration, say, warn
 from vqa.datasets.layouts import find_sources, parse_columns
 from vqa.errors import DamageError, VqaError
-from vqa.extract import annotations, cluster, parsing, tasks, videos
-from vqa.extract.discover import find_videos
+from vqa.extract import annotations, parsing, planning, sets
+from vqa.extract.cluster import client as cluster
+from vqa.extract.cluster import worker
 from vqa.extract.estimate import estimate
-from vqa.extract.frames import DEADLINE_SECONDS
-from vqa.extract.recipes import RESOLVERS, RecipeOptions, Resolved
+from vqa.extract.guest import Guest
+from vqa.extract.recipes import RecipeOptions, Resolved
+from vqa.extract.video.discover import find_videos
+from vqa.extract.video.frames import DEADLINE_SECONDS
 from vqa.files import digest
-from vqa.hardware import parse_shard
-from vqa.stores import claims, ledger, nodes
-from vqa.stores.store import FEATURES, Recipe, Store
+from vqa.hardware import choose_device, parse_shard
+from vqa.stores import claims, ledger, nodes, parses, tables
+from vqa.stores.features import listed
+from vqa.stores.store import Recipe, Store
 
 PRECISIONS = ("auto", "fp32", "bf16")
 
@@ -26,7 +30,8 @@ class Options(RecipeOptions):
     videos: Path | None = None
     annotations: Sequence[str] = ()
     store: Path
-    features: Sequence[str] = FEATURES
+    features: str | Sequence[str] = ()
+    name: str | Sequence[str] = ()
     precision: str = "auto"
     parser: str | None = None
     dataset: str | None = None
@@ -36,13 +41,12 @@ class Options(RecipeOptions):
     shard: str | None = None
     deadline: float = DEADLINE_SECONDS
     dry_run: bool = False
+    device: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.videos is None and not self.annotations:
+        if self.videos is None and not self.annotations and self.parser in (None, "none"):
             raise VqaError("Nothing to extract. Give --videos DIR, --annotations PATH, or both.")
-        if not self.features or set(self.features) - set(FEATURES):
-            raise VqaError("--features is grids, objects or grids,objects.")
         if self.precision not in PRECISIONS:
             raise VqaError(f"--precision is one of {', '.join(PRECISIONS)}.")
         if not 0 < self.deadline <= 86_400:
@@ -60,18 +64,13 @@ class Extraction:
     failed: dict[str, str]  # video -> reason
 
 
-def _resolve(options: Options, store: Store | None, features: list[str]) -> dict[str, Resolved]:
-    specs = {}
-    for feature in features:
-        pinned = store.usable_recipe(feature) if store else None
-        specs[feature] = RESOLVERS[feature](options, pinned or {})
-        if store:
-            store.check_recipe(feature, specs[feature].recipe)
+def _check_recipes(specs: dict[str, Resolved], store: Store | None, precision: str) -> None:
     if len({spec.recipe["folder_fps"] for spec in specs.values()}) > 1:
-        raise VqaError("Grids and objects would have different --folder-fps. Give the store's.")
+        raise VqaError("These feature sets would have different --folder-fps. Give the store's.")
     if store:
-        videos.check_precision(store, features, options.precision)
-    return specs
+        for name, spec in specs.items():
+            store.check_recipe(name, spec.recipe)
+        planning.check_precision(store, list(specs), precision)
 
 
 def _parser(options: Options, store: Store | None, *, needed: bool) -> tuple[Recipe, Path] | None:
@@ -84,7 +83,7 @@ def _parser(options: Options, store: Store | None, *, needed: bool) -> tuple[Rec
             if not (damaged or (store and parsing.plan(store, repair=False))):
                 return None
         except DamageError as error:
-            raise DamageError(f"{error} Give it the same --annotations.") from None
+            raise DamageError(error.fault, f"{error} Give it the same --annotations.") from None
     pinned = store.usable_recipe("parses") if store else None
     try:
         recipe, folder = parsing.parser_recipe(options.parser, pinned or {})
@@ -97,60 +96,86 @@ def _parser(options: Options, store: Store | None, *, needed: bool) -> tuple[Rec
     return recipe, folder
 
 
-def extract(options: Options) -> Extraction:
+def extract(options: Options, guest: Guest | None = None) -> Extraction:
     began, shard = time.monotonic(), parse_shard(options.shard)
     found, nearby = find_videos(options.videos) if options.videos else ({}, [])
     if options.videos and not found:
         raise VqaError(f"{options.videos} holds no videos or folders of frames. Check --videos.")
-    features = [feature for feature in FEATURES if found and feature in options.features]
     columns = parse_columns(options.columns)
     sources = find_sources(options.annotations, nearby, columns, options.dataset)
     store = Store.find(options.store)
-    specs = _resolve(options, store, features)
+    if guest:
+        specs = guest.specs if found else {}
+        sources = guest.sources(sources)
+    else:
+        asked = sets.choose(store, listed(options.features), listed(options.name))
+        specs = sets.resolve(options, store, asked if found else {})
+    _check_recipes(specs, store, "auto" if guest else options.precision)
+    features = list(specs)
     read = annotations.read_changed(store, sources, columns)
-    mine = {video: path for video, path in found.items() if videos.in_shard(video, shard)}
-    todo = {video: mine[video] for video in videos.plan(store, features, mine)}
+    mine = {video: path for video, path in found.items() if planning.in_shard(video, shard)}
+    todo = {video: mine[video] for video in planning.plan(store, features, mine)}
 
+    if guest:
+        guest.admit(store, read, todo)
     if options.dry_run:
         for key, table in read.items():
             say(f"Would store {annotations.describe(*key, table)}")
         if found:
-            estimate(specs, options.precision, options.deadline, list(todo.values()), len(mine))
+            estimate(
+                specs,
+                options.precision,
+                options.device,
+                options.deadline,
+                list(todo.values()),
+                len(mine),
+            )
         return Extraction(0, len(mine) - len(todo), {})
 
-    new_questions = any(table.attributes["kind"] == "questions" for table in read.values())
-    parser = _parser(options, store, needed=True) if new_questions else None
+    if store is None and not found and not sources:
+        store = Store(options.store)  # Only parses were asked for, so it must exist.
+    new_questions = any(
+        table.attributes["kind"] == "questions" and not (store and parses.is_declined(store, name))
+        for (name, _), table in read.items()
+    )
+    unparsed = guest is not None and options.parser is None  # Its run reads no parses.
+    parser = _parser(options, store, needed=True) if new_questions and not unparsed else None
     store = Store.create(options.store)
     claims.sweep(store)
-    for entry in ledger.damaged_entries(store):
-        nodes.remove(store.path, store.path / entry)
+    ledger.drop_damaged_entries(store)
     annotations.write(store, read)
+    if options.parser:  # A choice that is spelled out is remembered.
+        held = tables.datasets(store)
+        for name in ({one.dataset for one in sources} & set(held)) if found or sources else held:
+            parses.decline(store, name, declined=options.parser == "none")
     del read
-    parser = parser or _parser(options, store, needed=False)
+    parser = None if unparsed else parser or _parser(options, store, needed=False)
     blocks = parsing.plan(store, repair=True) if parser else []
-    blocks = [block for block in blocks if videos.in_shard(digest(block), shard)]
+    blocks = [block for block in blocks if planning.in_shard(digest(block), shard)]
 
     def pin() -> None:
         for feature, spec in specs.items():
-            store.pin(feature, spec.recipe)
+            store.pin(feature, spec.recipe, spec.kind)
         if found:
             ledger.record_inputs(store, found, features)
 
     extracted, failed = 0, dict[str, str]()
     if todo or blocks:
-        workers, tasks_each, threads = cluster.local_shape(
-            options.workers, max(len(todo), len(blocks)), networks=bool(todo)
-        )
-        job = tasks.Job(
+        # The workers of a user's cluster each choose for their own node.
+        device = choose_device(options.device) if todo and not options.scheduler else None
+        shape = cluster.local_shape(options.workers, max(len(todo), len(blocks)), device)
+        workers, tasks_each, threads = shape
+        job = worker.Job(
             store.path.absolute(),
             specs,
             options.precision,
             options.deadline,
             None if options.scheduler else threads,
+            device or options.device,
         )
         with cluster.connect(options.scheduler, workers, tasks_each) as client:
             if todo:
-                where = videos.load_networks(client, job)
+                where = planning.load_networks(client, job)
                 pin()
             if parser and blocks:
                 client.submit(parsing.check_parser, parser[1], pure=False).result()
@@ -158,7 +183,7 @@ def extract(options: Options) -> Extraction:
                 parsing.parse_all(client, store, parser[1], blocks)
             if todo:
                 say(f"Extracting {' and '.join(specs)} of {len(todo):,} videos on {where}.")
-                extracted, failed = videos.extract_all(client, job, todo)
+                extracted, failed = planning.extract_all(client, job, todo)
     if not todo and all(store.node(feature).is_dir() for feature in specs):
         pin()
     if parser and store.node("parses").is_dir():

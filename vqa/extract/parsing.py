@@ -12,8 +12,8 @@ import numpy as np
 
 from vqa.console import Progress, say
 from vqa.errors import VqaError
-from vqa.extract import cluster
-from vqa.extract.tasks import Outcome
+from vqa.extract.cluster import client as cluster
+from vqa.extract.cluster.worker import Outcome
 from vqa.files import digest
 from vqa.stores import claims, parses, tables
 from vqa.stores.store import Recipe, Store
@@ -112,6 +112,7 @@ def plan(store: Store, *, repair: bool) -> list[list[str]]:
         texts_of(
             (tables.read_column(store, *at, "question"), tables.read_column(store, *at, "options"))
             for dataset, splits in tables.datasets(store).items()
+            if not parses.is_declined(store, dataset)
             for at in ((dataset, split) for split in splits if splits[split]["kind"] == "questions")
         )
     )

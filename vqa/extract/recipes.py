@@ -3,30 +3,35 @@
 An option left out takes the store's value if it has one, and the default otherwise.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vqa import hub
 from vqa.console import warn
 from vqa.errors import VqaError
-from vqa.extract import zoo
-from vqa.extract.frames import FOLDER_FPS, MAX_FRAMES
+from vqa.extract.networks import zoo
+from vqa.extract.video.frames import FOLDER_FPS, MAX_FRAMES
 from vqa.files import digest, sha256
 from vqa.hub import checked, pretrained_file
+from vqa.stores.features import Kind
 from vqa.stores.store import Recipe
 
 RESNET50 = "resnet50.a1_in1k"
 DETR = "facebook/detr-resnet-50"
 DETECTORS = ("auto", "faster-rcnn", "detr")
+HUB_CELLS = 4  # a side of a hub model's grid; docs/results.md compares others
 MAX_SIDE = 1344  # frames are shrunk to this as they are decoded, so 4K costs no more memory
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeOptions:
-    backbone: str | None = None
+    backbone: str | Sequence[str] | None = None
     backbone_weights: Path | str | None = None
     grid_frames: int | None = None
     grid_size: int | None = None
+    grid_cells: int | None = None
     detector: str = "auto"
     detector_config: Path | str | None = None
     detector_weights: Path | str | None = None
@@ -42,6 +47,7 @@ class RecipeOptions:
             "grid_frames": (1, MAX_FRAMES),
             "object_frames": (1, MAX_FRAMES),
             "grid_size": (32, MAX_SIDE),
+            "grid_cells": (1, 96),
             "object_size": (32, MAX_SIDE),
             "objects": (1, 100),
             "proposals": (1, 10_000),
@@ -58,6 +64,7 @@ class RecipeOptions:
 
 @dataclass(frozen=True)
 class Resolved:
+    kind: Kind
     recipe: Recipe
     weights: Path
 
@@ -67,10 +74,7 @@ def _first(*values: Any) -> Any:
 
 
 def _portable(source: Path | str | None) -> str | None:
-    """A local path must still be found from another working folder."""
-    if source is None:
-        return None
-    return str(Path(source).absolute()) if Path(source).exists() else str(source)
+    return None if source is None else hub.portable(source)
 
 
 def _frame_rule(options: RecipeOptions, pinned: Recipe) -> Recipe:
@@ -81,7 +85,40 @@ def _frame_rule(options: RecipeOptions, pinned: Recipe) -> Recipe:
     }
 
 
+def _hub_recipe(options: RecipeOptions, pinned: Recipe, name: str) -> Resolved:
+    source = _portable(options.backbone_weights) or hub.portable(name)
+    folder = hub.pretrained_folder(source, "--backbone")
+    config = hub.read_config(folder / "config.json", "--backbone")
+    processor = hub.read_config(folder / "preprocessor_config.json", "--backbone")
+    recipe = {
+        "library": "transformers",
+        "backbone": config.get("model_type"),
+        "weights_sha256": hub.weights_hash(folder),
+        "text_tower": "text_config" in config,
+        "frames": _first(options.grid_frames, pinned.get("frames"), 32),
+        "size": options.grid_size or pinned.get("size"),  # None: the model's own
+        "cells": _first(options.grid_cells, pinned.get("cells"), HUB_CELLS),
+        "preprocessing": {key: value for key, value in processor.items() if key[0] != "_"},
+        **_frame_rule(options, pinned),
+        "sources": {"weights": source},
+    }
+    return Resolved("grids", recipe, folder)
+
+
 def grid_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
+    if options.backbone is None and pinned.get("library"):
+        return _hub_recipe(options, pinned, pinned["sources"]["weights"])
+    name = str(options.backbone or "")
+    if (
+        not name.startswith("timm/")
+        and ("/" in name or Path(name, "config.json").is_file())
+        and name
+    ):
+        return _hub_recipe(options, pinned, name)
+    return _timm_recipe(options, pinned)
+
+
+def _timm_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
     backbone = _first(options.backbone, pinned.get("backbone"), RESNET50).removeprefix("timm/")
     if backbone == "resnet50":
         backbone = RESNET50
@@ -89,7 +126,10 @@ def grid_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
         import timm
 
         if not timm.is_model(backbone):
-            raise VqaError(f"timm has no model {backbone}. See timm.list_models() for --backbone.")
+            raise VqaError(
+                f"timm has no model {backbone}. Give --backbone a name from timm.list_models(), "
+                "a hub name such as google/siglip-base-patch16-224, or a folder."
+            )
         if "." not in backbone and (tag := timm.get_pretrained_cfg_value(backbone, "tag")):
             backbone = f"{backbone}.{tag}"
     earlier = pinned["sources"]["weights"] if pinned.get("backbone") == backbone else None
@@ -104,7 +144,9 @@ def grid_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
         **_frame_rule(options, pinned),
         "sources": {"weights": source},
     }
-    return Resolved(recipe, weights)
+    if cells := options.grid_cells or pinned.get("cells"):
+        recipe["cells"] = cells
+    return Resolved("grids", recipe, weights)
 
 
 def _choose_detector(options: RecipeOptions, pinned: Recipe) -> str:
@@ -170,7 +212,7 @@ def object_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
     if pinned and pinned["detector"] != detector:
         raise VqaError(
             f"The store has another recipe for objects: detector was {pinned['detector']}, now "
-            f"{detector}. Use the store's settings, or another --store."
+            f"{detector}. Use the store's settings, or another --name."
         )
     own, weights = (_detr if detector == "detr" else _faster_rcnn)(options, pinned)
     recipe = {
@@ -180,7 +222,10 @@ def object_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
         "objects": _first(options.objects, pinned.get("objects"), 6),
         **_frame_rule(options, pinned),
     }
-    return Resolved(recipe | own, weights)
+    return Resolved("objects", recipe | own, weights)
 
 
-RESOLVERS = {"grids": grid_recipe, "objects": object_recipe}
+RESOLVERS: dict[Kind, Callable[[RecipeOptions, Recipe], Resolved]] = {
+    "grids": grid_recipe,
+    "objects": object_recipe,
+}

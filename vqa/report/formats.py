@@ -114,6 +114,9 @@ def _columns(result: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         yield from zip(
             (f"{metric}_low", f"{metric}_high"), result["intervals"].get(metric) or (), strict=False
         )
+    yield from ((f"validation_{key}", value) for key, value in result["validation"].items())
+    if "evaluation" in result:
+        yield "evaluation", result["evaluation"]
     for control, metrics in result["controls"].items():
         yield from ((f"{control}_{metric}", value) for metric, value in metrics.items())
     for kind, groups in result.get("breakdown", {}).items():

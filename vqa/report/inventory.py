@@ -22,8 +22,9 @@ def sheets(facts: dict[str, Any]) -> Iterator[Sheet]:
         for key in ("precision", "decoder"):
             if key in group:
                 rows.append([key, ", ".join(f"{kind} ({n:,})" for kind, n in group[key].items())])
+        left = "".join(f", {group[k]:,} {k}" for k in ("failed", "pending") if group.get(k))
         yield Sheet(
-            f"{name}: {group[unit]:,} {unit}, {size(group['bytes'])}",
+            f"{name}: {group[unit]:,} {unit}{left}, {size(group['bytes'])}",
             ["recipe", ""],
             rows,
             labels=2,

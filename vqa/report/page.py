@@ -12,13 +12,13 @@ from typing import Any
 import jinja2
 
 from vqa.console import plain
-from vqa.datasets.records import canonical_answer
+from vqa.datasets.records import canonical_answer, is_right
+from vqa.evaluate.metrics.accuracy import Example
+from vqa.evaluate.metrics.captions import matches_exactly
 from vqa.files import write_text
 from vqa.report import sheets
-from vqa.report.accuracy import Example, is_right
-from vqa.report.captions import matches_exactly
-from vqa.report.collect import Result
-from vqa.runs import RunFolder
+from vqa.report.rows import Result, label
+from vqa.stores.runs import RunFolder
 
 MOST_EXAMPLES = 300  # of the right ones, and as many of the wrong, for each run and split
 MOST_STRIPS, MOST_CONFUSIONS, MOST_POINTS = 120, 12, 300
@@ -64,7 +64,7 @@ def _shown(example: Example) -> dict[str, Any]:
 
 
 def _details(result: Result) -> dict[str, Any]:
-    run, generator = RunFolder(result["run"]), random.Random(0)
+    run, generator = result["_folder"], random.Random(0)
     kept: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
     seen: Counter[bool] = Counter()
     confusions: Counter[tuple[str, str]] = Counter()
@@ -82,7 +82,7 @@ def _details(result: Result) -> dict[str, Any]:
             kept[right][place] = example
     examples = kept[True] + kept[False]
     generator.shuffle(examples)
-    log = list(run.lines(run.log_file))
+    log = list(run.lines(run.log_file)) if isinstance(run, RunFolder) else []
     titles = {
         "loss": "Training loss",
         "val_loss": "Validation loss",
@@ -92,7 +92,8 @@ def _details(result: Result) -> dict[str, Any]:
     groups = result.get("breakdown", {})
     return {
         "result": result,
-        "store": run.manifest()["store"],
+        "store": result["_store"],
+        "label": label(result),
         "curves": list(filter(None, (_curve(title, log, key) for key, title in titles.items()))),
         "bars": {
             f"Accuracy by {kind}": groups[kind] for kind in ("type", "steps") if kind in groups

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vqa.errors import some
-from vqa.report.collect import Result, headline, test_set
+from vqa.report.collect import by_test_set
+from vqa.report.rows import Result, headline, label
 
 METRIC_NAMES = {
     **{f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)},
@@ -71,7 +72,7 @@ def _accuracy(title: str, results: Sequence[Result]) -> Sheet:
     }
     rows = [
         [
-            one["run"],
+            label(one),
             *(number("accuracy", _binary_and_open(one)[name]["accuracy"]) for name in parts),
             number("accuracy", one["metrics"]["accuracy"]),
             _span("accuracy", one["intervals"]["accuracy"]),
@@ -88,7 +89,7 @@ def _accuracy(title: str, results: Sequence[Result]) -> Sheet:
 def _accuracy_controls(results: Sequence[Result]) -> Iterator[Sheet]:
     if names := [name for name in CONTROL_NAMES if any(name in one["controls"] for one in results)]:
         rows = [
-            [one["run"], number("accuracy", one["metrics"]["accuracy"])]
+            [label(one), number("accuracy", one["metrics"]["accuracy"])]
             + [number("accuracy", one["controls"].get(name, {}).get("accuracy")) for name in names]
             for one in results
         ]
@@ -114,7 +115,7 @@ def _breakdown(results: Sequence[Result]) -> Iterator[Sheet]:
             for index, (name, part) in enumerate(groups[kind].items())
         ]
         yield Sheet(
-            "Accuracy by group", ["", "", "count", *(one["run"] for one in shown)], rows, notes, 2
+            "Accuracy by group", ["", "", "count", *(label(one) for one in shown)], rows, notes, 2
         )
 
 
@@ -130,7 +131,7 @@ def _dialogue(title: str, results: Sequence[Result]) -> Iterator[Sheet]:
             for key in keys
         ]
         header = ["", "score", "95% interval\n(by video)"]
-        yield Sheet(f"{one['run']}: {title}", header, rows, one["scorer"]["notes"])
+        yield Sheet(f"{label(one)}: {title}", header, rows, one["scorer"]["notes"])
         if names := [name for name in CONTROL_NAMES if name in one["controls"]]:
             columns = [one["metrics"], *(one["controls"][name] for name in names)]
             rows = [[METRIC_NAMES[k], *(number(k, c[k]) for c in columns)] for k in keys[3:]]
@@ -142,7 +143,9 @@ def _dialogue(title: str, results: Sequence[Result]) -> Iterator[Sheet]:
 def _comparisons(results: Sequence[Result]) -> Iterator[Sheet]:
     key = headline(results[0])
     name = "CIDEr" if key == "cider" else key
-    families = {one["family"]: one["seeds"] for one in results if len(one["seeds"]["runs"]) > 1}
+    families = {
+        str(one["seeds"]["runs"]): one["seeds"] for one in results if len(one["seeds"]["runs"]) > 1
+    }
     if families:
         rows = [
             [
@@ -163,7 +166,7 @@ def _comparisons(results: Sequence[Result]) -> Iterator[Sheet]:
         for one, test in ((one, one[kind]) for one in results if kind in one):
             p = "<0.001" if test["p"] < 0.001 else f"{test['p']:.3f}"
             row = [
-                one["run"],
+                label(one),
                 test["run"],
                 number(key, test["difference"], "+"),
                 _span(key, test["interval"]),
@@ -171,7 +174,7 @@ def _comparisons(results: Sequence[Result]) -> Iterator[Sheet]:
             ]
             tests.setdefault(frozenset(row[:2]), row)
     notes = [
-        f"From {one['run']} to its blind run: {some(changed, 3)}."
+        f"From {label(one)} to its blind run: {some(changed, 3)}."
         for one in results
         if (changed := one.get("against_blind", {}).get("differences"))
     ]
@@ -183,13 +186,17 @@ def _comparisons(results: Sequence[Result]) -> Iterator[Sheet]:
 def _recipe(name: str, recipe: dict[str, Any]) -> str:
     if name == "parses":
         return f"parses by {recipe['parser']} {recipe['version']}"
+    if "imported" in recipe:
+        return f"{name} imported, {' x '.join(map(str, recipe['each']))} a frame"
     network = recipe.get("backbone") or recipe["detector"]
-    weights = recipe["weights_sha256"][:8]
-    return f"{name} by {network} ({weights}), {recipe['frames']} frames, {recipe['size']} px"
+    size = f", {recipe['size']} px" if recipe["size"] else ""
+    size += f", at most {recipe['cells']} cells a side" if recipe.get("cells") else ""
+    return f"{name} by {network} ({recipe['weights_sha256'][:8]}), {recipe['frames']} frames{size}"
 
 
 def _protocol(result: Result) -> str:
     protocol, coverage = result["protocol"], result["coverage"]
+    changed = ", ".join(f"{key}={value}" for key, value in protocol["changed"].items())
     parts = [
         f"{result['split']} from {result['source']['file']}",
         f"{coverage['predicted']:,} of {result['examples']:,} predicted",
@@ -200,13 +207,14 @@ def _protocol(result: Result) -> str:
         protocol["subset"] != "balanced" and f"subset {protocol['subset']}",
         protocol["fraction"] < 1 and f"{protocol['fraction']:.0%} of the data",
         f"{protocol['training_records']:,} training records",
-        f"preset {protocol['preset']}",
+        f"preset {protocol['preset']}" + f", but {changed}" * bool(changed),
         f"initial weights: {protocol['initial_weights']}",
         "captions" in protocol and f"{'with' if protocol['captions'] else 'no'} captions",
         "scorer" in result and f"references: {result['scorer']['references']}",
         protocol.get("dependency_head") is False
         and not any("dependency" in n for n in result["notes"])
         and "dependency head off",
+        protocol.get("graph") == "time" and "the features have no boxes, so the graph is over time",
         result["blind"] and "blind: no video",
         *(_recipe(*pair) for pair in protocol["recipes"].items()),
         *result["notes"],
@@ -217,7 +225,7 @@ def _protocol(result: Result) -> str:
 def _protocols(results: Sequence[Result]) -> Sheet:
     runs = defaultdict(list)
     for one in results:
-        runs[_protocol(one)].append(one["run"])
+        runs[_protocol(one)].append(label(one))
     return Sheet(
         "Protocol",
         ["run", ""],
@@ -239,7 +247,7 @@ def _published(results: Sequence[Result]) -> Iterator[Sheet]:
     ]
     runs = defaultdict(list)
     for one in results:
-        runs["; ".join(one["published"]["differences"])].append(one["run"])
+        runs["; ".join(one["published"]["differences"])].append(label(one))
     notes = [
         f"Not comparable with {', '.join(names)}: {why}." for why, names in runs.items() if why
     ]
@@ -262,14 +270,12 @@ def scores(title: str, results: Sequence[Result]) -> Iterator[Sheet]:
 
 
 def report(results: Sequence[Result]) -> Iterator[Sheet]:
-    groups = defaultdict(list)
-    for result in results:
-        groups[test_set(result)].append(result)
-    for (model, dataset, split, _), group in groups.items():
-        unit = "questions" if model == "dsr" else "dialogues"
-        title = f"{model.upper()} on {dataset}, {split}: {group[0]['examples']:,} {unit}"
-        if not group[0]["metrics"]:
-            rows = [[one["run"], f"predictions/{split}.json"] for one in group]
+    for group in by_test_set(results):
+        first, models = group[0], dict.fromkeys(one["model"].upper() for one in group)
+        split, count = first["split"], f"{first['examples']:,} {first['records']}"
+        title = f"{', '.join(models)} on {first['dataset']}, {split}: {count}"
+        if not first["metrics"]:
+            rows = [[label(one), one["predictions"]] for one in group]
             yield Sheet(f"{title}, unlabelled", ["run", "file to submit"], rows, labels=2)
             continue
         yield from scores(title, group)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -12,7 +12,7 @@ from typing import Any
 from vqa.console import Progress
 from vqa.errors import DamageError
 from vqa.stores import ledger, nodes, parses, tables
-from vqa.stores.store import FEATURES, FORMAT_VERSION, WITH_RECIPES, Store
+from vqa.stores.store import Store
 
 
 def _bytes(folder: Path) -> int:
@@ -27,7 +27,7 @@ def info(store: Store) -> dict[str, Any]:
     account = ledger.account(store)
     groups = {
         name: {"recipe": recipe, "bytes": _bytes(store.node(name))}
-        for name in WITH_RECIPES
+        for name in (*store.sets(), "parses")
         if (recipe := store.recipe(name))
     }
     for name, group in groups.items():
@@ -35,12 +35,14 @@ def info(store: Store) -> dict[str, Any]:
         if name == "parses":
             group["texts"] = sum(member.get("texts", 0) for member in members)
         else:
-            group["videos"] = len(members)
+            own = ledger.account(store, [name])
+            group |= {"kind": store.kind(name), "videos": len(members), **own.counts()}
+            group["failures"] = own.failed
             for fact in ("precision", "decoder"):
                 group[fact] = dict(Counter(member.get(fact, "damaged") for member in members))
     return {
         "store": str(store.path),
-        "format_version": FORMAT_VERSION,
+        "format_version": store.version,
         **account.counts(),
         "failures": account.failed,
         "features": groups,
@@ -55,17 +57,23 @@ def _problems_in_text(store: Store) -> Iterator[tuple[str, str]]:
     for dataset in nodes.children(store.node("records")):
         for split in tables.splits(store, dataset):
             checks[f"records/{dataset}/{split}"] = partial(tables.read_table, store, dataset, split)
-    checks |= {name: partial(store.recipe, name) for name in WITH_RECIPES}
+        if all(
+            nodes.intact(store.node("records", dataset, s)) for s in tables.splits(store, dataset)
+        ):
+            checks[f"records/{dataset}"] = partial(tables.require_one_version, store, dataset, {})
+    checks |= {name: partial(store.recipe, name) for name in (*store.sets(), "parses")}
     for where, check in checks.items():
         try:
             check()
         except DamageError as error:
-            yield where, str(error).partition(". Run")[0].rpartition(": ")[2]
+            yield where, error.fault
 
 
-def verify(store: Store, *, quiet: bool = False) -> dict[str, Any]:
+def verify(store: Store, features: Sequence[str] = (), *, quiet: bool = False) -> dict[str, Any]:
     """Read everything. Damaged videos are marked, so that the next extraction redoes them."""
-    arrays = [(feature, video) for feature in FEATURES for video in store.videos(feature)]
+    arrays = [
+        (feature, video) for feature in features or store.sets() for video in store.videos(feature)
+    ]
     damage = dict(_problems_in_text(store)) | ledger.damaged_entries(store)
     marked = True
     with (
@@ -79,7 +87,7 @@ def verify(store: Store, *, quiet: bool = False) -> dict[str, Any]:
                 damage[f"{feature}/{video}"] = problem
                 reason = f"its stored {feature} are damaged: {problem}."
                 try:
-                    ledger.record_failure(store, video, [feature], reason, damaged=True)
+                    ledger.record_failure(store, video, [feature], reason)
                 except OSError:
                     marked = False
             bar.advance()

@@ -83,9 +83,10 @@ def claim(store: Store, what: str) -> Iterator[bool]:
 
 def sweep(store: Store) -> None:
     """Delete what killed jobs left behind."""
-    for path in (store.path / nodes.WORK).iterdir():
-        with suppress(FileNotFoundError):
-            if path.name.startswith("claim-") and _abandoned(path):
-                path.unlink()
-            elif path.name.startswith("staged-") and _age(path) > SWEEP_SECONDS:
-                shutil.rmtree(path, ignore_errors=True)
+    for path in nodes.retrying(lambda: list((store.path / nodes.WORK).iterdir())):
+        if nodes.is_ours(path.name):
+            with suppress(OSError):  # Another job may be sweeping too.
+                if path.is_file() and _abandoned(path):
+                    path.unlink()
+                elif path.is_dir() and _age(path) > SWEEP_SECONDS:
+                    shutil.rmtree(path, ignore_errors=True)

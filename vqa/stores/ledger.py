@@ -1,13 +1,13 @@
 """Which videos were asked for, and which of them are done, failed or pending."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from vqa.errors import DamageError
 from vqa.files import digest
 from vqa.stores import nodes
-from vqa.stores.store import FEATURES, Store
+from vqa.stores.store import Store
 
 
 @dataclass(frozen=True)
@@ -46,46 +46,60 @@ def manifests(store: Store) -> list[dict[str, Any]]:
     return list(_all(store, "inputs").values())
 
 
-def record_failure(
-    store: Store, video: str, features: Iterable[str], reason: str, *, damaged: bool = False
-) -> None:
-    earlier = store.attributes("failures", video) or {"features": []}
-    features = sorted({*features, *earlier["features"]})
-    _put(store, "failures", video, {"features": features, "reason": reason, "damaged": damaged})
+def _reasons(failure: Mapping[str, Any] | None) -> dict[str, str]:
+    """By feature set. Format 1 gave all of a video's sets one reason."""
+    if failure is None:
+        return {}
+    return failure.get("reasons") or dict.fromkeys(failure["features"], failure["reason"])
 
 
-def clear_failure(store: Store, video: str, features: Iterable[str]) -> None:
-    failure = store.attributes("failures", video)
-    left = sorted(set(failure["features"]) - set(features)) if failure else []
-    if failure and left:
-        _put(store, "failures", video, failure | {"features": left})
+def _put_failure(store: Store, video: str, reasons: Mapping[str, str]) -> None:
+    failure = {"features": sorted(reasons), "reason": [*reasons.values()][-1], "damaged": False}
+    _put(store, "failures", video, failure | {"reasons": reasons})
+
+
+def record_failure(store: Store, video: str, features: Iterable[str], reason: str) -> None:
+    if added := dict.fromkeys(features, reason):
+        _put_failure(store, video, _reasons(store.attributes("failures", video)) | added)
+
+
+def clear_failure(store: Store, video: str, features: Collection[str]) -> None:
+    reasons = _reasons(store.attributes("failures", video))
+    if left := {name: reason for name, reason in reasons.items() if name not in features}:
+        _put_failure(store, video, left)
     else:
         nodes.remove(store.path, store.node("failures", video))
 
 
-def failures(store: Store) -> dict[str, dict[str, Any]]:
-    return _all(store, "failures")
+def failures(store: Store) -> dict[str, dict[str, str]]:
+    """Video -> feature set -> reason."""
+    return {video: _reasons(failure) for video, failure in _all(store, "failures").items()}
 
 
 def usable(store: Store, feature: str) -> set[str]:
-    """Videos to train on. Those whose file changed and then failed hold stale features."""
-    stale = {
-        video
-        for video, failure in failures(store).items()
-        if feature in failure["features"] and not failure["damaged"]
-    }
-    return set(store.videos(feature)) - stale
+    """Videos to train on. What a failed one left in the store is stale or damaged."""
+    # An entry that cannot be read may be about this set.
+    failed = failures(store)
+    marked = nodes.children(store.node("failures"))
+    return set(store.videos(feature)) - {v for v in marked if feature in failed.get(v, [feature])}
 
 
-def account(store: Store) -> Account:
-    stored = {feature: set(store.videos(feature)) for feature in FEATURES}
-    wanted = {feature: set(videos) for feature, videos in stored.items()}
+def account(store: Store, features: Collection[str] | None = None) -> Account:
+    """Over the given feature sets, or over all."""
+    wanted = {name: set(store.videos(name)) for name in features or store.sets()}
     for manifest in manifests(store):
-        for feature in manifest["features"]:
-            wanted[feature].update(manifest["videos"])
-    failed = {video: failure["reason"] for video, failure in failures(store).items()}
+        for name in manifest["features"]:
+            if features is None or name in features:
+                wanted.setdefault(name, set()).update(manifest["videos"])
+    failed = {
+        video: reason
+        for video, reasons in failures(store).items()
+        for name, reason in reasons.items()
+        if features is None or name in features
+    }
     inputs = set().union(*wanted.values())
-    pending = set().union(*(wanted[name] - stored[name] for name in FEATURES)) - set(failed)
+    lacking = (videos - set(store.videos(name)) for name, videos in wanted.items())
+    pending = set().union(*lacking) - set(failed)
     return Account(sorted(inputs - pending - set(failed)), failed, sorted(pending))
 
 
@@ -99,3 +113,14 @@ def damaged_entries(store: Store) -> dict[str, str]:
             except DamageError as error:
                 found[f"{group}/{nodes.key_of(name)}"] = str(error)
     return found
+
+
+def drop_damaged_entries(store: Store) -> None:
+    """A failure that cannot be read may have marked stale features, which must go with it."""
+    for video in nodes.children(store.node("failures")):
+        if not nodes.intact(store.node("failures", video)):
+            held = [name for name in store.sets() if store.node(name, video).exists()]
+            nodes.remove(store.path, store.node("failures", video))
+            record_failure(store, video, held, "its entry in the ledger was damaged.")
+    for entry in damaged_entries(store):
+        nodes.remove(store.path, store.path / entry)

@@ -1,27 +1,30 @@
 """`vqa store merge`: several stores of one recipe into one."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from vqa.console import Progress
 from vqa.errors import VqaError, some
-from vqa.stores import ledger, nodes, parses, tables
-from vqa.stores.store import FEATURES, WITH_RECIPES, Store, require_same_recipe
+from vqa.stores import ledger, parses, tables
+from vqa.stores.features import DEFAULT_SETS
+from vqa.stores.store import Store, require_same_recipe
 
 
-def _check_mergeable(stores: Sequence[Store]) -> None:
-    for feature in WITH_RECIPES:
+def _check_mergeable(stores: Sequence[Store], features: Sequence[str]) -> None:
+    for feature in (*features, "parses"):
         pinned = [(store, recipe) for store in stores if (recipe := store.recipe(feature))]
         for store, recipe in pinned[1:]:
             remedy = f"Only stores made as {pinned[0][0].path} was can be merged with it."
             require_same_recipe(feature, pinned[0][1], recipe, str(store.path), remedy)
     origins: dict[str, set[str]] = {}
     for store in stores:
-        for feature in FEATURES:
+        for feature in features:
+            # Extracted sets share a video's file, and each imported one has its own.
+            own = f" in {feature}" * ("imported" in (store.recipe(feature) or {}))
             for video in ledger.usable(store, feature):
                 if attributes := store.attributes(feature, video):
-                    origins.setdefault(f"video {video}", set()).add(attributes["source"]["sha256"])
+                    key = f"video {video}{own}"
+                    origins.setdefault(key, set()).add(attributes["source"]["sha256"])
         for dataset, splits in tables.datasets(store).items():
             for split, attributes in splits.items():
                 key = f"the {split} split of {dataset}"
@@ -37,28 +40,34 @@ def _copy_features(source: Store, target: Store, feature: str, quiet: bool) -> i
     videos = sorted(ledger.usable(source, feature) - ledger.usable(target, feature))
     with Progress(f"Merging {feature}", len(videos), "videos", quiet=quiet) as bar:
         for video in videos:
-            with source.naming_damage(f"The {feature} of video {video} are damaged"):
-                features, attributes = nodes.read_array(source.node(feature, video))
-            write = partial(nodes.write_array, data=features, attributes=attributes)
-            nodes.publish(target.path, target.node(feature, video), write, lambda: False)
+            target.write(feature, video, *source.read_with_provenance(feature, video))
             ledger.clear_failure(target, video, [feature])
             bar.advance()
     return len(videos)
 
 
-def merge(sources: Sequence[Store], path: Path, *, quiet: bool = False) -> dict[str, int]:
+def merge(
+    sources: Sequence[Store], path: Path, features: Sequence[str] = (), *, quiet: bool = False
+) -> dict[str, int]:
     """Copy what `path` lacks, checking it on the way. The sources are left as they are."""
-    existing = Store.find(path)
-    _check_mergeable([existing, *sources] if existing else sources)
-    target, copied = Store.create(path), dict.fromkeys(FEATURES, 0)
+    existing, offered = Store.find(path), [name for one in sources for name in one.sets()]
+    if absent := [name for name in features if name not in offered]:
+        raise VqaError(f"No source has {absent[0]}. They have: {some(dict.fromkeys(offered))}.")
+    features = features or list(dict.fromkeys([*DEFAULT_SETS, *offered]))
+    _check_mergeable([existing, *sources] if existing else sources, features)
+    target, copied = Store.create(path), dict.fromkeys(features, 0)
     for source in sources:
+        if source.version > target.version:
+            target.upgrade()
         for manifest in ledger.manifests(source):
-            ledger.record_inputs(target, manifest["videos"], manifest["features"])
-        for feature in WITH_RECIPES:
+            if asked := set(manifest["features"]) & set(features):
+                ledger.record_inputs(target, manifest["videos"], asked)
+        if recipe := source.recipe("parses"):
+            target.pin("parses", recipe)
+        for feature in features:
             if recipe := source.recipe(feature):
-                target.pin(feature, recipe)
-        for feature in FEATURES:
-            copied[feature] += _copy_features(source, target, feature, quiet)
+                target.pin(feature, recipe, source.kind(feature))
+                copied[feature] += _copy_features(source, target, feature, quiet)
         for name in set(parses.blocks(source)) - set(parses.blocks(target)):
             parses.write_arrays(target, name, parses.read_block(source, name))
         for dataset, splits in tables.datasets(source).items():
@@ -66,9 +75,10 @@ def merge(sources: Sequence[Store], path: Path, *, quiet: bool = False) -> dict[
                 tables.write_table(
                     target, dataset, split, tables.read_table(source, dataset, split)
                 )
-    held = {feature: ledger.usable(target, feature) for feature in FEATURES}
+    held = {feature: ledger.usable(target, feature) for feature in features}
     for source in sources:
-        for video, failure in ledger.failures(source).items():
-            if lacking := [name for name in failure["features"] if video not in held[name]]:
-                ledger.record_failure(target, video, lacking, failure["reason"])
+        for video, reasons in ledger.failures(source).items():
+            for name, reason in reasons.items():
+                if name in held and video not in held[name]:
+                    ledger.record_failure(target, video, [name], reason)
     return copied

@@ -6,6 +6,7 @@ reading decodes the chunk here.
 
 import errno
 import json
+import re
 import shutil
 import time
 import uuid
@@ -103,6 +104,16 @@ def read_attributes(folder: Path) -> dict[str, Any]:
     return dict(_metadata(folder)["attributes"])
 
 
+def describe(folder: Path) -> dict[str, Any]:
+    """A node's attributes, with an array's `shape` if its chunk is there."""
+    metadata = _metadata(folder)
+    if not isinstance(shape := metadata.get("shape"), list):
+        return dict(metadata["attributes"])
+    if not chunk_file(folder, len(shape)).exists():
+        raise DamageError("its chunk is missing")
+    return {**metadata["attributes"], "shape": shape}
+
+
 def chunk_file(folder: Path, dimensions: int) -> Path:
     return folder / ("c" + ".0" * dimensions)
 
@@ -114,7 +125,7 @@ def read_array(folder: Path) -> tuple[np.ndarray, dict[str, Any]]:
     try:
         shape, text = metadata["shape"], metadata["data_type"] == "string"
         dtype = np.dtype(object if text else metadata["data_type"])
-        if 0 in shape:
+        if 0 in shape and not chunk_file(folder, len(shape)).exists():
             return np.empty(shape, dtype), metadata["attributes"]
         chunk = retrying(chunk_file(folder, len(shape)).read_bytes)
         body = chunk[:-4]
@@ -127,8 +138,17 @@ def read_array(folder: Path) -> tuple[np.ndarray, dict[str, Any]]:
         return data.reshape(shape), metadata["attributes"]
     except FileNotFoundError:
         raise DamageError("its chunk is missing") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, SyntaxError):
         raise DamageError(f"{METADATA} does not describe its chunk") from None
+
+
+def is_ours(name: str) -> bool:
+    """Whether an entry of the work folder is a claim or a staging folder of ours."""
+    return bool(re.fullmatch("claim-[0-9a-f]{20}|staged-[0-9a-f]{32}", name))
+
+
+def is_our_work(folder: Path) -> bool:
+    return folder.is_dir() and all(is_ours(entry.name) for entry in folder.iterdir())
 
 
 @contextmanager
@@ -195,7 +215,11 @@ def ensure_group(root: Path, target: Path, attributes: Mapping[str, Any] | None 
 
 def restore_metadata(root: Path, group: Path, attributes: Mapping[str, Any]) -> None:
     """Write a group's metadata without touching its members."""
-    with _staging(root) as staged:
-        write_group(staged, attributes)
-        sync(staged / METADATA)
-        (staged / METADATA).replace(group / METADATA)
+
+    def attempt() -> None:
+        with _staging(root) as staged:
+            write_group(staged, attributes)
+            sync(staged / METADATA)
+            (staged / METADATA).replace(group / METADATA)
+
+    retrying(attempt)

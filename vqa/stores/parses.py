@@ -81,3 +81,15 @@ class Parses:
     def __getitem__(self, text: str) -> np.ndarray:
         row = self.rows[text]
         return self.words[self.starts[row] : self.starts[row + 1]]
+
+
+def is_declined(store: Store, dataset: str) -> bool:
+    """Whether a data set was stored with `--parser none`."""
+    group = store.node("records", dataset)
+    return nodes.intact(group) and nodes.read_attributes(group).get("parser") == "none"
+
+
+def decline(store: Store, dataset: str, *, declined: bool) -> None:
+    if is_declined(store, dataset) != declined:
+        attributes = {"parser": "none"} if declined else {}
+        nodes.restore_metadata(store.path, store.node("records", dataset), attributes)

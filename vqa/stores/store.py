@@ -1,58 +1,22 @@
-"""A store's root, its recipes, and the features of each video."""
+"""A store's root, its feature sets with their recipes, and the features of each video."""
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vqa.errors import DamageError, VqaError, differences, some
+from vqa.errors import DamageError, RecipeError, VqaError, differences, some
 from vqa.files import digest
 from vqa.stores import nodes
+from vqa.stores.features import DEFAULT_SETS, NOT_FEATURES, Features, Kind, arrays_of, assemble
 
-FORMAT_VERSION = 1
-FEATURES = ("grids", "objects")
-WITH_RECIPES = (*FEATURES, "parses")
-DIMENSIONS = {"grids": 4, "objects": 3}
+FORMAT_VERSION = 2
 _GROUPS = (nodes.WORK, "inputs", "failures", "records")
 
 Recipe = dict[str, Any]
-
-
-def _require_shapes(value: object, **shapes: tuple[int, ...]) -> None:
-    for part, shape in shapes.items():
-        if (found := getattr(value, part).shape) != shape:
-            raise ValueError(f"{part} has the shape {found}, and its features need {shape}")
-
-
-@dataclass(frozen=True)
-class Grids:
-    features: np.ndarray  # (frames, height, width, channels) float16
-    seconds: np.ndarray  # (frames,)
-
-    def __post_init__(self) -> None:
-        frames, _, _, _ = self.features.shape
-        _require_shapes(self, seconds=(frames,))
-
-
-@dataclass(frozen=True)
-class Objects:
-    features: np.ndarray  # (frames, objects, channels) float16
-    boxes: np.ndarray  # (frames, objects, 4): left, top, width, height, as shares of the frame
-    labels: np.ndarray  # (frames, objects); -1 where not valid
-    scores: np.ndarray  # (frames, objects)
-    valid: np.ndarray  # (frames, objects) bool
-    seconds: np.ndarray  # (frames,)
-
-    def __post_init__(self) -> None:
-        frames, objects, _ = self.features.shape
-        slots = frames, objects
-        _require_shapes(
-            self, boxes=(*slots, 4), labels=slots, scores=slots, valid=slots, seconds=(frames,)
-        )
 
 
 def identity(recipe: Recipe) -> Recipe:
@@ -62,23 +26,35 @@ def identity(recipe: Recipe) -> Recipe:
 
 def require_same_recipe(feature: str, was: Recipe, now: Recipe, owner: str, remedy: str) -> None:
     if changed := differences(identity(was), identity(now)):
-        raise VqaError(f"{owner} has another recipe for {feature}: {some(changed)}. {remedy}")
+        raise RecipeError(f"{owner} has another recipe for {feature}: {some(changed)}. {remedy}")
+
+
+def write_features(folder: Path, value: Features, provenance: Mapping[str, Any]) -> None:
+    arrays = arrays_of(value)
+    features, pooled = arrays.pop("features"), arrays.pop("pooled", None)
+    small = {part: array.tolist() for part, array in arrays.items() if not np.isnan(array).all()}
+    if pooled is not None:
+        small["has_pooled"] = True
+    nodes.write_array(folder, features, small | dict(provenance))
+    if pooled is not None:
+        nodes.write_array(folder / "pooled", pooled, {})
 
 
 class Store:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
+        self._kinds: dict[str, Kind] = {name: name for name in DEFAULT_SETS}
         try:
-            root = json.loads((self.path / nodes.METADATA).read_bytes())
-            version = root["attributes"]["vqa_store_version"]
+            root = json.loads(nodes.retrying((self.path / nodes.METADATA).read_bytes))
+            self.version = root["attributes"]["vqa_store_version"]
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             raise VqaError(
                 f"There is no vqa store at {self.path}. Make one with `vqa extract`, or name "
                 "another with --store."
             ) from None
-        if version != FORMAT_VERSION:
+        if self.version not in range(1, FORMAT_VERSION + 1):
             raise VqaError(
-                f"{self.path} has store format {version}, and this vqa reads format "
+                f"{self.path} has store format {self.version}, and this vqa reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade vqa."
             )
 
@@ -89,9 +65,9 @@ class Store:
             return None
         if path.is_dir():
             entries = {entry.name for entry in path.iterdir()}
-            if entries <= {nodes.WORK}:
+            if not entries or (entries == {nodes.WORK} and nodes.is_our_work(path / nodes.WORK)):
                 return None
-            if nodes.METADATA in entries:
+            if (path / nodes.METADATA).exists():  # Asked again, as a racing job may be making it.
                 return cls(path)
         raise VqaError(f"{path} exists and is not a vqa store. Choose another --store.")
 
@@ -107,6 +83,12 @@ class Store:
             nodes.ensure_group(path, path / group)
         return store
 
+    def upgrade(self) -> None:
+        """Called before writing what format 1 could not hold, which an older vqa would misread."""
+        if self.version < FORMAT_VERSION:
+            nodes.restore_metadata(self.path, self.path, {"vqa_store_version": FORMAT_VERSION})
+            self.version = FORMAT_VERSION
+
     def node(self, *names: str) -> Path:
         return self.path.joinpath(*map(nodes.key_of, names))
 
@@ -116,9 +98,26 @@ class Store:
             yield
         except DamageError as error:
             raise DamageError(
-                f"{what} in {self.path}: {error}. Run `vqa store verify`, then the same "
-                "`vqa extract` again to repair it."
+                error.fault,
+                f"{what} in {self.path}: {error.fault}. Run `vqa store verify`, then the same "
+                "`vqa extract` or `vqa store import` again to repair it.",
             ) from None
+
+    def sets(self) -> list[str]:
+        """The names of the feature sets, the default ones first."""
+        names = {name for name in nodes.children(self.path) if self.node(name).is_dir()}
+        others = sorted(names - {*NOT_FEATURES, *DEFAULT_SETS})
+        named = [name for name in others if (self.node(name) / nodes.METADATA).exists()]
+        return [*(name for name in DEFAULT_SETS if name in names), *named]
+
+    def kind(self, feature: str) -> Kind:
+        if feature not in self._kinds:
+            if feature not in self.sets():
+                held = ", ".join(self.sets()) or "none"
+                raise VqaError(f"{self.path} has no feature set {feature}. It has: {held}.")
+            with self.naming_damage(f"The recipe of {feature} is damaged"):
+                self._kinds[feature] = nodes.read_attributes(self.node(feature))["kind"]
+        return self._kinds[feature]
 
     def recipe(self, feature: str) -> Recipe | None:
         if not self.node(feature).is_dir():
@@ -132,7 +131,8 @@ class Store:
 
     def check_recipe(self, feature: str, recipe: Recipe) -> None:
         if (pinned := self.usable_recipe(feature)) is not None:
-            remedy = "Use the store's settings, or another --store."
+            other = "--store" if feature == "parses" else "--name"
+            remedy = f"Use the store's settings, or another {other}."
             require_same_recipe(feature, pinned, recipe, str(self.path), remedy)
             return
         # A damaged recipe may be written again only if it is the one its members were made with.
@@ -144,9 +144,14 @@ class Store:
                     "not the ones it was made with. Repeat the original `vqa extract`."
                 )
 
-    def pin(self, feature: str, recipe: Recipe) -> None:
+    def pin(self, feature: str, recipe: Recipe, kind: Kind | None = None) -> None:
         self.check_recipe(feature, recipe)
-        nodes.ensure_group(self.path, self.node(feature), {"recipe": recipe})
+        attributes: dict[str, Any] = {"recipe": recipe}
+        if feature not in (*DEFAULT_SETS, "parses"):
+            attributes["kind"] = kind
+        if "kind" in attributes or recipe.keys() & {"imported", "library"}:
+            self.upgrade()
+        nodes.ensure_group(self.path, self.node(feature), attributes)
         self.check_recipe(feature, recipe)  # A racing job may have pinned another.
 
     def videos(self, feature: str) -> list[str]:
@@ -154,51 +159,40 @@ class Store:
 
     def attributes(self, feature: str, video: str) -> dict[str, Any] | None:
         """None if the video is absent or visibly incomplete. Does not read the features."""
-        folder = self.node(feature, video)
-        if feature in DIMENSIONS and not nodes.chunk_file(folder, DIMENSIONS[feature]).exists():
-            return None
         try:
-            return nodes.read_attributes(folder)
+            return nodes.describe(self.node(feature, video))
         except DamageError:
             return None
 
+    def _parts(self, feature: str, video: str) -> dict[str, Any]:
+        folder = self.node(feature, video)
+        features, attributes = nodes.read_array(folder)
+        pooled = nodes.read_array(folder / "pooled")[0] if attributes.get("has_pooled") else None
+        return attributes | {"features": features, "pooled": pooled}
+
     def damage(self, feature: str, video: str) -> str | None:
         try:
-            nodes.read_array(self.node(feature, video))
+            self._parts(feature, video)
         except DamageError as error:
-            return str(error)
+            return error.fault
         return None
 
-    def _read(self, feature: str, video: str) -> tuple[np.ndarray, dict[str, Any]]:
-        folder = self.node(feature, video)
-        if not folder.is_dir():
+    def read_with_provenance(self, feature: str, video: str) -> tuple[Features, dict[str, Any]]:
+        kind = self.kind(feature)
+        if not self.node(feature, video).is_dir():
             raise VqaError(f"{self.path} has no {feature} for video {video}. Run `vqa extract`.")
         with self.naming_damage(f"The {feature} of video {video} are damaged"):
-            return nodes.read_array(folder)
+            parts = self._parts(feature, video)
+        known = parts.keys() & {"source", "recipe", "precision", "decoder"}
+        return assemble(kind, parts), {key: parts[key] for key in sorted(known)}
 
-    def grids(self, video: str) -> Grids:
-        features, attributes = self._read("grids", video)
-        return Grids(features, np.array(attributes["seconds"]))
-
-    def objects(self, video: str) -> Objects:
-        features, attributes = self._read("objects", video)
-        return Objects(
-            features,
-            np.array(attributes["boxes"], np.float32),
-            np.array(attributes["labels"], np.int64),
-            np.array(attributes["scores"], np.float32),
-            np.array(attributes["valid"], bool),
-            np.array(attributes["seconds"]),
-        )
-
-    def read(self, feature: str, video: str) -> Grids | Objects:
-        return self.grids(video) if feature == "grids" else self.objects(video)
+    def read(self, feature: str, video: str) -> Any:
+        return self.read_with_provenance(feature, video)[0]
 
     def write(
-        self, feature: str, video: str, value: Grids | Objects, provenance: Mapping[str, Any]
+        self, feature: str, video: str, value: Features, provenance: Mapping[str, Any]
     ) -> None:
         """Store one video whole. `provenance` holds its `source`, `recipe` and `precision`."""
-        small = {name: array.tolist() for name, array in vars(value).items() if name != "features"}
 
         def already_there() -> bool:
             found = self.attributes(feature, video)
@@ -208,6 +202,6 @@ class Store:
         nodes.publish(
             self.path,
             self.node(feature, video),
-            lambda folder: nodes.write_array(folder, value.features, small | dict(provenance)),
+            lambda folder: write_features(folder, value, provenance),
             already_there,
         )

@@ -144,6 +144,31 @@ def read_table(store: Store, dataset: str, split: str) -> Table:
     return Table({name: read_column(store, dataset, split, name) for name in names}, attributes)
 
 
+def read_dataset(store: Store, dataset: str, names: Sequence[str] = ()) -> dict[str, Table]:
+    """The named splits, or all. Those of one file must all be of one version of it."""
+    read = {split: read_table(store, dataset, split) for split in names or splits(store, dataset)}
+    require_one_version(store, dataset, read)
+    return read
+
+
+def require_one_version(store: Store, dataset: str, read: Mapping[str, Table]) -> None:
+    held = {split: split_attributes(store, dataset, split) for split in splits(store, dataset)}
+    held |= {split: table.attributes for split, table in read.items()}
+    for split, facts in held.items():
+        own = facts["source"]
+        for other in own["splits"]:
+            theirs = held[other]["source"] if other in held else None
+            if theirs is None or (
+                theirs["name"] == own["name"] and len(theirs["splits"]) > 1 and theirs != own
+            ):
+                raise DamageError(
+                    f"its {split} and {other} splits are not of one version of {own['name']}",
+                    f"The {split} and {other} splits of {dataset} are not of one version of "
+                    f"{own['name']}: an extraction was cut short, or is running. Run that `vqa "
+                    "extract` again.",
+                )
+
+
 def sound_attributes(store: Store, dataset: str, split: str) -> dict[str, Any] | None:
     """The split's attributes, if it is there and passes every checksum."""
     try:

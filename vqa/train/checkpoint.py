@@ -1,18 +1,14 @@
 """Weights, and all else that resuming needs, each as one safetensors file written atomically."""
 
-import json
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
+from vqa import tensor_files
 from vqa.errors import VqaError
-from vqa.files import replacing
+from vqa.train.optimisation import Optimisation
 
 
 @dataclass
@@ -28,61 +24,54 @@ class Position:
     log_bytes: int = 0
     seconds: float = 0.0
     finished: bool = False
+    log_checksum: int | None = None
+    best_figures: dict[str, float] | None = None
+    parts: int = 1  # that a step had to be cut into, to fit
 
 
-def _write(path: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as scratch:
-        scratch.touch()
-        mode = scratch.stat().st_mode  # safetensors would leave it unreadable to colleagues.
-        try:
-            save_file(plain, scratch, {"vqa": json.dumps(facts)})
-        except SafetensorError as error:
-            raise VqaError(
-                f"{path} could not be saved ({error}). Free some space and rerun."
-            ) from None
-        scratch.chmod(mode)
-
-
-def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        with safe_open(path, "pt") as file:
-            names = file.keys()
-            return {name: file.get_tensor(name).clone() for name in names}, json.loads(
-                file.metadata()["vqa"]
-            )
-    except (SafetensorError, FileNotFoundError) as error:
-        raise VqaError(
-            f"{path} is missing or damaged ({error}). Copy it again, or retrain."
-        ) from None
+def read_weights(path: Path) -> dict[str, Tensor]:
+    return tensor_files.read(path, "Copy it again, or train a new --run.")[0]
 
 
 def save_weights(path: Path, model: nn.Module, epoch: int) -> None:
-    _write(path, model.state_dict(), {"epoch": epoch})
+    tensor_files.write(path, model.state_dict(), {"epoch": epoch})
+
+
+def _fill(model: nn.Module, state: dict[str, Tensor], path: Path) -> None:
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise VqaError(
+            f"{path} does not fit the model ({cause}). Use the code and the files that it was "
+            "trained with."
+        ) from None
 
 
 def load_weights(path: Path, model: nn.Module) -> None:
-    model.load_state_dict(_read(path)[0])
+    _fill(model, read_weights(path), path)
 
 
-def save(path: Path, model: nn.Module, optimizer: Optimizer, scaler: Any, at: Position) -> None:
-    tensors = {f"model.{name}": value for name, value in model.state_dict().items()}
-    for index, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"{index}.{name}": value for name, value in state.items()}
-    _write(path, tensors, {"position": asdict(at), "scaler": scaler.state_dict()})
+def save(path: Path, state: Optimisation, at: Position) -> None:
+    tensors = {f"model.{name}": value for name, value in state.model.state_dict().items()}
+    tensors |= {f"average.{name}": value for name, value in state.average.items()}
+    for index, moments in state.optimizer.state_dict()["state"].items():
+        tensors |= {f"{index}.{name}": value for name, value in moments.items()}
+    tensor_files.write(path, tensors, {"position": asdict(at), "scaler": state.scaler.state_dict()})
 
 
-def load(path: Path, model: nn.Module, optimizer: Optimizer, scaler: Any) -> Position:
-    tensors, facts = _read(path)
+def load(path: Path, state: Optimisation) -> Position:
+    tensors, facts = tensor_files.read(path, "Copy it again, or delete it to train from the start.")
     owners: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, value in tensors.items():
         owner, _, name = key.partition(".")
-        owners[owner][name] = value
-    model.load_state_dict(owners.pop("model"))
-    state = {int(index): values for index, values in owners.items()}
-    optimizer.load_state_dict(
-        {"state": state, "param_groups": optimizer.state_dict()["param_groups"]}
-    )
+        owners[owner][name] = value.clone()
+    _fill(state.model, owners.pop("model"), path)
+    for name, value in owners.pop("average", {}).items():
+        state.average[name].copy_(value)
+    moments = {int(index): values for index, values in owners.items()}
+    groups = state.optimizer.state_dict()["param_groups"]
+    state.optimizer.load_state_dict({"state": moments, "param_groups": groups})
     if facts["scaler"]:
-        scaler.load_state_dict(facts["scaler"])
+        state.scaler.load_state_dict(facts["scaler"])
     return Position(**facts["position"])

@@ -9,9 +9,11 @@ from torch.utils.data import Dataset
 
 from vqa.errors import VqaError
 from vqa.stores import tables
-from vqa.stores.store import FEATURES, Store
+from vqa.stores.features import arrays_of
+from vqa.stores.store import Store
+from vqa.tasks.settings import Data
 from vqa.train import splits
-from vqa.train.settings import Data
+from vqa.train.inputs import Inputs
 
 
 class QuestionDataset(Dataset[dict[str, Any]]):
@@ -30,16 +32,15 @@ class QuestionDataset(Dataset[dict[str, Any]]):
         dataset: str | None = None,
         features: str = "grids",
     ) -> None:
-        if features not in FEATURES:
-            raise VqaError(f"features is grids or objects, not {features}.")
         self._store, self._feature = Store(os.fspath(store)), features
+        self._store.kind(features)  # Refuses a set that the store lacks.
         held = tables.datasets(self._store)
         if dataset is None and len(held) == 1:
             (dataset,) = held
         if dataset not in held:
             raise VqaError(f"Choose with dataset=NAME. {store} has: {', '.join(held) or 'none'}.")
-        data = splits.load(self._store, features, dataset, Data(), allow_missing=False)
-        parts = {"train": data.train, "val": data.val, **data.scored}
+        parts = splits.for_training(self._store, dataset, Data()).parts
+        parts = Inputs(self._store, {features: features}, parts, allow_missing=False).parts
         if split not in parts:
             raise VqaError(f"{dataset} has no {split} split. It has: {', '.join(parts)}.")
         self._table = parts[split]
@@ -56,4 +57,4 @@ class QuestionDataset(Dataset[dict[str, Any]]):
         fields = {
             k: v for k, v in asdict(record).items() if v is not None and k not in ("alias", "tags")
         }
-        return fields | {part: torch.tensor(array) for part, array in vars(last[1]).items()}
+        return fields | {part: torch.tensor(array) for part, array in arrays_of(last[1]).items()}

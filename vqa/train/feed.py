@@ -1,22 +1,15 @@
-"""Getting batches to the model: their order, a bounded cache of videos, and loading ahead."""
+"""Getting batches to the model: their order, and loading ahead."""
 
 import math
-import threading
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from lightning_fabric.utilities.apply_func import apply_to_collection
 
-from vqa.stores.store import Grids, Objects, Store
-from vqa.stores.tables import Table
-
-SAMPLED_VIDEOS, SAMPLED_ROWS = 256, 64
 T = TypeVar("T")
 
 
@@ -57,41 +50,19 @@ def evaluation_batches(videos: np.ndarray, batch_size: int, max_videos: int) -> 
     return [np.concatenate(groups) for groups in batches]
 
 
-class VideoCache:
-    """Reads videos from a store, and keeps the latest that fit."""
-
-    def __init__(self, store: Store, feature: str, limit_bytes: float) -> None:
-        self.read, self.room = partial(store.read, feature), limit_bytes
-        self.held: OrderedDict[str, Grids | Objects] = OrderedDict()
-        self.lock = threading.Lock()
-
-    def __call__(self, video: str) -> Any:
-        with self.lock:
-            if video in self.held:
-                self.held.move_to_end(video)
-                return self.held[video]
-        value = self.read(video)
-        with self.lock:
-            if video not in self.held:
-                self.held[video] = value
-                self.room -= value.features.nbytes
-            while self.room < 0:
-                self.room += self.held.popitem(last=False)[1].features.nbytes
-        return value
-
-
-def sample_of_features(table: Table, videos: Callable[[str], Any]) -> torch.Tensor:
-    """Rows (n, C) of cells or objects, evenly from the table's videos."""
-    names, rows = sorted(table.columns["video"].used()), list[np.ndarray]()
-    for stored in map(videos, names[:: math.ceil(len(names) / SAMPLED_VIDEOS)]):
-        real = stored.features[stored.valid] if isinstance(stored, Objects) else stored.features
-        flat = real.reshape(-1, real.shape[-1])
-        rows.append(flat[np.random.default_rng(len(rows)).permutation(len(flat))[:SAMPLED_ROWS]])
-    return torch.from_numpy(np.concatenate(rows))
+def each_tensor(batch: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Through named tuples and dicts. Lists hold text, and stay as they are."""
+    if isinstance(batch, torch.Tensor):
+        return change(batch)
+    if isinstance(batch, dict):
+        return {key: each_tensor(value, change) for key, value in batch.items()}
+    if hasattr(batch, "_fields"):
+        return type(batch)(*(each_tensor(part, change) for part in batch))
+    return batch
 
 
 def to_device(batch: T, device: torch.device) -> T:
-    return apply_to_collection(batch, torch.Tensor, lambda x: x.to(device, non_blocking=True))
+    return each_tensor(batch, lambda x: x.to(device, non_blocking=True))
 
 
 def load_ahead(
@@ -103,7 +74,7 @@ def load_ahead(
         if device.type != "cuda":
             return make(item)
         with torch.cuda.device(device):
-            return apply_to_collection(make(item), torch.Tensor, torch.Tensor.pin_memory)
+            return each_tensor(make(item), torch.Tensor.pin_memory)
 
     items = iter(work)
     pool = ThreadPoolExecutor(threads)
@@ -115,10 +86,3 @@ def load_ahead(
             yield to_device(batch, device)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def pad(rows: list[list[int]]) -> np.ndarray:
-    padded = np.zeros((len(rows), max(map(len, rows))), np.int64)
-    for target, row in zip(padded, rows, strict=True):
-        target[: len(row)] = row
-    return padded

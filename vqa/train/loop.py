@@ -1,68 +1,26 @@
-"""The training loop that both models share."""
+"""The training loop that every model shares."""
 
-import json
 import math
-import os
 import time
-from collections.abc import Iterator
 from contextlib import closing
-from itertools import chain
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from vqa.console import Progress, duration, say, warn
-from vqa.errors import VqaError
-from vqa.model.features import FeatureInput
-from vqa.runs import RunFolder
+from vqa.errors import Stopped, VqaError
+from vqa.files import sync
+from vqa.stores.manifests import Training
+from vqa.stores.runs import RunFolder, validation_of
 from vqa.stores.tables import Table
-from vqa.train import checkpoint, feed
-from vqa.train.settings import Settings, Train
-from vqa.train.task import Task, Videos
-from vqa.train.team import Team, autocast
-
-
-def learning_rate(train: Train, step: int, total: int) -> float:
-    """For the step with this index, from 0."""
-    warmup = max(1.0, train.warmup * total if train.warmup < 1 else train.warmup)
-    if train.schedule == "inverse_sqrt":
-        decay = math.sqrt(warmup / (step + 1))
-    else:
-        decay = (total - step) / max(1.0, total - warmup)
-    return train.learning_rate * min((step + 1) / warmup, decay, 1.0)
-
-
-def build_optimizer(model: nn.Module, train: Train) -> torch.optim.AdamW:
-    matrices = [parameter for parameter in model.parameters() if parameter.ndim > 1]
-    others = [parameter for parameter in model.parameters() if parameter.ndim <= 1]
-    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
-    return torch.optim.AdamW(
-        groups, train.learning_rate, train.betas, train.epsilon, train.weight_decay, fused=True
-    )
-
-
-def share_of_batches(
-    team: Team,
-    task: Task,
-    settings: Settings[Any],
-    table: Table,
-    videos: Videos | None,
-    *,
-    predicting: bool,
-) -> tuple[list[np.ndarray], Iterator[Any]]:
-    """This process's batches of a table. None is repeated to even the shares out."""
-    size = settings.eval.eval_batch_size
-    if not predicting:  # A dialogue is then several questions.
-        size = max(1, size * len(table) // task.count_questions(table))
-    most = task.videos_at_once if videos else size
-    plan = feed.evaluation_batches(table.columns["video"].codes, size, most)[team.rank :: team.size]
-
-    def make(rows: np.ndarray) -> Any:
-        return task.batch([table[row] for row in rows], videos, predicting=predicting)
-
-    return plan, feed.load_ahead(make, plan, team.device, team.loaders(settings.job.loaders))
+from vqa.tasks.base import Task, Videos
+from vqa.train import checkpoint, feed, passes
+from vqa.train.log import Log
+from vqa.train.optimisation import Optimisation
+from vqa.train.stepping import Step, Stepper
+from vqa.train.team import Team, autocast, concrete
 
 
 class Loop:
@@ -70,56 +28,33 @@ class Loop:
         self,
         team: Team,
         task: Task,
-        settings: Settings[Any],
+        model: nn.Module,
         folder: RunFolder,
         tables: tuple[Table, Table],
         videos: Videos | None,
     ) -> None:
-        self.team, self.task, self.settings, self.folder = team, task, settings, folder
-        (self.train, self.val), self.videos = tables, videos
-        torch.manual_seed(settings.train.seed)
-        self.model = task.build_model()
-        self.resuming = folder.checkpoint_file.exists()
-        if not self.resuming:
-            task.initialise(self.model)
-            for part in self.model.modules():
-                if isinstance(part, FeatureInput) and part.standardise and videos:
-                    part.fit(feed.sample_of_features(self.train, videos))
+        self.team, self.task, self.settings, self.folder = team, task, task.settings, folder
+        (self.train, self.val), self.videos, self.model = tables, videos, model.to(team.device)
+        self.precision = concrete(self.settings.train.precision, team.device.type)
+        self.state = Optimisation(
+            model, self.settings.train, task.rate, fp16=self.precision == "fp16"
+        )
+        self.stepper = Stepper(team, task, self.state, self.train, videos)
         self.questions = task.count_questions(self.train)
+        self.at = checkpoint.Position()
+        self.log: Log | None = None
         self.recent: list[dict[str, Tensor]] = []  # figures still on the device
         self.epoch_losses: list[float] = []
-        self.waited, self.saved, self.flushed = 0.0, 0.0, 0.0
+        self.saved, self.flushed = 0.0, 0.0
 
-    def _steps(self, epoch: int) -> list[list[np.ndarray]]:
+    def steps(self, epoch: int) -> list[Step]:
         train, codes = self.settings.train, self.train.columns["video"].codes
-        return feed.epoch_steps(
-            codes,
-            self.questions,
-            train.group,
-            train.batch_size,
-            self.team.size,
-            [train.seed, epoch],
-        )
+        how = train.group, train.batch_size, self.team.size, [train.seed, epoch]
+        return feed.epoch_steps(codes, self.questions, *how)
 
-    def _parts(self, groups: list[np.ndarray]) -> list[np.ndarray]:
-        """This process's rows of a step, in the parts whose gradients are summed."""
-        mine = groups[self.team.rank :: self.team.size] or groups[:1]
-        count = min(self.settings.train.accumulate, len(mine))
-        return [np.concatenate(mine[part::count]) for part in range(count)]
-
-    def _batch(self, rows: np.ndarray) -> Any:
-        return self.task.batch([self.train[row] for row in rows], self.videos)
-
-    def _log(self, figures: dict[str, float]) -> None:
-        if not self.team.leads:
-            return
-        with self.folder.log_file.open("a") as file:
-            print(
-                json.dumps({"step": self.at.step, "epoch": self.at.epoch + 1, **figures}), file=file
-            )
-            self.at.log_bytes = file.tell()
-        if self.board is not None:
-            self.board.log_metrics(figures, self.at.step)
+    def total_steps(self, an_epoch: int) -> int:
+        train = self.settings.train
+        return min(train.epochs * an_epoch, train.max_steps or train.epochs * an_epoch)
 
     def _stop_unless_finite(self, finite: bool, what: str) -> None:
         if self.team.any(not finite)[0]:
@@ -132,122 +67,100 @@ class Loop:
         """Read the losses since the last call. Between calls, nothing waits for the device."""
         if not self.recent:
             return
-        names = list(self.recent[0])
-        rows = torch.stack([torch.stack(list(step.values())) for step in self.recent])
-        means = dict(zip(names, rows.mean(0).tolist(), strict=True))
+        rows = [torch.stack(list(step.values())) for step in self.recent if step]
+        sums = torch.stack(rows).sum(0).tolist() if rows else []
+        mine = dict(zip(next(filter(None, self.recent), {}), sums, strict=True))
+        shares = self.team.gather(mine)
+        means = {
+            name: sum(share.get(name, 0) for share in shares) / len(self.recent)
+            for name in max(shares, key=len)
+        }
         self._stop_unless_finite(math.isfinite(means["loss"]), "loss")
         now = time.monotonic()
-        waiting = self.waited / max(now - self.flushed, 1e-9)
+        waiting = self.stepper.waited / max(now - self.flushed, 1e-9)
         self.at.seconds += now - self.flushed
-        self._log(
-            means | {"learning_rate": self.optimizer.param_groups[0]["lr"], "waiting": waiting}
-        )
+        if self.log:
+            self.log.write(means | {"learning_rate": self.state.rate, "waiting": waiting})
         self.epoch_losses += [means["loss"]] * len(self.recent)
-        self.recent, self.waited, self.flushed = [], 0.0, now
+        self.recent, self.stepper.waited, self.flushed = [], 0.0, now
 
     def _check_weights(self) -> None:
-        finite = torch.stack([parameter.isfinite().all() for parameter in self.model.parameters()])
+        finite = torch.stack([p.isfinite().all() for p in self.state.learned.values()])
         self._stop_unless_finite(bool(finite.all()), "weights")
 
     def _save(self) -> None:
         self._flush()
         self._check_weights()
+        if self.stepper.parts > self.settings.train.accumulate:
+            self.at.parts = self.stepper.parts
         if self.team.leads:
-            scaler = self.team.fabric.strategy.precision
-            checkpoint.save(
-                self.folder.checkpoint_file, self.model, self.optimizer, scaler, self.at
-            )
+            sync(self.folder.log_file)
+            checkpoint.save(self.folder.checkpoint_file, self.state, self.at)
         self.team.any(False)  # No process goes on, or exits, before the file is whole.
         self.saved = time.monotonic()
 
     def _save_if_asked(self) -> None:
         due = time.monotonic() - self.saved >= 60 * self.settings.job.checkpoint_minutes
-        stopping, due = self.team.any(self.team.signalled, due)
-        if stopping or due:
+        stopping, overdue = self.team.any(self.team.signalled, due)
+        if stopping or overdue:
             self._save()
-        if stopping:
-            self._stop()
+        self._stop_if(stopping)
 
-    def _stop(self) -> None:
-        raise VqaError(
-            f"Stopped by a signal; saved at step {self.at.step}. Run the same command to resume."
-        )
+    def _stop_if(self, signalled: int) -> None:
+        if signalled:
+            raise Stopped(max(signalled, self.team.signalled), f"saved at step {self.at.step}")
 
-    def _backward(self, parts: list[np.ndarray], batches: Iterator[Any]) -> dict[str, Tensor]:
-        fabric, rows, sums = self.team.fabric, sum(map(len, parts)), dict[str, Tensor]()
-        for part in parts:
-            asked = time.monotonic()
-            batch, share = next(batches), len(part) / rows
-            self.waited += time.monotonic() - asked
-            with fabric.no_backward_sync(self.wrapped, enabled=part is not parts[-1]):
-                figures = self.task.loss(self.wrapped, batch)
-                fabric.backward(share * figures["loss"])
-            sums = {k: sums.get(k, 0) + share * v.detach().float() for k, v in figures.items()}
-        return sums
-
-    def _step(self, parts: list[np.ndarray], batches: Iterator[Any], total: int) -> None:
-        train = self.settings.train
-        seed = np.random.SeedSequence([train.seed, self.at.step, self.team.rank]).generate_state(1)
-        torch.manual_seed(int(seed[0]))
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(train, self.at.step, total)
-        self.recent.append(self._backward(parts, batches))
-        if train.clip_norm:
-            # Fabric would not clip for a fused optimiser, and any other waits for the device.
-            if scaler := getattr(self.team.fabric.strategy.precision, "scaler", None):
-                scaler.unscale_(self.optimizer.optimizer)
-            nn.utils.clip_grad_norm_(self.model.parameters(), train.clip_norm)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+    def _step(self, figures: dict[str, Tensor], total: int) -> None:
+        self.recent.append(figures)
+        self.state.step(self.at.step, total)
         self.at.step += 1
         self.at.step_in_epoch += 1
 
-    def _train_epoch(self, steps: list[list[np.ndarray]], total: int) -> None:
+    def _train_epoch(self, steps: list[Step], total: int) -> None:
         done = self.at.step_in_epoch
-        left = list(map(self._parts, steps[done:][: max(0, total - self.at.step)]))
-        loaders = self.team.loaders(self.settings.job.loaders)
-        batches = feed.load_ahead(self._batch, chain(*left), self.team.device, loaders)
-        self.wrapped.train()
+        left = steps[done:][: max(0, total - self.at.step)]
+        self.model.train()
         label = f"Epoch {self.at.epoch + 1}"
         bar = Progress(label, done + len(left), "steps", quiet=not self.team.leads, done=done)
-        with bar, closing(batches):
+        with bar, closing(self.stepper.gradients(left, self.at.step)) as gradients:
             self.flushed = time.monotonic()
-            for parts in left:
-                self._step(parts, batches, total)
+            for figures in gradients:
+                self._step(figures, total)
                 if self.at.step == 1 or self.at.step % self.settings.job.log_every == 0:
                     self._flush()
                 self._save_if_asked()
                 bar.advance()
         self._flush()
 
-    @torch.no_grad()
-    def _validate(self) -> list[float]:
-        self.wrapped.eval()
-        sums: list[Tensor] = []
-        _, batches = share_of_batches(
-            self.team, self.task, self.settings, self.val, self.videos, predicting=False
-        )
-        for batch in batches:
-            if self.team.signalled:
-                break
-            with autocast(self.team.device, self.team.precision):
-                sums.append(self.task.validate(self.model, batch).double())
-        if self.team.any(self.team.signalled)[0]:
-            self._save()
-            self._stop()
-        shares = self.team.gather(torch.stack(sums).sum(0).tolist() if sums else None)
+    def _validate(self) -> list[float] | None:
+        """None if a signal cut it short."""
+        team, sums = self.team, list[Tensor]()
+        self.model.eval()
+        team.follow_leader(self.model.buffers())
+        mine = passes.plan(self.task, self.val, predicting=False)[team.rank :: team.size]
+        work = partial(self.task.validate, self.model)
+        with autocast(team.device, self.precision):
+            for found in passes.over(
+                team, self.task, self.val, self.videos, mine, work, predicting=False
+            ):
+                sums += [one.double() for one in found]
+                if team.signalled:
+                    break
+        if team.any(team.signalled)[0]:
+            return None
+        shares = team.gather(torch.stack(sums).sum(0).tolist() if sums else None)
         return list(np.sum([share for share in shares if share], 0).tolist())
 
-    def _end_epoch(self, epochs: int) -> None:
-        self._check_weights()
-        figures, key = self.task.summarise(self._validate())
-        self._stop_unless_finite(math.isfinite(figures["val_loss"]), "validation loss")
-        self._log(figures)
-        at = self.at
-        better = at.best is None or key > at.best
+    def _keep_if_best(self, sums: list[float], epochs: int) -> None:
+        at, (figures, key) = self.at, self.task.summarise(sums)
+        self._stop_unless_finite(all(map(math.isfinite, figures.values())), "validation loss")
+        self.task.settle(self.model, figures)
+        if self.log:
+            self.log.write(figures)
+        better = at.best is None or key >= at.best
         at.epoch, at.step_in_epoch = at.epoch + 1, 0
         if better:
-            at.best, at.best_epoch = key, at.epoch
+            at.best, at.best_epoch, at.best_figures = key, at.epoch, figures
         if self.team.leads:
             if better:
                 checkpoint.save_weights(self.folder.weights_file, self.model, at.epoch)
@@ -259,26 +172,25 @@ class Loop:
             say(f"Epoch {at.epoch}/{epochs}: {shown}, {duration(at.seconds)}{' (best)' * better}")
         self.epoch_losses = []
 
+    def _end_epoch(self, epochs: int) -> None:
+        self._check_weights()
+        with self.state.averaged():
+            if (sums := self._validate()) is not None:
+                self._keep_if_best(sums, epochs)
+        if sums is None:
+            self._save_if_asked()
+
     def _set_up(self) -> None:
         team, folder = self.team, self.folder
-        self.wrapped = team.fabric.setup_module(self.model)
-        optimizer = build_optimizer(self.model, self.settings.train)
-        self.at = checkpoint.Position()
-        if self.resuming:
-            scaler = team.fabric.strategy.precision
-            self.at = checkpoint.load(folder.checkpoint_file, self.model, optimizer, scaler)
-        self.optimizer: Any = team.fabric.setup_optimizers(optimizer)
+        if resuming := folder.checkpoint_file.exists():
+            self.at = checkpoint.load(folder.checkpoint_file, self.state)
+            self.stepper.parts = max(self.stepper.parts, self.at.parts)
+        team.follow_leader([*self.state.learned.values(), *self.state.average.values()])
         self.saved = time.monotonic()
-        self.board = None
         if team.leads:
-            if self.resuming:
+            if resuming:
                 say(f"Resuming at step {self.at.step}.")
-            folder.log_file.touch()
-            os.truncate(folder.log_file, min(self.at.log_bytes, folder.log_file.stat().st_size))
-            if self.settings.job.tensorboard:
-                from lightning_fabric.loggers import TensorBoardLogger
-
-                self.board = TensorBoardLogger(folder.path, name="tensorboard", version="")
+            self.log = Log(folder, self.at, tensorboard=self.settings.job.tensorboard)
 
     def _check_steps(self, steps: int) -> None:
         if self.at.steps_an_epoch not in (0, steps):
@@ -293,24 +205,36 @@ class Loop:
                 "as each device takes at least one group."
             )
 
-    def run(self) -> checkpoint.Position:
-        """Train to the end, and leave the best weights in `model`."""
-        train = self.settings.train
+    def _summary(self) -> Training:
+        at = self.at
+        figures = at.best_figures and validation_of(at.best_figures)
+        return Training(
+            steps=at.step,
+            epochs=at.epoch,
+            best_epoch=at.best_epoch,
+            seconds=at.seconds,
+            device=self.team.device.type,
+            processes=self.team.size,
+            precision=self.precision,
+            parameters=sum(parameter.numel() for parameter in self.model.parameters()),
+            validation=figures or self.folder.training().validation,
+        )
+
+    def run(self) -> Training:
+        """Train to the end. The best weights are then in the run's folder."""
         with self.team.catching_signals():
             self._set_up()
-            steps = self._steps(self.at.epoch)
+            steps = self.steps(self.at.epoch)
             self._check_steps(len(steps))
-            total = min(train.epochs * len(steps), train.max_steps or train.epochs * len(steps))
+            total = self.total_steps(len(steps))
             epochs = math.ceil(total / len(steps))
             while not self.at.finished:
                 self._train_epoch(steps, total)
                 self._end_epoch(epochs)
                 self.at.finished = self.at.step >= total or self.at.epoch >= epochs
                 self._save()
-                steps = steps if self.at.finished else self._steps(self.at.epoch)
-        if self.board is not None:
-            self.board.finalize("success")
-        if self.team.any(self.team.signalled)[0]:
-            self._stop()
-        checkpoint.load_weights(self.folder.weights_file, self.model)
-        return self.at
+                steps = steps if self.at.finished else self.steps(self.at.epoch)
+        if self.log:
+            self.log.close()
+        self._stop_if(self.team.any(self.team.signalled)[0])
+        return self._summary()

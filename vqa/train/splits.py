@@ -1,54 +1,46 @@
 """Which records a run trains on, selects with and is scored on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Any
 
 import numpy as np
 
-from vqa.errors import VqaError, some
-from vqa.files import digest
-from vqa.stores import ledger, tables
+from vqa.datasets.benchmarks import benchmark, layout_of
+from vqa.errors import VqaError
+from vqa.stores import tables
 from vqa.stores.store import Store
-from vqa.stores.tables import Column, Table
-from vqa.train.settings import Data
-
-KIND = {"dsr": "questions", "scga": "dialogues"}
-FEATURE = {"dsr": "grids", "scga": "objects"}
+from vqa.stores.tables import Table
+from vqa.tasks.settings import Data
 
 
 @dataclass
 class Splits:
     dataset: str
-    train: Table
-    val: Table
-    scored: dict[str, Table]  # the test splits, and val if none of them is labelled
-    available: set[str] | None  # videos with features; None for a blind run
-    fingerprint: str
+    parts: dict[str, Table]
+    scored: list[str]  # the test splits, and val if none of them is labelled
     notes: list[str] = field(default_factory=list)
-
-    def has_video(self, table: Table) -> np.ndarray:
-        available = self.available
-        return table.columns["video"].map(lambda name: available is None or name in available, bool)
+    sources: dict[str, str] = field(default_factory=dict)  # the fingerprint of each stored split
 
 
-def choose_dataset(store: Store, model: str, name: str | None) -> str:
+def choose_dataset(store: Store, kind: str, name: str | None, prefer: str | None = None) -> str:
+    """`prefer` is taken, if it fits and no `name` is given."""
     held = tables.datasets(store)
-    fitting = [
-        key for key, parts in held.items() if any(p["kind"] == KIND[model] for p in parts.values())
-    ]
+    fitting = [key for key, parts in held.items() if any(p["kind"] == kind for p in parts.values())]
     if name:
         for candidate in (name, name.lower(), f"{name.lower()}-dialogue"):
             if candidate in fitting:
                 return candidate
+    elif prefer in fitting:
+        return str(prefer)
     elif len(trainable := [key for key in fitting if "train" in held[key]] or fitting) == 1:
         return trainable[0]
     if not fitting:
         raise VqaError(
-            f"{store.path} has no {KIND[model]}, which {model} trains on. Add them with "
-            "`vqa extract --annotations PATH`."
+            f"{store.path} has no {kind}, which this model needs. Add them with `vqa extract "
+            "--annotations PATH`."
         )
-    raise VqaError(f"Choose a data set for {model} with --dataset: {', '.join(fitting)}.")
+    raise VqaError(f"Choose a data set with --dataset: {', '.join(fitting)}.")
 
 
 def _lot(name: str, seed: int) -> int:
@@ -67,7 +59,7 @@ def _carve(table: Table, data: Data, purpose: str) -> tuple[Table, Table]:
 
 
 def _apply_protocol(table: Table, split: str, data: Data) -> Table:
-    if data.protocol != "balanced":
+    if data.protocol not in ("balanced", table.attributes.get("subset")):
         wanted = int(split.startswith("test"))
         tags = table.columns.get("tags")
         flags = tags.map(lambda t: int(t.get(data.protocol, -1)), int) if tags else np.array([-1])
@@ -85,61 +77,34 @@ def _apply_protocol(table: Table, split: str, data: Data) -> Table:
     return table
 
 
-def with_stored_names(table: Table, available: set[str]) -> Table:
-    """Name each video as the store does, where a data set knows it by two names."""
-    video, alias = table.columns["video"], table.columns.get("alias")
-    if alias is None:
-        return table
-    names, aliases, values = video.distinct(), alias.distinct(), video.values.copy()
-    codes, first = np.unique(video.codes, return_index=True)
-    for code, other in zip(codes, alias.codes[first], strict=True):
-        if names[code] not in available and aliases[other] in available:
-            values[code] = alias.values[other]
-    return Table(table.columns | {"video": Column(video.codes, values)}, table.attributes)
+def as_stored(store: Store, dataset: str, data: Data, names: Sequence[str] = ()) -> Splits:
+    """The splits as they were extracted, or those named. No training split is needed."""
+    stored = tables.read_dataset(store, dataset, names)
+    parts = {split: _apply_protocol(table, split, data) for split, table in stored.items()}
+    sources = {split: table.attributes["source"]["fingerprint"] for split, table in stored.items()}
+    tests = sorted(split for split in parts if split.startswith("test"))
+    return Splits(dataset, parts, tests, sources=sources)
 
 
-def _missing_message(
-    store: Store, feature: str, lacking: dict[str, tuple[int, int, list[str]]]
-) -> str:
-    videos = sorted({name for _, _, names in lacking.values() for name in names})
-    failed = len(set(videos) & set(ledger.failures(store)))
-    counts = ", ".join(f"{n:,} of {of:,} in {split}" for split, (n, of, _) in lacking.items())
-    message = (
-        f"{len(videos):,} videos have no {feature} ({failed:,} failed, {len(videos) - failed:,} "
-        f"not extracted): {some(videos)}. Records affected: {counts}. Extract them, or pass "
-        "--allow-missing to train without them and count them as wrong in a test."
-    )
-    relaxed = {name.lower().lstrip("0"): name for name in store.videos(feature)}
-    for name in videos:
-        if (near := relaxed.get(name.lower().lstrip("0"), name)) != name:
-            return f"{message} The store has {near}: did a spreadsheet turn it into {name}?"
-    return message
-
-
-def load(
-    store: Store, feature: str | None, dataset: str, data: Data, *, allow_missing: bool
-) -> Splits:
-    """`feature` is what the model reads of a video, or None if it is blind."""
-    parts = {
-        split: tables.read_table(store, dataset, split) for split in tables.splits(store, dataset)
-    }
-    if "train" not in parts:
+def for_training(store: Store, dataset: str, data: Data) -> Splits:
+    """With train, val and something to score, carved by video where they are lacking."""
+    if "train" not in (held := tables.splits(store, dataset)):
         raise VqaError(
-            f"{dataset} has no train split (it has {', '.join(parts)}). Add one with "
-            "`vqa extract --annotations train=FILE`."
+            f"{dataset} has no train split (it has {', '.join(held)}). Add one with `vqa extract "
+            "--annotations train=FILE`, or score a finished run on it with `vqa predict`."
         )
-    sources = {split: table.attributes["source"]["fingerprint"] for split, table in parts.items()}
-    parts = {split: _apply_protocol(table, split, data) for split, table in parts.items()}
-    tests, notes = sorted(split for split in parts if split.startswith("test")), []
-    if dataset == "tvqa-dialogue" and "val" in parts:
+    splits = as_stored(store, dataset, data)
+    parts, tests, notes = splits.parts, splits.scored, splits.notes
+    facts = parts["train"].attributes
+    if benchmark(layout_of(dataset, facts), facts["kind"]).scored_on_val and "val" in parts:
         parts["test_official_val"] = parts.pop("val")
         tests.insert(0, "test_official_val")
     if not tests and "val" not in parts:
         parts["train"], parts["test"] = _carve(parts["train"], data, "test")
-        tests = ["test"]
+        tests.append("test")
         notes.append("test carved from train by video")
-        for other, held in tables.datasets(store).items():
-            if "test" in held and "train" not in held:
+        for other, theirs in tables.datasets(store).items():
+            if "test" in theirs and "train" not in theirs:
                 notes.append(
                     f"the test split of {other} is not used: if it belongs here, extract it with "
                     f"--dataset {dataset}"
@@ -154,37 +119,4 @@ def load(
     for split in tests:
         if shared := seen & set(parts[split].columns["video"].used()):
             notes.append(f"{len(shared):,} {split} videos are also in train")
-
-    available = None
-    if feature:
-        available = ledger.usable(store, feature)
-        if not available:
-            raise VqaError(
-                f"{store.path} has no {feature}. Run `vqa extract --videos DIR "
-                f"--features {feature}`, or train on the text alone with --blind."
-            )
-        parts = {split: with_stored_names(table, available) for split, table in parts.items()}
-    splits = Splits(
-        dataset, parts["train"], parts["val"], {s: parts[s] for s in tests}, available, "", notes
-    )
-    lacking = {}
-    for split, table in parts.items():
-        if not (present := splits.has_video(table)).all():
-            lacking[split] = (
-                int((~present).sum()),
-                len(table),
-                table.take(~present).columns["video"].used(),
-            )
-    if feature and lacking and not allow_missing:
-        raise VqaError(_missing_message(store, feature, lacking))
-    splits.train, splits.val = (t.take(splits.has_video(t)) for t in (splits.train, splits.val))
-    if not len(splits.train) or not len(splits.val):
-        raise VqaError(
-            f"No {'val' if len(splits.train) else 'train'} video has {feature}. Extract them."
-        )
-    dropped: dict[str, Any] = {s: lacking[s] for s in ("train", "val") if s in lacking}
-    notes += [
-        f"{count:,} {split} records dropped: no video" for split, (count, *_) in dropped.items()
-    ]
-    splits.fingerprint = digest([sources["train"], sources.get("val"), dropped])
     return splits

@@ -1,113 +1,101 @@
 """The processes of one run: their devices, how they agree, and the signals that stop them."""
 
-import logging
 import os
 import signal
 import threading
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any
 
 import torch
-from lightning_fabric import Fabric
-from lightning_fabric.plugins import MixedPrecision
-from lightning_fabric.plugins.environments import LightningEnvironment
-from torch import distributed
+from torch import Tensor, distributed
 
-from vqa.errors import VqaError
-from vqa.hardware import best_precision, cores, is_first_process, keep_freed_memory
+from vqa.errors import VqaError, out_of_memory
+from vqa.hardware import best_precision, choose_device, cores
+from vqa.train.launch import find_place
+from vqa.train.rendezvous import meet
 
-_MIXED: dict[str, Any] = {"bf16": "bf16-mixed", "fp16": "16-mixed"}
-_PATIENCE = timedelta(hours=6)  # The others wait while the leader scores a large split.
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_BUCKET = 1 << 24  # numbers sent at a time
 
 
-def device_type() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
-def concrete(precision: str) -> str:
-    return best_precision(device_type()) if precision == "auto" else precision
+def concrete(precision: str, device_type: str) -> str:
+    if precision == "fp16" and device_type == "cpu":
+        raise VqaError("fp16 is for GPUs. Set the precision to auto, fp32 or bf16.")
+    return best_precision(device_type) if precision == "auto" else precision
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
+    precision = concrete(precision, device.type)
     return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision in _DTYPES)
 
 
-class _Mixed(MixedPrecision):
-    def convert_input(self, data: Any) -> Any:
-        """The models convert features themselves, and boxes must not be rounded."""
-        return data
+def _buckets(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
+    bucket: list[Tensor] = []
+    for tensor in tensors:
+        bucket.append(tensor)
+        if sum(one.numel() for one in bucket) >= _BUCKET:
+            yield bucket
+            bucket = []
+    yield from [bucket] * bool(bucket)
 
 
 class Team:
-    def __init__(self, devices: int, nodes: int, precision: str) -> None:
-        kind, self.precision = device_type(), concrete(precision)
-        if devices < 1 or nodes < 1 or (kind == "cuda" and devices > torch.cuda.device_count()):
-            found = torch.cuda.device_count()
+    def __init__(self, devices: int = 1, nodes: int = 1, device: str | None = None) -> None:
+        kind, self.place = choose_device(device), find_place(devices, nodes)
+        self.rank, self.size, self.devices = self.place.rank, self.place.size, self.place.local_size
+        if kind == "cuda" and self.devices > (found := torch.cuda.device_count()):
+            remedy = f"Ask for more, or use --devices {found}."
+            if self.place.launcher == "srun":
+                remedy = (
+                    f"Each task must see all of its node's: ask for --gpus-per-node={self.devices} "
+                    "in place of --gpus-per-task."
+                )
             raise VqaError(
-                f"--devices {devices} --nodes {nodes} cannot be had ({found} GPUs here)."
+                f"--devices {self.devices} cannot be had: {found} GPUs are here. {remedy}"
             )
-        if kind == "cpu" and self.precision == "fp16":
-            raise VqaError("fp16 is for GPUs. Set train.precision to auto, fp32 or bf16.")
-        logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
-        warnings.filterwarnings("ignore", message=".*`srun` command is available")
-        plugins: list[Any] = []
-        if self.precision in _MIXED:
-            plugins.append(_Mixed(_MIXED[self.precision], kind))
-        if nodes == 1 and os.environ.get("SLURM_NTASKS") == "1":
-            plugins.append(LightningEnvironment())  # SLURM starts no others, so we do.
-        try:
-            self.fabric = Fabric(
-                accelerator=kind,
-                devices=devices,
-                num_nodes=nodes,
-                strategy="ddp" if devices * nodes > 1 else "auto",
-                plugins=plugins,
-            )
-        except (ValueError, RuntimeError) as error:
-            raise VqaError(f"The devices cannot be set up: {error}") from error
-        self.devices, self.size, self.group = devices, devices * nodes, None
-        if kind == "cpu":
-            keep_freed_memory()
-        self.signalled = False
-        self.leads = self.size == 1 or is_first_process()
+        self.device = torch.device(f"cuda:{self.place.local_rank}" if kind == "cuda" else kind)
+        self.leads = self.rank == 0
+        self.signalled = 0  # the number of a signal that asked us to stop
 
     @contextmanager
     def launched(self) -> Iterator[None]:
         """With several devices, this runs the same command again for each of the others."""
-        try:
-            self.fabric.launch()
-        except ValueError as error:
-            raise VqaError(f"The processes cannot be started: {error}") from error
-        if self.fabric.world_size != self.size:
-            raise VqaError(
-                f"--devices and --nodes ask for {self.size} processes, and the launcher started "
-                f"{self.fabric.world_size}. Start one task for each device."
-            )
-        if self.size > 1:
-            # Flags and answers travel between CPUs, so that no step waits for a GPU.
-            self.group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-            if "SLURM_PROCID" not in os.environ:
-                torch.set_num_threads(max(1, cores() // self.devices))
-        self.device, self.rank = self.fabric.device, self.fabric.global_rank
-        self.leads = self.rank == 0
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        meet(self.place, self.device.type)
+        threads = torch.get_num_threads()
+        if self.size > 1 and "SLURM_STEP_NUM_TASKS" not in os.environ:
+            torch.set_num_threads(max(1, cores() // self.devices))
         try:
             yield
-        except torch.OutOfMemoryError as error:
-            raise VqaError(
-                "The GPU ran out of memory. In training, take each step in parts with --set "
-                "accumulate=4; in validation or prediction, lower eval_batch_size."
-            ) from error
-        except RuntimeError as error:
+        except (RuntimeError, MemoryError) as error:
+            if out_of_memory(error):
+                raise VqaError(
+                    f"The {'GPU' if self.device.type == 'cuda' else 'machine'} ran out of memory, "
+                    "even for a single record. Ask for more, or choose a smaller model."
+                ) from error
             if self.size == 1 or "by peer" not in str(error):
                 raise
             raise VqaError(
                 "Another process of this run stopped; its message gives the cause. Run the same "
                 "command to resume."
             ) from error
+        finally:
+            torch.set_num_threads(threads)
+
+    def add_up(self, tensors: Iterable[Tensor]) -> None:
+        """Replace each tensor by its sum over the processes."""
+        for bucket in _buckets(tensors if self.size > 1 else ()):
+            flat = torch.cat([tensor.flatten() for tensor in bucket])
+            distributed.all_reduce(flat)
+            for tensor, total in zip(bucket, flat.split([t.numel() for t in bucket]), strict=True):
+                tensor.copy_(total.view(tensor.shape))
+
+    def follow_leader(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            distributed.broadcast(copy := tensor.detach().contiguous(), 0)
+            tensor.detach().copy_(copy)
 
     def loaders(self, wanted: int) -> int:
         return wanted or (
@@ -118,16 +106,16 @@ class Team:
         if self.size == 1:
             return [value]
         values = [None] * self.size
-        distributed.all_gather_object(values, value, group=self.group)
+        distributed.all_gather_object(values, value)
         return values
 
-    def any(self, *flags: bool) -> list[bool]:
-        """For each flag, whether any process has raised it."""
+    def any(self, *flags: int) -> list[int]:
+        """For each flag, the highest that any process has raised."""
         if self.size == 1:
             return list(flags)
         raised = torch.tensor(flags, dtype=torch.int32)
-        distributed.all_reduce(raised, group=self.group)
-        return [count > 0 for count in raised.tolist()]
+        distributed.all_reduce(raised, distributed.ReduceOp.MAX)
+        return raised.tolist()
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -139,7 +127,7 @@ class Team:
         def note(number: int, frame: object) -> None:
             if self.signalled and number == signal.SIGINT:
                 raise KeyboardInterrupt
-            self.signalled = True
+            self.signalled = max(self.signalled, number)  # A cancellation outranks a warning.
 
         before = {number: signal.signal(number, note) for number in numbers}
         try:

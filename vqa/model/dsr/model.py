@@ -12,12 +12,10 @@ from vqa.model.dsr.attention import EncoderLayer
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.sampling import Grouping, Samples
 from vqa.model.dsr.text import QuestionEncoder
-from vqa.model.dsr.visual import VisualTokens
+from vqa.model.dsr.visual import Visual, VisualTokens
 from vqa.model.layers import Dropout, masked_mean
-from vqa.model.products import FastCpuProducts
 
 PAD = 0
-CACHED_ACTIVATIONS = 1 << 22
 
 
 class DsrInput(NamedTuple):
@@ -61,34 +59,29 @@ class Dsr(nn.Module):
             x = layer(x, mask, first_only=layer is self.fusion[-1])
         return self.final_norm(x[:, 0])
 
-    def forward(self, inputs: DsrInput) -> DsrOutput:
+    def encode(self, inputs: DsrInput) -> tuple[Tensor, Tensor, Visual | None]:
+        """The question's words (N, L, d), their mask, and the visual tokens sampled for it."""
         mask = inputs.tokens != PAD
         words = self.question(inputs.tokens, mask, inputs.governors)
         if self.visual is None:
-            return DsrOutput(self.head(self.fuse(words, mask)), None, None)
-
+            return words, mask, None
         visual = self.visual(inputs.grids, masked_mean(words, mask), inputs.grouping)
-        seen = self.visual_norm(visual.tokens + self.visual_type)
-        bucketed = seen.device.type == "cpu" and not self.training
-        logits = (self._answer_by_length if bucketed else self._answer)(words, mask, seen)
-        return DsrOutput(logits, visual.diversity, visual.samples)
+        return (
+            words,
+            mask,
+            visual._replace(tokens=self.visual_norm(visual.tokens + self.visual_type)),
+        )
 
-    def _answer(self, words: Tensor, mask: Tensor, seen: Tensor) -> Tensor:
+    def forward(self, inputs: DsrInput) -> DsrOutput:
+        words, mask, visual = self.encode(inputs)
+        if visual is None:
+            return DsrOutput(self.head(self.fuse(words, mask)), None, None)
+        return DsrOutput(self.answer(words, mask, visual.tokens), visual.diversity, visual.samples)
+
+    def answer(self, words: Tensor, mask: Tensor, seen: Tensor) -> Tensor:
         """From words (N, L, d) and visual tokens (N, clips, n, d), the clips' mean logits."""
         sequences, clips, count, _ = seen.shape
         joined = torch.cat([words[:, None].expand(-1, clips, -1, -1), seen], 2)
         mask = torch.cat([mask, mask.new_ones(sequences, count)], 1)[:, None].expand(-1, clips, -1)
         logits = self.head(self.fuse(joined.flatten(0, 1), mask.flatten(0, 1)))
         return logits.unflatten(0, (-1, clips)).mean(1)
-
-    def _answer_by_length(self, words: Tensor, mask: Tensor, seen: Tensor) -> Tensor:
-        """Small parts of like length have little padding, and stay in a CPU's cache."""
-        lengths, order = mask.sum(1).sort()
-        tokens = seen.shape[1] * (words.shape[1] + seen.shape[2])
-        size = max(1, CACHED_ACTIVATIONS // (tokens * self.config.hidden))
-        with FastCpuProducts():
-            parts = [
-                self._answer(words[rows, : own[-1]], mask[rows, : own[-1]], seen[rows])
-                for rows, own in zip(order.split(size), lengths.split(size), strict=True)
-            ]
-        return torch.cat(parts)[order.argsort()]

@@ -1,0 +1,1 @@
+"""A file a command: arguments in, text and exit codes out. Stages are imported when they run."""

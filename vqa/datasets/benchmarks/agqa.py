@@ -1,0 +1,82 @@
+"""AGQA (Grunde-McLaughlin et al. 2021), as JSON keyed by question id or as CSV."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vqa.datasets.benchmark import Benchmark, Figures, Result
+from vqa.datasets.files.rows import Row
+from vqa.datasets.records import Question, video_of
+from vqa.datasets.source import File, Source
+
+_TAGS = ("ans_type", "semantic", "structural", "steps", "novel_comp", "more_steps")
+
+
+def _tags(row: Row) -> dict[str, Any]:
+    tags = {name: row.cells[name] for name in _TAGS if row.cells.get(name) is not None}
+    if kinds := row.cells.get("global"):
+        tags["type"] = sorted(set(kinds)) if isinstance(kinds, list) else [kinds]
+    return tags
+
+
+def recognise(file: File) -> list[Source]:
+    def from_json() -> Iterator[tuple[None, Question]]:
+        for row in file.rows():
+            text = row.text("question"), row.optional("answer")
+            yield (
+                None,
+                Question(str(row.key), video_of(row.name("video_id")), *text, tags=_tags(row)),
+            )
+
+    def from_csv() -> Iterator[tuple[None, Question]]:
+        for row in file.rows():
+            text = row.text("question"), row.optional("answer")
+            video, other = video_of(row.name("gif_name")), row.optional("vid_id")
+            yield None, Question(row.text("key"), video, *text, alias=other and video_of(other))
+
+    # A user's own file may be keyed by id too, with fields that this reader would drop.
+    own = any(map(file.has, ("split", "options", "choices"))) and not _tags(file.first)
+    if file.first.key is not None and file.has("video_id", "question") and not own:
+        return [Source("agqa", file.path, from_json)]
+    if file.has("key", "question", "vid_id", "gif_name", "description"):
+        return [Source("agqa", file.path, from_csv)]
+    return []
+
+
+# Binary, open and all, in percent: DSR's Table 1.
+_PUBLISHED = {
+    "balanced": {
+        "HCRN": (58.11, 37.18, 47.42),
+        "ClipBERT": (63.83, 48.54, 53.03),
+        "DSR": (65.92, 49.54, 54.36),
+    },
+    "novel_comp": {
+        "HCRN": (43.40, 23.72, 36.06),
+        "ClipBERT": (53.87, 36.45, 40.82),
+        "DSR": (59.57, 38.73, 43.96),
+    },
+    "more_steps": {
+        "HCRN": (42.46, 34.81, 38.00),
+        "ClipBERT": (42.93, 45.93, 45.32),
+        "DSR": (47.79, 48.08, 48.02),
+    },
+}
+_TEST_AT_LEAST = 10_000
+_SECOND_EDITION_TEST = 669_207
+
+
+def _figures(result: Result) -> Figures:
+    keys, rows = ("binary", "open", "accuracy"), _PUBLISHED[result["protocol"]["subset"]]
+    return {
+        name: {k: v / 100 for k, v in zip(keys, row, strict=True)} for name, row in rows.items()
+    }
+
+
+def _differences(result: Result) -> dict[str, bool]:
+    return {
+        "these are not the official splits": result["examples"] < _TEST_AT_LEAST,
+        "this is AGQA 2.0, and the paper used 1.0": result["source"]["edition"] == "agqa-2.0"
+        or result["examples"] == _SECOND_EDITION_TEST,
+    }
+
+
+BENCHMARKS = {"agqa": Benchmark(figures=_figures, differences=_differences)}

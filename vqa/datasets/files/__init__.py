@@ -1,0 +1,1 @@
+"""Rows from the files that people have, whatever their format."""

@@ -1,0 +1,1 @@
+"""Prediction, controls and metrics, shared by `train`, `predict`, `ask` and `score`."""

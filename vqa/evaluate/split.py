@@ -1,0 +1,150 @@
+"""Predict a split with and without the right video, and write its predictions and scores."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqa.console import Progress, say
+from vqa.datasets.benchmarks import avsd, benchmark, layout_of
+from vqa.datasets.records import Dialogue, canonical_answer
+from vqa.evaluate import controls, journal
+from vqa.evaluate.metrics.accuracy import Example, question_example, score_questions
+from vqa.evaluate.metrics.captions import dialogue_example, score_dialogues
+from vqa.files import digest, replacing, write_json
+from vqa.stores.manifests import Results, Scores, Source, Training
+from vqa.stores.runs import ScoredFolder, write_sealed
+from vqa.stores.tables import Table
+from vqa.tasks.base import Task, Videos
+from vqa.train import passes
+from vqa.train.inputs import Inputs
+from vqa.train.team import Team, autocast
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    team: Team
+    task: Task
+    model: Any
+    weights_sha256: str
+    priors: controls.Priors | None  # None where a run of format 1 has lost its training split
+    dataset: str
+    inputs: Inputs
+    videos: Videos | None
+    folder: ScoredFolder
+
+    def _predict(self, split: str, videos: Videos | None, label: str) -> list[Any]:
+        """An answer for each record, or None where it has no video."""
+        team, task, whole = self.team, self.task, self.inputs.parts[split]
+        rows = np.flatnonzero(self.inputs.has_video(whole))
+        table, how = whole.take(rows), task.settings.eval
+        decided_by = [self.weights_sha256, how.model_dump(mode="json"), self.inputs.stamps([split])]
+        key = digest([*decided_by, table.attributes["source"], split, label])
+        kept = journal.Journal(self.folder.progress_folder, key, team.rank)
+        plan = passes.plan(task, table, predicting=True) if len(table) else []
+        done = team.gather(kept.read() if team.leads else None)[0]
+        if done and team.leads:
+            say(f"{label}: resuming after {len(done):,} of {len(plan):,} batches.")
+        todo = [index for index in range(len(plan)) if index not in done][team.rank :: team.size]
+        work, mine = partial(task.predict, self.model), {}
+        found = passes.over(
+            team, task, table, videos, [plan[i] for i in todo], work, predicting=True
+        )
+        bar = Progress(label, len(todo), "batches", quiet=not team.leads)
+        with bar, autocast(team.device, how.eval_precision):
+            for index, parts in zip(todo, found, strict=True):
+                mine[index] = list(chain(*parts))
+                kept.write(index, mine[index])
+                bar.advance()
+        answers: list[Any] = [None] * len(whole)
+        for index, given in chain(done.items(), *(share.items() for share in team.gather(mine))):
+            for row, answer in zip(rows[plan[index]].tolist(), given, strict=True):
+                answers[row] = answer
+        return answers
+
+    def _controls(self, split: str) -> dict[str, list[Any]]:
+        videos, inputs = self.videos, self.inputs
+        if not (
+            videos
+            and inputs.parts[split].attributes["labelled"]
+            and self.task.settings.eval.controls
+        ):
+            return {}
+        names, wrong = inputs.videos([split]), {}
+        if len(inputs.available or ()) > 1:
+            wrong["swapped_video"] = controls.swapped_video(videos, names, inputs.available or ())
+        wrong["shuffled_frames"] = controls.shuffled_frames(videos)
+        return {name: self._predict(split, how, name) for name, how in wrong.items()}
+
+    def _examples(
+        self, table: Table, answers: list[Any], others: dict[str, list[Any]]
+    ) -> Iterator[Example]:
+        for row, record in enumerate(table):
+            make: Any = dialogue_example if isinstance(record, Dialogue) else question_example
+            blinded = self.priors(record) if self.priors else {}
+            blinded |= {name: given[row] for name, given in others.items()}
+            yield make(record, answers[row]) | {"controls": blinded}
+
+    def _score(self, split: str, layout: str | None) -> Scores:
+        table, priors = self.inputs.parts[split], self.priors
+        facts, predicted = table.attributes, int(self.inputs.has_video(table).sum())
+        coverage = {"predicted": predicted, "missing_video": len(table) - predicted}
+        examples = self.folder.lines(self.folder.examples_file(split))
+        if not facts["labelled"]:
+            scores: dict[str, Any] = {"examples": len(table), "metrics": {}, "controls": {}}
+        elif facts["kind"] == "dialogues":
+            stop_words = facts.get("stop_words", avsd.STOP_WORDS["dstc8"])
+            scores = score_dialogues(list(examples), stop_words)
+        else:
+            scores = score_questions(examples)
+            if priors and not priors.choices:
+                known, said = set(priors.answers), table.columns["answer"]
+                unseen = said.map(
+                    lambda a: a is not None and canonical_answer(a) not in known, bool
+                )
+                coverage["unseen_answers"] = int(unseen.sum())
+        source = Source(
+            file=facts["source"]["name"],
+            edition=facts.get("edition"),
+            digest=digest([facts["source"]["fingerprint"], table.columns["id"].used()]),
+            benchmark=layout,
+            subset=facts.get("subset"),
+            videos=self.inputs.files(split),
+        )
+        return Scores(split=split, **scores, coverage=coverage, source=source)
+
+    def _evaluate(self, split: str) -> Scores | None:
+        table = self.inputs.parts[split]
+        self.task.prepare(table)
+        answers = self._predict(split, self.videos, f"Predicting {split}")
+        others = self._controls(split)
+        if not self.team.leads:
+            return None
+        layout = layout_of(self.dataset, table.attributes)
+        submission = benchmark(layout, table.attributes["kind"]).submission
+        write_json(
+            self.folder.predictions_file(split), submission(zip(table, answers, strict=True))
+        )
+        with replacing(self.folder.examples_file(split)) as scratch, scratch.open("w") as file:
+            file.writelines(
+                json.dumps(one) + "\n" for one in self._examples(table, answers, others)
+            )
+        return self._score(split, layout)
+
+    def run(self, splits: list[str], training: Training | None, *others: Path) -> None:
+        """Finish the folder. `others` are more files of it, whose hashes its results keep."""
+        self.model.eval()
+        folder, scores = self.folder, list(filter(None, map(self._evaluate, splits)))
+        if self.team.leads:
+            files = [*map(folder.predictions_file, splits), *map(folder.examples_file, splits)]
+            results = Results(
+                training=training, splits=scores, files=folder.hashes([*files, *others])
+            )
+            write_sealed(folder.results_file, results)
+            journal.clear(folder.progress_folder)
+        self.team.any(False)  # No process goes on before the folder is finished.

@@ -1,0 +1,1 @@
+"""Extraction on dask: the client's side, and the worker's."""

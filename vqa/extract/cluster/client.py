@@ -1,0 +1,170 @@
+"""A dask cluster, ours or the user's, and a way to run tasks on it that survives lost workers."""
+
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+
+from vqa.errors import VqaError
+from vqa.extract.cluster.worker import Outcome
+from vqa.hardware import cores, environment
+
+WORKER_BYTES = 2.5e9
+WAIT_FOR_WORKERS_SECONDS = 24 * 3600  # a job queue may take long to start them
+# Keeping freed memory spares a page fault for every activation; dask's default gives it back.
+_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 29), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+
+
+def local_shape(workers: int | None, tasks: int, device: str | None) -> tuple[int, int, int]:
+    """Workers, tasks at once on each, and torch threads for each. No device: no networks."""
+    from distributed.system import MEMORY_LIMIT
+
+    gpus = 0
+    if device == "cuda":
+        import torch
+
+        gpus = torch.cuda.device_count()
+    memory = min(psutil.virtual_memory().available, MEMORY_LIMIT)  # The latter knows cgroups.
+    if allowed := os.environ.get("SLURM_MEM_PER_NODE"):
+        memory = min(memory, int(allowed) << 20)
+    elif allowed := os.environ.get("SLURM_MEM_PER_CPU"):
+        memory = min(memory, cores() * int(allowed) << 20)
+    count = workers or gpus or min(cores(), int(memory // WORKER_BYTES))
+    count = max(1, min(count, tasks))
+    share = max(1, cores() // count)
+    # A second task decodes ahead of a CPU's network; a GPU needs several to keep it fed.
+    return count, min(16, max(2, share)) if gpus else 2 if device else 1, share
+
+
+@contextmanager
+def _explaining_losses() -> Iterator[None]:
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except (KilledWorker, CommClosedError, CancelledError, ImportError) as error:
+        raise VqaError(
+            f"The dask cluster failed ({error!r:.200}). Its scheduler and workers need vqa, and "
+            "each worker 2.5 GB. Finished videos are kept: run the same command again."
+        ) from error
+
+
+@contextmanager
+def connect(scheduler: str | None, workers: int, tasks_each: int) -> Iterator[Any]:
+    import dask
+    from distributed import Client, LocalCluster
+
+    if scheduler:
+        try:
+            client = Client(scheduler, timeout=30, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise VqaError(
+                f"No dask scheduler answers at {scheduler} ({error}). Check --scheduler."
+            ) from error
+        with client, _explaining_losses():
+            client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_SECONDS)
+            yield client
+        return
+
+    config = {
+        "distributed.scheduler.worker-saturation": 1.0,
+        "distributed.scheduler.worker-ttl": None,  # A long call may hold the GIL.
+        # Dask's watch over itself would take a tenth of a core, and tasks leave it no data.
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "10s",
+        "distributed.scheduler.active-memory-manager.start": False,
+        "distributed.nanny.pre-spawn-environ": _KEEP_MEMORY | {"OPENBLAS_NUM_THREADS": "1"},
+    }
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with (
+            # The nanny sets thread counts here too, which would slow a training run that follows.
+            environment({}),
+            dask.config.set(config),
+            _without_main_module(),
+            LocalCluster(
+                n_workers=workers,
+                threads_per_worker=tasks_each,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                memory_limit=0,  # A worker near its limit would pause for good.
+                silence_logs=logging.CRITICAL,
+            ) as cluster,
+            Client(cluster, set_as_default=False) as client,
+            _explaining_losses(),
+        ):
+            yield client
+    finally:
+        logger.setLevel(level)
+
+
+@contextmanager
+def _without_main_module() -> Iterator[None]:
+    """Workers need nothing from the user's script, so keep them from running it again."""
+    import __main__
+
+    hidden: dict[str, Any] = {
+        key: vars(__main__).pop(key) for key in ("__file__", "__spec__") if key in vars(__main__)
+    }
+    __main__.__spec__ = None
+    try:
+        yield
+    finally:
+        vars(__main__).update(hidden)
+
+
+def run_all(
+    client: Any, task: Callable[..., Outcome], arguments: Iterable[tuple[Any, ...]]
+) -> Iterator[tuple[tuple[Any, ...], Outcome]]:
+    """Yield each task's outcome. One that another job holds is tried until that job ends it."""
+    from distributed import KilledWorker, as_completed
+
+    queue = deque(arguments)
+    held: list[tuple[Any, ...]] = []
+    suspects: list[tuple[Any, ...]] = []
+    running: dict[str, tuple[Any, ...]] = {}
+    finished = as_completed(loop=client.loop)
+    window, measured = 0, 0.0
+    while queue or running or held:
+        if time.monotonic() - measured > 5:
+            window, measured = 2 + sum(client.nthreads().values()), time.monotonic()
+        if not queue and not running:
+            time.sleep(0.5)
+            queue, held = deque(held), []
+        while queue and len(running) < window:
+            future = client.submit(task, *queue[0], pure=False)
+            running[future.key] = queue.popleft()
+            finished.add(future)
+        future = next(finished)
+        args = running.pop(future.key)
+        try:
+            outcome = future.result()
+        except KilledWorker:
+            suspects.append(args)
+            continue
+        finally:
+            future.release()  # Or dask would run it again if its worker died.
+        if outcome.state == "claimed":
+            held.append(args)
+        else:
+            yield args, outcome
+
+    # A crash blames every task that was on the worker, so each gets a run of its own.
+    for args in suspects:
+        try:
+            while (outcome := client.submit(task, *args, pure=False).result()).state == "claimed":
+                time.sleep(0.5)
+        except KilledWorker:
+            outcome = Outcome("failed", "it killed its worker, perhaps for want of memory.", True)
+        yield args, outcome

@@ -1,0 +1,1 @@
+"""Finding videos and decoding their frames. Nothing here imports torch."""

@@ -1,0 +1,62 @@
+"""Loading `transformers` models: quietly, whole, and without running code from their folders."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from vqa.errors import VqaError, some
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    from transformers.utils import logging
+
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def load(auto_class: str, folder: Path, option: str, **how: Any) -> Any:
+    """`auto_class` is a name such as AutoTokenizer; `option` is how the user chose the folder."""
+    import transformers
+
+    try:
+        with quietly():
+            return getattr(transformers, auto_class).from_pretrained(
+                folder, local_files_only=True, trust_remote_code=False, **how
+            )
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise VqaError(f"transformers cannot load {folder} ({cause}). Check {option}.") from error
+
+
+def load_model(auto_class: str, folder: Path, option: str) -> Any:
+    import torch
+
+    model, found = load(
+        auto_class,
+        folder,
+        option,
+        use_safetensors=True,
+        output_loading_info=True,
+        dtype=torch.float32,
+    )
+    missing = set(found["missing_keys"])
+    # A classifier's checkpoint has no pooler, which is then left out and not made up.
+    if pooler := {key for key in missing if key.startswith("pooler.")}:
+        model.pooler = None
+    if missing := missing - pooler:
+        raise VqaError(
+            f"{folder} lacks {len(missing)} of its model's weights ({some(sorted(missing), 3)}). "
+            f"Give {option} a whole model."
+        )
+    return model.eval()

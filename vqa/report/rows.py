@@ -1,0 +1,122 @@
+"""A finished run or evaluation as rows of the report, one for each split."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vqa.evaluate.metrics import java
+from vqa.files import digest
+from vqa.stores.manifests import Manifest, Scores
+from vqa.stores.runs import EvaluationFolder, RunFolder
+from vqa.stores.store import identity
+from vqa.tasks.settings import changes
+from vqa.tasks.table import TASKS
+
+Result = dict[str, Any]
+Folder = RunFolder | EvaluationFolder
+UNTIED = "which features it read is unknown: it is of run format 1"
+
+
+def headline(result: Result) -> str:
+    return "accuracy" if result["records"] == "questions" else "cider"
+
+
+def label(result: Result) -> str:
+    return f"{result['run']}:{result['evaluation']}" if "evaluation" in result else result["run"]
+
+
+def _changed(manifest: Manifest) -> dict[str, Any]:
+    if manifest.changed is not None:
+        return manifest.changed
+    spec = TASKS[manifest.model]  # Format 1 had no models from outside.
+    return changes(spec.settings(manifest.preset), spec.settings(None, manifest.settings))
+
+
+def _facts(manifest: Manifest, folder: Folder) -> dict[str, Any]:
+    """Format 1 kept these among its settings and in its vocabulary."""
+    model = manifest.settings["model"]
+    facts = {"dependency_head": model["dependency"]} if "dependency" in model else {}
+    if manifest.facts is None and isinstance(folder, RunFolder):
+        return facts | {k: v for k, v in folder.vocabulary().items() if k == "captions"}
+    return facts | (manifest.facts or {})
+
+
+def _protocol(manifest: Manifest, folder: Folder, scores: Scores) -> dict[str, Any]:
+    train, data = manifest.settings["train"], manifest.settings["data"]
+    initial = train["bert"] if train["pretrained"] else "from scratch"
+    protocol = {
+        "preset": manifest.preset,
+        "changed": _changed(manifest),
+        "subset": scores.source.subset or data["protocol"],
+        "fraction": data["fraction"],
+        "training_records": manifest.training_records,
+        "initial_weights": initial,
+        "parent": manifest.parent and manifest.parent.run,
+        "recipes": manifest.recipes,
+        "feature_precision": manifest.feature_precision,
+        **_facts(manifest, folder),
+    }
+    return protocol | ({"initial_weights": manifest.parent.run} if manifest.parent else {})
+
+
+def _officially_scored(folder: Folder, scores: Result) -> Result:
+    """A node without Java could not give the official scores; this machine may."""
+    if scores["metrics"].get("meteor", 0) is not None or not java.installed():
+        return scores
+    from vqa.evaluate.metrics.captions import score_dialogues
+
+    examples = list(folder.lines(folder.examples_file(scores["split"])))
+    return scores | score_dialogues(examples, scores["scorer"]["stop_words"])
+
+
+def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
+    """`run` is the one within which an evaluation was found."""
+    stored = folder.results()
+    if isinstance(folder, RunFolder):
+        manifest, training = folder.manifest(), folder.training()
+        own: Result = {
+            "run": str(folder.path),
+            "dataset": manifest.dataset,
+            "_store": manifest.store,
+        }
+        notes, how = manifest.notes, manifest.settings["eval"]
+    else:
+        described, training = folder.manifest(), stored.training  # type: ignore[assignment]
+        manifest, how, inside = (
+            described.manifest,
+            described.eval,
+            folder.path.parent.name == "evals",
+        )
+        home = run.path if run else folder.path.parent.parent if inside else described.run
+        own = {"run": str(home), "evaluation": described.name}
+        own |= {"dataset": described.dataset, "_store": described.store}
+        notes = described.notes
+    settings = {name: dict(values) for name, values in manifest.settings.items() if name != "job"}
+    settings["eval"], seed = how, settings["train"].pop("seed")
+    settings["train"].pop("accumulate", None)
+    recipes = list(map(identity, manifest.recipes.values()))
+    origin = [manifest.model, manifest.blind, manifest.data, manifest.code, "evaluation" in own]
+    kin = digest([settings, recipes, origin, manifest.parent and manifest.parent.weights_sha256])
+    untied = manifest.inputs is None and not manifest.blind
+    for scores in stored.splits:
+        folder.checked(folder.predictions_file(scores.split))
+        source = scores.source.model_dump()
+        if "benchmark" not in scores.source.model_fields_set:  # Format 1 went by the name.
+            source["benchmark"] = manifest.dataset
+        yield {
+            **own,
+            "model": manifest.model,
+            "records": manifest.records or TASKS[manifest.model].records,
+            "blind": manifest.blind,
+            "notes": [*notes, *[UNTIED] * untied],
+            "seed": seed,
+            **_officially_scored(folder, scores.model_dump(exclude_unset=True)),
+            "source": source,
+            "predictions": str(folder.predictions_file(scores.split)),
+            "validation": training.validation,
+            "protocol": _protocol(manifest, folder, scores),
+            "training": training.model_dump(exclude={"validation"}),
+            "family": digest([kin, manifest.inputs]),  # Runs that differ in their seed alone.
+            "_kin": kin,  # The same, but for the features that they read.
+            "_settings": settings,
+            "_folder": folder,
+        }

@@ -1,0 +1,1 @@
+"""What stands between records and a model: batches, loss, answers, presets and ablations."""

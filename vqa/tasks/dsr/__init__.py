@@ -1,0 +1,1 @@
+"""DSR as a task."""

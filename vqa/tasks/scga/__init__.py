@@ -1,0 +1,1 @@
+"""SCGA as a task."""

@@ -1,0 +1,51 @@
+"""A video as SCGA's graph: of its objects or, where there are no boxes, of its moments."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from vqa.model.scga.config import ScgaConfig
+from vqa.model.scga.graph import video_edges
+from vqa.model.scga.model import VideoGraphs
+from vqa.stores.features import Grids, Objects
+from vqa.tasks.base import Videos
+from vqa.tasks.sight import Shape, Sight
+
+
+def node_shape(sight: Sight | None) -> Shape | None:
+    if sight is None or sight.has_boxes:
+        return sight.shape if sight else None
+    return sight.shape[0], 1, sight.shape[-1] + (sight.pooled[1] if sight.pooled else 0)
+
+
+def nodes_of(seen: Grids | Objects) -> Objects:
+    """A whole frame is one node, which Eq. 13 then joins to the frames next to it."""
+    if isinstance(seen, Objects):
+        return seen
+    features = torch.from_numpy(seen.features).float().mean((1, 2)).half().numpy()
+    if seen.pooled is not None:
+        features = np.concatenate([features, seen.pooled], 1)
+    each = np.ones((len(features), 1), np.float32)
+    whole = each[..., None] * np.array([0, 0, 1, 1], np.float32)
+    return Objects(features[:, None], whole, each.astype(np.int64), each, each > 0, seen.seconds)
+
+
+def batch(names: list[str], videos: Videos, config: ScgaConfig) -> VideoGraphs:
+    distinct = {name: index for index, name in enumerate(dict.fromkeys(names))}
+    stored = [nodes_of(videos(name)) for name in distinct]
+    features, boxes, labels, valid = (
+        torch.from_numpy(np.stack([getattr(one, part) for one in stored]))
+        for part in ("features", "boxes", "labels", "valid")
+    )
+    edges = video_edges(boxes, labels, config.spatial_threshold, config.temporal_threshold)
+    features, boxes, valid = (x.flatten(1, 2) for x in (features, boxes, valid))
+    return VideoGraphs(features, boxes, valid, edges, torch.tensor([distinct[n] for n in names]))
+
+
+def drawable(seen: Any, sight: Sight | None) -> tuple[Objects | None, dict[str, Any]]:
+    """The nodes, and the recipe of the detector that labelled them, if one did."""
+    if sight is None:
+        return None, {}
+    detectors = (sight.recipes[name] for name, kind in sight.sets.items() if kind == "objects")
+    return nodes_of(seen), next(detectors, {})

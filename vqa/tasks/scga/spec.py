@@ -1,0 +1,85 @@
+"""SCGA's presets and ablation rows. A row's figure is CIDEr on AVSD at DSTC7."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from vqa.errors import VqaError
+from vqa.model.scga.config import ScgaConfig
+from vqa.tasks.settings import Settings
+from vqa.tasks.spec import FROM_BERT, Row, Spec
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "train.epochs": 20,
+        "train.batch_size": 32,
+        "train.group": 1,
+        "train.learning_rate": (512 * 10_000) ** -0.5,  # the peak of Vaswani et al.'s schedule
+        "train.schedule": "inverse_sqrt",
+        "train.warmup": 10_000,
+        "train.epsilon": 1e-9,
+        "train.weight_decay": 0.0,
+        "train.clip_norm": 0.0,
+    },
+    "small": {
+        "model.width": 128,
+        "model.hidden": 512,
+        "model.decoder_layers": 2,
+        "model.dropout": 0.1,
+        "model.encoder_dropout": 0.0,
+        "model.tie_embeddings": True,
+        "model.visual_gate": True,
+        "model.feature_dropout": 0.8,
+        "model.feature_power": 0.5,
+        "model.standardise": True,
+        "train.epochs": 14,
+        "train.batch_size": 48,
+        "train.group": 6,
+        "train.learning_rate": 3e-3,
+        "train.warmup": 0.05,
+        "train.weight_decay": 0.05,
+        "train.clip_norm": 1.0,
+        "data.min_word_count": 3,
+        "eval.length_penalty": 0.75,
+    },
+}
+ROWS = [
+    Row("full", {}, (1, 2), 1.201, main=True),
+    Row("no-caption", {"captions": False}, (1,), 1.059),
+    Row("no-textual-resolver", {"textual_resolver": False}, (2,), 1.161, main=True),
+    Row("no-visual-resolver", {"visual_resolver": False}, (2,), 1.189, main=True),
+    Row(
+        "no-resolver",
+        {"textual_resolver": False, "visual_resolver": False},
+        (2,),
+        1.152,
+        main=True,
+    ),
+    Row("no-video-reasoner", {"video_reasoner": False}, (2,), 1.167, main=True),
+    Row("hops-1", {"hops": [1] * 8}, (2,), 1.182, main=True),
+    Row("hops-1-2", {"hops": [1, 1, 1, 1, 2, 2, 2, 2]}, (2,), 1.194),
+    Row("hops-1-6", {"hops": [1, 2, 3, 4, 5, 5, 6, 6]}, (2,), 1.197),
+    Row("hops-1-8", {"hops": [1, 2, 3, 4, 5, 6, 7, 8]}, (2,), 1.187),
+    Row("blind", {}, (), None, main=True, blind=True),
+]
+
+
+def _check(settings: Settings[ScgaConfig]) -> None:
+    if settings.eval.max_length > settings.model.max_tokens:
+        raise VqaError("eval.max_length cannot exceed model.max_tokens.")
+    if settings.train.pretrained:
+        raise VqaError("SCGA takes nothing from BERT. Leave train.pretrained false.")
+
+
+SPEC = Spec(
+    name="scga",
+    records="dialogues",
+    features=("objects", "grids", "vectors"),
+    config=ScgaConfig,
+    presets=PRESETS,
+    task=lambda _: resolve_name("vqa.tasks.scga.task:ScgaTask"),
+    rows=ROWS,
+    default_table=2,
+    paper_metric="CIDEr on AVSD at DSTC7",
+    check=_check,
+    unused=lambda _: FROM_BERT,
+)

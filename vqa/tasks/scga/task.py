@@ -1,0 +1,213 @@
+"""SCGA for the shared loop: every answered turn trains, and a dialogue's last turn is predicted."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vqa.datasets.records import Dialogue, canonical_answer
+from vqa.model.scga.beam import beam_search
+from vqa.model.scga.config import END, NO_HISTORY, PAD, START, UNKNOWN
+from vqa.model.scga.decoder import Packing
+from vqa.model.scga.model import Scga, ScgaInput
+from vqa.model.scga.scoring import multi_label_loss, word_log_probabilities
+from vqa.stores.runs import RunFolder
+from vqa.stores.tables import Table
+from vqa.tasks.base import Asked, Context, Task, Videos, Vocabulary, extended
+from vqa.tasks.batching import pad, sample_of_features
+from vqa.tasks.scga import graphs
+
+SPECIAL = ["<pad>", "<unk>", "<bos>", "<eos>", "<no history>"]
+_WORD = re.compile(r"\w+(?:(?:['-]|(?<=\d)[.,:](?=\d))\w+)*|'\w+|\S")
+
+
+def words_of(text: str) -> list[str]:
+    """Lower case, with punctuation apart, as AVSD's files already are."""
+    return _WORD.findall(canonical_answer(text))
+
+
+def answers_of(dialogue: Dialogue) -> list[str | None]:
+    """Each turn's answer. A reference stands in for an undisclosed last one."""
+    *earlier, last = (answer for _, answer in dialogue.turns)
+    return [*earlier, dialogue.references[0] if last is None and dialogue.references else last]
+
+
+class ScgaBatch(NamedTuple):
+    inputs: ScgaInput
+    asked: list[list[str]]  # each question's words, for those that are copied
+    previous: Tensor  # (P,)
+    targets: Tensor  # (P,)
+    packing: Packing
+
+
+class ScgaTask(Task):
+    videos_at_once = 128
+    feature_layers = ("objects.input.", "objects.project.")
+
+    def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
+        super().__init__(context, vocabulary)
+        self.words: list[str] = vocabulary["words"]
+        self.ids = {word: index for index, word in enumerate(self.words)}
+
+    @classmethod
+    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
+        data = context.settings.data
+        # A model that met no caption in training is given none later.
+        captions = data.captions and any(train.columns["caption"].used())
+        counts: Counter[str] = Counter()
+        for history in train.columns["context"].used():
+            counts.update(words_of(" ".join(history)))
+        for dialogue in train:
+            texts = [dialogue.caption if captions else None, *chain(*dialogue.turns)]
+            counts.update(words_of(" ".join(filter(None, texts))))
+        words = sorted(word for word, n in counts.items() if n >= data.min_word_count)
+        vocabulary = {"words": SPECIAL + words, "captions": captions}
+        return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}))
+
+    def facts(self) -> dict[str, Any]:
+        graph = {"graph": "objects" if self.sight.has_boxes else "time"} if self.sight else {}
+        return {"captions": self.vocabulary["captions"], **graph}
+
+    def build_model(self) -> nn.Module:
+        return Scga(self.settings.model, len(self.words), graphs.node_shape(self.sight))
+
+    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
+        if videos and self.settings.model.standardise:
+            nodes = sample_of_features(train, lambda name: graphs.nodes_of(videos(name)))
+            model.objects.input.fit(nodes)
+
+    def loss_terms(self, table: Table) -> np.ndarray:
+        def tokens(dialogue: Dialogue) -> int:
+            return sum(len(self._words(a)) + 1 for a in answers_of(dialogue) if a is not None)
+
+        return np.fromiter(map(tokens, table), float, len(table))
+
+    def count_questions(self, table: Table) -> int:
+        return int(table.columns["turns"].map(len, int).sum())
+
+    def _words(self, text: str) -> list[str]:
+        return words_of(text)[: self.settings.model.max_tokens]
+
+    def history(self, dialogue: Dialogue) -> list[str]:
+        """Turn 0 (the caption, or nothing), any subtitles, and every turn but the last."""
+        caption = dialogue.caption if self.vocabulary["captions"] else None
+        # Too many subtitles are joined, so that none is lost.
+        step = max(1, math.ceil(len(dialogue.context) / self.settings.data.max_history))
+        context = [
+            " ".join(dialogue.context[i : i + step]) for i in range(0, len(dialogue.context), step)
+        ]
+        return [caption or "", *context, *(f"{q} {a or ''}" for q, a in dialogue.turns[:-1])]
+
+    def batch(
+        self, records: Sequence[Dialogue], videos: Videos | None, *, predicting: bool = False
+    ) -> ScgaBatch:
+        histories, asked, questions, answers, owners, visible = [], [], [], [], [], []
+        for owner, dialogue in enumerate(records):
+            turns = [self._words(text) for text in self.history(dialogue)]
+            histories.append(
+                [[self.ids.get(w, UNKNOWN) for w in turn] or [NO_HISTORY] for turn in turns]
+            )
+            pairs = zip(dialogue.turns, answers_of(dialogue), strict=True)
+            for before, ((question, _), answer) in enumerate(
+                pairs, len(turns) + 1 - len(dialogue.turns)
+            ):
+                if before != len(turns) if predicting else answer is None:
+                    continue
+                words = self._words(question)
+                copies = {w: len(self.words) + words.index(w) for w in words if w not in self.ids}
+                asked.append(words)
+                questions.append([copies.get(w) or self.ids[w] for w in words] or [UNKNOWN])
+                said = [] if predicting else self._words(answer or "")
+                answers.append([copies.get(w) or self.ids.get(w, UNKNOWN) for w in said])
+                owners.append(owner)
+                visible.append(before)
+
+        most = max(map(len, histories))
+        history = pad([turn for turns in histories for turn in turns + [[]] * (most - len(turns))])
+        previous, targets = pad([[START, *a] for a in answers]), pad([[*a, END] for a in answers])
+        real = np.flatnonzero(targets != PAD)
+        inputs = ScgaInput(
+            torch.from_numpy(history).unflatten(0, (len(records), most)),
+            torch.from_numpy(pad(questions)),
+            torch.tensor(owners),
+            torch.tensor(visible),
+            videos
+            and graphs.batch([records[i].video for i in owners], videos, self.settings.model),
+        )
+        return ScgaBatch(
+            inputs,
+            asked,
+            torch.from_numpy(previous.ravel()[real]),
+            torch.from_numpy(targets.ravel()[real]),
+            Packing(torch.from_numpy(real), *targets.shape),
+        )
+
+    @staticmethod
+    def logits(model: Any, batch: ScgaBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """For each answer token: the vocabulary's logits, the pointer's, and its question."""
+        words, pointer = model(batch.inputs, batch.previous, batch.packing)
+        return words, pointer, batch.inputs.question[batch.packing.places // batch.packing.length]
+
+    def loss(self, model: Any, batch: ScgaBatch) -> dict[str, Tensor]:
+        return {"loss": multi_label_loss(*self.logits(model, batch), batch.targets)}
+
+    def validate(self, model: Scga, batch: ScgaBatch) -> Tensor:
+        chances = word_log_probabilities(*self.logits(model, batch)).gather(
+            1, batch.targets[:, None]
+        )
+        return torch.stack([-chances.sum(), torch.ones_like(chances).sum()])
+
+    def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
+        loss = sums[0] / sums[1]
+        return {"val_perplexity": math.exp(min(loss, 700)), "val_loss": loss}, [-loss]
+
+    def search(self, model: Scga, batch: ScgaBatch) -> list[list[int]]:
+        how = self.settings.eval
+        found = beam_search(model, batch.inputs, how.beam, how.max_length, how.length_penalty)
+        return [[word for word in answer if word != PAD] for answer in found.words.tolist()]
+
+    def spell(self, answer: list[int], asked: list[str]) -> list[str]:
+        known = len(self.words)
+        return [self.words[word] if word < known else asked[word - known] for word in answer]
+
+    def predict(self, model: Scga, batch: ScgaBatch) -> list[Any]:
+        pairs = zip(self.search(model, batch), batch.asked, strict=True)
+        return [" ".join(self.spell(answer, asked)) for answer, asked in pairs]
+
+    def explain(self, model: Any, asked: Asked, path: Path) -> None:
+        from vqa.tasks.scga.figure import Resolution, draw_scga
+
+        batch, record = asked.batch, asked.record
+        resolved, answer = model.resolve(batch.inputs), self.search(model, batch)[0]
+        device, turn, history = batch.previous.device, int(resolved.turn[0]), self.history(record)
+        previous = torch.tensor([START, *answer[:-1]], device=device)
+        packing = Packing(torch.arange(len(answer), device=device), 1, len(answer))
+        words, pointer, question = self.logits(
+            model, batch._replace(previous=previous, packing=packing)
+        )
+        copied = []
+        for place, word in enumerate(answer):
+            generated = words[place, word] if word < words.shape[1] else -torch.inf
+            copied.append(bool((pointer[place][question[place] == word] > generated).any()))
+        chosen = words_of(history[turn])[: model.config.max_tokens] or ["(none)"]
+        attention, videos = resolved.text_attention, batch.inputs.videos
+        found = Resolution(
+            history=history,
+            turn=turn,
+            turn_words=chosen,
+            question=batch.asked[0],
+            attention=None
+            if attention is None
+            else attention[0].mean(0)[:, : len(chosen)].cpu().numpy(),
+            answer=self.spell(answer, batch.asked[0]),
+            copied=copied,
+            edges=None if videos is None else videos.edges[0].cpu().numpy(),
+        )
+        draw_scga(path, found, asked.frames, *graphs.drawable(asked.seen, self.sight))

@@ -1,0 +1,138 @@
+"""Ablation tables: training their rows, and measuring them."""
+
+import statistics
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from vqa.console import warn
+from vqa.errors import Stopped, VqaError
+from vqa.hardware import parse_shard
+from vqa.report.rows import rows_of
+from vqa.report.sheets import METRIC_NAMES, Sheet, number
+from vqa.tasks.spec import Row, Spec
+from vqa.workflows.request import Request
+from vqa.workflows.training import train
+
+
+def choose_rows(spec: Spec, preset: str, table: int | None, names: str | None) -> list[Row]:
+    model, rows = spec.name, {row.name: row for row in spec.rows if row.preset in (None, preset)}
+    if table is not None and names:
+        raise VqaError("Give --table or --rows, not both.")
+    added = [row.name for row in rows.values() if row.preset]
+    if table is None and not names and (added or spec.default_table is None):
+        names = ",".join(["full", *added, "blind"]) if added else "all"
+    if not names:
+        table = spec.default_table if table is None else table
+        if not (chosen := [row for row in rows.values() if table in row.tables]):
+            tables = ", ".join(map(str, rows["full"].tables))
+            raise VqaError(
+                f"--table is one of {tables} for {model}."
+                if tables
+                else f"{model} has no numbered tables. Use --rows."
+            )
+        return chosen
+    groups = {"all": list(rows), "main": [name for name, row in rows.items() if row.main]}
+    asked = [name.strip().lower() for name in names.split(",") if name.strip()]
+    for name in asked or [names]:
+        if name not in rows and name not in groups:
+            raise VqaError(
+                f"{model} has no row {name}. Choose from: {', '.join([*groups, *rows])}."
+            )
+    return [
+        rows[one]
+        for one in dict.fromkeys(one for name in asked for one in groups.get(name, [name]))
+    ]
+
+
+def _request(base: Request, row: Row, seed: int) -> Request:
+    assert base.run is not None
+    overrides = {**base.overrides, **row.settings, "train.seed": seed}
+    return replace(
+        base, run=base.run / f"{row.name}-seed{seed}", overrides=overrides, blind=row.blind
+    )
+
+
+def train_rows(base: Request, rows: list[Row], seeds: int, shard: str | None) -> list[str]:
+    """A whole table of one seed comes before the next seed. Returns the runs that failed."""
+    index, count = parse_shard(shard)
+    requests = [_request(base, row, seed) for seed, row in product(range(seeds), rows)]
+    for request in requests:
+        request.settings()  # A bad setting stops the table before its first run.
+    failed, causes = [], []
+    for request in requests[index::count]:
+        try:
+            train(request)
+        except Stopped:
+            raise
+        except (VqaError, RuntimeError) as error:
+            if str(error) in causes and not isinstance(error.__cause__ or error, RuntimeError):
+                raise  # It is not about one row.
+            warn(f"Failed: {request.run}: {error}")
+            failed.append(str(request.run))
+            causes.append(str(error))
+    return failed
+
+
+def _metrics(spec: Spec) -> list[str]:
+    return ["accuracy"] if spec.records == "questions" else ["exact_match", "cider"]
+
+
+def measure(base: Request, rows: list[Row], seeds: int) -> list[dict[str, Any]]:
+    measured = []
+    for row in rows:
+        runs = [_request(base, row, seed).folder() for seed in range(seeds)]
+        results = [
+            next(one for one in rows_of(run) if one["metrics"]) for run in runs if run.finished
+        ]
+        entry: dict[str, Any] = {
+            "row": row.name,
+            "paper": row.paper,
+            "seeds": len(results),
+            "seeds_wanted": seeds,
+            "notes": list(dict.fromkeys(note for one in results for note in one["notes"])),
+        }
+        if len({(one["family"], one["source"]["videos"]) for one in results}) > 1:
+            raise VqaError(
+                f"The seeds of {row.name} in {base.run} differ in their settings, records or "
+                "features, and cannot be averaged. `vqa report` says how. Use another --run."
+            )
+        for key in _metrics(base.spec) if results else ():
+            scores = [one["metrics"][key] for one in results]
+            entry[key] = statistics.fmean(scores)
+            entry[f"{key}_sd"] = statistics.stdev(scores) if len(scores) > 1 else None
+            entry |= {"dataset": results[0]["dataset"], "split": results[0]["split"]}
+        for key in results[0]["validation"] if results else ():
+            entry["validation"] = {key: statistics.fmean(one["validation"][key] for one in results)}
+        if results and results[0]["protocol"].get("captions") is False and row.name == "full":
+            entry["notes"].append("no row has captions")
+        measured.append(entry)
+    return measured
+
+
+def sheet(spec: Spec, measured: list[dict[str, Any]]) -> Sheet:
+    keys, has_paper = _metrics(spec), any(one["paper"] is not None for one in measured)
+    theirs = "{:.2%}" if spec.records == "questions" else "{:.3f}"
+    chosen_by = next((key for one in measured for key in one.get("validation", ())), "score")
+    rows = [
+        [
+            one["row"],
+            f"{one['seeds']}/{one['seeds_wanted']}",
+            number(chosen_by, one.get("validation", {}).get(chosen_by)),
+            *(number(key, one.get(name)) for key in keys for name in (key, f"{key}_sd")),
+            *["" if one["paper"] is None else theirs.format(one["paper"])] * has_paper,
+        ]
+        for one in measured
+    ]
+    where = next((f" on {one['dataset']}, {one['split']}" for one in measured if one["seeds"]), "")
+    names = [
+        name for key in keys for name in (key if key == "accuracy" else METRIC_NAMES[key], "sd")
+    ]
+    header = ["row", "seeds", f"validation\n{chosen_by}", *names, *["paper"] * has_paper]
+    notes = [
+        f"The paper's figure is its {spec.paper_metric}: compare the order of the rows, not the "
+        "values."
+    ] * has_paper
+    if noted := dict.fromkeys(note for one in measured for note in one["notes"]):
+        notes.append(f"Of these runs: {'; '.join(noted)}.")
+    return Sheet(f"{spec.name.upper()} ablations{where}", header, rows, notes)

@@ -1,0 +1,157 @@
+"""A finished run that answers about new videos, with the recipe that it was trained on."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from vqa.datasets.records import MAX_TEXT_CHARACTERS, Dialogue, Question
+from vqa.errors import VideoError, VqaError
+from vqa.evaluate.loading import Trained
+from vqa.extract import parsing
+from vqa.extract.guest import REMEDY, recipes_of
+from vqa.extract.networks.loaded import Networks
+from vqa.extract.video import discover, frames
+from vqa.hardware import choose_device
+from vqa.stores.store import require_same_recipe
+from vqa.tasks.base import Answer, Asked
+from vqa.tasks.sight import nearest
+from vqa.train.feed import to_device
+from vqa.train.team import autocast
+
+PathLike = str | os.PathLike[str]
+
+
+def _tidy(text: str) -> str:
+    """As the annotation readers do, so that the answer is the one a batch would get."""
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise VqaError(f"Text is limited to {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
+    return " ".join(text.encode(errors="replace").decode().split())
+
+
+def _resampled(shown: frames.Frames, count: int) -> frames.Frames:
+    rows = nearest(len(shown.seconds), count)
+    return frames.Frames(shown.pixels[rows], shown.seconds[rows])
+
+
+class Run:
+    """Made by `load_run`. Networks stay loaded, and the latest video's features are kept."""
+
+    def __init__(
+        self,
+        trained: Trained,
+        weights: str | None,
+        detector_config: str | None,
+        parser: str | None,
+        device: str | None,
+    ) -> None:
+        manifest, owner = trained.manifest, str(trained.folder.path)
+        self.model: str = manifest.model
+        self._converses = trained.spec.records == "dialogues"
+        self._device, self._networks, self._parser = torch.device(choose_device(device)), None, None
+        self._seen: tuple[Any, frames.Frames, Any] | None = None
+        if pinned := manifest.recipes.get("parses"):
+            recipe, self._parser = parsing.parser_recipe(parser, pinned)
+            require_same_recipe("parses", pinned, recipe, owner, REMEDY)
+        if specs := recipes_of(manifest, owner, weights, detector_config):
+            precision = manifest.feature_precision or "auto"
+            if precision == "fp16" and self._device.type == "cpu":
+                precision = "fp32"
+            self._networks = Networks(specs, precision, self._device)
+        self._task, self._network = trained.load(
+            self._parse if self._parser else None, self._device
+        )
+
+    def _parse(self, text: str) -> np.ndarray:
+        assert self._parser is not None
+        return parsing.parse(self._parser, [text])[text]
+
+    def _watch(self, video: Path) -> tuple[frames.Frames | None, Any]:
+        if not video.exists():
+            raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
+        if self._networks is None or (sight := self._task.sight) is None:
+            return None, None
+        key = video.resolve(), discover.stamp(video)
+        if self._seen is None or self._seen[0] != key:
+            try:
+                shown, _ = self._networks.decode(video, list(sight.sets))
+                lead = next(
+                    (n for n, kind in sight.sets.items() if kind == "objects"), next(iter(shown))
+                )
+                self._seen = (
+                    key,
+                    _resampled(shown[lead], sight.shape[0]),
+                    sight(self._networks(shown)),
+                )
+            except VideoError as error:
+                raise VideoError(f"{video}: {error}") from None
+        return self._seen[1:]
+
+    def _record(
+        self,
+        question: str,
+        options: Sequence[str],
+        history: Sequence[tuple[str, str]],
+        caption: str | None,
+    ) -> Any:
+        if not (question := _tidy(question)):
+            raise VqaError("The question is empty. Type one.")
+        if self._converses:
+            if options:
+                raise VqaError("This run writes its own answer. Leave the options out.")
+            turns = (*((_tidy(q), _tidy(a)) for q, a in history), (question, None))
+            return Dialogue("", "", caption and _tidy(caption), turns)
+        if history or caption:
+            raise VqaError(
+                "This run answers one question at a time. Leave history and caption out."
+            )
+        offered = tuple(map(_tidy, options))
+        self._task.check_options(offered)
+        if len(offered) == 1 or len(set(offered)) < len(offered) or "" in offered:
+            raise VqaError("Give two or more different options with --option.")
+        return Question("", "", question, options=offered)
+
+    @torch.no_grad()
+    def ask(
+        self,
+        video: PathLike,
+        question: str,
+        *,
+        options: Sequence[str] = (),
+        history: Sequence[tuple[str, str]] = (),
+        caption: str | None = None,
+        explain: PathLike | None = None,
+    ) -> Answer:
+        """`options` are for multiple choice; `history` and `caption`, for dialogue.
+
+        `explain` names a picture to write, of what the model attended to.
+        """
+        record, task = self._record(question, options, history, caption), self._task
+        shown, seen = self._watch(Path(video))
+        videos = None if seen is None else lambda _: seen
+        batch = to_device(task.batch([record], videos, predicting=True), self._device)
+        with autocast(self._device, task.settings.eval.eval_precision):
+            answer = task.answer(self._network, batch, record)
+        if explain is not None:
+            task.explain(self._network, Asked(record, batch, answer, shown, seen), Path(explain))
+        return answer
+
+
+def load_run(
+    path: PathLike,
+    *,
+    weights: PathLike | None = None,
+    detector_config: PathLike | None = None,
+    parser: str | None = None,
+    model: PathLike | None = None,
+    device: str | None = None,
+) -> Run:
+    """A run needs no store. If it used local files that have since moved, say where they are:
+    `weights` for its backbone or detector, `detector_config`, and `parser`. `model` is the file
+    of a model of your own.
+    """
+    files = (os.fspath(one) if one else None for one in (weights, detector_config))
+    return Run(Trained.open(path, model), next(files), next(files), parser, device)

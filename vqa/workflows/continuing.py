@@ -1,0 +1,76 @@
+"""Whether what a run's folder holds is the run that is being asked for."""
+
+from typing import Any
+
+from vqa.console import warn
+from vqa.errors import VqaError, differences, some
+from vqa.stores.manifests import Manifest
+from vqa.stores.runs import RunFolder
+from vqa.stores.stamps import changes
+from vqa.stores.store import identity
+from vqa.tasks.settings import validate
+from vqa.tasks.spec import Spec
+from vqa.train.inputs import Inputs
+
+UNTIED = "it began under run format 1, so which features it read is unknown"
+
+
+def _deciding(spec: Spec, manifest: Manifest, *, finished: bool) -> dict[str, Any]:
+    """What makes two runs the same run. Settings newer than a run take their defaults."""
+    free: dict[str, Any] = {"job": True, "train": {"accumulate"}} | (
+        {} if finished else {"eval": True}
+    )
+    return {
+        "dataset": manifest.dataset,
+        "blind": manifest.blind,
+        **validate(spec.config, manifest.settings).model_dump(mode="json", exclude=free),
+        "features": ",".join(manifest.features),
+        "recipe": {name: identity(recipe) for name, recipe in manifest.recipes.items()},
+        "parent's weights": manifest.parent and manifest.parent.weights_sha256[:12],
+        "training data": manifest.data,
+    }
+
+
+def _changed(folder: RunFolder, spec: Spec, now: Manifest, inputs: Inputs) -> list[str]:
+    was, finished = folder.manifest(), folder.finished
+    if was.model != now.model:
+        return [f"it is {was.model}"]
+    then, asked = (_deciding(spec, one, finished=finished) for one in (was, now))
+    changed = differences(then, asked)
+    if not changed and was.inputs:
+        read = inputs.stamps(inputs.parts if finished else ["train", "val"])
+        changed = changes(folder.read(folder.inputs_file)["stamps"], read)
+        if not changed and was.inputs != now.inputs:
+            changed = ["its questions now name other videos"]
+    if not changed and finished and was.scored != now.scored:
+        changed = ["it was scored on other test files (`vqa predict` scores it on these)"]
+    return changed
+
+
+def earlier(folder: RunFolder, spec: Spec, now: Manifest, inputs: Inputs) -> Manifest | None:
+    """The manifest of the same run, if the folder holds any of its work. Refuses another run."""
+    if not folder.manifest_file.exists():
+        begun = (
+            folder.vocabulary_file,
+            folder.tokenizer_file,
+            folder.priors_file,
+            folder.inputs_file,
+        )
+        ours = {*begun, folder.settings_file} if (folder.path / ".lock").exists() else set()
+        if folder.path.is_file() or set(folder.path.glob("[!.]*")) - ours:
+            raise VqaError(f"{folder.path} exists and is not a run. Choose another --run.")
+        return None
+    was = folder.manifest()
+    if not (folder.trained or folder.checkpoint_file.exists()):
+        return None  # There is nothing to lose.
+    if changed := _changed(folder, spec, now, inputs):
+        state = "a finished" if folder.finished else "an unfinished"
+        raise VqaError(
+            f"{folder.path} holds {state} run that differs: {some(changed)}. Choose another "
+            "--run, or repeat its settings and data."
+        )
+    if was.vqa_run_version == 1 and not was.blind:
+        warn(f"Note on {folder.path}: {UNTIED}.")
+    if was.code != now.code:
+        warn(f"Note: the code of {spec.name} has changed since {folder.path} began.")
+    return was

@@ -1,0 +1,66 @@
+"""Finding a run's features and priors in a store that need not be its own."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from vqa.errors import RecipeError, VqaError
+from vqa.evaluate.controls import Priors
+from vqa.evaluate.loading import Trained
+from vqa.files import digest
+from vqa.stores import tables
+from vqa.stores.store import Store, identity, require_same_recipe
+from vqa.train import splits
+
+
+def stored_name(store: Store, run: Trained, name: str, asked: Sequence[str]) -> str:
+    """The store's set that was made as the run's set `name` was, whatever it is called."""
+    pinned, held = run.manifest.recipes[name], store.sets()
+    if asked:
+        if len(asked) != len(run.manifest.features):
+            raise VqaError(
+                f"Give --features a set for each of: {', '.join(run.manifest.features)}."
+            )
+        candidates = [asked[list(run.manifest.features).index(name)]]
+        store.kind(candidates[0])  # Refuses a set that the store lacks.
+    else:
+        candidates = sorted(held, key=lambda one: one != name)
+    for candidate in candidates:
+        recipe = store.recipe(candidate) or {}
+        if asked and "imported" in recipe and "imported" in pinned:
+            recipe["imported"] = pinned["imported"]  # The user vouches that they are the same.
+        if identity(recipe) == identity(pinned):
+            return candidate
+    remedy = "Give --videos to extract with the run's recipe, into another --store."
+    if "imported" in pinned:
+        remedy = "If they are the same features under another name, say so with --features."
+    for candidate in candidates:
+        if candidate == name or asked or store.kind(candidate) == run.manifest.features[name]:
+            now = store.recipe(candidate) or {}
+            require_same_recipe(
+                candidate, pinned, now, f"Against {run.folder.path}, {store.path}", remedy
+            )
+    raise RecipeError(f"{store.path} has no {name}, which {run.folder.path} reads. {remedy}")
+
+
+def own_splits(store: Store, run: Trained, dataset: str) -> splits.Splits | None:
+    """The run's own splits, carved ones too, if this is the data set that it trained on."""
+    held = tables.datasets(store)[dataset]
+    if "train" not in held:
+        return None
+    sources = [held[s]["source"]["fingerprint"] if s in held else None for s in ("train", "val")]
+    manifest = run.manifest
+    if digest(sources) != manifest.records_digest and digest([*sources, {}]) != manifest.data:
+        return None
+    return splits.for_training(store, dataset, run.settings.data)
+
+
+def priors_of(run: Trained, store: Store) -> Priors | None:
+    """A run of format 1 kept none, so they are counted again if its records can be found."""
+    if run.manifest.vqa_run_version > 1:
+        return Priors(**run.folder.read(run.folder.priors_file))
+    for path in (store.path, run.manifest.store):
+        with suppress(VqaError):
+            for dataset in tables.datasets(place := Store(path)):
+                if own := own_splits(place, run, dataset):
+                    return Priors.of(own.parts["train"])
+    return None

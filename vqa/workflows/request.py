@@ -1,0 +1,73 @@
+"""What one `vqa train` asks for, and the settings that follow from it."""
+
+import importlib.util
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from vqa.errors import VqaError
+from vqa.hardware import choose_device
+from vqa.stores.runs import RunFolder
+from vqa.tasks import table
+from vqa.tasks.settings import Settings, read_toml
+from vqa.tasks.spec import Spec
+from vqa.workflows import parents
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    model: str
+    store: Path
+    dataset: str | None = None
+    features: Sequence[str] = ()
+    run: Path | None = None
+    init: Path | None = None
+    preset: str | None = None
+    config: Path | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    device: str | None = None
+    devices: int = 1
+    nodes: int = 1
+    blind: bool = False
+    allow_missing: bool = False
+
+    @cached_property
+    def spec(self) -> Spec:
+        return table.find(self.model)
+
+    @cached_property
+    def parent(self) -> RunFolder | None:
+        return parents.open_parent(self.init, self.spec.name) if self.init else None
+
+    def chosen_preset(self) -> str:
+        if len(self.spec.presets) == 1:
+            return next(iter(self.spec.presets))
+        if self.preset or self.parent is None:
+            return self.preset or ("paper" if choose_device(self.device) == "cuda" else "small")
+        return self.parent.manifest().preset
+
+    def settings(self) -> Settings[Any]:
+        preset, inherited = self.chosen_preset(), {}
+        if self.parent and self.parent.manifest().preset == preset:
+            inherited = parents.inherited_settings(self.parent, self.dataset)
+        from_file = read_toml(self.config) if self.config else {}
+        chosen = self.spec.settings(preset, inherited, from_file, self.overrides)
+        if chosen.job.tensorboard and not importlib.util.find_spec("tensorboard"):
+            raise VqaError("job.tensorboard needs TensorBoard. Run `pip install tensorboard`.")
+        return chosen
+
+    def folder(self) -> RunFolder:
+        if self.run is not None:
+            if self.init and self.run.resolve() == self.init.resolve():
+                raise VqaError("--init leaves its run as it is. Give --run another folder.")
+            return RunFolder(self.run)
+        seed = self.settings().train.seed
+        name = f"{self.init.resolve().name}-tuned" if self.init else self.spec.name
+        parts = [name, *(self.features if self._names_features() else ())]
+        parts += ["best"] * (self.preset == "best" and not self.init) + ["blind"] * self.blind
+        return RunFolder(Path("runs", "-".join(parts) + f"-seed{seed}" * bool(seed)))
+
+    def _names_features(self) -> bool:
+        return not self.blind and list(self.features) != [self.spec.features[0]]

@@ -1,0 +1,237 @@
+"""One `vqa train`: check everything, train or resume, then predict and score."""
+
+from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Any
+
+import tomli_w
+import torch
+
+from vqa import __version__
+from vqa.console import duration, say, warn
+from vqa.errors import VqaError
+from vqa.evaluate.controls import Priors
+from vqa.evaluate.split import Evaluator
+from vqa.files import digest, sha256, sole_writer, write_json, write_text
+from vqa.stores import parses
+from vqa.stores.manifests import Manifest, Parent
+from vqa.stores.runs import FORMAT_VERSION, RunFolder, ScoredFolder, write_sealed
+from vqa.stores.store import Store
+from vqa.tasks.base import Context, Parser, Task, Videos
+from vqa.tasks.settings import changes
+from vqa.tasks.sight import Sight
+from vqa.train import checkpoint, splits
+from vqa.train.inputs import Inputs, choose_sets
+from vqa.train.loop import Loop
+from vqa.train.team import Team, concrete
+from vqa.workflows import continuing, parents
+from vqa.workflows.parses import Unparsed, parser_for
+from vqa.workflows.request import Request
+
+
+class Job:
+    """Making one checks the request, and writes nothing."""
+
+    def __init__(self, request: Request, *, rehearsing: bool = False) -> None:
+        self.request, self.spec, self.settings = request, request.spec, request.settings()
+        self.team = team = Team(request.devices, request.nodes, request.device)
+        self.folder, self.parent = request.folder(), request.parent
+        precision = concrete(self.settings.train.precision, team.device.type)
+        if team.leads:
+            say(
+                f"Training {self.spec.name}{' blind' * request.blind} with preset "
+                f"{request.chosen_preset()} on {team.device.type}"
+                f"{f' x{team.size}' * (team.size > 1)} ({precision}), in {self.folder.path}."
+            )
+        self.store = Store(request.store)
+        self._read_data()
+        self.parser = self._parser()
+        self.sight = self.inputs.plan(self.settings.data.frames) if self.inputs.sets else None
+        self.manifest = self._describe()
+        self.earlier = None
+        if not rehearsing:
+            self.earlier = continuing.earlier(self.folder, self.spec, self.manifest, self.inputs)
+
+    def _read_data(self) -> None:
+        request, store = self.request, self.store
+        theirs = self.parent.manifest() if self.parent else None
+        dataset = splits.choose_dataset(
+            store, self.spec.records, request.dataset, theirs.dataset if theirs else None
+        )
+        self.data = splits.for_training(store, dataset, self.settings.data)
+        inherited = (
+            list(theirs.features) if theirs and set(theirs.features) <= set(store.sets()) else []
+        )
+        sets = [] if request.blind else choose_sets(store, self.spec, request.features or inherited)
+        self.inputs = inputs = Inputs(
+            store,
+            {name: name for name in sets},
+            self.data.parts,
+            allow_missing=request.allow_missing,
+        )
+        self.train, self.val = (
+            inputs.parts[split].take(inputs.has_video(inputs.parts[split]))
+            for split in ("train", "val")
+        )
+        if not len(self.train) or not len(self.val):
+            split = "val" if len(self.train) else "train"
+            raise VqaError(f"No {split} video has {' and '.join(sets)}. Extract them.")
+        self.dropped = {s: inputs.lacking[s] for s in ("train", "val") if s in inputs.lacking}
+        self.notes = self.data.notes + [
+            f"{count:,} {split} records dropped: no video"
+            for split, (count, *_) in self.dropped.items()
+        ]
+        for split in self.data.scored if self.parent else ():
+            if self.parent and (
+                seen := parents.already_seen(parents.trained_files(self.parent), inputs, split)
+            ):
+                self.notes.append(f"its parent trained on {seen:,} {split} videos")
+
+    def _parser(self) -> Parser | None:
+        if not self.spec.reads_parses(self.settings):
+            return None
+        switch, store, dataset = f"model.{self.spec.parse_switch}", self.store, self.data.dataset
+        try:
+            return parser_for(
+                store, dataset, self.data.parts, f", or train with --set {switch}=false"
+            )
+        except Unparsed:
+            if store.recipe("parses") and not parses.is_declined(store, dataset):
+                raise
+        self.settings = self.spec.settings(None, self.settings.model_dump(), {switch: False})
+        self.notes.append(f"dependency head off: {dataset} has no parses")
+        return None
+
+    def _describe(self) -> Manifest:
+        request, sight, sources = self.request, self.sight, self.data.sources
+        recipes = dict(sight.recipes) if sight else {}
+        if self.parser:
+            recipes["parses"] = self.store.recipe("parses") or {}
+        changed = changes(self.spec.settings(request.chosen_preset()), self.settings)
+        if idle := [key for key in self.spec.unused(self.settings) if key in changed]:
+            self.notes.append(f"{', '.join(idle)}: no effect on {self.spec.name}")
+        parts, parent = self.inputs.parts, self.parent
+        return Manifest(
+            vqa_run_version=FORMAT_VERSION,
+            vqa_version=__version__,
+            model=self.spec.name,
+            dataset=self.data.dataset,
+            blind=request.blind,
+            preset=request.chosen_preset(),
+            settings=self.settings.model_dump(mode="json"),
+            recipes=recipes,
+            shape=sight.shape if sight else None,
+            feature_precision=self.inputs.precision(),
+            store=str(self.store.path.absolute()),
+            data=digest([sources["train"], sources.get("val"), self.dropped]),
+            scored={s: parts[s].attributes["source"]["fingerprint"] for s in self.data.scored},
+            training_records=len(self.train),
+            notes=self.notes,
+            records=self.spec.records,
+            records_digest=digest([sources["train"], sources.get("val")]),
+            features=dict(sight.sets) if sight else {},
+            pooled=sight.pooled if sight else None,
+            changed={key: value for key, value in changed.items() if key not in idle},
+            parent=Parent(run=str(parent.path), weights_sha256=sha256(parent.weights_file))
+            if parent
+            else None,
+            code=self.spec.code,
+            inputs=digest(self.inputs.stamps(["train", "val"])),
+        )
+
+    def build(self) -> tuple[Task, Any, Videos | None]:
+        """The task and its model, as training starts or resumes with them."""
+        sight = Sight.of_run(self.earlier) if self.earlier else self.sight
+        context = Context(self.settings, sight, self.parser, self.team.device)
+        kind = self.spec.task(self.settings)
+        if self.earlier:
+            task = kind.restore(context, self.folder)
+        else:
+            task = kind.fit(context, self.train, self.parent)
+        self.manifest.notes += task.notes(self.inputs.parts)
+        self.manifest.facts = task.facts()
+        if self.team.leads:
+            parts = {"train": self.train, "val": self.val}
+            parts |= {split: self.inputs.parts[split] for split in self.data.scored}
+            counts = ", ".join(f"{len(table):,} {split}" for split, table in parts.items())
+            seen = f", with {' and '.join(sight.sets)}" if sight else ""
+            say(f"{self.data.dataset}: {counts}{seen}.")
+            for note in self.manifest.notes:
+                warn(f"Note: {note}.")
+        videos = self.inputs.reader(sight, self.settings.job.cache_gb)
+        torch.manual_seed(self.settings.train.seed)
+        model = task.build_model()
+        if not self.earlier:
+            task.initialise(model, self.train, videos)
+            for line in parents.carry_over(self.parent, task, model) if self.parent else ():
+                if self.team.leads:
+                    say(line)
+        return task, model, videos
+
+    def _begin(self, task: Task, priors: Priors) -> None:
+        """Write what the run is, with run.json last, as it vouches for the rest."""
+        folder, manifest, was = self.folder, self.manifest, self.earlier
+        if folder.finished or (folder.trained or folder.checkpoint_file.exists()) != bool(was):
+            raise VqaError(f"Another job has just written {folder.path}. Run this again.")
+        if was and not manifest.blind and (was.inputs is None or continuing.UNTIED in was.notes):
+            manifest.notes.append(continuing.UNTIED)
+        trained = set().union(*parents.files_in(self.inputs, "train").values())
+        trained |= parents.trained_files(self.parent) if self.parent else set()
+        read = {"stamps": self.inputs.stamps(self.inputs.parts), "trained_on": sorted(trained)}
+        if was and was.inputs:  # Until run.json is replaced, it must not vouch for the old list.
+            was.files.pop(folder.inputs_file.name, None)
+            write_sealed(folder.manifest_file, was)
+        write_json(folder.inputs_file, read)
+        write_json(folder.priors_file, asdict(priors))
+        write_text(folder.settings_file, tomli_w.dumps(manifest.settings))
+        manifest.files = folder.hashes([*task.save(folder), folder.inputs_file, folder.priors_file])
+        write_sealed(folder.manifest_file, manifest)
+
+    def run(self) -> None:
+        team, folder = self.team, self.folder
+        task, model, videos = self.build()
+        priors, trained = Priors.of(self.train), self.earlier is not None and folder.trained
+        training = folder.training() if trained else None
+        for table in () if trained else (self.train, self.val):
+            task.prepare(table)
+        busy = f"Another job is training {folder.path}. Choose another --run."
+        with team.launched(), sole_writer(folder.path, busy) if team.leads else nullcontext():
+            if team.leads:
+                self._begin(task, priors)
+            if training is None:
+                training = Loop(team, task, model, folder, (self.train, self.val), videos).run()
+            elif team.leads:
+                say(f"{folder.path} is trained, so it only predicts.")
+            checkpoint.load_weights(folder.weights_file, model.to(team.device))
+            if team.leads:
+                write_sealed(folder.training_file, training)
+                folder.checkpoint_file.unlink(missing_ok=True)  # Three times the weights' size.
+            weights, dataset = sha256(folder.weights_file), self.data.dataset
+            evaluator = Evaluator(
+                team, task, model, weights, priors, dataset, self.inputs, videos, folder
+            )
+            evaluator.run(
+                self.data.scored, training, *filter(lambda p: p.exists(), [folder.log_file])
+            )
+        if team.leads:
+            say_scores(folder)
+            took = f"{duration(training.seconds)} of training, " if training.seconds else ""
+            say(f"Finished {folder.path}: {took}best epoch {training.best_epoch}.")
+
+
+def say_scores(folder: ScoredFolder) -> None:
+    for scores in folder.results().splits:
+        names = [name for name in ("accuracy", "cider", "exact_match") if name in scores.metrics]
+        shown = ", ".join(f"{name} {scores.metrics[name]:.3f}" for name in names)
+        where = f"unlabelled; predictions are in {folder.predictions_file(scores.split)}"
+        say(f"{scores.split} ({scores.examples:,}): {shown or where}")
+
+
+def train(request: Request) -> RunFolder:
+    job = Job(request)
+    if not job.folder.finished:
+        job.run()
+    elif job.team.leads:
+        job.folder.results()  # Refuses one that is damaged.
+        say(f"{job.folder.path} is already finished, and is left as it is. See `vqa report`.")
+    return job.folder
