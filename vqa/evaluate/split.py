@@ -120,7 +120,7 @@ class Evaluator:
 
     def _evaluate(self, split: str) -> Scores | None:
         table = self.inputs.parts[split]
-        self.task.prepare(table)
+        self.task.prepare(table, predicting=True)
         answers = self._predict(split, self.videos, f"Predicting {split}")
         others = self._controls(split)
         if not self.team.leads:
@@ -143,7 +143,10 @@ class Evaluator:
         if self.team.leads:
             files = [*map(folder.predictions_file, splits), *map(folder.examples_file, splits)]
             results = Results(
-                training=training, splits=scores, files=folder.hashes([*files, *others])
+                notes=self.task.remarks(self.model),
+                training=training,
+                splits=scores,
+                files=folder.hashes([*files, *others]),
             )
             write_sealed(folder.results_file, results)
             journal.clear(folder.progress_folder)

@@ -38,6 +38,7 @@ def recipes_of(
         )
         specs[name] = RESOLVERS[kind](options, pinned)
         require_same_recipe(name, pinned, specs[name].recipe, owner, REMEDY)
+        pinned["sources"] = specs[name].recipe["sources"]  # Its text tower is there too.
     return specs
 
 

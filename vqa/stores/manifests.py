@@ -92,6 +92,7 @@ class Results(BaseModel):
 
     training: Training | None
     splits: list[Scores]
+    notes: list[str] = []
     files: dict[str, str] = {}
 
 

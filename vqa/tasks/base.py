@@ -88,7 +88,7 @@ class Task(ABC):
         """Warnings about these splits. Raises if the model cannot take them."""
         return []
 
-    def prepare(self, table: Table) -> None:  # noqa: B027
+    def prepare(self, table: Table, *, predicting: bool = False) -> None:  # noqa: B027
         """Compute, once, whatever a frozen part gives for these records."""
 
     @abstractmethod
@@ -131,6 +131,10 @@ class Task(ABC):
 
     def settle(self, model: Any, figures: dict[str, float]) -> None:  # noqa: B027
         """Act on the validation figures, before the weights are kept."""
+
+    def remarks(self, model: Any) -> list[str]:
+        """What the report should say of the trained model."""
+        return []
 
     @abstractmethod
     def predict(self, model: Any, batch: Any) -> list[Any]: ...

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar, cast
+from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -22,7 +22,8 @@ class _Section(BaseModel):
 
 class Train(_Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
-    epochs: int = Field(default=10, ge=1)
+    epochs: Annotated[int, Field(ge=1)] | Literal["auto"] = 10
+    auto_steps: int = Field(default=2000, ge=1)  # that `auto` epochs come near
     max_steps: int = Field(default=0, ge=0)  # 0: no limit
     batch_size: int = Field(default=256, ge=1)  # questions a step, over all devices
     group: int = Field(default=16, ge=1)  # records that share a read of a video
@@ -58,6 +59,7 @@ class Eval(_Section):
     beam: int = Field(default=5, ge=1)
     max_length: int = Field(default=30, ge=1)
     length_penalty: float = 1.0
+    answers: tuple[str, ...] = ()  # to choose among, besides those of training
 
 
 class Job(_Section):

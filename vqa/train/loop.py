@@ -22,6 +22,8 @@ from vqa.train.optimisation import Optimisation
 from vqa.train.stepping import Step, Stepper
 from vqa.train.team import Team, autocast, concrete
 
+AUTO_EPOCHS = 1, 24
+
 
 class Loop:
     def __init__(
@@ -54,7 +56,9 @@ class Loop:
 
     def total_steps(self, an_epoch: int) -> int:
         train = self.settings.train
-        return min(train.epochs * an_epoch, train.max_steps or train.epochs * an_epoch)
+        fitting = min(max(round(train.auto_steps / an_epoch), AUTO_EPOCHS[0]), AUTO_EPOCHS[1])
+        steps = an_epoch * (fitting if train.epochs == "auto" else train.epochs)
+        return min(steps, train.max_steps or steps)
 
     def _stop_unless_finite(self, finite: bool, what: str) -> None:
         if self.team.any(not finite)[0]:

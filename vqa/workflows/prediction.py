@@ -207,7 +207,7 @@ def predict(request: Request) -> EvaluationFolder:
         priors = priors if priors.choices == any(first.columns["options"].used()) else None
     videos = inputs.reader(task.sight, run.settings.job.cache_gb)
     for table in inputs.parts.values():
-        task.prepare(table)
+        task.prepare(table, predicting=True)
     busy = f"Another job is writing {folder.path}. Wait for it, or choose another --name."
     with team.launched(), sole_writer(folder.path, busy) if team.leads else nullcontext():
         if team.leads:

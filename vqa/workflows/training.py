@@ -220,6 +220,8 @@ class Job:
 
 
 def say_scores(folder: ScoredFolder) -> None:
+    for note in folder.results().notes:
+        warn(f"Note: {note}.")
     for scores in folder.results().splits:
         names = [name for name in ("accuracy", "cider", "exact_match") if name in scores.metrics]
         shown = ", ".join(f"{name} {scores.metrics[name]:.3f}" for name in names)

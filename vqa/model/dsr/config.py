@@ -40,6 +40,15 @@ class DsrConfig:
     regulariser_weight: float = 0.01
     mcr_epsilon_squared: float = 0.5
     temperature: float = 0.1
+    # Ours, for the preset `best`
+    question_encoder: str = ""  # a frozen, pretrained encoder in place of word embeddings
+    answer_embeddings: bool = False  # answers and options are scored by their text
+    similarity: bool = False  # of the frames to each answer, as a term of its own
+    pooled_tokens: bool = False  # the backbone's pooled vectors join the global tokens
+
+    @property
+    def beyond_the_paper(self) -> bool:
+        return bool(self.question_encoder) or self.answer_embeddings or self.pooled_tokens
 
     def __post_init__(self) -> None:
         require_at_least(self, 2, "width", "heads")
@@ -55,3 +64,4 @@ class DsrConfig:
         for heads in ("heads", "sampler_heads"):
             require(self.width % getattr(self, heads) == 0, f"{heads} must divide width")
         require(self.text_layers > 0 or not self.dependency, "dependency needs a text layer")
+        require(self.answer_embeddings or not self.similarity, "similarity needs answer_embeddings")

@@ -79,9 +79,12 @@ class Dsr(nn.Module):
         return DsrOutput(self.answer(words, mask, visual.tokens), visual.diversity, visual.samples)
 
     def answer(self, words: Tensor, mask: Tensor, seen: Tensor) -> Tensor:
-        """From words (N, L, d) and visual tokens (N, clips, n, d), the clips' mean logits."""
+        """The clips' mean logits."""
+        return self.head(self.fuse_clips(words, mask, seen)).mean(1)
+
+    def fuse_clips(self, words: Tensor, mask: Tensor, seen: Tensor) -> Tensor:
+        """From words (N, L, d) and visual tokens (N, clips, n, d), h_cls (N, clips, d)."""
         sequences, clips, count, _ = seen.shape
         joined = torch.cat([words[:, None].expand(-1, clips, -1, -1), seen], 2)
         mask = torch.cat([mask, mask.new_ones(sequences, count)], 1)[:, None].expand(-1, clips, -1)
-        logits = self.head(self.fuse(joined.flatten(0, 1), mask.flatten(0, 1)))
-        return logits.unflatten(0, (-1, clips)).mean(1)
+        return self.fuse(joined.flatten(0, 1), mask.flatten(0, 1)).unflatten(0, (-1, clips))

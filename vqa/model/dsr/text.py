@@ -27,7 +27,10 @@ class QuestionEncoder(nn.Module):
 
     def forward(self, tokens: Tensor, mask: Tensor, governors: Tensor) -> Tensor:
         """Each (N, L) -> (N, L, d). `governors` holds the position that a token attends to."""
-        x = self.dropout(self.norm(self.words(tokens) + self.positions.weight[: tokens.shape[1]]))
+        return self.relate(self.words(tokens), mask, governors)
+
+    def relate(self, words: Tensor, mask: Tensor, governors: Tensor) -> Tensor:
+        x = self.dropout(self.norm(words + self.positions.weight[: words.shape[1]]))
         for layer in self.layers:
             x = layer(x, mask, governors)
         return x

@@ -34,13 +34,19 @@ class ScgaConfig:
     feature_dropout: float = 0.0
     standardise: bool = False
     feature_power: float = 1.0
+    # Ours, for the preset `best`
+    language_model: str = ""  # a pretrained sequence-to-sequence model in place of the decoder
+    language_rate: float = 0.1  # its decoder's share of the learning rate; 0 keeps it frozen
+    video_dropout: float = 0.1  # the share of training questions answered without their video
+    first_word_weight: float = 1.0  # of a loss on the graph's own guess at an answer's first token
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "width", "heads", "hidden", "decoder_layers")
         require_at_least(self, 1e-6, "gumbel_temperature")
-        require_share(self, "dropout", "encoder_dropout", "feature_dropout")
+        require_share(self, "dropout", "encoder_dropout", "feature_dropout", "video_dropout")
+        require_at_least(self, 0, "language_rate", "first_word_weight")
         require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")
         require(8 <= self.max_tokens <= 512, "max_tokens must be from 8 to 512")
         require(self.width % self.heads == 0, "heads must divide width")
         require(len(self.hops) == self.heads, "hops needs one distance for each of the heads")
-        require(min(self.hops) >= 1, "hops must each be at least 1")
+        require(min(self.hops) >= 1 and max(self.hops) <= 512, "hops must each be from 1 to 512")

@@ -78,17 +78,23 @@ class HistorySelector(nn.Module):
         scores = self.f_s(torch.cat([e, distance[..., None].to(e.dtype)], -1))[..., 0]
         return precise(scores).masked_fill(distance <= 0, -torch.inf)
 
+    def choose(self, question: Tensor, history: Tensor, visible: Tensor) -> Tensor:
+        """Eq. 5: a one-hot row for each question, with a gradient in training."""
+        scores = self.scores(question, history, visible)
+        if self.training:
+            return functional.gumbel_softmax(scores, self.temperature, hard=True)
+        return torch.zeros_like(scores).scatter_(1, scores.argmax(1, keepdim=True), 1)
+
     def forward(
         self, question: Tensor, history: Tensor, mask: Tensor, dialogue: Tensor, visible: Tensor
     ) -> tuple[Tensor, Tensor]:
         """From history (D, R, L, d): the chosen turn's tokens (N, L, d), and its index."""
-        scores = self.scores(
+        choice = self.choose(
             question, masked_mean(history, mask).index_select(0, dialogue), visible
         )
         if not self.training:
-            turn = scores.argmax(1)
+            turn = choice.argmax(1)
             return history[dialogue, turn], turn
-        choice = functional.gumbel_softmax(scores, self.temperature, hard=True)  # Eq. 5
         # Eq. 6, as one product over the turns of all dialogues, which copies no history.
         own = dialogue[:, None] == torch.arange(len(history), device=dialogue.device)
         weights = (own[..., None] * choice[:, None]).flatten(1)

@@ -5,12 +5,14 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-from vqa.hub import pretrained_file
+from vqa.errors import VqaError
+from vqa.hub import pretrained_file, pretrained_folder
 from vqa.model.dsr.config import DsrConfig
 from vqa.tasks.settings import Settings
-from vqa.tasks.spec import GENERATING, READING_DIALOGUES, Row, Spec
+from vqa.tasks.spec import FROM_BERT, GENERATING, READING_DIALOGUES, Row, Spec
 
 BERT_OPTION = "--set train.bert=FOLDER"
+ENCODER_OPTION = "--set model.question_encoder=FOLDER"
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"train.pretrained": True},
     "small": {
@@ -32,6 +34,32 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.learning_rate": 1.5e-3,
         "train.weight_decay": 0.05,
         "train.clip_norm": 1.0,
+    },
+    "best": {
+        "model.question_encoder": "sentence-transformers/all-MiniLM-L6-v2",
+        "model.answer_embeddings": True,
+        "model.similarity": True,
+        "model.pooled_tokens": True,
+        "model.width": 128,
+        "model.heads": 4,
+        "model.hidden": 256,
+        "model.fusion_layers": 3,
+        "model.text_layers": 1,
+        "model.pre_norm": True,
+        "model.attention_dropout": 0.0,
+        "model.grid_kernel": 1,
+        "model.feature_dropout": 0.7,
+        "model.standardise": True,
+        "model.queries": 8,
+        "model.sampler_layers": 1,
+        "model.sampler_hidden": 256,
+        "train.epochs": "auto",
+        "train.batch_size": 32,
+        "train.group": 4,
+        "train.learning_rate": 1e-3,
+        "train.weight_decay": 0.05,
+        "train.clip_norm": 1.0,
+        "train.average": 0.995,
     },
 }
 
@@ -60,10 +88,18 @@ ROWS = [
     Row("mcr", {"regulariser": "mcr"}, (5,), 0.5106),
     Row("random-57", _sampling("random", random_cells=57), (5,), 0.5181, main=True),
     Row("blind", {}, (), None, main=True, blind=True),
+    Row("no-question-encoder", {"question_encoder": ""}, preset="best"),
+    Row("no-answer-embeddings", {"answer_embeddings": False, "similarity": False}, preset="best"),
+    Row("no-similarity", {"similarity": False}, preset="best"),
+    Row("no-pooled-tokens", {"pooled_tokens": False}, preset="best"),
+    Row("no-averaging", {"average": 0.0}, preset="best"),
+    Row("no-sampler", {"tokens": "global"}, preset="best"),
 ]
 
 
 def _downloads(settings: Settings[DsrConfig]) -> dict[str, Callable[[], object]]:
+    if name := settings.model.question_encoder:
+        return {name: partial(pretrained_folder, name, ENCODER_OPTION)}
     bert = partial(pretrained_file, settings.train.bert, option=BERT_OPTION)
     weights = {"BERT's weights": partial(bert, "model.safetensors")}
     return {
@@ -72,17 +108,36 @@ def _downloads(settings: Settings[DsrConfig]) -> dict[str, Callable[[], object]]
     }
 
 
+def _task(settings: Settings[DsrConfig]) -> Any:
+    kind = "pretrained:PretrainedDsrTask" if settings.model.beyond_the_paper else "task:DsrTask"
+    return resolve_name(f"vqa.tasks.dsr.{kind}")
+
+
+def _check(settings: Settings[DsrConfig]) -> None:
+    if settings.model.question_encoder and settings.train.pretrained:
+        raise VqaError("Use model.question_encoder or train.pretrained, not both.")
+
+
+def _unused(settings: Settings[DsrConfig]) -> list[str]:
+    model = settings.model
+    baselines = {"random": "random_cells", "dense": "dense_frames", "sparse": "sparse_clips"}
+    unused = [f"model.{key}" for kind, key in baselines.items() if kind != model.sampling]
+    unused += ["eval.answers"] * (not model.answer_embeddings)
+    return [*unused, *GENERATING, *READING_DIALOGUES, *FROM_BERT * bool(model.question_encoder)]
+
+
 SPEC = Spec(
     name="dsr",
     records="questions",
     features=("grids", "vectors"),
     config=DsrConfig,
     presets=PRESETS,
-    task=lambda _: resolve_name("vqa.tasks.dsr.task:DsrTask"),
+    task=_task,
     rows=ROWS,
     default_table=5,
     paper_metric="accuracy on a tenth of AGQA",
-    unused=lambda _: (*GENERATING, *READING_DIALOGUES),
+    unused=_unused,
+    check=_check,
     parse_switch="dependency",
     downloads=_downloads,
 )

@@ -32,7 +32,7 @@ UNSEEN = -100  # an answer that training never had, and cross-entropy's `ignore_
 
 
 class DsrBatch(NamedTuple):
-    inputs: DsrInput
+    inputs: Any  # a DsrInput, or one that holds it
     options: Tensor | None  # (questions, most options): rows of the input, or -1
     targets: Tensor
 
@@ -112,7 +112,7 @@ class DsrTask(Task):
         shape = self.sight.shape if self.sight else None
         return Dsr(self.settings.model, len(self.text.rows), max(1, len(self.classes)), shape)
 
-    def initialise(self, model: Dsr, train: Table, videos: Videos | None) -> None:
+    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
         if videos and model.visual is not None and self.settings.model.standardise:
             model.visual.encoder.input.fit(sample_of_features(train, videos))
         if not self.settings.train.pretrained:
@@ -137,23 +137,29 @@ class DsrTask(Task):
             return UNSEEN if record.choice is None else record.choice
         return self.classes.get(canonical_answer(record.answer or ""), UNSEEN)
 
-    def batch(
-        self, records: Sequence[Question], videos: Videos | None, *, predicting: bool = False
-    ) -> DsrBatch:
-        sequences = [(one, option) for one in records for option in one.options or ("",)]
+    def encode(self, sequences: Sequence[tuple[Question, str]], videos: Videos | None) -> DsrInput:
+        """Each sequence is a question with an option, or with none."""
         encoded = [self.text.encode(one.question, option) for one, option in sequences]
         tokens = pad([ids for ids, _ in encoded])
         governors = np.where(tokens == 0, np.arange(tokens.shape[1]), pad([g for _, g in encoded]))
         names, grouping = group_sequences([one.video for one, _ in sequences])
         grids = videos and torch.from_numpy(np.stack([videos(name).features for name in names]))
+        return DsrInput(torch.from_numpy(tokens), torch.from_numpy(governors), grids, grouping)
+
+    def batch(
+        self, records: Sequence[Question], videos: Videos | None, *, predicting: bool = False
+    ) -> DsrBatch:
+        sequences = [(one, option) for one in records for option in one.options or ("",)]
         options = None
         if self.answers is None:
             rows = iter(range(1, len(sequences) + 1))
             options = torch.from_numpy(
                 pad([[next(rows) for _ in one.options] for one in records]) - 1
             )
-        inputs = DsrInput(torch.from_numpy(tokens), torch.from_numpy(governors), grids, grouping)
-        return DsrBatch(inputs, options, torch.tensor([self._target(one) for one in records]))
+        return DsrBatch(self.encode(sequences, videos), options, self.targets(records))
+
+    def targets(self, records: Sequence[Question]) -> Tensor:
+        return torch.tensor([self._target(one) for one in records])
 
     def forward(self, model: Any, batch: DsrBatch) -> DsrOutput:
         on_cpu = batch.targets.device.type == "cpu"
@@ -166,7 +172,13 @@ class DsrTask(Task):
         logits = precise(output.logits)
         if batch.options is None:
             return logits
-        return logits[:, 0][batch.options].masked_fill(batch.options < 0, -torch.inf)
+        # Each option has a sequence, or each question a logit for all of the batch's options.
+        own = (
+            logits[:, 0][batch.options]
+            if len(logits) > len(batch.options)
+            else logits.gather(1, batch.options.relu())
+        )
+        return own.masked_fill(batch.options < 0, -torch.inf)
 
     def loss(self, model: Any, batch: DsrBatch) -> dict[str, Tensor]:
         output = self.forward(model, batch)
@@ -192,9 +204,14 @@ class DsrTask(Task):
         loss, accuracy = total_loss / max(1, seen), right / questions
         return {"val_accuracy": accuracy, "val_loss": loss}, [accuracy, -loss]
 
+    def spoken(self) -> list[str]:
+        """The open answers, as they are given."""
+        return self.answers or []
+
     def predict(self, model: Dsr, batch: DsrBatch) -> list[Any]:
+        spoken = self.spoken()
         best = self.logits(self.forward(model, batch), batch).argmax(1).tolist()
-        return best if self.answers is None else [self.answers[index] for index in best]
+        return best if self.answers is None else [spoken[index] for index in best]
 
     def check_options(self, options: Sequence[str]) -> None:
         if self.answers is not None and options:
@@ -206,7 +223,7 @@ class DsrTask(Task):
 
     def answer(self, model: Dsr, batch: DsrBatch, record: Question) -> Answer:
         chances = self.logits(self.forward(model, batch), batch)[0].softmax(0).tolist()
-        named = zip(record.options or self.answers or (), chances, strict=True)
+        named = zip(record.options or self.spoken(), chances, strict=True)
         ranked = sorted(named, key=lambda pair: -pair[1])
         return Answer(ranked[0][0], dict(ranked))
 

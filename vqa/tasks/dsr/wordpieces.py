@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from vqa.errors import VqaError
 from vqa.tasks.base import Parser
 
-_SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
+_SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]"), ("<pad>", "<unk>", "<s>", "</s>")
 
 
 def piece_governors(spans: Sequence[tuple[int, int]], words: Sequence[Sequence[int]]) -> list[int]:
@@ -38,8 +38,8 @@ def load_tokenizer(path: Path) -> Tokenizer:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:
         raise VqaError(f"{path} is not a tokenizer ({error}). Copy it again.") from error
-    if tokenizer.token_to_id("[PAD]") != 0 or len(_special_ids(tokenizer)) < len(_SPECIAL):
-        raise VqaError(f"{path} is not a BERT tokenizer. Check train.bert.")
+    if not _special_ids(tokenizer):
+        raise VqaError(f"{path} is not a tokenizer like BERT's or RoBERTa's. Choose another model.")
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True  # A "[SEP]" in a question is just text.
@@ -47,7 +47,8 @@ def load_tokenizer(path: Path) -> Tokenizer:
 
 
 def _special_ids(tokenizer: Tokenizer) -> list[int]:
-    return [found for found in map(tokenizer.token_to_id, _SPECIAL) if found is not None]
+    found = (list(map(tokenizer.token_to_id, names)) for names in _SPECIAL)
+    return next((ids for ids in found if None not in ids), [])
 
 
 def pieces_in(tokenizer: Tokenizer, texts: Iterable[str]) -> list[int]:
@@ -63,7 +64,8 @@ class WordPieces:
     ) -> None:
         self.tokenizer, self.parser, self.max_tokens = tokenizer, parser, max_tokens
         kept = range(tokenizer.get_vocab_size()) if pieces is None else pieces
-        self.rows = {piece: row for row, piece in enumerate(kept)}
+        self.pieces = list(dict.fromkeys([_special_ids(tokenizer)[0], *kept]))  # Row 0 is padding.
+        self.rows = {piece: row for row, piece in enumerate(self.pieces)}
         _, self.unknown, self.first, self.last = (self.rows[i] for i in _special_ids(tokenizer))
         self._text = lru_cache(maxsize=50_000)(self._encode_text)
 

@@ -1,6 +1,5 @@
 """A picture of SCGA's chosen turn, its attention, its video graph and the words it copied."""
 
-import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.patches import ConnectionPatch, Rectangle
 
-from vqa.console import plain
 from vqa.stores.features import Objects
 from vqa.tasks.drawing import (
     BOX,
@@ -110,16 +108,21 @@ def _graph(
 
 
 def draw_scga(
-    path: Path, found: Resolution, shown: Any, objects: Objects | None, recipe: dict[str, Any]
+    path: Path,
+    question: str,
+    found: Resolution,
+    shown: Any,
+    objects: Objects | None,
+    recipe: dict[str, Any],
 ) -> None:
     picks = np.arange(min(len(shown.seconds), 3 * GRAPH_ROW) if shown else 0)
     heights = [0.9, 3.2] + (
         [-(-len(picks) // GRAPH_ROW) * row_height(shown, GRAPH_ROW) + 0.35] if shown else []
     )
     with panels_of(path, heights) as panels:
-        asked = textwrap.shorten(" ".join(found.question), 100)
+        asked = short(question, 100)
         _words(
-            blank(panels[0], f"{plain(asked)}     (copied words are red)"),
+            blank(panels[0], asked + "     (copied words are red)" * any(found.copied)),
             found.answer,
             found.copied,
         )

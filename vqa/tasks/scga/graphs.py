@@ -19,6 +19,10 @@ def node_shape(sight: Sight | None) -> Shape | None:
     return sight.shape[0], 1, sight.shape[-1] + (sight.pooled[1] if sight.pooled else 0)
 
 
+def facts(sight: Sight | None) -> dict[str, str]:
+    return {"graph": "objects" if sight.has_boxes else "time"} if sight else {}
+
+
 def nodes_of(seen: Grids | Objects) -> Objects:
     """A whole frame is one node, which Eq. 13 then joins to the frames next to it."""
     if isinstance(seen, Objects):

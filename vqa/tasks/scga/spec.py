@@ -1,13 +1,17 @@
 """SCGA's presets and ablation rows. A row's figure is CIDEr on AVSD at DSTC7."""
 
+from collections.abc import Callable
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 from vqa.errors import VqaError
+from vqa.hub import pretrained_folder
 from vqa.model.scga.config import ScgaConfig
 from vqa.tasks.settings import Settings
 from vqa.tasks.spec import FROM_BERT, Row, Spec
 
+LANGUAGE_OPTION = "--set model.language_model=FOLDER"
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "train.epochs": 20,
@@ -41,6 +45,28 @@ PRESETS: dict[str, dict[str, Any]] = {
         "data.min_word_count": 3,
         "eval.length_penalty": 0.75,
     },
+    "best": {
+        "model.language_model": "google/flan-t5-small",
+        "model.width": 128,
+        "model.hidden": 256,
+        "model.dropout": 0.0,
+        "model.encoder_dropout": 0.0,
+        "model.visual_gate": True,
+        "model.position_embeddings": True,
+        "model.feature_dropout": 0.5,
+        "model.standardise": True,
+        "model.language_rate": 0.2,
+        "train.epochs": "auto",
+        "train.auto_steps": 500,
+        "train.batch_size": 32,
+        "train.group": 1,
+        "train.learning_rate": 3e-3,
+        "train.warmup": 0.05,
+        "train.weight_decay": 0.01,
+        "train.clip_norm": 1.0,
+        "eval.beam": 4,
+        "eval.eval_batch_size": 32,
+    },
 }
 ROWS = [
     Row("full", {}, (1, 2), 1.201, main=True),
@@ -60,6 +86,14 @@ ROWS = [
     Row("hops-1-6", {"hops": [1, 2, 3, 4, 5, 5, 6, 6]}, (2,), 1.197),
     Row("hops-1-8", {"hops": [1, 2, 3, 4, 5, 6, 7, 8]}, (2,), 1.187),
     Row("blind", {}, (), None, main=True, blind=True),
+    Row("frozen-decoder", {"language_rate": 0.0}, preset="best"),
+    Row("no-first-word-loss", {"first_word_weight": 0.0}, preset="best"),
+    Row("no-video-dropout", {"video_dropout": 0.0}, preset="best"),
+    Row(
+        "no-graph",
+        {"textual_resolver": False, "visual_resolver": False, "video_reasoner": False},
+        preset="best",
+    ),
 ]
 
 
@@ -70,16 +104,40 @@ def _check(settings: Settings[ScgaConfig]) -> None:
         raise VqaError("SCGA takes nothing from BERT. Leave train.pretrained false.")
 
 
+def _task(settings: Settings[ScgaConfig]) -> Any:
+    kind = "pretrained:PretrainedScgaTask" if settings.model.language_model else "task:ScgaTask"
+    return resolve_name(f"vqa.tasks.scga.{kind}")
+
+
+def _unused(settings: Settings[ScgaConfig]) -> list[str]:
+    if settings.model.language_model:
+        own = [
+            "model.decoder_layers",
+            "model.tie_embeddings",
+            "data.min_word_count",
+            "data.max_history",
+        ]
+    else:
+        own = ["model.language_rate", "model.video_dropout", "model.first_word_weight"]
+    return [*own, *FROM_BERT, "eval.answers"]
+
+
+def _downloads(settings: Settings[ScgaConfig]) -> dict[str, Callable[[], object]]:
+    name = settings.model.language_model
+    return {name: partial(pretrained_folder, name, LANGUAGE_OPTION)} if name else {}
+
+
 SPEC = Spec(
     name="scga",
     records="dialogues",
     features=("objects", "grids", "vectors"),
     config=ScgaConfig,
     presets=PRESETS,
-    task=lambda _: resolve_name("vqa.tasks.scga.task:ScgaTask"),
+    task=_task,
     rows=ROWS,
     default_table=2,
     paper_metric="CIDEr on AVSD at DSTC7",
     check=_check,
-    unused=lambda _: FROM_BERT,
+    unused=_unused,
+    downloads=_downloads,
 )

@@ -23,6 +23,7 @@ from vqa.stores.tables import Table
 from vqa.tasks.base import Asked, Context, Task, Videos, Vocabulary, extended
 from vqa.tasks.batching import pad, sample_of_features
 from vqa.tasks.scga import graphs
+from vqa.tasks.settings import Settings
 
 SPECIAL = ["<pad>", "<unk>", "<bos>", "<eos>", "<no history>"]
 _WORD = re.compile(r"\w+(?:(?:['-]|(?<=\d)[.,:](?=\d))\w+)*|'\w+|\S")
@@ -37,6 +38,11 @@ def answers_of(dialogue: Dialogue) -> list[str | None]:
     """Each turn's answer. A reference stands in for an undisclosed last one."""
     *earlier, last = (answer for _, answer in dialogue.turns)
     return [*earlier, dialogue.references[0] if last is None and dialogue.references else last]
+
+
+def takes_captions(settings: Settings[Any], train: Table) -> bool:
+    """A model that met no caption in training is given none later."""
+    return settings.data.captions and any(train.columns["caption"].used())
 
 
 class ScgaBatch(NamedTuple):
@@ -58,9 +64,7 @@ class ScgaTask(Task):
 
     @classmethod
     def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        data = context.settings.data
-        # A model that met no caption in training is given none later.
-        captions = data.captions and any(train.columns["caption"].used())
+        data, captions = context.settings.data, takes_captions(context.settings, train)
         counts: Counter[str] = Counter()
         for history in train.columns["context"].used():
             counts.update(words_of(" ".join(history)))
@@ -72,8 +76,7 @@ class ScgaTask(Task):
         return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}))
 
     def facts(self) -> dict[str, Any]:
-        graph = {"graph": "objects" if self.sight.has_boxes else "time"} if self.sight else {}
-        return {"captions": self.vocabulary["captions"], **graph}
+        return {"captions": self.vocabulary["captions"], **graphs.facts(self.sight)}
 
     def build_model(self) -> nn.Module:
         return Scga(self.settings.model, len(self.words), graphs.node_shape(self.sight))
@@ -210,4 +213,6 @@ class ScgaTask(Task):
             copied=copied,
             edges=None if videos is None else videos.edges[0].cpu().numpy(),
         )
-        draw_scga(path, found, asked.frames, *graphs.drawable(asked.seen, self.sight))
+        draw_scga(
+            path, record.turns[-1][0], found, asked.frames, *graphs.drawable(asked.seen, self.sight)
+        )

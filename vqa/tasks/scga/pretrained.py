@@ -1,0 +1,304 @@
+"""The task of SCGA's `best`: a pretrained sequence-to-sequence model writes the answers.
+
+Its encoder is frozen, so each turn is encoded once. Its decoder learns, and so does the bridge.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from vqa import hub, pretrained
+from vqa.datasets.records import Dialogue
+from vqa.errors import VqaError
+from vqa.model.layers import precise
+from vqa.model.scga.bridge import PADDING, QUESTION, Bridge, Text
+from vqa.model.scga.model import VideoGraphs
+from vqa.stores.runs import RunFolder
+from vqa.stores.tables import Table
+from vqa.tasks.base import Asked, Context, Task, Videos, Vocabulary, extended
+from vqa.tasks.batching import sample_of_features
+from vqa.tasks.frozen import FrozenTexts, Pinned
+from vqa.tasks.scga import graphs
+from vqa.tasks.scga.prompts import Prompt, Prompts
+from vqa.tasks.scga.spec import LANGUAGE_OPTION
+from vqa.tasks.scga.task import answers_of, takes_captions
+
+IGNORED, FIRST_WORDS = -100, 512
+PART = 12  # answers at once, on a CPU
+
+
+class LanguageBatch(NamedTuple):
+    text: Text
+    videos: VideoGraphs | None
+    targets: Tensor  # (N, L)
+    places: Tensor  # (P,) of the real ones, among N * L
+    first_words: Tensor  # (N,)
+    prompts: list[Prompt]
+
+
+class Speaker(nn.Module):
+    def __init__(self, language: Any, bridge: Bridge | None) -> None:
+        super().__init__()
+        self.language, self.bridge = language, bridge
+
+
+class PretrainedScgaTask(Task):
+    videos_at_once = 64
+    feature_layers = ("bridge.objects.input.", "bridge.objects.project.")
+
+    def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
+        super().__init__(context, vocabulary)
+        config, known, self.device = (
+            self.settings.model,
+            vocabulary["language_model"],
+            context.device,
+        )
+        self.source = Pinned(known["source"], known["sha256"], LANGUAGE_OPTION)
+        self.tokenizer = self.source.part("AutoTokenizer")
+        self.prompts = Prompts(self.tokenizer, config.max_tokens, captions=vocabulary["captions"])
+        key = f"encoder {known['sha256']}"
+        self.encoder = FrozenTexts(config.language_model, key, self._load, self.device)
+        self.first_words = {word: row for row, word in enumerate(vocabulary["first_words"], 1)}
+
+    @classmethod
+    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
+        source = Pinned.now(hub.portable(context.settings.model.language_model), LANGUAGE_OPTION)
+        counts = Counter(_first_word(a) for one in train for a in answers_of(one) if a is not None)
+        vocabulary = {
+            "language_model": {"source": source.source, "sha256": source.sha256},
+            "captions": takes_captions(context.settings, train),
+            "first_words": sorted(word for word, _ in counts.most_common(FIRST_WORDS)),
+        }
+        return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}))
+
+    def _load(self) -> Callable[[Tensor], Tensor]:
+        encoder = self.source.model("AutoModelForSeq2SeqLM").get_encoder().to(self.device)
+        return lambda ids: encoder(input_ids=ids).last_hidden_state
+
+    def facts(self) -> dict[str, Any]:
+        own = {
+            "captions": self.vocabulary["captions"],
+            "initial_weights": self.settings.model.language_model,
+        }
+        return own | graphs.facts(self.sight)
+
+    def prepare(self, table: Table, *, predicting: bool = False) -> None:
+        asked = (self.prompts.of(one, predicting=predicting) for one in table)
+        self.encoder.prepare(prompt.ids for own in asked for prompt in own)
+
+    def build_model(self) -> Speaker:
+        config, language = self.settings.model, self.source.model("AutoModelForSeq2SeqLM")
+        encoder = language.get_encoder()  # Its states come from the cache; its layers can go.
+        for name, child in list(encoder.named_children()):
+            if isinstance(child, nn.ModuleList):
+                setattr(encoder, name, nn.ModuleList())
+        language.requires_grad_(config.language_rate > 0)
+        for frozen in (encoder, language.get_input_embeddings(), language.get_output_embeddings()):
+            frozen.requires_grad_(False)
+        for part in language.modules():
+            if isinstance(part, nn.Dropout):
+                part.p = config.dropout
+            elif isinstance(getattr(part, "dropout", None), float):
+                part.dropout = config.dropout
+        shape, width = graphs.node_shape(self.sight), language.config.d_model
+        if shape is None and not config.language_rate:
+            raise VqaError("A blind run with language_rate=0 has nothing to learn. Raise it.")
+        return Speaker(
+            language, Bridge(config, width, shape, len(self.first_words) + 1) if shape else None
+        )
+
+    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
+        if videos and self.settings.model.standardise:
+            nodes = sample_of_features(train, lambda name: graphs.nodes_of(videos(name)))
+            model.bridge.objects.input.fit(nodes)
+
+    def inherits(self, tensor: str, parent: Vocabulary) -> bool:
+        same = parent.get("language_model", {}).get("sha256") == self.source.sha256
+        return same and tensor != "bridge.uses_video"
+
+    def rate(self, parameter: str) -> float:
+        return self.settings.model.language_rate if parameter.startswith("language.") else 1.0
+
+    def count_questions(self, table: Table) -> int:
+        return int(table.columns["turns"].map(len, int).sum())
+
+    def loss_terms(self, table: Table) -> np.ndarray:
+        def tokens(dialogue: Dialogue) -> int:
+            return sum(len(self.prompts.target(a)) for a in answers_of(dialogue) if a is not None)
+
+        return np.fromiter(map(tokens, table), float, len(table))
+
+    def batch(
+        self, records: Sequence[Dialogue], videos: Videos | None, *, predicting: bool = False
+    ) -> LanguageBatch:
+        asked = [
+            (one.video, p) for one in records for p in self.prompts.of(one, predicting=predicting)
+        ]
+        if not predicting:
+            asked.sort(key=lambda pair: len(self.prompts.target(pair[1].answer or "")))
+        prompts = [prompt for _, prompt in asked]
+        text = Text(
+            pad_sequence([self.encoder(one.ids) for one in prompts], batch_first=True),
+            pad_sequence([torch.tensor(one.turns) for one in prompts], True, PADDING),
+            torch.tensor([len(one.history) for one in prompts]),
+            max(len(one.history) for one in prompts),
+        )
+        targets = [torch.tensor(self.prompts.target(one.answer or "")) for one in prompts]
+        padded = pad_sequence(targets, True, IGNORED)
+        first = torch.tensor(
+            [self.first_words.get(_first_word(p.answer or ""), 0) for p in prompts]
+        )
+        seen = (
+            graphs.batch([name for name, _ in asked], videos, self.settings.model)
+            if videos
+            else None
+        )
+        return LanguageBatch(
+            text, seen, padded, (padded.flatten() != IGNORED).nonzero()[:, 0], first, prompts
+        )
+
+    def _token_losses(self, model: Any, states: Tensor, batch: LanguageBatch) -> Tensor:
+        """Summed. On a CPU, answers of like length go together, so that little is padding."""
+        count = len(states)
+        size = PART if states.device.type == "cpu" else count
+        sums = []
+        for start in range(0, count, size):
+            rows, own = slice(start, start + size), batch.prompts[start : start + size]
+            said = max(len(self.prompts.target(one.answer or "")) for one in own)
+            read = max(len(one.ids) for one in own)
+            if size == count:
+                said, read = batch.targets.shape[1], states.shape[1]
+            targets = batch.targets[rows, :said]
+            logits = model.language(
+                encoder_outputs=(states[rows, :read],),
+                attention_mask=batch.text.turns[rows, :read] != PADDING,
+                decoder_input_ids=self._previous(model, targets),
+                use_cache=False,
+            ).logits
+            sums.append(
+                functional.cross_entropy(
+                    precise(logits).flatten(0, 1), targets.flatten(), reduction="sum"
+                )
+            )
+        return torch.stack(sums).sum()
+
+    @staticmethod
+    def _previous(model: Any, targets: Tensor) -> Tensor:
+        start = model.language.config.decoder_start_token_id
+        return functional.pad(targets[:, :-1].relu(), (1, 0), value=start)
+
+    @staticmethod
+    def _blind(model: Any, batch: LanguageBatch) -> Tensor:
+        return batch.text.states.to(model.language.dtype)
+
+    def loss(self, model: Any, batch: LanguageBatch) -> dict[str, Tensor]:
+        tokens = len(batch.places)
+        if model.bridge is None:
+            return {"loss": self._token_losses(model, self._blind(model, batch), batch) / tokens}
+        model.bridge.uses_video.fill_(True)
+        bridged = model.bridge(batch.text, batch.videos)
+        logged = {"answer_loss": self._token_losses(model, bridged.states, batch) / tokens}
+        if bridged.first_word is not None:  # Over tokens too, so that parts add up to the whole.
+            guesses = functional.cross_entropy(
+                precise(bridged.first_word), batch.first_words, reduction="sum"
+            )
+            logged["first_word_loss"] = guesses / tokens
+        weight = self.settings.model.first_word_weight
+        return {"loss": logged["answer_loss"] + weight * logged.get("first_word_loss", 0), **logged}
+
+    def validate(self, model: Any, batch: LanguageBatch) -> Tensor:
+        """The loss without the video, the tokens, and the loss with the video if there is one."""
+        blind = self._token_losses(model, self._blind(model, batch), batch)
+        sums = [blind, torch.full_like(blind, len(batch.places))]
+        if model.bridge is not None:
+            model.bridge.uses_video.fill_(True)
+            sums.append(
+                self._token_losses(model, model.bridge(batch.text, batch.videos).states, batch)
+            )
+        return torch.stack(sums)
+
+    def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
+        blind, *seeing = (total / sums[1] for total in (sums[0], *sums[2:]))
+        loss = min([blind, *seeing])
+        figures = {"val_perplexity": math.exp(min(loss, 700)), "val_loss": loss}
+        return figures | ({"gain_from_video": blind - seeing[0]} if seeing else {}), [-loss]
+
+    def settle(self, model: Any, figures: dict[str, float]) -> None:
+        """A video that does not help on validation is not listened to."""
+        if model.bridge is not None:
+            model.bridge.uses_video.fill_(figures["gain_from_video"] > 0)
+
+    def remarks(self, model: Any) -> list[str]:
+        deaf = model.bridge is not None and not model.bridge.uses_video
+        return ["the video did not help on validation, so answers are given without it"] * deaf
+
+    def predict(self, model: Any, batch: LanguageBatch) -> list[Any]:
+        from transformers.modeling_outputs import BaseModelOutput
+
+        how, seeing = self.settings.eval, model.bridge is not None
+        states = (
+            model.bridge(batch.text, batch.videos).states if seeing else self._blind(model, batch)
+        )
+        with pretrained.quietly():
+            said = model.language.generate(
+                encoder_outputs=BaseModelOutput(last_hidden_state=states),
+                attention_mask=batch.text.turns != PADDING,
+                num_beams=how.beam,
+                max_new_tokens=how.max_length,
+                min_length=0,
+                min_new_tokens=1,
+                no_repeat_ngram_size=0,
+                length_penalty=how.length_penalty,
+                early_stopping=how.beam > 1,
+                do_sample=False,
+            )
+        return [
+            " ".join(text.split())
+            for text in self.tokenizer.batch_decode(said.tolist(), skip_special_tokens=True)
+        ]
+
+    def explain(self, model: Any, asked: Asked, path: Path) -> None:
+        from vqa.tasks.scga.figure import Resolution, draw_scga
+
+        batch, (prompt,) = asked.batch, asked.batch.prompts
+        bridged = model.bridge and model.bridge(batch.text, batch.videos)
+        turn = int(bridged.turn[0]) if bridged else len(prompt.history) - 1
+        asking, chosen = (
+            [i for i, own in enumerate(prompt.turns) if own == t] for t in (QUESTION, turn)
+        )
+        attention = None
+        if bridged and bridged.text_attention is not None and chosen:
+            attention = bridged.text_attention[0].mean(0).cpu().numpy()[np.ix_(asking, chosen)]
+        pieces, answer = (
+            [self.tokenizer.decode([one]) for one in prompt.ids],
+            asked.answer.text.split(),
+        )
+        found = Resolution(
+            history=prompt.history,
+            turn=turn,
+            turn_words=[pieces[i] for i in chosen],
+            question=[pieces[i] for i in asking],
+            attention=attention,
+            answer=answer,
+            copied=[False] * len(answer),
+            edges=None if batch.videos is None else batch.videos.edges[0].cpu().numpy(),
+        )
+        draw_scga(
+            path,
+            asked.record.turns[-1][0],
+            found,
+            asked.frames,
+            *graphs.drawable(asked.seen, self.sight),
+        )
+
+
+def _first_word(answer: str) -> str:
+    return answer.lower().replace(",", " ").partition(" ")[0]
