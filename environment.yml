@@ -1,5 +1,5 @@
 # What PyPI cannot supply (detectron2, spaCy's model, Java), and the torch they were built for.
-# On a node with an NVIDIA driver the solver picks the CUDA builds.
+# On a node with an NVIDIA driver the solver picks the CUDA builds; elsewhere, see `make env CUDA=`.
 name: vqa
 channels:
   - conda-forge

@@ -16,6 +16,7 @@ from vqa import extract_features
 from vqa.extract.networks.grids import GridNetwork
 from vqa.extract.recipes import RecipeOptions, grid_recipe
 from vqa.extract.video import decoder
+from vqa.extract.video.sampling import Rules
 from vqa.hardware import best_precision, cores, keep_freed_memory
 
 
@@ -49,7 +50,7 @@ def _bare(video: Path, count: int) -> float:
     )
 
     def one() -> None:
-        network([decoder.decode(video, [32], None, 3).pixels])
+        network([decoder.decode(video, [32], Rules()).pixels])
 
     one()
     return once(lambda: [one() for _ in range(count)]) / count

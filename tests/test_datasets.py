@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from tests.helpers import SMALL_GRIDS, clock_video, write_csv, write_json
 from vqa import VqaError, open_store
 from vqa.datasets.layouts import find_sources, recognise
+from vqa.datasets.reading import Reading
 from vqa.datasets.records import Dialogue, Question
-from vqa.evaluate.outside import score
+from vqa.evaluate import outside
 
 CLEAN = """video,question,answer,split
 00607,"Who, then?",man,train
@@ -17,8 +18,12 @@ CLEAN = """video,question,answer,split
 
 
 def read(path, index=0, **columns):
-    source = recognise(path, columns)[index]
+    source = recognise(path, Reading(columns))[index]
     return source.dataset, [record for _, record in source.read()]
+
+
+def score(predictions, references):
+    return outside.score(outside.Request(predictions=predictions, references=references))
 
 
 def written(path, text):
@@ -127,7 +132,7 @@ def test_files_for_different_splits_are_one_data_set_and_stay_so(cli, tmp_path):
     for name, video in (("lab", "a"), ("clips/held", "b"), ("clips/.old/lab", "c")):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         write_csv(tmp_path / f"{name}.csv", [("video", "question", "answer"), (video, "Who?", "x")])
-    assert len(find_sources(["clips"], [], {})) == 1
+    assert len(find_sources(["clips"], [], Reading())) == 1
     extract = "extract", "--parser", "none", *SMALL_GRIDS
     cli(*extract, "--annotations", "train=lab.csv", "--annotations", "test=clips/held.csv")
     write_csv(tmp_path / "clips/lab_.csv", [("video", "question", "answer"), ("d", "Who?", "x")])
@@ -198,7 +203,10 @@ def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path, no_java):
         "tvqa-dialogue",
         [Dialogue("5", "clip", None, (("Who?", "o2"),), ("o2",), ("Hello there", "Bye"))],
     )
-    assert [one.dataset for one in find_sources([str(path)], [], {}, "x")] == ["x", "x-dialogue"]
+    assert [one.dataset for one in find_sources([str(path)], [], Reading(), "x")] == [
+        "x",
+        "x-dialogue",
+    ]
     for answer, metric in (("o2", "accuracy"), ("some words", "cider")):
         assert metric in score(write_json(tmp_path / "p.json", {"5": answer}), path)["metrics"]
 
@@ -243,12 +251,12 @@ def test_the_split_comes_from_the_name_or_the_argument(tmp_path):
     test, unnamed = (
         write_json(tmp_path / name, content) for name in ("Test_balanced.txt", "more.txt")
     )
-    assert [s.split for s in find_sources([str(test), f"valid={unnamed}"], [], {})] == [
+    assert [s.split for s in find_sources([str(test), f"valid={unnamed}"], [], Reading())] == [
         "test",
         "val",
     ]
     with pytest.raises(VqaError, match="does not say which split"):
-        find_sources([str(unnamed)], [], {})
+        find_sources([str(unnamed)], [], Reading())
 
 
 def test_a_repeated_record_is_kept_once_and_a_shared_id_is_refused(cli, tmp_path):

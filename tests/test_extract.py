@@ -56,7 +56,7 @@ def test_ids_come_from_names_wherever_the_files_lie(tmp_path):
 
 
 def test_two_videos_with_one_id_stop_before_any_work(cli, tmp_path):
-    for name in ("videos/a/x.mp4", "videos/b/x.avi"):
+    for name in ("videos/x.mp4", "videos/x.avi"):
         clock_video(tmp_path / name)
     assert "share an id: x" in cli(*EXTRACT, code=1).text
     assert not (tmp_path / "features.zarr").exists()

@@ -9,6 +9,7 @@ import pytest
 import zarr
 
 import vqa
+from tests.helpers import snapshot
 from vqa.stores import runs, store
 
 FROZEN = Path(__file__).parent / "formats"
@@ -67,3 +68,51 @@ def test_a_stopped_run_resumes_to_the_same_answers(cli):
     done = cli("train", "dsr", *how, "--run", "stopped", "--config", "stopped/settings.toml")
     assert "Resuming at step" in done.text
     assert load("stopped/predictions/test.json") == load("runs/dsr/predictions/test.json")
+
+
+@pytest.mark.parametrize("model", ["dsr", "scga"])
+def test_runs_predict_and_serve_as_parents_with_unchanged_numbers(cli, model, no_java):
+    (own,) = load(f"runs/{model}/results.json")["splits"]
+    (again,) = vqa.predict(f"runs/{model}", "store")
+    for key in ("accuracy", "exact_match"):
+        assert again["metrics"].get(key) == own["metrics"].get(key)
+        assert {k: v.get(key) for k, v in again["controls"].items()} == {
+            k: v.get(key) for k, v in own["controls"].items()
+        }
+    tiny = {"max_steps": 1, "learning_rate": 1e-9}
+    child = vqa.train_model(model, "store", init=f"runs/{model}", settings=tiny)
+    for folder in (Path(again["predictions"]).parents[1], child):
+        assert load(folder / "predictions/test.json") == load(f"runs/{model}/predictions/test.json")
+
+
+def test_a_run_says_whether_it_knows_what_it_read_and_a_store_stays_as_it_is(cli):
+    first = load("runs/dsr/run.json")["vqa_run_version"] == 1
+    assert ("is unknown" in cli("report", "runs/dsr").text) == first
+    before = snapshot("store/records") | {"root": load("store/zarr.json")}
+    cli("extract", "--annotations", "files", "--store", "store")
+    assert snapshot("store/records") | {"root": load("store/zarr.json")} == before
+    Path("runs/dsr/results.json").unlink()
+    weights, how = (
+        Path("runs/dsr/weights.safetensors").read_bytes(),
+        ("--store", "store", "--dataset", "open"),
+    )
+    assert (
+        "only predicts"
+        in cli("train", "dsr", *how, "--preset", "small", "--config", "runs/dsr/settings.toml").text
+    )
+    assert Path("runs/dsr/weights.safetensors").read_bytes() == weights
+
+
+def test_what_format_2_added_opens_whole(cli):
+    if not Path("named").exists():
+        assert load("store/zarr.json")["attributes"]["vqa_store_version"] == 1
+        return
+    named = vqa.open_store("named")
+    (question,) = named.records("spans", "test")
+    assert (question.start, question.end, question.other_answers) == (0, 0.2, ("green",))
+    assert named.read(question.clip, "few").features.shape == (1, 1, 1, 2048)
+    assert np.array_equal(named.read("000", "audio").features, np.eye(3))
+    own, evaluated, outside = json.loads(
+        cli("report", "runs/dsr", "evaluation", "outside", "--json").out
+    )
+    assert evaluated["metrics"] == own["validation"] and outside["metrics"] == own["metrics"]

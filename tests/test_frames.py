@@ -47,7 +47,7 @@ def test_frames_are_those_at_segment_midpoints(name, tmp_path):
 
 def test_decord_is_used_only_where_it_is_right(tmp_path):
     names = ["plain.mp4", "open_gop.mp4", "b_frames.avi"]
-    used = [frames.decode(clock_video(tmp_path / n, 40, **PLAYABLE[n]), [4])[1] for n in names]
+    used = [frames.decode(clock_video(tmp_path / n, 40, **PLAYABLE[n]), [4]).decoder for n in names]
     assert used == ["decord", "pyav", "pyav"]
 
 
@@ -146,7 +146,7 @@ def test_limits_are_refused(tmp_path):
 def test_a_hang_or_crash_costs_one_video(tmp_path, monkeypatch, fault, reason):
     script = (
         "import os, time; from vqa.extract import decoder; real = decoder.decode\n"
-        f"decoder.decode = lambda path, **k: {fault} if path.stem == 'bad' else real(path, **k)\n"
+        f"decoder.decode = lambda path, *a: {fault} if path.stem == 'bad' else real(path, *a)\n"
         "decoder.serve()"
     )
     monkeypatch.setattr(frames, "COMMAND", [sys.executable, "-c", script])

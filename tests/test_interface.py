@@ -21,6 +21,7 @@ from vqa.stores.importing import Imported
 from vqa.tasks.table import TASKS
 from vqa.workflows.asking import Answer, Run
 
+INTERNAL = ("alias", "path", "where")
 OFFERED = Path(__file__).with_name("interface.json")
 
 
@@ -31,7 +32,7 @@ def commands(command, name):
         name,
         [
             *(f"{place}:{one.name}" for place, one in enumerate(arguments)),
-            *(flag for one in options for flag in one.opts),
+            *(flag for one in options for flag in one.opts + one.secondary_opts),
         ],
     )
     for word, inner in getattr(command, "commands", {}).items():
@@ -63,8 +64,10 @@ def interface():
         Dialogue,
         Answer,
     ):
-        offered[kind.__name__] = [one.name for one in fields(kind) if one.name != "alias"]
+        offered[kind.__name__] = [one.name for one in fields(kind) if one.name not in INTERNAL]
     offered["Model"] += [name for name in vars(vqa.Model) if name[0] != "_"]
+    offered["Question"] += ["clip"]
+    offered["Dialogue"] += ["clip"]
     for model, spec in TASKS.items():
         for section, keys in spec.settings(None).model_dump().items():
             offered[f"--set {model} {section}"] = list(keys)

@@ -11,6 +11,7 @@ from vqa.commands import (
     ablate,
     ask,
     demo,
+    doctor,
     extract,
     fetch,
     predict,
@@ -21,7 +22,8 @@ from vqa.commands import (
     train,
 )
 from vqa.console import say, warn
-from vqa.errors import VqaError, out_of_memory
+from vqa.errors import SHARING, VqaError, out_of_memory
+from vqa.hardware import share_cores
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -56,16 +58,20 @@ def root(
     """
 
 
-for module in (extract, train, predict, report, run, score, ask, ablate, fetch, demo):
+for module in (extract, train, predict, report, run, score, ask, ablate, fetch, doctor, demo):
     name = module.__name__.rpartition(".")[2]
     app.command(name)(getattr(module, name))
 
 
 def main() -> None:
+    share_cores()
     try:
         app(prog_name="vqa")
     except VqaError as error:
         warn(f"Error: {error}")
+        sys.exit(1)
+    except PermissionError as error:
+        warn(f"Error: {error}. {SHARING}")
         sys.exit(1)
     except OSError as error:
         warn(f"Error: {error}. Check the path, its permissions and the free space, and run again.")

@@ -1,9 +1,12 @@
 """Messages and progress: a bar on a terminal, plain lines in a batch log."""
 
 import json
+import logging
 import re
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Self
 
@@ -22,6 +25,17 @@ def say(message: object) -> None:
 
 def warn(message: object) -> None:
     print(plain(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def silenced(library: str) -> Iterator[None]:
+    logger = logging.getLogger(library)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def print_json(value: object) -> None:

@@ -3,6 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+SHARING = (
+    "If a colleague made that store or run, ask them for `chmod -R g+rwX FOLDER && chmod g+s "
+    "FOLDER`, "
+    "with a group that you share. Otherwise check the path."
+)
+
 
 class VqaError(Exception):
     """The work stopped. The message gives the cause and the remedy."""

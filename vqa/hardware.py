@@ -1,10 +1,12 @@
 """What the machine at hand can do, and this process's place in its job."""
 
 import ctypes
+import importlib.util
 import os
 import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from vqa.errors import VqaError
 
@@ -86,6 +88,16 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         # With a heap for each thread, a cache that several threads fill is held several times.
         libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def share_cores() -> None:
+    """PyPI's torch spins while it waits, which is ruinous when another job holds one of its cores.
+
+    It reads this as it loads. Conda's build has another OpenMP, which needs no help.
+    """
+    torch = importlib.util.find_spec("torch")
+    if torch and torch.origin and any(Path(torch.origin).with_name("lib").glob("libgomp*")):
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def parse_shard(shard: str | None) -> tuple[int, int]:

@@ -11,6 +11,12 @@ from vqa.files import digest, sha256
 BERT = "google-bert/bert-base-uncased"
 
 
+def require_network() -> None:
+    """The hub's client reads this variable only once, as it is imported."""
+    if os.environ.get("HF_HUB_OFFLINE", "0").lower() in ("1", "true", "yes", "on"):
+        raise OSError("HF_HUB_OFFLINE is set")
+
+
 def pretrained_file(source: str, name: str, option: str) -> Path:
     """The file `name` of a hub repository or folder. `option` is how the user gives their own."""
     local = Path(source).expanduser()
@@ -26,6 +32,7 @@ def pretrained_file(source: str, name: str, option: str) -> Path:
     if isinstance(cached, str):
         return checked(Path(cached), option)
     try:
+        require_network()
         return Path(hf_hub_download(source, name))
     except Exception as error:
         raise VqaError(
@@ -63,6 +70,7 @@ def _snapshot(source: str, option: str) -> Path:
         cached = try_to_load_from_cache(source, "config.json")
         if isinstance(cached, str) and weight_files(Path(cached).parent):
             return Path(cached).parent
+        require_network()
         # The weights come last, so that a folder with them is whole.
         snapshot_download(source, allow_patterns=["*.json", "*.model", "*.txt"])
         return Path(snapshot_download(source, allow_patterns="model*.safetensors"))

@@ -1,7 +1,7 @@
 """Loading `transformers` models: quietly, whole, and without running code from their folders."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,15 @@ def quietly() -> Iterator[None]:
         logging.set_verbosity(level)
         if bars:
             logging.enable_progress_bar()
+
+
+def any_shape() -> AbstractContextManager[Any]:
+    """Attention kernels that need no plan for each shape, for models whose shapes are not ours."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )
 
 
 def load(auto_class: str, folder: Path, option: str, **how: Any) -> Any:

@@ -23,6 +23,15 @@ def fill():
     Path("videos/empty.mp4").touch()
     files = helpers.write_toy_annotations(Path("files"), videos)
     vqa.extract_features("videos", files, "store", detector="detr", precision="fp32", **RECIPE)
+    Path("spans.csv").write_text(
+        "video,start,end,question,answer,answer2\n000,0,0.2,What?,red,green\n"
+    )
+    Path("audio").mkdir()
+    np.save("audio/000.npy", np.eye(3))
+    vqa.extract_features(
+        "videos", "test=spans.csv", "named", name="few", grid_frames=1, grid_size=32, parser="none"
+    )
+    vqa.import_features("audio", "audio", "named")
     shared = SMALLEST | {"bert": str(helpers.write_tokenizer(Path("bert")))}
     dsr = helpers.TINY["dsr"] | shared | {"sampler_hidden": 8}
     for model, dataset, settings in (
@@ -31,6 +40,10 @@ def fill():
     ):
         how = {"dataset": dataset, "preset": "small", "settings": settings}
         vqa.train_model(model, "store", run=f"runs/{model}", **how)
+
+    vqa.predict("runs/dsr", split="val", out="evaluation")
+    score = "score", "runs/dsr/predictions/test.json", "--references", "files/open.csv"
+    assert helpers.start(*score, "--save", "outside").wait() == 0
 
     command = "train", "dsr", "--store", "store", "--dataset", "open", "--run", "stopped"
     job = helpers.start(*command, "--preset", "small", *helpers.flags(dsr))

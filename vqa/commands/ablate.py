@@ -12,6 +12,7 @@ from vqa.commands.flags import (
     DEFAULT_STORE,
     AllowMissing,
     Assignments,
+    ByValidation,
     Config,
     Dataset,
     DeviceFlag,
@@ -51,6 +52,7 @@ def ablate(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the table; train nothing.")] = False,
     as_json: Json = False,
     layout: FormatFlag = None,
+    validation: ByValidation = False,
 ) -> None:
     """Run a paper's ablation table, and print its figures beside ours.
 
@@ -62,6 +64,7 @@ def ablate(
       vqa ablate scga --rows full,no-video-reasoner --shard 0/6
     """
     from vqa.report import formats
+    from vqa.tasks.settings import flatten
     from vqa.workflows import ablation
 
     where = {"store": store, "dataset": dataset, "device": device, "allow_missing": allow_missing}
@@ -72,13 +75,13 @@ def ablate(
     chosen = ablation.choose_rows(base.spec, base.chosen_preset(), table, rows)
     if not dry_run:
         with requeueing(requeue), redirect_stdout(sys.stderr if as_json or layout else sys.stdout):
-            failed = ablation.train_rows(base, chosen, seeds, shard)
-    measured = ablation.measure(base, chosen, seeds)
+            failed = ablation.train_rows(replace(base, hide_test=validation), chosen, seeds, shard)
+    measured = ablation.measure(base, chosen, seeds, hide_test=validation)
     if as_json:
         print_json(measured)
     elif layout is Format.csv:
-        print(formats.delimited(measured), end="")
+        print(formats.delimited(list(map(flatten, measured))), end="")
     else:
-        formats.output([ablation.sheet(base.spec, measured)], layout)
+        formats.output([ablation.sheet(base.spec, measured, hide_test=validation)], layout)
     if failed:
         raise VqaError(f"{len(failed):,} runs failed ({some(failed)}). The lines above say why.")

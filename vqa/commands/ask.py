@@ -65,6 +65,14 @@ def _converse(
             warn(f"Wrote {given['explain']}.")
 
 
+def _seconds(text: str | None) -> float | None:
+    from vqa.datasets.spans import seconds
+
+    if text is not None and seconds(text) is None:
+        raise VqaError(f"{text} is no time. Write seconds, as 75.5, or a clock time, as 1:15.5.")
+    return None if text is None else seconds(text)
+
+
 def ask(
     video: Annotated[Path, Argument(help="A video, or a folder of numbered frames.")],
     run: Annotated[Path, Option("--run", metavar="RUN", help="A finished run.")],
@@ -73,6 +81,8 @@ def ask(
         list[str] | None, Option(help="For a multiple-choice run. Repeat it.")
     ] = None,
     caption: Annotated[str | None, Option(help="For dialogue: a description of the video.")] = None,
+    start: Annotated[str | None, Option(help="Ask about a span: 75.5 or 1:15.5.")] = None,
+    end: Annotated[str | None, Option(help="Where that span ends.")] = None,
     explain: Annotated[
         Path | None, Option(metavar="FILE.png", help="Draw what it attended to.")
     ] = None,
@@ -92,6 +102,7 @@ def ask(
     """
     from vqa.workflows.asking import load_run
 
+    span = {"start": _seconds(start), "end": _seconds(end)}
     loaded = load_run(
         run,
         weights=weights,
@@ -108,4 +119,5 @@ def ask(
         options=option or (),
         caption=caption,
         explain=explain,
+        **span,
     )

@@ -18,7 +18,10 @@ from vqa.commands.flags import (
     Parser,
     Precision,
     Requeue,
+    Spans,
     StorePath,
+    Unlabelled,
+    VideoNames,
     Videos,
     Workers,
     recipe_option,
@@ -47,6 +50,9 @@ def extract(
     parser: Parser = None,
     dataset: Annotated[str | None, Option(help="Store the annotations under this name.")] = None,
     column: Columns = None,
+    spans: Spans = None,
+    unlabelled: Unlabelled = None,
+    video_names: VideoNames = None,
     workers: Workers = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Use this dask cluster.")
@@ -95,7 +101,7 @@ def extract(
 
     options |= {"annotations": annotations or (), "columns": options.pop("column") or ()}
     options |= {"detector": detector.value, "precision": precision.value, "name": name or ()}
-    options["features"] = features or ()
+    options |= {"features": features or (), "unlabelled": unlabelled or ()}
     with requeueing(options.pop("requeue")):
         done = extract_features(**options)
     if done.failed:

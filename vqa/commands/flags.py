@@ -95,6 +95,23 @@ Requeue = Annotated[
 MovedWeights = Annotated[Path | None, Option(help="The run's backbone or detector, if moved.")]
 MovedConfig = Annotated[Path | None, Option(help="The run's detector config, if moved.")]
 MovedParser = Annotated[str | None, Option(help="The run's spaCy model, if moved.")]
+Spans = Annotated[
+    bool | None,
+    Option(
+        "--spans/--no-spans", help="Use start and end times. Default: a sheet's, and not TVQA's."
+    ),
+]
+Unlabelled = Annotated[
+    list[str] | None,
+    Option(metavar="TEXT", help="An answer that only hides a label, such as NA. Repeat it."),
+]
+VideoNames = Annotated[
+    str | None,
+    Option(metavar="[FROM=]TO", help="From a sheet's names to the files': 'video{}', '{:05}'."),
+]
+ByValidation = Annotated[
+    bool, Option("--validation", help="Rank by validation score, and hide the test scores.")
+]
 Dataset = Annotated[str | None, Option(help="Needed if the store has several that fit.")]
 RunPath = Annotated[Path | None, Option(help="The run's folder. Default: runs/MODEL")]
 PresetFlag = Annotated[Preset | None, Option(help="Default: paper on a GPU, small on a CPU.")]

@@ -21,6 +21,9 @@ from vqa.commands.flags import (
     MovedWeights,
     Nodes,
     Requeue,
+    Spans,
+    Unlabelled,
+    VideoNames,
     Videos,
 )
 from vqa.commands.requeue import requeueing
@@ -46,6 +49,9 @@ def predict(
     videos: Videos = None,
     annotations: Annotations = None,
     column: Columns = None,
+    spans: Spans = None,
+    unlabelled: Unlabelled = None,
+    video_names: VideoNames = None,
     model: ModelFile = None,
     weights: MovedWeights = None,
     detector_config: MovedConfig = None,
@@ -74,6 +80,7 @@ def predict(
         "annotations": annotations or (),
         "features": features or (),
         "columns": column or (),
+        "unlabelled": unlabelled or (),
     }
     with requeueing(requeue), redirect_stdout(sys.stderr if as_json else sys.stdout):
         from vqa import pipeline

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from vqa.commands.flags import (
+    ByValidation,
     Format,
     FormatFlag,
     Json,
@@ -26,6 +27,7 @@ def report(
         Path | None, Option(help="For the page's frames, if the videos moved.")
     ] = None,
     layout: FormatFlag = None,
+    validation: ByValidation = False,
 ) -> None:
     """Show scores beside their controls, intervals and protocol.
 
@@ -33,23 +35,27 @@ def report(
     Examples:
       vqa report
       vqa report runs/dsr runs/dsr-blind --format latex
+      vqa report --validation
       vqa report --html report.html
     """
-    from vqa.report import collect, formats, sheets
+    from vqa.report import choosing, collect, formats, sheets
 
     if as_json and layout:
         raise typer.BadParameter("give --json or --format, not both.")
+    if validation and html:
+        raise typer.BadParameter("the page shows test scores: give --validation or --html.")
     results = collect.collect(collect.finished_runs(runs or []))
     if html:  # First, as a reader such as `head` may close the output early.
         from vqa.extract.video.thumbnails import Thumbnails
         from vqa.report.page import write_page
 
-        write_page(html, results, Thumbnails(videos))
+        write_page(html, results, frames := Thumbnails(videos))
+        warn(f"Wrote {html}. {frames.summary()}")
+    if validation:
+        results = choosing.by_validation(results)
     if as_json:
         print_json(collect.public(results))
     elif layout is Format.csv:
         print(formats.results_csv(results), end="")
     else:
-        formats.output(sheets.report(results), layout)
-    if html:
-        warn(f"Wrote {html}.")
+        formats.output((choosing.sheets if validation else sheets.report)(results), layout)

@@ -7,16 +7,22 @@ from typing import Annotated
 from typer import Argument, Option
 
 from vqa.commands.flags import (
-    Columns,
     Json,
+    Unlabelled,
 )
 from vqa.console import print_json, warn
+from vqa.errors import VqaError
 
 
 class Edition(StrEnum):
     dstc7 = "dstc7"
     dstc8 = "dstc8"
     dstc10 = "dstc10"
+
+
+class Match(StrEnum):
+    exact = "exact"
+    relaxed = "relaxed"
 
 
 def score(
@@ -27,27 +33,64 @@ def score(
         Option(case_sensitive=False, help="AVSD's stop words. Default: by file name."),
     ] = None,
     split: Annotated[str | None, Option(help="For a file with several. Default: test.")] = None,
-    column: Columns = None,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="ROLE=NAME", help="Map a column, as in prediction=response."),
+    ] = None,
+    unlabelled: Unlabelled = None,
+    match: Annotated[
+        Match, Option(case_sensitive=False, help="relaxed finds the answer within a sentence.")
+    ] = Match.exact,
+    control: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=FILE", help="The same model's, as in blind=FILE. Repeat it."),
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="RUN", help="Keep them as a run, for `vqa report`.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score predictions as the benchmark does.
 
     \b
-    Example:
+    Examples:
+      vqa score llava.jsonl --references test.csv --match relaxed --save runs/llava
       vqa score output.json --references test_set4DSTC7-AVSD_multiref.json
     """
+    from vqa.datasets import own
     from vqa.datasets.layouts import parse_columns
-    from vqa.evaluate.outside import score
-    from vqa.report import formats, sheets
+    from vqa.datasets.reading import Reading, placeholders
+    from vqa.evaluate import outside
+    from vqa.report import formats, scores
 
-    result = score(
-        predictions, references, edition=edition, split=split, columns=parse_columns(column or ())
+    columns = parse_columns(column or (), (*own.ROLES, "prediction"))
+    pairs = [one.partition("=") for one in control or ()]
+    controls = {
+        name.strip().lower().replace("-", "_"): Path(path).expanduser() for name, _, path in pairs
+    }
+    if not all(path for _, _, path in pairs) or len(controls) < len(pairs):
+        raise VqaError(
+            "--control is NAME=FILE, each with a name of its own, as in blind=blind.json."
+        )
+    request = outside.Request(
+        predictions=predictions,
+        references=references,
+        edition=edition and edition.value,
+        split=split,
+        column=columns.pop("prediction", None),
+        reading=Reading(columns, unlabelled=placeholders(unlabelled or ())),
+        match=match.value,
+        controls=controls,
+        save=save,
     )
+    result = outside.score(request)
     if as_json:
         for note in result.get("scorer", {}).get("notes", ()):
             warn(note)
         print_json(result)
     else:
-        formats.show(
-            sheets.scores(f"{result['dataset']}, {result['examples']:,} examples", [result])
-        )
+        where = ", ".join(filter(None, [result["dataset"], result["split"]]))
+        rule = f", match: {result['protocol']['match']}" * (match != Match.exact)
+        formats.show(scores.sheets(f"{where}, {result['examples']:,} examples{rule}", [result]))
+    if save:
+        warn(f"Kept as {save}. See `vqa report`.")

@@ -1,12 +1,13 @@
 """One annotation file, once its layout is known."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from vqa.datasets.files.rows import Row, column
+from vqa.datasets.reading import Reading
 from vqa.datasets.records import Record, split_word
 
 
@@ -17,7 +18,7 @@ class File:
     path: Path
     first: Row
     rows: Callable[[], Iterator[Row]]
-    columns: Mapping[str, str]  # the user's --column choices
+    reading: Reading
 
     def has(self, *names: str) -> bool:
         return all(name in self.first.cells for name in names)
@@ -34,6 +35,7 @@ class Source:
     attributes: dict[str, Any] = field(default_factory=dict)
     official: bool = True
     benchmark: str | None = None  # The data set's name is only a label, which the user may change.
+    reading: Reading = field(default_factory=Reading)
     assumed: bool = False  # Nothing said which split it is.
     nearby: bool = False  # It lay among the videos, and was not named.
 

@@ -8,20 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from vqa.datasets.records import Dialogue, Record, canonical_answer
+from vqa.datasets.records import Dialogue, Record, canonical_answer, split_clip
 from vqa.stores.features import arrays_of
 from vqa.stores.tables import Table
 from vqa.tasks.base import Videos
 
 
-def swapped_video(videos: Videos, names: Iterable[str], spare: Iterable[str]) -> Videos:
-    """Each video's place is taken by another of the split, or by a spare if it is alone."""
-    ring = sorted(names)
-    if len(ring) == 1:
-        ring += [name for name in sorted(spare) if name not in ring][:1]
-    ring = [ring[index] for index in np.random.default_rng(0).permutation(len(ring))]
-    following = dict(zip(ring, ring[1:] + ring[:1], strict=True))
-    return lambda name: videos(following[name])
+def stand_ins(clips: Iterable[str], spare: Iterable[str]) -> dict[str, str]:
+    """For each clip, one of another video of the split; or of a spare, if its video is alone."""
+    by_video = defaultdict(list)
+    for clip in sorted(clips):
+        by_video[split_clip(clip)[0]].append(clip)
+    if len(by_video) == 1:
+        for clip in [one for one in sorted(spare) if split_clip(one)[0] not in by_video][:1]:
+            by_video[clip].append(clip)
+    generator, groups = np.random.default_rng(0), [by_video[video] for video in sorted(by_video)]
+    ring = [groups[index] for index in generator.permutation(len(groups))]
+    if len(ring) == 1:  # The spans of the store's only video stand in for one another.
+        ring = [[clip] for clip in generator.permutation(ring[0]).tolist()]
+    return {
+        clip: others[index % len(others)]
+        for own, others in zip(ring, ring[1:] + ring[:1], strict=True)
+        for index, clip in enumerate(generator.permutation(own).tolist())
+        if others is not own
+    }
 
 
 def shuffled_frames(videos: Videos) -> Videos:
@@ -67,13 +77,15 @@ class Priors:
         for question, answer, count in _counts(train, choices=choices):
             overall[answer] += count
             by_question[question][answer] += count
+        others = train.columns["other_answers"].used() if "other_answers" in train.columns else ()
+        known = {*overall, *(a if choices else canonical_answer(a) for own in others for a in own)}
         commonest = max(sorted(overall), key=overall.__getitem__)
         best = {
             question: max(counts, key=lambda answer: (counts[answer], overall[answer], answer))
             for question, counts in by_question.items()
         }
-        others = {question: answer for question, answer in best.items() if answer != commonest}
-        return cls(choices, sorted(overall), commonest, {} if choices else others)
+        rest = {question: answer for question, answer in best.items() if answer != commonest}
+        return cls(choices, sorted(known), commonest, {} if choices else rest)
 
     def __call__(self, record: Record) -> dict[str, Any]:
         if self.choices:  # An option's place says nothing about a repeated question.

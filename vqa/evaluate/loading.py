@@ -54,7 +54,9 @@ class Trained:
         return cls(folder, manifest, spec, chosen)
 
     def load(self, parser: Parser | None, device: torch.device) -> tuple[Task, Any]:
-        context = Context(self.settings, Sight.of_run(self.manifest), parser, device)
+        context = Context(
+            self.settings, Sight.of_run(self.manifest), parser, device, self.manifest.parser_name
+        )
         task = self.spec.task(self.settings).restore(context, self.folder)
         model = task.build_model()
         checkpoint.load_weights(self.folder.weights_file, model)

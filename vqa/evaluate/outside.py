@@ -1,211 +1,249 @@
-"""`vqa score`: any model's predictions against a benchmark's file, matched by name."""
+"""`vqa score`: any model's predictions against a benchmark's file; and keeping them as a run."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vqa.datasets.benchmarks import avsd
-from vqa.datasets.files.reader import read_rows
-from vqa.datasets.files.rows import Row, column, first_of, reading, whole_number
+from vqa import __version__
+from vqa.console import warn
+from vqa.datasets import labels
+from vqa.datasets.benchmarks import avsd, benchmark
+from vqa.datasets.files.rows import Row, reading
 from vqa.datasets.layouts import recognise
-from vqa.datasets.records import Dialogue, Question, Record, canonical_answer, shared_id, video_of
+from vqa.datasets.reading import Reading
+from vqa.datasets.records import Dialogue, Question, Record, is_labelled, shared_id, split_word
+from vqa.datasets.source import split_in_name
 from vqa.errors import VqaError, some
-from vqa.evaluate.metrics.accuracy import question_example, score_questions
-
-_IDS = ("question_id", "qid", "key", "id", "name", "image_id")
-_ANSWERS = ("prediction", "pred", "predicted", "predicted_answer", "answer", "caption")
-
-
-class _Object(dict[str, Any]):
-    """A JSON object that remembers its repeated keys."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
-        self.pairs = pairs
+from vqa.evaluate import predictions
+from vqa.evaluate.metrics import relaxed
+from vqa.evaluate.metrics.accuracy import Example, content_digest, question_example, score_questions
+from vqa.files import replacing, sha256, sole_writer, write_json
+from vqa.stores.manifests import OutsideManifest, RecordKind, Results, Scores, Source
+from vqa.stores.runs import FORMAT_VERSION, OutsideFolder, holder_of, write_sealed
 
 
-def _answer_in(row: Row) -> Any:
-    if (name := first_of(row.cells, _ANSWERS)) is None:
-        raise row.error("it has no `prediction` or `answer`.")
-    return row.cells[name]
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    predictions: Path
+    references: Path
+    edition: str | None = None
+    split: str | None = None
+    reading: Reading = field(default_factory=Reading)
+    column: str | None = None  # of the predictions
+    match: str = "exact"
+    controls: Mapping[str, Path] = field(default_factory=dict)
+    save: Path | None = None
 
 
-def _pair(row: Row) -> tuple[str, Any]:
-    if "dialog" in row.cells:
-        turns = row.cells["dialog"]
-        if not (
-            isinstance(turns, list)
-            and turns
-            and isinstance(turns[-1], dict)
-            and "answer" in turns[-1]
-        ):
-            raise row.error("`dialog` should be a list of turns whose last has an answer.")
-        return f"{video_of(row.name('image_id'))}_{len(turns) - 1}", turns[-1]["answer"]
-    if (name := first_of(row.cells, _IDS)) is None:
-        raise row.error("it has no `id` or `question_id`.")
-    return row.text(name), _answer_in(row)
+@dataclass(frozen=True)
+class References:
+    dataset: str
+    split: str | None
+    records: list[Record]
+    layout: str | None
+    subset: str | None = None
 
 
-def _predictions(path: Path) -> Iterator[tuple[str, Any]]:
-    if path.suffix.lower() != ".json":
-        yield from map(_pair, read_rows(path, [{*_ANSWERS, "dialog"}, _IDS]))
-        return
+def _is_coco(path: Path) -> bool:
+    if path.suffix.lower() != ".json" or path.stat().st_size > 50e6:
+        return False
+    data = path.read_bytes()
+    return b'"annotations"' in data and b'"images"' in data
+
+
+def _references(request: Request, answers: Mapping[str, Any]) -> References:
+    path, split = request.references, request.split
     with reading(path):
-        document = json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_Object)
-
-    def row(where: object, value: Any) -> Row:
-        if not isinstance(value, dict):
-            raise VqaError(f"{path}, record {where}: expected an object. See docs/report.md.")
-        return Row(path, f"record {where}", {column(name): cell for name, cell in value.items()})
-
-    if isinstance(document, _Object) and "dialogs" not in document:
-        for key, value in document.pairs:
-            yield key, _answer_in(row(key, value)) if isinstance(value, dict) else value
-        return
-    listed = document["dialogs"] if isinstance(document, dict) else document
-    if not isinstance(listed, list):
-        raise VqaError(f"{path} holds no predictions. See docs/report.md for the layouts.")
-    yield from (_pair(row(number, value)) for number, value in enumerate(listed, 1))
-
-
-def _references(
-    path: Path, columns: Mapping[str, str], split: str | None, answers: Mapping[str, Any]
-) -> tuple[str, str | None, list[Record]]:
-    with reading(path):
-        is_multiref = "multiref" in path.name.lower() or (
-            path.suffix.lower() == ".json" and _is_coco(path)
-        )
+        is_multiref = "multiref" in path.name.lower() or _is_coco(path)
     if is_multiref:
-        return (
-            "avsd",
-            "test",
-            [
-                Dialogue(name, name.rpartition("_")[0] or name, None, (("", None),), references)
-                for name, references in avsd.read_multiref(path).items()
-            ],
+        given = avsd.read_multiref(path)
+        beside, asked = path.with_name(path.name.replace("_multiref", "")), {}
+        if beside != path and beside.is_file():  # It has the questions and the history.
+            with suppress(VqaError):
+                asked = {one.id: one for _, one in recognise(beside)[0].read()}
+        bare = (
+            Dialogue(n, n.rpartition("_")[0] or n, None, (("", None),), r) for n, r in given.items()
         )
-    sources = recognise(path, columns)
-    source, pairs = sources[0], list(sources[0].read())
-    if len(sources) > 1 and any(  # TVQA is also dialogue, whose answers are free text.
-        one.id in answers and _option(one, answers[one.id]) == (None, None) for _, one in pairs
+        return References("avsd", "test", [asked.get(one.id, one) for one in bare], "avsd")
+    sources = recognise(path, request.reading)
+    source, pairs = sources[0], list(labels.watching(sources[0]))
+    if (
+        len(sources) > 1
+        and request.match == "exact"
+        and any(  # TVQA is also dialogue, in free text.
+            one.id in answers and predictions.named_option(one, answers[one.id]) == (None, None)
+            for _, one in pairs
+        )
     ):
+        warn(f"Some predictions name no option, so all are scored as {sources[1].dataset}.")
         source, pairs = sources[1], list(sources[1].read())
     held = list(dict.fromkeys(own for own, _ in pairs))
     if len(held) > 1 or (split and held != [None]):
-        if (split := split or "test") not in held:
+        if (split := split_word(split or "test") or split) not in held:
             raise VqaError(f"{path} has no {split} rows. Choose with --split: {some(held)}.")
         pairs = [pair for pair in pairs if pair[0] == split]
     records: dict[str, Record] = {}
     for _, record in pairs:
         if records.setdefault(record.id, record) != record:
             raise shared_id(path, record)
-    return source.dataset, pairs[0][0] or split, list(records.values())
-
-
-def _is_coco(path: Path) -> bool:
-    return (
-        path.stat().st_size < 50e6
-        and b'"annotations"' in (data := path.read_bytes())
-        and b'"images"' in data
+    subset = source.attributes.get("subset")
+    return References(
+        source.dataset, pairs[0][0] or split, list(records.values()), source.benchmark, subset
     )
 
 
-def _match(path: Path, pairs: list[tuple[str, Any]], names: list[str]) -> dict[str, Any]:
-    """Dialogues that share a name are matched in their order."""
-    wanted = set(names)
-    numbered = avsd.numbered(name for name, _ in pairs)
-    repeated = {name for name, count in Counter(name for name, _ in pairs).items() if count > 1}
-    unknown = [
-        (new, old) for new, (old, _) in zip(numbered, pairs, strict=True) if new not in wanted
-    ]
-    faults = {
-        "missing": sorted(wanted - set(numbered)),
-        "extra": [old for new, old in unknown if new == old],
-        "duplicate": [old for new, old in unknown if new != old and old in repeated],
-    }
-    if any(faults.values()):
-        counts = (
-            f"{len(found):,} {kind}{f' ({some(found, 3)})' * bool(found)}"
-            for kind, found in faults.items()
-        )
-        raise VqaError(
-            f"{path} does not match the {len(names):,} references: {', '.join(counts)}. Give "
-            "exactly one prediction for each."
-        )
-    return {name: answer for name, (_, answer) in zip(numbered, pairs, strict=True)}
-
-
-def _option(record: Record, given: Any) -> tuple[int | None, int | None]:
-    """The option that a prediction names as text, and the one that it names as a number."""
-    options = [canonical_answer(option) for option in getattr(record, "options", ())]
-    text = canonical_answer(str(given))
-    number = whole_number(text)
-    return (
-        options.index(text) if isinstance(given, str) and text in options else None,
-        number if number is not None and number < len(options) else None,
-    )
-
-
-def _as_answers(path: Path, records: list[Record], given: Mapping[str, Any]) -> list[Any]:
-    texts, options = [], []
+def _relaxed(path: Path, records: Sequence[Any], given: Mapping[str, Any]) -> list[Any]:
+    known, answers = relaxed.OpenAnswers(one for one in records if not one.options), list[Any]()
     for record in records:
-        row, value = Row(path, f"record {record.id}", {}), given[record.id]
+        value = given.get(record.id)
         value = value[0] if isinstance(value, list) and len(value) == 1 else value
-        texts.append(text := row.clean(value, "prediction"))
-        if text == avsd.UNDISCLOSED:
-            raise row.error(
-                "the answer is undisclosed. Give the model's output, not the test file."
-            )
-        if text is not None and isinstance(record, Question) and record.options:
-            options.append(_option(record, value))
-            if options[-1] == (None, None):
-                raise row.error(
-                    f"{text} is neither an option's text nor its number, from 0 to "
-                    f"{len(record.options) - 1}."
-                )
-    if not options:
-        return texts
-    # Options may be digits themselves, so the whole file decides how it is read.
-    by_text, by_number = zip(*options, strict=True)
-    if None not in by_text + by_number and by_text != by_number:
+        text = Row(path, f"record {record.id}", {}).clean(value, "prediction")
+        if text is None or not record.options:
+            answers.append(text and known.named(text, record))
+        elif (
+            isinstance(value, int) or (named := relaxed.option_named(text, record.options)) is None
+        ):
+            answers.append(predictions.named_option(record, value)[1])
+        else:
+            answers.append(named)
+    return answers
+
+
+def _answers(
+    request: Request, given: predictions.Predictions, records: list[Record]
+) -> tuple[list[Any], dict[str, Any]]:
+    """As they are scored, and as they were written."""
+    written = predictions.matched(given, records)
+    if request.match == "exact":
+        return predictions.as_answers(given.path, records, written), written
+    if not isinstance(records[0], Question):
         raise VqaError(
-            f"The predictions in {path} could be options' texts or their numbers. Give a JSON "
-            "file with each option's number, from 0, without quotes."
+            "--match relaxed is for questions. Dialogue scores already allow for wording."
         )
-    mixed = (number if text is None else text for text, number in options)
-    chosen = mixed if None in by_number else iter(by_number)
-    return [text and next(chosen) for text in texts]
+    return _relaxed(given.path, records, written), written
 
 
-def score(
-    predictions: Path,
-    references: Path,
-    *,
-    edition: str | None = None,
-    split: str | None = None,
-    columns: Mapping[str, str] | None = None,
-) -> dict[str, Any]:
-    pairs = list(_predictions(predictions))
-    dataset, split, records = _references(
-        references, columns or {}, split, {name: answer for name, answer in pairs if answer}
+def _read(path: Path, column: str | None) -> predictions.Predictions:
+    if (holder := holder_of(path)) is not None:
+        holder.checked(holder.predictions_file(path.stem))
+    return predictions.read(path, column)
+
+
+def _examples(
+    request: Request, given: predictions.Predictions, records: list[Record]
+) -> list[Example]:
+    make: Any = question_example
+    if isinstance(records[0], Dialogue):
+        from vqa.evaluate.metrics.captions import dialogue_example as make
+    answers, written = _answers(request, given, records)
+    others = {
+        name: _answers(request, _read(path, request.column), records)[0]
+        for name, path in request.controls.items()
+    }
+    examples = []
+    for row, (record, answer) in enumerate(zip(records, answers, strict=True)):
+        example = make(record, answer) | {
+            "controls": {name: own[row] for name, own in others.items()}
+        }
+        if request.match != "exact" and written.get(record.id) != answer:
+            example["said"] = written.get(record.id)
+        examples.append(example)
+    return examples
+
+
+def _score(request: Request, examples: list[Example]) -> dict[str, Any]:
+    if "references" not in examples[0]:
+        return score_questions(examples)
+    from vqa.evaluate.metrics.captions import score_dialogues
+
+    stop_words = avsd.stop_words(request.references, request.edition)
+    if not (request.edition or avsd.edition_of(request.references)):
+        warn(
+            f"The references name no edition, so the stop words are {' '.join(stop_words)}; see "
+            f"--edition."
+        )
+    return score_dialogues(examples, stop_words)
+
+
+def _save(
+    request: Request, path: Path, gold: References, examples: list[Example], scored: dict[str, Any]
+) -> None:
+    folder, split = OutsideFolder(path), gold.split or split_in_name(request.references) or "test"
+    kind: RecordKind = "dialogues" if "references" in examples[0] else "questions"
+    content = content_digest(examples, scored.get("scorer", {}).get("stop_words"))
+    coverage = {"predicted": len(examples), "missing_video": 0}
+    if bare := len(examples) - scored["examples"]:
+        coverage["unlabelled"] = bare
+    source = Source(
+        file=request.references.name,
+        edition=request.edition or avsd.edition_of(request.references),
+        digest=content,
+        content=content,
+        benchmark=gold.layout,
+        records=len(examples),
+        subset=gold.subset,
     )
-    first = records[0]
-    if not (
-        first.references
-        if isinstance(first, Dialogue)
-        else first.answer or first.choice is not None
-    ):
-        raise VqaError(f"{references} has no answers. Give --references a labelled file.")
-    given = _match(predictions, pairs, [record.id for record in records])
-    answers: list[Any] = list(zip(records, _as_answers(predictions, records, given), strict=True))
-    if isinstance(first, Question):
-        scores = score_questions(question_example(*pair) for pair in answers)
-    else:
-        from vqa.evaluate.metrics.captions import dialogue_example, score_dialogues
+    manifest = OutsideManifest(
+        vqa_run_version=FORMAT_VERSION,
+        vqa_version=__version__,
+        outside=request.predictions.name,
+        model=path.resolve().name,
+        dataset=gold.dataset,
+        records=kind,
+        match=relaxed.RULES if request.match == "relaxed" else "exact",
+        inputs=[
+            content,
+            sha256(request.predictions),
+            *(f"{k} {sha256(p)}" for k, p in sorted(request.controls.items())),
+            request.column or "",
+        ],
+    )
+    ours = folder.is_outside()
+    if ours and folder.finished:
+        if folder.manifest() == manifest:
+            return
+    elif ours or not (path.is_file() or any(path.glob("[!.]*"))):
+        with sole_writer(path, f"Another job is writing {path}. Choose another --save."):
+            write_sealed(folder.manifest_file, manifest)
+            answered = zip(gold.records, (one["prediction"] for one in examples), strict=True)
+            write_json(
+                folder.predictions_file(split), benchmark(gold.layout, kind).submission(answered)
+            )
+            with replacing(folder.examples_file(split)) as scratch, scratch.open("w") as file:
+                file.writelines(json.dumps(one) + "\n" for one in examples)
+            files = folder.hashes([folder.predictions_file(split), folder.examples_file(split)])
+            scores = Scores(split=split, **scored, coverage=coverage, source=source)
+            write_sealed(folder.results_file, Results(training=None, splits=[scores], files=files))
+        return
+    raise VqaError(f"{path} holds other work, and is left as it is. Choose another --save.")
 
-        examples = [dialogue_example(*pair) for pair in answers]
-        scores = score_dialogues(examples, avsd.stop_words(references, edition))
-    del scores["by_video"]
-    return {"run": str(predictions), "model": None, "dataset": dataset, "split": split, **scores}
+
+def score(request: Request) -> dict[str, Any]:
+    if bad := [name for name in request.controls if not re.fullmatch(r"\w{1,40}", name)]:
+        raise VqaError(
+            f"A control's name is a word, such as blind or swapped_video; not {bad[0]!r}."
+        )
+    given = _read(request.predictions, request.column)
+    gold = _references(request, {name: answer for name, answer in given.pairs if answer})
+    if not any(map(is_labelled, gold.records)):
+        raise VqaError(f"{request.references} has no answers. Give --references a labelled file.")
+    examples = _examples(request, given, gold.records)
+    scored = _score(request, examples)
+    if given.rivals and 1 in (
+        scored["metrics"].get("accuracy"),
+        scored["metrics"].get("exact_match"),
+    ):
+        raise VqaError(
+            f"Every `{given.column}` in {given.path} is right, so it may be the gold answer, and "
+            f"the predictions may be in {some(given.rivals)}. {predictions.REMEDY}"
+        )
+    if request.save:
+        _save(request, request.save, gold, examples, scored)
+    del scored["by_video"]
+    match = relaxed.RULES if request.match == "relaxed" else "exact"
+    known = {"dataset": gold.dataset, "split": gold.split, "protocol": {"match": match}}
+    return {"run": str(request.predictions), "model": None, **known, **scored}

@@ -14,7 +14,7 @@ from vqa.console import Progress, say
 from vqa.datasets.benchmarks import avsd, benchmark, layout_of
 from vqa.datasets.records import Dialogue, canonical_answer
 from vqa.evaluate import controls, journal
-from vqa.evaluate.metrics.accuracy import Example, question_example, score_questions
+from vqa.evaluate.metrics.accuracy import Example, content_digest, question_example, score_questions
 from vqa.evaluate.metrics.captions import dialogue_example, score_dialogues
 from vqa.files import digest, replacing, write_json
 from vqa.stores.manifests import Results, Scores, Source, Training
@@ -75,9 +75,9 @@ class Evaluator:
             and self.task.settings.eval.controls
         ):
             return {}
-        names, wrong = inputs.videos([split]), {}
-        if len(inputs.available or ()) > 1:
-            wrong["swapped_video"] = controls.swapped_video(videos, names, inputs.available or ())
+        names, wrong = inputs.videos([split]), dict[str, Videos]()
+        if others := controls.stand_ins(names, inputs.available or ()):
+            wrong["swapped_video"] = lambda name: videos(others[name])
         wrong["shuffled_frames"] = controls.shuffled_frames(videos)
         return {name: self._predict(split, how, name) for name, how in wrong.items()}
 
@@ -94,6 +94,10 @@ class Evaluator:
         table, priors = self.inputs.parts[split], self.priors
         facts, predicted = table.attributes, int(self.inputs.has_video(table).sum())
         coverage = {"predicted": predicted, "missing_video": len(table) - predicted}
+        if facts["labelled"] and (bare := int((~table.labelled()).sum())):
+            coverage["unlabelled"] = bare
+        if "start" in table.columns:
+            coverage["spans"] = int(table.columns["start"].map(lambda s: s is not None, bool).sum())
         examples = self.folder.lines(self.folder.examples_file(split))
         if not facts["labelled"]:
             scores: dict[str, Any] = {"examples": len(table), "metrics": {}, "controls": {}}
@@ -103,16 +107,25 @@ class Evaluator:
         else:
             scores = score_questions(examples)
             if priors and not priors.choices:
-                known, said = set(priors.answers), table.columns["answer"]
+                known, said = set(priors.answers), table.combined("answer", "other_answers")
                 unseen = said.map(
-                    lambda a: a is not None and canonical_answer(a) not in known, bool
+                    lambda a: (
+                        a[0] is not None
+                        and not known & set(map(canonical_answer, [a[0], *(a[1] or ())]))
+                    ),
+                    bool,
                 )
                 coverage["unseen_answers"] = int(unseen.sum())
         source = Source(
             file=facts["source"]["name"],
             edition=facts.get("edition"),
             digest=digest([facts["source"]["fingerprint"], table.columns["id"].used()]),
+            content=content_digest(
+                self.folder.lines(self.folder.examples_file(split)),
+                scores.get("scorer", {}).get("stop_words"),
+            ),
             benchmark=layout,
+            records=facts["records"],
             subset=facts.get("subset"),
             videos=self.inputs.files(split),
         )

@@ -5,6 +5,9 @@ from itertools import combinations
 from typing import Any
 
 from vqa.console import say, warn
+from vqa.datasets import labels
+from vqa.datasets.layouts import again
+from vqa.datasets.reading import Reading
 from vqa.datasets.source import Source
 from vqa.errors import VqaError, some
 from vqa.files import digest, sha256
@@ -38,15 +41,35 @@ def _stored(store: Store, dataset: str, fingerprint: str) -> list[str]:
     return []
 
 
-def _read(source: Source, fingerprint: str, content: str) -> Tables:
-    builders: dict[str, TableBuilder] = {}
-    for own_split, record in source.read():
+def _fingerprints(source: Source, files: list[str]) -> tuple[str, str]:
+    """As format 1 had it; and for records that its reader would have made otherwise."""
+    choices = source.reading.remembered()
+    plain = digest(
+        [files, source.split, source.attributes, source.reading.columns, *[choices] * bool(choices)]
+    )
+    return plain, digest([plain, 2])
+
+
+def _read(source: Source, fingerprints: tuple[str, str], content: str) -> Tables:
+    builders, differs = dict[str, TableBuilder](), False
+    for own_split, record in labels.watching(source):
+        differs |= (
+            record.start is not None
+            or "/" in record.video
+            or bool(getattr(record, "other_answers", ()))
+        )
         split = own_split or source.split or "train"
         if split not in builders:
             builders[split] = TableBuilder(record)
         builders[split].add(record, source.path)
-    origin = {"name": source.path.name, "fingerprint": fingerprint, "splits": sorted(builders)}
+    origin = {
+        "name": source.path.name,
+        "fingerprint": fingerprints[differs],
+        "splits": sorted(builders),
+    }
     origin |= {"content": content, "given_as": [source.dataset, source.split or ""]}
+    if choices := source.reading.remembered():
+        origin["reading"] = choices
     read = {}
     for split, builder in builders.items():
         layout = {"official": source.official, "benchmark": source.benchmark}
@@ -54,17 +77,56 @@ def _read(source: Source, fingerprint: str, content: str) -> Tables:
         if builder.repeats:
             warn(f"{source.path}: repeated records are kept once ({some(builder.repeats)}).")
         bare = len(table) - builder.labelled
-        if bare and (builder.labelled or not split.startswith("test")):
+        if not builder.labelled and not split.startswith("test"):
+            raise VqaError(
+                f"{source.path} has no answers, so it cannot be a {split} split. To have it "
+                f"answered, give it as --annotations test={source.path}, or to `vqa predict`. If "
+                f"it "
+                "has answers, name their column with --column answer=NAME."
+            )
+        if bare and builder.labelled and not source.reading.unlabelled:
             raise VqaError(
                 f"{source.path}: {bare:,} of its {len(table):,} {split} records have no answer. "
-                "Only a whole test split may be unlabelled: fill them in, or name the answers' "
-                "column with --column answer=NAME."
+                "Fill them in, or pass --unlabelled '' to leave them unscored."
             )
         read[source.dataset, split] = table
     return read
 
 
-def read_changed(store: Store | None, sources: Iterable[Source], columns: dict[str, str]) -> Tables:
+def _as_before(source: Source, origins: dict[tuple[str, str], dict[str, Any]]) -> Source:
+    """With the choices that were made for this file earlier, where this command makes none."""
+    same = (
+        one
+        for (name, _), one in origins.items()
+        if (name, one["name"]) == (source.dataset, source.path.name)
+    )
+    earlier = next(same, {}).get("reading", {})
+    if not earlier.keys() - source.reading.remembered().keys():
+        return source
+    choices = earlier | source.reading.remembered()
+    choices["unlabelled"] = tuple(choices.get("unlabelled", ()))
+    return again(source, Reading(source.reading.columns, **choices))
+
+
+def _new_or_kept(
+    store: Store | None, source: Source, fingerprints: tuple[str, str], content: str
+) -> tuple[Tables, list[str]]:
+    """The file's tables; or, if the store has them, their splits."""
+    for fingerprint in reversed(fingerprints):
+        if store and (kept := _stored(store, source.dataset, fingerprint)):
+            if source.official or "fields" in tables.split_attributes(
+                store, source.dataset, kept[0]
+            ):
+                return {}, kept
+            new = _read(source, fingerprints, content)  # Format 1 may have dropped columns.
+            same = all(
+                one.attributes["source"]["fingerprint"] == fingerprint for one in new.values()
+            )
+            return ({}, kept) if same else (new, [])
+    return _read(source, fingerprints, content), []
+
+
+def read_changed(store: Store | None, sources: Iterable[Source]) -> Tables:
     """Read every new or changed file before anything is written, so a bad row loses nothing."""
     read: Tables = {}
     owners: dict[tuple[str, str], Source] = {}
@@ -75,9 +137,8 @@ def read_changed(store: Store | None, sources: Iterable[Source], columns: dict[s
         uses = [one["given_as"] for one in origins.values() if one.get("content") == content]
         if source.nearby and uses and [source.dataset, source.split] not in uses:
             continue  # An earlier command said what this file is.
-        fingerprint = digest([files, source.split, source.attributes, columns])
-        kept = _stored(store, source.dataset, fingerprint) if store else []
-        new = {} if kept else _read(source, fingerprint, content)
+        source = _as_before(source, origins)
+        new, kept = _new_or_kept(store, source, _fingerprints(source, files), content)
         displaced = {origins[key]["name"] for key in new if key in origins} - {source.path.name}
         if source.nearby and displaced:
             warn(
@@ -124,7 +185,12 @@ def write(store: Store, read: Tables) -> None:
         say(describe(dataset, split, table) + replaced)
     for dataset in sorted({dataset for dataset, _ in read}):
         videos = {
-            split: set(tables.read_column(store, dataset, split, "video").distinct())
+            split: {
+                path or video
+                for video, path in tables.naming(store, dataset, split)
+                .combined("video", "path")
+                .distinct()
+            }
             for split in tables.splits(store, dataset)
         }
         for one, other in combinations(videos, 2):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from vqa.console import duration, say, size
+from vqa.datasets.records import Span
 from vqa.errors import VideoError
 from vqa.extract.recipes import Resolved
 from vqa.hardware import choose_device
@@ -20,7 +21,7 @@ def estimate(
     precision: str,
     device: str | None,
     deadline: float,
-    todo: list[Path],
+    todo: list[tuple[Path, Span | None]],
     total: int,
 ) -> None:
     say(f"Would extract {len(todo):,} of {total:,} videos ({', '.join(specs)}).")
@@ -34,10 +35,10 @@ def estimate(
     networks = Networks(specs, precision, torch.device("cuda" if gpus else "cpu"))
     seconds, stored = list[float](), 0
     with tempfile.TemporaryDirectory() as scratch:
-        for path in todo[:: max(1, len(todo) // 20)]:
+        for path, span in todo[:: max(1, len(todo) // 20)]:
             began = time.monotonic()
             try:
-                values = networks(networks.decode(path, list(specs), deadline)[0])
+                values = networks(networks.decode(path, span, deadline))
             except VideoError:
                 continue
             for feature, value in values.items():

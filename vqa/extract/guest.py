@@ -11,6 +11,7 @@ from vqa.extract.recipes import RESOLVERS, RecipeOptions, Resolved
 from vqa.extract.video.discover import content_hash
 from vqa.stores import tables
 from vqa.stores.manifests import Manifest
+from vqa.stores.names import Stored
 from vqa.stores.store import Store, require_same_recipe
 
 REMEDY = "Give the files that it was trained with."
@@ -54,7 +55,7 @@ class Guest:
         self.brought = [replace(one, split="test") if one.assumed else one for one in named]
         return self.brought
 
-    def admit(self, store: Store | None, read: Tables, todo: Mapping[str, Path]) -> None:
+    def admit(self, store: Store | None, read: Tables, found: Mapping[str, Path]) -> None:
         if store is None:
             return
         for (dataset, split), table in read.items():
@@ -67,16 +68,15 @@ class Guest:
                     f"This would replace records of {dataset}, which {store.path} holds for "
                     "training. Choose another --dataset NAME, or another --store."
                 )
+        stored = Stored(store, store.sets())
         others = [
             video
-            for video, path in todo.items()
-            for name in store.sets()
-            if (old := store.attributes(name, video)) and "stamp" in old["source"]
-            if old["source"]["path"] != str(path.absolute())
-            if path.exists() and old["source"]["sha256"] != content_hash(path)
+            for video, path in found.items()
+            if (old := stored.source(video)) and old["path"] != str(path.absolute())
+            if path.is_file() and old["sha256"] != content_hash(path)
         ]
         if others:
             raise VqaError(
-                f"{store.path} holds other videos named {some(dict.fromkeys(others))}, and this "
-                "would replace them. Choose another --store."
+                f"{store.path} holds other videos named {some(others)}, and this "
+                "would mix them up. Choose another --store."
             )

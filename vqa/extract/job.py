@@ -1,16 +1,18 @@
 """One `vqa extract`: check everything, then do only what the store lacks."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from vqa.console import duration, say, warn
 from vqa.datasets.layouts import find_sources, parse_columns
+from vqa.datasets.reading import Reading, placeholders
+from vqa.datasets.source import Source
 from vqa.errors import DamageError, VqaError
 from vqa.extract import annotations, parsing, planning, sets
 from vqa.extract.cluster import client as cluster
-from vqa.extract.cluster import worker
+from vqa.extract.cluster import videos, worker
 from vqa.extract.estimate import estimate
 from vqa.extract.guest import Guest
 from vqa.extract.recipes import RecipeOptions, Resolved
@@ -36,6 +38,9 @@ class Options(RecipeOptions):
     parser: str | None = None
     dataset: str | None = None
     columns: Sequence[str] = ()
+    spans: bool | None = None
+    unlabelled: str | Sequence[str] = ()
+    video_names: str | None = None
     workers: int | None = None
     scheduler: str | None = None
     shard: str | None = None
@@ -96,104 +101,131 @@ def _parser(options: Options, store: Store | None, *, needed: bool) -> tuple[Rec
     return recipe, folder
 
 
-def extract(options: Options, guest: Guest | None = None) -> Extraction:
-    began, shard = time.monotonic(), parse_shard(options.shard)
-    found, nearby = find_videos(options.videos) if options.videos else ({}, [])
-    if options.videos and not found:
-        raise VqaError(f"{options.videos} holds no videos or folders of frames. Check --videos.")
-    columns = parse_columns(options.columns)
-    sources = find_sources(options.annotations, nearby, columns, options.dataset)
-    store = Store.find(options.store)
-    if guest:
-        specs = guest.specs if found else {}
-        sources = guest.sources(sources)
-    else:
-        asked = sets.choose(store, listed(options.features), listed(options.name))
-        specs = sets.resolve(options, store, asked if found else {})
-    _check_recipes(specs, store, "auto" if guest else options.precision)
-    features = list(specs)
-    read = annotations.read_changed(store, sources, columns)
-    mine = {video: path for video, path in found.items() if planning.in_shard(video, shard)}
-    todo = {video: mine[video] for video in planning.plan(store, features, mine)}
+def _sources(options: Options, nearby: list[Path], guest: Guest | None) -> list[Source]:
+    hidden = [options.unlabelled] if isinstance(options.unlabelled, str) else options.unlabelled
+    reading = Reading(
+        parse_columns(options.columns), options.spans, placeholders(hidden), options.video_names
+    )
+    sources = find_sources(options.annotations, nearby, reading, options.dataset)
+    return guest.sources(sources) if guest else sources
 
-    if guest:
-        guest.admit(store, read, todo)
-    if options.dry_run:
-        for key, table in read.items():
-            say(f"Would store {annotations.describe(*key, table)}")
-        if found:
-            estimate(
-                specs,
-                options.precision,
-                options.device,
-                options.deadline,
-                list(todo.values()),
-                len(mine),
-            )
-        return Extraction(0, len(mine) - len(todo), {})
 
-    if store is None and not found and not sources:
-        store = Store(options.store)  # Only parses were asked for, so it must exist.
+def _store_records(
+    options: Options, sources: list[Source], read: annotations.Tables, guest: Guest | None
+) -> tuple[Store, tuple[Recipe, Path] | None]:
+    """The store, which now exists; and the parser, if it has anything to do."""
+    store, wanted = Store.find(options.store), not guest or options.parser is not None
     new_questions = any(
         table.attributes["kind"] == "questions" and not (store and parses.is_declined(store, name))
         for (name, _), table in read.items()
     )
-    unparsed = guest is not None and options.parser is None  # Its run reads no parses.
-    parser = _parser(options, store, needed=True) if new_questions and not unparsed else None
+    parser = _parser(options, store, needed=True) if new_questions and wanted else None
     store = Store.create(options.store)
     claims.sweep(store)
     ledger.drop_damaged_entries(store)
     annotations.write(store, read)
     if options.parser:  # A choice that is spelled out is remembered.
-        held = tables.datasets(store)
-        for name in ({one.dataset for one in sources} & set(held)) if found or sources else held:
+        held, named = set(tables.datasets(store)), {source.dataset for source in sources}
+        for name in held & named if named or options.parser == "none" else held:
             parses.decline(store, name, declined=options.parser == "none")
-    del read
-    parser = None if unparsed else parser or _parser(options, store, needed=False)
-    blocks = parsing.plan(store, repair=True) if parser else []
+    return store, parser or (_parser(options, store, needed=False) if wanted else None)
+
+
+def _work(
+    options: Options,
+    store: Store,
+    specs: dict[str, Resolved],
+    todo: list[worker.Video],
+    parser: tuple[Recipe, Path] | None,
+    pin: Callable[[], None],
+) -> videos.Tally:
+    blocks, shard = parsing.plan(store, repair=True) if parser else [], parse_shard(options.shard)
     blocks = [block for block in blocks if planning.in_shard(digest(block), shard)]
+    if not todo and not blocks:
+        return videos.Tally()
+    # The workers of a user's cluster each choose for their own node.
+    device = choose_device(options.device) if todo and not options.scheduler else None
+    workers, tasks_each, threads = cluster.local_shape(
+        options.workers, max(len(todo), len(blocks)), device
+    )
+    how = options.precision, options.deadline, None if options.scheduler else threads
+    job = worker.Job(store.path.absolute(), specs, *how, device or options.device)
+    with cluster.connect(options.scheduler, workers, tasks_each) as client:
+        if todo:
+            job, where = videos.load_networks(client, job)
+            pin()
+        if parser and blocks:
+            if device == "cuda" and len(blocks) > 10:
+                warn(
+                    "Note: the GPU waits while this parses. Next time, store the annotations in a "
+                    "CPU job first."
+                )
+            cluster.results(client, [client.submit(parsing.check_parser, parser[1], pure=False)])
+            store.pin("parses", parser[0])
+            parsing.parse_all(client, store, parser[1], blocks)
+        if not todo:
+            return videos.Tally()
+        say(f"Extracting {' and '.join(specs)} of {len(todo):,} videos on {where}.")
+        return videos.extract_all(client, job, todo)
+
+
+def extract(options: Options, guest: Guest | None = None) -> Extraction:
+    began, shard = time.monotonic(), parse_shard(options.shard)
+    paths, nearby = find_videos(options.videos) if options.videos else ({}, [])
+    if options.videos and not paths:
+        raise VqaError(f"{options.videos} holds no videos or folders of frames. Check --videos.")
+    sources = _sources(options, nearby, guest)
+    existing = Store.find(options.store) if paths or sources else Store(options.store)
+    if guest:
+        specs = guest.specs if paths else {}
+    else:
+        asked = sets.choose(existing, listed(options.features), listed(options.name))
+        specs = sets.resolve(options, existing, asked if paths else {})
+    _check_recipes(specs, existing, "auto" if guest else options.precision)
+    read = annotations.read_changed(existing, sources)
+    if guest:
+        guest.admit(existing, read, paths)
+    found = planning.survey(existing, paths if specs else {}, read)
+    mine = {name: video for name, video in found.items() if planning.in_shard(name, shard)}
+    todo, total = (
+        planning.plan(existing, list(specs), mine),
+        sum(len(v.spans) for v in mine.values()),
+    )
+
+    if options.dry_run:
+        for key, table in read.items():
+            say(f"Would store {annotations.describe(*key, table)}")
+        clips = [(video.path, span) for video in todo for span in video.spans]
+        if found:
+            estimate(specs, options.precision, options.device, options.deadline, clips, total)
+        return Extraction(0, total - len(clips), {})
+
+    store, parser = _store_records(options, sources, read, guest)
+    del read
+    planning.forget_spans(store, list(specs), mine)
 
     def pin() -> None:
         for feature, spec in specs.items():
             store.pin(feature, spec.recipe, spec.kind)
         if found:
-            ledger.record_inputs(store, found, features)
+            ledger.record_inputs(
+                store, (clip for one in found.values() for clip in one.clips), specs
+            )
 
-    extracted, failed = 0, dict[str, str]()
-    if todo or blocks:
-        # The workers of a user's cluster each choose for their own node.
-        device = choose_device(options.device) if todo and not options.scheduler else None
-        shape = cluster.local_shape(options.workers, max(len(todo), len(blocks)), device)
-        workers, tasks_each, threads = shape
-        job = worker.Job(
-            store.path.absolute(),
-            specs,
-            options.precision,
-            options.deadline,
-            None if options.scheduler else threads,
-            device or options.device,
-        )
-        with cluster.connect(options.scheduler, workers, tasks_each) as client:
-            if todo:
-                where = planning.load_networks(client, job)
-                pin()
-            if parser and blocks:
-                client.submit(parsing.check_parser, parser[1], pure=False).result()
-                store.pin("parses", parser[0])
-                parsing.parse_all(client, store, parser[1], blocks)
-            if todo:
-                say(f"Extracting {' and '.join(specs)} of {len(todo):,} videos on {where}.")
-                extracted, failed = planning.extract_all(client, job, todo)
+    tally = _work(options, store, specs, todo, parser, pin)
     if not todo and all(store.node(feature).is_dir() for feature in specs):
         pin()
     if parser and store.node("parses").is_dir():
         store.pin("parses", parser[0])
 
-    result = Extraction(extracted, len(mine) - extracted - len(failed), failed)
+    result = Extraction(tally.extracted, total - tally.extracted - len(tally.failed), tally.failed)
     if found:
+        spans = sum(span is not None for video in mine.values() for span in video.spans)
         say(
-            f"{len(mine):,} videos: {extracted:,} extracted, {result.already_done:,} already done, "
-            f"{len(failed):,} failed, in {duration(time.monotonic() - began)}. Store: {store.path}"
+            f"{len(mine):,} videos{f', with {spans:,} spans' * bool(spans)}: {result.extracted:,} "
+            f"extracted, {result.already_done:,} "
+            f"already done, {len(result.failed):,} failed, in "
+            f"{duration(time.monotonic() - began)}. Store: {store.path}"
         )
     if found and not nodes.children(store.node("records")):
         warn("The store has no questions yet. Add them with `vqa extract --annotations PATH`.")

@@ -15,6 +15,7 @@ from vqa.errors import VqaError
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster.worker import Outcome
 from vqa.files import digest
+from vqa.hub import require_network
 from vqa.stores import claims, parses, tables
 from vqa.stores.store import Recipe, Store
 
@@ -38,6 +39,7 @@ def _locate(name: str) -> Path:
         cached = try_to_load_from_cache(f"spacy/{name}", "parser/model")
         if isinstance(cached, str):
             return Path(cached).parents[1]
+        require_network()
         return Path(snapshot_download(f"spacy/{name}", ignore_patterns="*.whl"))
     except Exception as error:
         raise ParserUnavailable(
@@ -92,9 +94,9 @@ def _parse_block(store_path: Path, folder: Path, texts: list[str]) -> Outcome:
         if not mine:
             return Outcome("claimed")
         if parses.is_sound(store, name):
-            return Outcome("elsewhere")
+            return Outcome()
         parses.write_block(store, parse(folder, texts))
-        return Outcome("done")
+        return Outcome(written=len(texts))
 
 
 def texts_of(columns: Iterable[tuple[tables.Column, tables.Column]]) -> set[str]:
@@ -130,9 +132,9 @@ def parse_all(client: Any, store: Store, folder: Path, blocks: list[list[str]]) 
     parsed = 0
     with Progress("Parsing", sum(map(len, blocks)), "questions") as progress:
         for (_, _, block), outcome in cluster.run_all(client, _parse_block, work):
-            if outcome.state == "failed":
+            if outcome.state == "killed":
                 raise VqaError("Parsing killed its worker. Give the job more memory and run again.")
-            parsed += len(block) * (outcome.state == "done")
+            parsed += outcome.written
             progress.advance(len(block))
     say(f"Parsed {parsed:,} distinct questions and options.")
     return parsed

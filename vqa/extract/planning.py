@@ -1,16 +1,20 @@
-"""Plan and run the extraction of a set of videos."""
+"""What a job has to do: which videos it has, which parts of them are asked for, and are lacking."""
 
 import zlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from vqa.console import Progress, say, warn
-from vqa.errors import VqaError
-from vqa.extract.cluster import client as cluster
+from vqa.datasets.records import split_clip
+from vqa.errors import DamageError, VqaError
+from vqa.extract import coverage, naming
+from vqa.extract.annotations import Tables
 from vqa.extract.cluster import worker
-from vqa.stores import ledger
+from vqa.extract.cluster.worker import Video
+from vqa.extract.video.discover import place_of
+from vqa.stores import ledger, nodes, tables
+from vqa.stores.names import Names, Stored
 from vqa.stores.store import Store
 
 
@@ -19,23 +23,77 @@ def in_shard(name: str, shard: tuple[int, int]) -> bool:
     return zlib.crc32(name.encode(errors="surrogateescape")) % shard[1] == shard[0]
 
 
-def plan(store: Store | None, features: list[str], videos: Mapping[str, Path]) -> list[str]:
+def _datasets(store: Store | None, read: Tables) -> dict[str, dict[str, tables.Table]]:
+    """As they will be once `read` is written. A damaged split asks for nothing."""
+    found: dict[str, dict[str, tables.Table]] = {}
+    for dataset in nodes.children(store.node("records")) if store else ():
+        assert store is not None
+        for split in tables.splits(store, dataset):
+            with suppress(DamageError):
+                if (dataset, split) not in read:
+                    found.setdefault(dataset, {})[split] = tables.naming(store, dataset, split)
+    for (dataset, split), table in read.items():
+        found.setdefault(dataset, {})[split] = table
+    return {name: splits for name, splits in found.items() if splits}
+
+
+def survey(store: Store | None, found: Mapping[str, Path], read: Tables) -> dict[str, Video]:
+    """The videos by id, each with the spans that records ask for. Says how many have a video."""
+    stored, datasets = Stored(store, store.sets() if store else ()), _datasets(store, read)
+    every = (table for splits in datasets.values() for table in splits.values())
+    hints = (
+        p for table in every if "path" in table.columns for p in table.columns["path"].distinct()
+    )
+    paths = naming.assign(found, stored, filter(None, hints))
+    videos = {
+        video: Video(video, path.absolute(), {}, video not in stored.members)
+        for video, path in paths.items()
+    }
+    known = {*stored.members, *paths}
+
+    def place(video: str) -> str | None:
+        return place_of(paths[video]) if video in paths else stored.place(video)
+
+    for dataset, splits in datasets.items() if known else ():
+        if (fresh := any(name == dataset for name, _ in read)) or found:
+            own = coverage.measure(splits, Names(known, place, splits.values()))
+            kind = next(iter(splits.values())).attributes["kind"]
+            coverage.announce(dataset, kind, own, known, fresh=fresh)
+            for video in own.asked.keys() & videos.keys():
+                videos[video].spans.update(own.asked[video])
+    for one in videos.values():
+        if not one.spans:
+            one.spans[None] = ""
+    return videos
+
+
+def plan(store: Store | None, features: list[str], videos: Mapping[str, Video]) -> list[Video]:
     """The videos that need work."""
     if store is None:
-        return list(videos)
+        return list(videos.values())
     failed = ledger.failures(store)
 
-    def needs_work(video: str) -> bool:
-        if set(features) & set(failed.get(video, ())):
+    def needs_work(video: Video) -> bool:
+        if any(set(features) & set(failed.get(clip, ())) for clip in video.clips):
             return True
-        return bool(worker.missing(store, features, video, videos[video], deep=False))
+        return bool(worker.missing(store, features, video, deep=False))
 
-    names = list(videos)
+    listed = list(videos.values())
     # Threads hide the latency of a network file system.
     with ThreadPoolExecutor(4) as pool:
-        blocks = (names[start : start + 256] for start in range(0, len(names), 256))
+        blocks = (listed[start : start + 256] for start in range(0, len(listed), 256))
         found = pool.map(lambda block: list(filter(needs_work, block)), blocks)
         return [video for block in found for video in block]
+
+
+def forget_spans(store: Store, features: list[str], videos: Mapping[str, Video]) -> None:
+    """A span that failed, and that no record asks for any more, is no longer a failure."""
+    for clip in ledger.failures(store):
+        video, span = split_clip(clip)
+        if span and video in videos and span not in videos[video].spans:
+            for name in features:
+                nodes.remove(store.path, store.node(name, clip))
+            ledger.clear_failure(store, clip, features)
 
 
 def check_precision(store: Store, features: list[str], precision: str) -> None:
@@ -50,38 +108,3 @@ def check_precision(store: Store, features: list[str], precision: str) -> None:
                     f"{store.path} has another recipe for {feature}: precision was {stored}, now "
                     f"{precision}. Use --precision auto, or another --name."
                 )
-
-
-def load_networks(client: Any, job: worker.Job) -> str:
-    """Load on every worker first, so that bad weights stop the job before it writes a thing."""
-    futures = [
-        client.submit(
-            worker.describe_worker, job, workers=[at], allow_other_workers=True, pure=False
-        )
-        for at in client.nthreads()
-    ]
-    kinds = client.gather(futures)
-    return f"{len(kinds)} worker{'s' * (len(kinds) != 1)} ({'; '.join(sorted(set(kinds)))})"
-
-
-def extract_all(
-    client: Any, job: worker.Job, videos: Mapping[str, Path]
-) -> tuple[int, dict[str, str]]:
-    """How many videos this job extracted, and why each of the failed ones failed."""
-    store, extracted, failed = Store(job.store), 0, {}
-    work = ((job, video, path.absolute()) for video, path in videos.items())
-    with Progress("Extracting", len(videos), "videos") as progress:
-        for (_, video, _), outcome in cluster.run_all(client, worker.extract_video, work):
-            extracted += outcome.state == "done"
-            if outcome.state == "failed":
-                failed[video] = outcome.reason
-                warn(f"Failed: {videos[video]}: {outcome.reason}")
-                if outcome.killed:
-                    lacking = worker.missing(
-                        store, list(job.specs), video, videos[video], deep=True
-                    )
-                    ledger.record_failure(store, video, lacking, outcome.reason)
-            progress.advance()
-    if elsewhere := len(videos) - extracted - len(failed):
-        say(f"{elsewhere:,} videos were done by other jobs.")
-    return extracted, failed

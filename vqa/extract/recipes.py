@@ -12,7 +12,8 @@ from vqa import hub
 from vqa.console import warn
 from vqa.errors import VqaError
 from vqa.extract.networks import zoo
-from vqa.extract.video.frames import FOLDER_FPS, MAX_FRAMES
+from vqa.extract.video.frames import MAX_FRAMES
+from vqa.extract.video.sampling import FOLDER_FPS
 from vqa.files import digest, sha256
 from vqa.hub import checked, pretrained_file
 from vqa.stores.features import Kind
@@ -82,6 +83,8 @@ def _frame_rule(options: RecipeOptions, pinned: Recipe) -> Recipe:
         "frame_rule": "segment midpoints",
         "max_side": MAX_SIDE,
         "folder_fps": _first(options.folder_fps, pinned.get("folder_fps"), FOLDER_FPS),
+        # A set that began without it goes on without it, so that none holds both.
+        **({"hdr": "tone-mapped"} if "hdr" in pinned or not pinned else {}),
     }
 
 
@@ -204,6 +207,8 @@ def _faster_rcnn(options: RecipeOptions, pinned: Recipe) -> tuple[Recipe, Path]:
         "preprocessing": "as detectron2's DefaultPredictor",
         "sources": {"config": name, "weights": source},
     }
+    if "regions" in pinned or not pinned:
+        recipe["regions"] = "distinct"
     return recipe, weights
 
 

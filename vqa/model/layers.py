@@ -51,13 +51,41 @@ class Dropout(nn.Module):
         return x * kept.float().div_(1 - self.share).to(x.dtype)
 
 
+def bucket(size: int) -> int:
+    """The next of 32, 64, 96, 128, 192, 256, 384 and so on. A lone row or token stays alone."""
+    step = max(32, 1 << max(0, (size - 1).bit_length() - 2))
+    return size if size == 1 else -(-size // step) * step
+
+
+def attend_in_buckets(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float
+) -> Tensor:
+    """cuDNN takes about a second to plan for each new shape, so it is shown only a few."""
+    (rows, _, asking, _), keys = q.shape, k.shape[2]
+    more_rows, more_asking, more_keys = (bucket(size) - size for size in (rows, asking, keys))
+    if mask is None and more_keys:
+        mask = q.new_ones(1, keys, dtype=torch.bool)
+    if mask is not None:
+        mask = functional.pad(mask[(None,) * (4 - mask.ndim)], (0, more_keys), value=False)
+        # Added rows may attend anywhere: one that may not would be NaN, and so would the gradient.
+        added = more_asking * (mask.shape[2] > 1), more_rows * (mask.shape[0] > 1)
+        mask = functional.pad(mask, (0, 0, 0, added[0], 0, 0, 0, added[1]), value=True)
+    q, k, v = (
+        functional.pad(x, (0, 0, 0, more, 0, 0, 0, more_rows)) if more or more_rows else x
+        for x, more in ((q, more_asking), (k, more_keys), (v, more_keys))
+    )
+    return functional.scaled_dot_product_attention(q, k, v, mask, dropout)[:rows, :, :asking]
+
+
 def attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: Dropout | None = None
 ) -> Tensor:
     """Scaled dot-product attention. `mask` is true where a key may be attended to."""
     share = dropout.share if dropout is not None and dropout.training else 0.0
+    if q.device.type == "cuda":
+        return attend_in_buckets(q, k, v, mask, share)
     # The CPU's fused kernel has no dropout, and its bf16 backward pass is several times slower.
-    if q.device.type != "cpu" or not (share or q.dtype == torch.bfloat16):
+    if not (share or q.dtype == torch.bfloat16):
         return functional.scaled_dot_product_attention(q, k, v, mask, share)
     scores = (q * q.shape[-1] ** -0.5) @ k.mT
     if mask is not None:

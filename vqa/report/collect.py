@@ -9,10 +9,11 @@ from typing import Any
 
 from vqa.console import warn
 from vqa.errors import VqaError, differences, some
+from vqa.evaluate.metrics.accuracy import content_digest
 from vqa.evaluate.metrics.resampling import paired_test
 from vqa.report.published import published
-from vqa.report.rows import Folder, Result, headline, label, rows_of
-from vqa.stores.runs import RunFolder, find_runs
+from vqa.report.rows import Result, headline, label, rows_of
+from vqa.stores.runs import Folder, RunFolder, find_runs, folder_at
 from vqa.stores.stamps import changes
 
 
@@ -45,7 +46,27 @@ def _rows(run: Folder) -> Iterator[Result]:
 
 
 def test_set(result: Result) -> tuple[str, ...]:
-    return result["records"], result["dataset"], result["split"], result["source"]["digest"]
+    source = result["source"]
+    return (
+        (source["content"],)
+        if source["content"]
+        else (result["dataset"], result["split"], source["digest"])
+    )
+
+
+def _learn_contents(results: Sequence[Result]) -> None:
+    """Format 1 kept no digest of its examples. It is taken only where a later run may share it."""
+    later = {one["examples"] for one in results if one["source"]["content"]}
+    for one in results:
+        if not one["source"]["content"] and one["examples"] in later:
+            examples = one["_folder"].lines(one["_folder"].examples_file(one["split"]))
+            one["source"]["content"] = content_digest(
+                examples, one.get("scorer", {}).get("stop_words")
+            )
+
+
+def ranked(group: Iterable[Result]) -> list[Result]:
+    return sorted(group, key=lambda one: -one["metrics"][headline(one)])
 
 
 def by_test_set(results: Iterable[Result]) -> list[list[Result]]:
@@ -60,9 +81,9 @@ def _blind_neighbours(runs: Sequence[Folder]) -> Iterator[Result]:
     homes = (path.parents[2] if path.parent.name == "evals" else path.parent for path in named)
     for home in dict.fromkeys(homes):
         for manifest in sorted(home.glob("*/run.json")):
-            run = RunFolder(manifest.parent)
             try:
-                if run.path not in named and run.finished and run.manifest().blind:
+                run = None if manifest.parent in named else folder_at(manifest.parent)
+                if isinstance(run, RunFolder) and run.finished and run.manifest().blind:
                     yield from list(_rows(run))
             except VqaError as error:
                 warn(f"Passed over, in looking for blind runs: {error}")
@@ -83,11 +104,15 @@ def _add_blind(result: Result, candidates: Sequence[Result]) -> None:
     fitting = [
         one
         for one in candidates
-        if one["blind"] and one["model"] == result["model"] and test_set(one) == test_set(result)
+        if one["blind"]
+        and one["metrics"]
+        and one["model"] == result["model"]
+        and test_set(one) == test_set(result)
     ]
-    if fitting and not result["blind"]:
+    fitting = [one for one in fitting if same_videos(one, result)]
+    if fitting and not result["blind"] and result["training"]:
         blind = max(fitting, key=nearness)
-        result["controls"]["blind"] = blind["metrics"]
+        result["controls"]["blind"], result["_twin"] = blind["metrics"], blind
         changed = differences(_training(result), _training(blind))
         result["against_blind"] = compare(result, blind) | {"differences": changed}
 
@@ -102,7 +127,8 @@ def _what_changed(one: Result, other: Result) -> str:
 
 def same_videos(one: Result, other: Result) -> bool:
     """As far as both know. A blind run read none."""
-    return len({one["source"]["videos"], other["source"]["videos"]} - {None}) < 2
+    files = {one["source"]["videos"], other["source"]["videos"]} - {None}
+    return len(files) < 2 and len(one["by_video"]) == len(other["by_video"])
 
 
 def compare(result: Result, other: Result) -> dict[str, Any]:
@@ -131,10 +157,13 @@ def collect(runs: Sequence[Folder]) -> list[Result]:
     """An object for each run, evaluation and split."""
     results = [result for run in runs for result in _rows(run)]
     candidates = [*results, *_blind_neighbours(runs)]
+    _learn_contents(candidates)
     for result in results:
         result["published"] = published(result)
     for group in by_test_set(one for one in results if one["metrics"]):
-        first = group[0]
+        first, (best, *rest) = group[0], ranked(group)
+        if second := next((one for one in rest if same_videos(best, one)), None):
+            best["against_second"] = compare(best, second)
         for result in group:
             _add_blind(result, candidates)
             result["seeds"] = _over_seeds(result, group)

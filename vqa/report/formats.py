@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from vqa.console import plain
-from vqa.report.sheets import Sheet
+from vqa.report.sheet import Sheet
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -107,9 +107,11 @@ def delimited(rows: Sequence[dict[str, Any]]) -> str:
 
 def _columns(result: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     yield from (
-        (key, result[key]) for key in ("run", "model", "dataset", "split", "seed", "examples")
+        (key, result[key])
+        for key in ("run", "model", "dataset", "split", "seed", "examples")
+        if key in result
     )
-    for metric, value in result["metrics"].items():
+    for metric, value in result.get("metrics", {}).items():
         yield metric, value
         yield from zip(
             (f"{metric}_low", f"{metric}_high"), result["intervals"].get(metric) or (), strict=False
@@ -117,7 +119,7 @@ def _columns(result: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     yield from ((f"validation_{key}", value) for key, value in result["validation"].items())
     if "evaluation" in result:
         yield "evaluation", result["evaluation"]
-    for control, metrics in result["controls"].items():
+    for control, metrics in result.get("controls", {}).items():
         yield from ((f"{control}_{metric}", value) for metric, value in metrics.items())
     for kind, groups in result.get("breakdown", {}).items():
         for name, group in groups.items():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vqa.console import size
-from vqa.report.sheets import Sheet
+from vqa.report.sheet import Sheet
 
 
 def sheets(facts: dict[str, Any]) -> Iterator[Sheet]:

@@ -1,134 +1,136 @@
 """`vqa report --html`: one page that needs no network."""
 
 import base64
-import math
-import random
-from collections import Counter
-from collections.abc import Callable, Sequence
-from importlib import resources
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import jinja2
+import numpy as np
 
 from vqa.console import plain
-from vqa.datasets.records import canonical_answer, is_right
-from vqa.evaluate.metrics.accuracy import Example
-from vqa.evaluate.metrics.captions import matches_exactly
-from vqa.files import write_text
+from vqa.datasets.records import shortest_names
+from vqa.files import clear_partials, write_text
 from vqa.report import sheets
+from vqa.report.collect import by_test_set, ranked
+from vqa.report.outcomes import Outcomes
 from vqa.report.rows import Result, label
 from vqa.stores.runs import RunFolder
+from vqa.stores.stamps import file_of
 
-MOST_EXAMPLES = 300  # of the right ones, and as many of the wrong, for each run and split
-MOST_STRIPS, MOST_CONFUSIONS, MOST_POINTS = 120, 12, 300
-Frames = Callable[[str, str], bytes | None]  # a JPEG, from a store's path and a video's id
+MOST_POINTS = 300
+CURVES = {
+    "loss": "Training loss",
+    "val_loss": "Validation loss",
+    "val_accuracy": "Validation accuracy",
+    "val_perplexity": "Validation perplexity",
+}
+_ABSOLUTE = re.compile(r"(?<![\w.:<)-])/(?:[^\s/,;]+/)+")
 
 
-def _curve(title: str, log: Sequence[dict[str, Any]], key: str) -> dict[str, Any] | None:
-    points = [(line["step"], line[key]) for line in log if key in line]
-    if not points:
-        return None
-    points = points[:: math.ceil(len(points) / MOST_POINTS)]
-    last, low, high = max(log[-1]["step"], 1), min(y for _, y in points), max(y for _, y in points)
-    placed = [(50 + 260 * x / last, 120 - 110 * (y - low) / ((high - low) or 1)) for x, y in points]
-    return {
-        "title": title,
-        "low": f"{low:.3g}",
-        "high": f"{high:.3g}",
-        "steps": last,
-        "points": placed,
+class Frames(Protocol):
+    def __call__(self, store: str, clip: str, read: str | None) -> bytes | None: ...
+    def summary(self) -> str: ...
+
+
+def thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """The lowest and the highest point of each stretch stay, and so do both ends."""
+    if len(points) <= MOST_POINTS:
+        return points
+    values, kept = np.array([value for _, value in points]), {0, len(points) - 1}
+    for rows in np.array_split(np.arange(len(points)), MOST_POINTS // 2):
+        kept |= {rows[values[rows].argmin()], rows[values[rows].argmax()]}
+    return [points[row] for row in sorted(kept)]
+
+
+def _curves(result: Result) -> dict[str, Any]:
+    folder = result["_folder"]
+    log = list(folder.lines(folder.log_file)) if isinstance(folder, RunFolder) else []
+    each = {
+        key: [(line["step"], float(f"{line[key]:.5g}")) for line in log if key in line]
+        for key in CURVES
     }
+    return {CURVES[key]: thinned(points) for key, points in each.items() if points}
 
 
-def _shown(example: Example) -> dict[str, Any]:
-    prediction = example["prediction"]
-    if "references" in example:
-        right, answer = matches_exactly(prediction, example["references"]), example["references"][0]
-    else:
-        right, answer = is_right(example["answer"], prediction), example["answer"]
-        if options := example["options"]:
-            answer, prediction = (
-                options[answer],
-                None if prediction is None else options[prediction],
-            )
-    return {
-        "video": example["video"],
-        "history": example.get("history", ()),
-        "question": example["question"],
-        "answer": answer,
-        "prediction": "(no video)" if prediction is None else prediction,
-        "right": right,
-        "types": example.get("tags", {}).get("type", ()),
-    }
-
-
-def _details(result: Result) -> dict[str, Any]:
-    run, generator = result["_folder"], random.Random(0)
-    kept: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
-    seen: Counter[bool] = Counter()
-    confusions: Counter[tuple[str, str]] = Counter()
-    for example in map(
-        _shown, run.lines(run.examples_file(result["split"])) if result["metrics"] else ()
-    ):
-        right = example["right"]
-        if not right:
-            confusions[canonical_answer(example["answer"]), example["prediction"]] += 1
-        seen[right] += 1
-        # A reservoir: an even sample of a split of any size.
-        if len(kept[right]) < MOST_EXAMPLES:
-            kept[right].append(example)
-        elif (place := generator.randrange(seen[right])) < MOST_EXAMPLES:
-            kept[right][place] = example
-    examples = kept[True] + kept[False]
-    generator.shuffle(examples)
-    log = list(run.lines(run.log_file)) if isinstance(run, RunFolder) else []
-    titles = {
-        "loss": "Training loss",
-        "val_loss": "Validation loss",
-        "val_accuracy": "Validation accuracy",
-        "val_perplexity": "Validation perplexity",
-    }
-    groups = result.get("breakdown", {})
-    return {
-        "result": result,
-        "store": result["_store"],
-        "label": label(result),
-        "curves": list(filter(None, (_curve(title, log, key) for key, title in titles.items()))),
-        "bars": {
-            f"Accuracy by {kind}": groups[kind] for kind in ("type", "steps") if kind in groups
-        },
-        "confusions": confusions.most_common(MOST_CONFUSIONS),
-        "examples": examples,
-        "types": sorted({kind for example in examples for kind in example["types"]}),
-    }
-
-
-def _attach_strips(details: Sequence[dict[str, Any]], frames: Frames) -> list[str]:
-    """Each strip is embedded once, however many examples show it. Runs take turns for them."""
-    strips: list[str] = []
-    numbers: dict[tuple[str, str], int | None] = {}
-    turns = sorted(
-        ((i, one["store"], e) for one in details for i, e in enumerate(one["examples"])),
-        key=lambda t: t[0],
-    )
-    for _, store, example in turns:
-        key = store, example["video"]
-        if key not in numbers and len(strips) < MOST_STRIPS:
-            jpeg = frames(*key)
-            numbers[key] = None if jpeg is None else len(strips)
-            strips += [base64.b64encode(jpeg).decode()] if jpeg else []
-        example["strip"] = numbers.get(key)
+def _strips(lead: Result, examples: list[dict[str, Any]], frames: Frames) -> dict[str, str]:
+    read, folder = dict[str, str](), lead["_folder"]
+    if lead["source"]["videos"]:
+        for stamps in reversed(folder.read(folder.inputs_file)["stamps"].values()):
+            read |= {clip: file_of(stamp) for clip, stamp in stamps.items()}
+    clips, strips = sorted({one["clip"] for one in examples}), {}
+    for clip in clips:
+        if jpeg := frames(lead["_store"] or "", clip, read.get(clip)):
+            strips[clip] = base64.b64encode(jpeg).decode()
     return strips
 
 
+def _comparison(group: list[Result], frames: Frames) -> dict[str, Any]:
+    lead = max(
+        group,
+        key=lambda one: (
+            bool(one["source"]["videos"]),
+            not one["blind"] and bool(one["_store"]),
+            bool(one["_store"]),
+        ),
+    )
+    outcomes, labels = Outcomes.of(group, lead), list(map(label, group))
+    examples, twins = (
+        outcomes.shown(group, lead),
+        (one.get("against_blind", {}).get("run") for one in group),
+    )
+    return {
+        "dialogues": lead["records"] == "dialogues",
+        "runs": [
+            {
+                "label": name,
+                "curves": _curves(one),
+                "confusions": own,
+                "blind": labels.index(twin) if twin in labels else None,
+            }
+            for name, one, own, twin in zip(labels, group, outcomes.confusions, twins, strict=True)
+        ],
+        "types": list(outcomes.tallies()),
+        "examples": examples,
+        "strips": _strips(lead, examples, frames),
+    }
+
+
+class _Paths:
+    """A page gets passed on, and the folders of this machine are nobody else's business."""
+
+    def __init__(self, results: Sequence[Result]) -> None:
+        absolute = {one["run"] for one in results if Path(one["run"]).is_absolute()}
+        self.names = sorted(shortest_names(absolute).items(), key=lambda pair: -len(pair[0]))
+
+    def __call__(self, text: str) -> str:
+        for path, name in self.names:
+            text = text.replace(path, name.lstrip("/"))
+        return _ABSOLUTE.sub("", text)
+
+
 def write_page(path: Path, results: Sequence[Result], frames: Frames) -> None:
-    details = [_details(result) for result in results]
-    strips = _attach_strips(details, frames)
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(
-        resources.files("vqa.report").joinpath("page.html").read_text("utf-8")
+    short, sections = _Paths(results), []
+    for group in by_test_set(results):
+        twins = {label(one["_twin"]): one["_twin"] for one in group if "_twin" in one}
+        compared = list((twins | {label(one): one for one in group}).values())
+        data = _comparison(ranked(compared), frames) if group[0]["metrics"] else None
+        for run in data["runs"] if data else ():
+            run["label"] = short(run["label"])
+        text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+        sections.append(
+            {"sheets": list(map(asdict, sheets.of_test_set(group))), "data": data and text}
+        )
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("vqa.report", "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    write_text(
-        path, plain(template.render(sheets=sheets.report(results), details=details, strips=strips))
-    )
+    environment.filters["short"] = short
+    page = environment.get_template("page.html").render(sections=sections, frames=frames.summary())
+    clear_partials(path.parent)
+    write_text(path, plain(page))

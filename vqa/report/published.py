@@ -8,6 +8,8 @@ from vqa.datasets.benchmarks import benchmark
 
 def _differences(result: dict[str, Any], asked: Benchmark) -> list[str]:
     protocol, scorer = result["protocol"], result.get("scorer", {})
+    if "outside" in protocol:
+        return ["how it was trained is unknown"]
     detectors = {recipe.get("detector") for recipe in protocol["recipes"].values()}
     resized = any(key.startswith("model.") for key in protocol["changed"])
     checks: dict[Any, Any] = {

@@ -6,13 +6,12 @@ from typing import Any
 from vqa.evaluate.metrics import java
 from vqa.files import digest
 from vqa.stores.manifests import Manifest, Scores
-from vqa.stores.runs import EvaluationFolder, RunFolder
+from vqa.stores.runs import Folder, OutsideFolder, RunFolder
 from vqa.stores.store import identity
 from vqa.tasks.settings import changes
 from vqa.tasks.table import TASKS
 
 Result = dict[str, Any]
-Folder = RunFolder | EvaluationFolder
 UNTIED = "which features it read is unknown: it is of run format 1"
 
 
@@ -45,6 +44,7 @@ def _protocol(manifest: Manifest, folder: Folder, scores: Scores) -> dict[str, A
     initial = train["bert"] if train["pretrained"] else "from scratch"
     protocol = {
         "preset": manifest.preset,
+        "match": "exact",
         "changed": _changed(manifest),
         "subset": scores.source.subset or data["protocol"],
         "fraction": data["fraction"],
@@ -68,8 +68,38 @@ def _officially_scored(folder: Folder, scores: Result) -> Result:
     return scores | score_dialogues(examples, scores["scorer"]["stop_words"])
 
 
+def _outside_rows(folder: OutsideFolder) -> Iterator[Result]:
+    manifest = folder.manifest()
+    for scores in folder.results().splits:
+        protocol = {
+            "outside": manifest.outside,
+            "match": manifest.match,
+            "subset": scores.source.subset or "balanced",
+        }
+        yield {
+            "run": str(folder.path),
+            **manifest.model_dump(include={"model", "dataset", "records"}),
+            "blind": False,
+            "notes": [],
+            "seed": None,
+            **_officially_scored(folder, scores.model_dump(exclude_unset=True)),
+            "source": scores.source.model_dump(),
+            "predictions": str(folder.checked(folder.predictions_file(scores.split))),
+            "validation": {},
+            "protocol": protocol,
+            "training": None,
+            **dict.fromkeys(("family", "_kin"), digest([manifest.model, manifest.inputs])),
+            "_settings": {},
+            "_folder": folder,
+            "_store": None,
+        }
+
+
 def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
     """`run` is the one within which an evaluation was found."""
+    if isinstance(folder, OutsideFolder):
+        yield from _outside_rows(folder)
+        return
     stored = folder.results()
     if isinstance(folder, RunFolder):
         manifest, training = folder.manifest(), folder.training()
@@ -118,5 +148,7 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
             "family": digest([kin, manifest.inputs]),  # Runs that differ in their seed alone.
             "_kin": kin,  # The same, but for the features that they read.
             "_settings": settings,
+            "_data": manifest.data,
+            "_tokens": manifest.files.get("vocabulary.json", manifest.model),
             "_folder": folder,
         }

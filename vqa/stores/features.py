@@ -13,6 +13,8 @@ from vqa.errors import VqaError
 Kind = Literal["grids", "objects", "vectors"]
 DEFAULT_SETS: tuple[Kind, ...] = ("grids", "objects")  # Each is named after its kind.
 PARTS = ("seconds", "pooled", "boxes", "labels", "scores", "valid")  # beside `features`
+# As an HDR video's `decoder`.
+TONE_MAPPED, NOT_TONE_MAPPED = "pyav, tone-mapped", "pyav, HDR read as SDR"
 MAX_ID_BYTES = 240
 NOT_FEATURES = ("work", "inputs", "failures", "records", "parses")
 

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from vqa.datasets.records import SPAN_MARK, Span, split_clip
 from vqa.errors import DamageError
 from vqa.files import digest
-from vqa.stores import nodes
+from vqa.stores import nodes, tables
 from vqa.stores.store import Store
 
 
@@ -84,6 +85,15 @@ def usable(store: Store, feature: str) -> set[str]:
     return set(store.videos(feature)) - {v for v in marked if feature in failed.get(v, [feature])}
 
 
+def _spans_asked(store: Store) -> set[Span | None]:
+    held = (
+        tables.naming(store, name, split)
+        for name, splits in tables.datasets(store).items()
+        for split in splits
+    )
+    return {split_clip(clip)[1] for table in held for clip in table.clips.distinct()}
+
+
 def account(store: Store, features: Collection[str] | None = None) -> Account:
     """Over the given feature sets, or over all."""
     wanted = {name: set(store.videos(name)) for name in features or store.sets()}
@@ -91,6 +101,12 @@ def account(store: Store, features: Collection[str] | None = None) -> Account:
         for name in manifest["features"]:
             if features is None or name in features:
                 wanted.setdefault(name, set()).update(manifest["videos"])
+    if any(SPAN_MARK in clip for clips in wanted.values() for clip in clips):
+        asked = {None, *_spans_asked(store)}  # A sheet may have been mended since.
+        wanted = {
+            name: {c for c in clips if split_clip(c)[1] in asked} | set(store.videos(name))
+            for name, clips in wanted.items()
+        }
     failed = {
         video: reason
         for video, reasons in failures(store).items()

@@ -44,11 +44,28 @@ class Manifest(BaseModel):
     inputs: str | None = None  # a digest of the features that it trained and validated on
     files: dict[str, str] = {}  # SHA-256
 
+    @property
+    def parser_name(self) -> str:
+        return self.recipes.get("parses", {}).get("parser", "")
+
     @model_validator(mode="after")
     def _default_sets(self) -> Self:
         if self.vqa_run_version == 1:
             self.features = {name: name for name in ("grids", "objects") if name in self.recipes}
         return self
+
+
+class OutsideManifest(BaseModel):
+    """run.json, of predictions that `vqa score --save` kept"""
+
+    vqa_run_version: int
+    vqa_version: str
+    outside: str  # the name of their file
+    model: str
+    dataset: str
+    records: RecordKind
+    match: str
+    inputs: list[str]  # hashes of all that decided its scores
 
 
 class Training(BaseModel):
@@ -69,7 +86,9 @@ class Source(BaseModel):
     file: str
     edition: str | None
     digest: str  # Runs with the same one were scored on the same examples.
+    content: str | None = None  # the same, whichever file the examples came in
     benchmark: str | None = None
+    records: int | None = None  # in the stored split, of which a protocol may take a part
     subset: str | None = None  # a protocol that the file itself stands for
     videos: str | None = None  # a digest of the video files behind the features that were read
 

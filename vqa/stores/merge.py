@@ -5,9 +5,21 @@ from pathlib import Path
 
 from vqa.console import Progress
 from vqa.errors import VqaError, some
-from vqa.stores import ledger, parses, tables
-from vqa.stores.features import DEFAULT_SETS
+from vqa.stores import ledger, nodes, parses, tables
+from vqa.stores.features import DEFAULT_SETS, TONE_MAPPED
 from vqa.stores.store import Store, require_same_recipe
+
+
+def _refuse_tone_mapped(stores: Sequence[Store], feature: str) -> None:
+    for store in stores:
+        decoders = {
+            v: (store.attributes(feature, v) or {}).get("decoder") for v in store.videos(feature)
+        }
+        if hdr := [video for video, decoder in decoders.items() if decoder == TONE_MAPPED]:
+            raise VqaError(
+                f"{store.path} has tone-mapped HDR videos ({some(hdr)}), and another of these "
+                "stores was made without tone mapping. Extract them into that store instead."
+            )
 
 
 def _check_mergeable(stores: Sequence[Store], features: Sequence[str]) -> None:
@@ -16,6 +28,8 @@ def _check_mergeable(stores: Sequence[Store], features: Sequence[str]) -> None:
         for store, recipe in pinned[1:]:
             remedy = f"Only stores made as {pinned[0][0].path} was can be merged with it."
             require_same_recipe(feature, pinned[0][1], recipe, str(store.path), remedy)
+        if len({"hdr" in recipe for _, recipe in pinned}) > 1:
+            _refuse_tone_mapped([store for store, recipe in pinned if "hdr" in recipe], feature)
     origins: dict[str, set[str]] = {}
     for store in stores:
         for feature in features:
@@ -67,6 +81,9 @@ def merge(
         for feature in features:
             if recipe := source.recipe(feature):
                 target.pin(feature, recipe, source.kind(feature))
+                if "hdr" not in recipe and "hdr" in (target.recipe(feature) or {}):
+                    attributes = nodes.read_attributes(target.node(feature)) | {"recipe": recipe}
+                    nodes.restore_metadata(target.path, target.node(feature), attributes)
                 copied[feature] += _copy_features(source, target, feature, quiet)
         for name in set(parses.blocks(source)) - set(parses.blocks(target)):
             parses.write_arrays(target, name, parses.read_block(source, name))

@@ -8,6 +8,7 @@ import errno
 import json
 import re
 import shutil
+import stat
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -180,7 +181,13 @@ def publish(
     def attempt() -> None:
         with _staging(root) as staged:
             write(staged)
+            # A store that a group may write stays so, whatever each member's umask.
+            shared = root.stat().st_mode & stat.S_IWGRP
             for path in [*staged.rglob("*"), staged]:
+                if shared:
+                    path.chmod(
+                        path.stat().st_mode | (stat.S_IRWXG if path.is_dir() else stat.S_IRGRP)
+                    )
                 sync(path)
             while True:
                 try:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from vqa.errors import DamageError, VqaError
 from vqa.files import digest, sha256, write_json
-from vqa.stores.manifests import EvaluationManifest, Manifest, Results, Training
+from vqa.stores.manifests import EvaluationManifest, Manifest, OutsideManifest, Results, Training
 
 FORMAT_VERSION = 2
 Document = TypeVar("Document", bound=BaseModel)
@@ -108,6 +108,22 @@ class EvaluationFolder(ScoredFolder):
         return self.manifest().files | super()._listed()
 
 
+class OutsideFolder(ScoredFolder):
+    """Another model's predictions, with their scores. It has no weights."""
+
+    def __init__(self, path: Path | str) -> None:
+        super().__init__(path)
+        self.manifest_file = self.path / "run.json"
+
+    def is_outside(self) -> bool:
+        return self.manifest_file.is_file() and "outside" in _load(self.manifest_file)
+
+    def manifest(self) -> OutsideManifest:
+        return _validated(
+            self.manifest_file, OutsideManifest, _load(self.manifest_file), sealed=True
+        )
+
+
 class RunFolder(ScoredFolder):
     def __init__(self, path: Path | str) -> None:
         super().__init__(path)
@@ -130,6 +146,10 @@ class RunFolder(ScoredFolder):
             raise VqaError(
                 f"{self.path} has run format {version}, and this vqa reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade vqa."
+            )
+        if "outside" in raw:
+            raise VqaError(
+                f"{self.path} holds another model's predictions, and no weights. Name another run."
             )
         return _validated(self.manifest_file, Manifest, raw, sealed=version != 1)
 
@@ -181,12 +201,25 @@ def validation_of(logged: dict[str, Any]) -> dict[str, float]:
     return {key: value for key, value in figures.items() if key != "loss"} or figures
 
 
-def find_runs(root: Path) -> list[RunFolder | EvaluationFolder]:
+Folder = RunFolder | EvaluationFolder | OutsideFolder
+
+
+def folder_at(path: Path) -> Folder | None:
+    if (path / "run.json").is_file():
+        return OutsideFolder(path) if OutsideFolder(path).is_outside() else RunFolder(path)
+    return EvaluationFolder(path) if (path / "evaluation.json").is_file() else None
+
+
+def holder_of(predictions: Path) -> Folder | None:
+    """The run or evaluation that wrote this file, if one did."""
+    ours = predictions.absolute().parent.name == "predictions" and predictions.suffix == ".json"
+    return folder_at(predictions.absolute().parents[1]) if ours else None
+
+
+def find_runs(root: Path) -> list[Folder]:
     """`root` if it is a run or an evaluation, or else those beneath it."""
-    if (root / "run.json").is_file():
-        return [RunFolder(root)]
-    if (root / "evaluation.json").is_file():
-        return [EvaluationFolder(root)]
+    if folder := folder_at(root):
+        return [folder]
     inside = sorted(path for path in root.iterdir() if path.is_dir()) if root.is_dir() else []
     return [
         run

@@ -20,8 +20,11 @@ Recipe = dict[str, Any]
 
 
 def identity(recipe: Recipe) -> Recipe:
-    """What decides the features. Where the weights came from does not: their hash does."""
-    return {key: value for key, value in recipe.items() if key != "sources"}
+    """What decides the features. Where the weights came from does not: their hash does.
+
+    `hdr` changes HDR videos alone, so it is checked by video, and SDR features stay comparable.
+    """
+    return {key: value for key, value in recipe.items() if key not in ("sources", "hdr")}
 
 
 def require_same_recipe(feature: str, was: Recipe, now: Recipe, owner: str, remedy: str) -> None:
@@ -149,7 +152,13 @@ class Store:
         attributes: dict[str, Any] = {"recipe": recipe}
         if feature not in (*DEFAULT_SETS, "parses"):
             attributes["kind"] = kind
-        if "kind" in attributes or recipe.keys() & {"imported", "library"}:
+        if "kind" in attributes or recipe.keys() & {
+            "imported",
+            "library",
+            "cells",
+            "hdr",
+            "regions",
+        }:
             self.upgrade()
         nodes.ensure_group(self.path, self.node(feature), attributes)
         self.check_recipe(feature, recipe)  # A racing job may have pinned another.

@@ -8,18 +8,21 @@ import json
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 
-from vqa.datasets.records import Dialogue, Question, Record, shared_id
+from vqa.datasets.records import Dialogue, Question, Record, clip_id, is_labelled, shared_id
 from vqa.errors import DamageError, VqaError
 from vqa.stores import nodes
 from vqa.stores.store import Store
 
 KINDS: dict[str, type[Question] | type[Dialogue]] = {"questions": Question, "dialogues": Dialogue}
-_encode = json.JSONEncoder().encode
+# Fields that format 1 lacks. A table has each only if one of its records uses it.
+OPTIONAL = ("other_answers", "start", "end", "path", "where")
+encode = json.JSONEncoder().encode
 
 
 def _tuples(value: Any) -> Any:
@@ -51,7 +54,7 @@ class Table(Sequence[Any]):
         self.columns, self.attributes = dict(columns), dict(attributes)
 
     def __len__(self) -> int:
-        return len(self.columns["id"].codes)
+        return len(self.columns["video"].codes)
 
     @overload
     def __getitem__(self, index: int) -> Any: ...
@@ -61,10 +64,40 @@ class Table(Sequence[Any]):
         if isinstance(index, slice):
             return self.take(index)
         encoded = ",".join(column.values[column.codes[index]] for column in self.columns.values())
-        return KINDS[self.attributes["kind"]](*_tuples(json.loads(f"[{encoded}]")))
+        cells = zip(self.columns, _tuples(json.loads(f"[{encoded}]")), strict=True)
+        return KINDS[self.attributes["kind"]](**dict(cells))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+    def combined(self, *names: str) -> Column:
+        """The named fields as one column of lists. A field that the table lacks is null."""
+        columns = [self.columns.get(name) for name in names]
+        codes = np.stack([one.codes for one in columns if one], 1)
+        _, first, joint = (
+            np.unique(codes, return_index=True, return_inverse=True, axis=0)
+            if codes.shape[1] > 1
+            else np.unique(codes[:, 0], True, True)
+        )
+        cells = ([c.values[c.codes[row]] if c else "null" for c in columns] for row in first)
+        return Column(joint.ravel(), np.array([f"[{','.join(own)}]" for own in cells], object))
+
+    @cached_property
+    def clips(self) -> Column:
+        """What each record sees: its video, or a span of it."""
+        if "start" not in self.columns:
+            return self.columns["video"]
+        spans = self.combined("video", "start", "end")
+        return Column(
+            spans.codes, np.array([encode(clip_id(*one)) for one in spans.distinct()], object)
+        )
+
+    def labelled(self) -> np.ndarray:
+        if self.attributes["labelled"] in (0, self.attributes["records"]):
+            return np.full(len(self), bool(self.attributes["labelled"]))
+        if "references" in self.columns:
+            return self.columns["references"].map(bool, bool)
+        return self.combined("answer", "choice").map(lambda given: given != [None, None], bool)
 
     def take(self, rows: np.ndarray | slice) -> "Table":
         columns = {name: Column(c.codes[rows], c.values) for name, c in self.columns.items()}
@@ -83,24 +116,25 @@ class TableBuilder:
     def add(self, record: Record, path: Path) -> None:
         for name, values, codes in self.fields:
             value = getattr(record, name)
-            text = "null" if value is None else "[]" if value == () else _encode(value)
+            text = "null" if value is None else "[]" if value == () else encode(value)
             codes.append(values.setdefault(text, len(values)))
         if len(self.fields[0][1]) < len(self.fields[0][2]):
             first = self.fields[0][2][-1]  # Ids are distinct, so an id's code is its row.
-            if any(codes.pop() != codes[first] for _, _, codes in self.fields):
+            differing = [name for name, _, codes in self.fields if codes.pop() != codes[first]]
+            if set(differing) - {"where"}:
                 raise shared_id(path, record)
             self.repeats.append(record.id)
-        elif isinstance(record, Question):
-            self.labelled += record.answer is not None or record.choice is not None
         else:
-            self.labelled += bool(record.references)
+            self.labelled += is_labelled(record)
 
     def build(self, attributes: Mapping[str, Any]) -> Table:
         columns = {
             name: Column(np.array(codes, np.int32), np.array(list(values), object))
             for name, values, codes in self.fields
+            if name not in OPTIONAL or values.keys() - {"null", "[]"}
         }
         counts = {
+            "fields": [name for name in columns if name in OPTIONAL],
             "kind": self.kind,
             "records": len(columns["id"].codes),
             "labelled": self.labelled,
@@ -141,6 +175,7 @@ def read_table(store: Store, dataset: str, split: str) -> Table:
         )
     attributes = split_attributes(store, dataset, split)
     names = [field.name for field in fields(KINDS[attributes["kind"]])]
+    names = [name for name in names if name not in OPTIONAL or name in attributes.get("fields", ())]
     return Table({name: read_column(store, dataset, split, name) for name in names}, attributes)
 
 
@@ -188,6 +223,8 @@ def write_table(store: Store, dataset: str, split: str, table: Table) -> None:
             nodes.write_array(folder / name, column.codes, {})
             nodes.write_array(folder / f"{name}.values", column.values, {})
 
+    if table.attributes.get("fields") or 0 < table.attributes["labelled"] < len(table):
+        store.upgrade()
     nodes.ensure_group(store.path, store.node("records", dataset))
     nodes.publish(
         store.path,
@@ -199,3 +236,14 @@ def write_table(store: Store, dataset: str, split: str, table: Table) -> None:
 
 def remove_table(store: Store, dataset: str, split: str) -> None:
     nodes.remove(store.path, store.node("records", dataset, split))
+
+
+def naming(store: Store, dataset: str, split: str) -> Table:
+    """Only the fields that say which video, and which part of it, each record is about."""
+    attributes = split_attributes(store, dataset, split)
+    names = [
+        "video",
+        *["alias"] * (attributes["kind"] == "questions"),
+        *attributes.get("fields", ()),
+    ]
+    return Table({name: read_column(store, dataset, split, name) for name in names}, attributes)

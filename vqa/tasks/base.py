@@ -35,6 +35,7 @@ class Context:
     sight: Sight | None  # None for a blind model
     parser: Parser | None = None
     device: torch.device = CPU  # for its frozen parts
+    parser_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,13 @@ class Asked:
 
 def extended(own: Vocabulary, parent: Vocabulary) -> Vocabulary:
     """A parent's entries keep their places, and so their rows of weights. New ones follow."""
-    grown = {
+    grown: Vocabulary = {
         key: list(dict.fromkeys([*parent[key], *entries]))
         for key, entries in own.items()
         if isinstance(entries, list) and isinstance(parent.get(key), list)
     }
+    if "spellings" in own:
+        grown["spellings"] = parent.get("spellings", {}) | own["spellings"]
     return own | grown
 
 
@@ -66,7 +69,7 @@ class Task(ABC):
 
     def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
         self.settings, self.sight, self.parser = context.settings, context.sight, context.parser
-        self.vocabulary = vocabulary
+        self.vocabulary, self.parser_name = vocabulary, context.parser_name
 
     @classmethod
     @abstractmethod

@@ -14,7 +14,7 @@ SAMPLED_VIDEOS, SAMPLED_ROWS = 256, 64
 
 
 def sample_of_videos(table: Table, videos: Callable[[str], Any]) -> Iterator[Any]:
-    names = sorted(table.columns["video"].used())
+    names = sorted(table.clips.used())
     return map(videos, names[:: math.ceil(len(names) / SAMPLED_VIDEOS)])
 
 

@@ -1,5 +1,6 @@
 """Panels, strips of frames and colours that both models' pictures use."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,14 +9,24 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from vqa.console import plain
+from vqa.console import plain, warn
 from vqa.errors import VqaError
 from vqa.files import replacing
 
 INK, POINT, LINK, BOX = "#1f2933", "#ff3d2e", "#1f78d1", "#ffd21f"
 MOST_WORDS = 32
+
+
+def _fonts() -> dict[str, Any]:
+    """Fonts for other scripts stand behind the default one, where the machine has them."""
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    others = sorted(
+        name for name in installed if re.match(r"Noto Sans|WenQuanYi|Arial Unicode", name)
+    )
+    return {"font.family": ["DejaVu Sans", *others], "svg.fonttype": "none"}
 
 
 @contextmanager
@@ -26,14 +37,20 @@ def panels_of(path: Path, heights: list[float]) -> Iterator[list[Any]]:
         raise VqaError(f"{path} should end in .png (or .pdf, .svg or .jpg).")
     # Dollar signs in a question are not mathematics.
     with (
-        matplotlib.rc_context({"text.parse_math": False, "text.color": INK}),
-        warnings.catch_warnings(),
+        matplotlib.rc_context({"text.parse_math": False, "text.color": INK, **_fonts()}),
+        warnings.catch_warnings(record=True) as heard,
     ):
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|constrained_layout")
+        warnings.filterwarnings("always", "Glyph")
         figure = Figure((14, sum(heights)), 100, layout="constrained")
         yield list(figure.subfigures(len(heights), 1, False, height_ratios=heights)[:, 0])
         with replacing(path) as scratch:
             figure.savefig(scratch, format=kind)
+    if any("Glyph" in str(one.message) for one in heard):
+        warn(
+            f"Some characters are drawn as boxes in {path}, as no font here has them. Install "
+            f"Noto's "
+            "fonts, or write a .svg, which a browser draws."
+        )
 
 
 def short(text: str, width: int) -> str:

@@ -69,7 +69,12 @@ class FrozenTexts:
         for length, alike in groupby(texts, len):
             ids = torch.tensor(list(alike), device=self.device)
             for part in ids.split(max(1, TOKENS_AT_ONCE[self.device.type] // length)):
-                with self.lock, torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                with (
+                    self.lock,
+                    pretrained.any_shape(),
+                    torch.no_grad(),
+                    torch.autocast(self.device.type, enabled=False),
+                ):
                     states = self.network()(part).half().cpu()
                 yield from states
 

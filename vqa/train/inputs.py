@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from vqa.datasets.records import SPAN_MARK
 from vqa.errors import VqaError, some
 from vqa.files import digest
-from vqa.stores import ledger
-from vqa.stores.features import arrays_of
+from vqa.stores import ledger, tables
+from vqa.stores.features import TONE_MAPPED, arrays_of
+from vqa.stores.names import Names, Stored
 from vqa.stores.stamps import Stamps, file_of, stamp_of
 from vqa.stores.store import Store
-from vqa.stores.tables import Column, Table
+from vqa.stores.tables import Table
 from vqa.tasks import sight
 from vqa.tasks.sight import Sight
 from vqa.tasks.spec import Spec
@@ -40,19 +42,6 @@ def choose_sets(store: Store, spec: Spec, asked: Sequence[str]) -> list[str]:
     return fitting
 
 
-def with_stored_names(table: Table, available: set[str]) -> Table:
-    """Name each video as the store does, where a data set knows it by two names."""
-    video, alias = table.columns["video"], table.columns.get("alias")
-    if alias is None:
-        return table
-    names, aliases, values = video.distinct(), alias.distinct(), video.values.copy()
-    codes, first = np.unique(video.codes, return_index=True)
-    for code, other in zip(codes, alias.codes[first], strict=True):
-        if names[code] not in available and aliases[other] in available:
-            values[code] = alias.values[other]
-    return Table(table.columns | {"video": Column(video.codes, values)}, table.attributes)
-
-
 def _missing_message(
     store: Store, sets: Sequence[str], lacking: dict[str, tuple[int, int, list[str]]]
 ) -> str:
@@ -64,6 +53,8 @@ def _missing_message(
         f"{len(videos) - failed:,} not extracted): {some(videos)}. Records affected: {counts}. "
         "Extract them, or pass --allow-missing to go on without them; in a test they are wrong."
     )
+    if any(SPAN_MARK in name for name in videos):
+        return f"{message} For spans, run `vqa extract --videos DIR` after storing the sheet."
     relaxed = {name.lower().lstrip("0"): name for name in store.videos(sets[0])}
     for name in videos:
         if (near := relaxed.get(name.lower().lstrip("0"), name)) != name:
@@ -77,6 +68,7 @@ class Inputs:
     def __init__(
         self,
         store: Store,
+        dataset: str,
         sets: Mapping[str, str],
         parts: Mapping[str, Table],
         *,
@@ -92,13 +84,18 @@ class Inputs:
                 )
         self.available = set.intersection(*usable.values()) if sets else None
         self.parts = dict(parts)
-        if self.available is not None:
-            self.parts = {k: with_stored_names(table, self.available) for k, table in parts.items()}
+        if sets:
+            stored = Stored(store, sets.values())
+            known = [
+                tables.naming(store, dataset, split) for split in tables.splits(store, dataset)
+            ]
+            names = Names(stored.members, stored.place, known)
+            self.parts = {split: names.applied(table) for split, table in parts.items()}
         self.lacking: dict[str, tuple[int, int, list[str]]] = {}
         for split, table in self.parts.items():
             if (absent := ~self.has_video(table)).any():
-                names = table.take(absent).columns["video"].used()
-                self.lacking[split] = int(absent.sum()), len(table), names
+                gone = table.take(absent).clips.used()
+                self.lacking[split] = int(absent.sum()), len(table), gone
         if self.lacking and not allow_missing:
             raise VqaError(_missing_message(store, list(sets.values()), self.lacking))
         used = self.videos(self.parts)
@@ -118,15 +115,16 @@ class Inputs:
             "stamp": stamp_of(found),
             "shape": tuple(found["shape"]),
             "precision": found["precision"],
+            "tone_mapped": found.get("decoder") == TONE_MAPPED,
             "extracted": "stamp" in found["source"],
         }
 
     def has_video(self, table: Table) -> np.ndarray:
         available = self.available
-        return table.columns["video"].map(lambda name: available is None or name in available, bool)
+        return table.clips.map(lambda name: available is None or name in available, bool)
 
     def videos(self, splits: Iterable[str]) -> list[str]:
-        named = {name for split in splits for name in self.parts[split].columns["video"].used()}
+        named = {name for split in splits for name in self.parts[split].clips.used()}
         return sorted(named & (self.available or set()))
 
     def stamps(self, splits: Iterable[str]) -> Stamps:
@@ -146,7 +144,7 @@ class Inputs:
         return None
 
     def precision(self) -> str | None:
-        first = self.parts["train"].take(self.has_video(self.parts["train"]))[0].video
+        first = self.parts["train"].take(self.has_video(self.parts["train"]))[0].clip
         known = [facts[first] for facts in self.facts.values()]
         return next((one["precision"] for one in known if one["extracted"]), None)
 

@@ -50,7 +50,7 @@ class Loop:
         self.saved, self.flushed = 0.0, 0.0
 
     def steps(self, epoch: int) -> list[Step]:
-        train, codes = self.settings.train, self.train.columns["video"].codes
+        train, codes = self.settings.train, self.train.clips.codes
         how = train.group, train.batch_size, self.team.size, [train.seed, epoch]
         return feed.epoch_steps(codes, self.questions, *how)
 

@@ -22,7 +22,7 @@ def plan(task: Task, table: Table, *, predicting: bool) -> list[np.ndarray]:
     if not predicting:  # A dialogue is then several questions.
         size = max(1, size * len(table) // task.count_questions(table))
     most = task.videos_at_once if task.sight else size
-    return feed.evaluation_batches(table.columns["video"].codes, size, most)
+    return feed.evaluation_batches(table.clips.codes, size, most)
 
 
 def over(

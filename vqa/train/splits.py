@@ -1,6 +1,6 @@
 """Which records a run trains on, selects with and is scored on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
@@ -115,8 +115,12 @@ def for_training(store: Store, dataset: str, data: Data) -> Splits:
     if not any(parts[split].attributes["labelled"] for split in tests):
         tests.append("val")
         notes.append("val also chose the checkpoint")
-    seen = set(parts["train"].columns["video"].used())
-    for split in tests:
-        if shared := seen & set(parts[split].columns["video"].used()):
-            notes.append(f"{len(shared):,} {split} videos are also in train")
     return splits
+
+
+def leaks(parts: Mapping[str, Table], tests: Sequence[str]) -> list[str]:
+    seen = set(parts["train"].columns["video"].used())
+    shared = {split: seen & set(parts[split].columns["video"].used()) for split in tests}
+    return [
+        f"{len(one):,} {split} videos are also in train" for split, one in shared.items() if one
+    ]

@@ -1,5 +1,6 @@
 """Ablation tables: training their rows, and measuring them."""
 
+import math
 import statistics
 from dataclasses import replace
 from itertools import product
@@ -8,8 +9,9 @@ from typing import Any
 from vqa.console import warn
 from vqa.errors import Stopped, VqaError
 from vqa.hardware import parse_shard
+from vqa.report.choosing import merit
 from vqa.report.rows import rows_of
-from vqa.report.sheets import METRIC_NAMES, Sheet, number
+from vqa.report.sheet import METRIC_NAMES, Sheet, number
 from vqa.tasks.spec import Row, Spec
 from vqa.workflows.request import Request
 from vqa.workflows.training import train
@@ -78,7 +80,7 @@ def _metrics(spec: Spec) -> list[str]:
     return ["accuracy"] if spec.records == "questions" else ["exact_match", "cider"]
 
 
-def measure(base: Request, rows: list[Row], seeds: int) -> list[dict[str, Any]]:
+def measure(base: Request, rows: list[Row], seeds: int, *, hide_test: bool) -> list[dict[str, Any]]:
     measured = []
     for row in rows:
         runs = [_request(base, row, seed).folder() for seed in range(seeds)]
@@ -97,7 +99,7 @@ def measure(base: Request, rows: list[Row], seeds: int) -> list[dict[str, Any]]:
                 f"The seeds of {row.name} in {base.run} differ in their settings, records or "
                 "features, and cannot be averaged. `vqa report` says how. Use another --run."
             )
-        for key in _metrics(base.spec) if results else ():
+        for key in _metrics(base.spec) if results and not hide_test else ():
             scores = [one["metrics"][key] for one in results]
             entry[key] = statistics.fmean(scores)
             entry[f"{key}_sd"] = statistics.stdev(scores) if len(scores) > 1 else None
@@ -107,11 +109,16 @@ def measure(base: Request, rows: list[Row], seeds: int) -> list[dict[str, Any]]:
         if results and results[0]["protocol"].get("captions") is False and row.name == "full":
             entry["notes"].append("no row has captions")
         measured.append(entry)
+    if hide_test:
+        measured.sort(key=lambda one: -merit(one["validation"]) if one["seeds"] else math.inf)
     return measured
 
 
-def sheet(spec: Spec, measured: list[dict[str, Any]]) -> Sheet:
-    keys, has_paper = _metrics(spec), any(one["paper"] is not None for one in measured)
+def sheet(spec: Spec, measured: list[dict[str, Any]], *, hide_test: bool) -> Sheet:
+    keys, has_paper = (
+        _metrics(spec) * (not hide_test),
+        any(one["paper"] is not None for one in measured),
+    )
     theirs = "{:.2%}" if spec.records == "questions" else "{:.3f}"
     chosen_by = next((key for one in measured for key in one.get("validation", ())), "score")
     rows = [
@@ -124,7 +131,9 @@ def sheet(spec: Spec, measured: list[dict[str, Any]]) -> Sheet:
         ]
         for one in measured
     ]
-    where = next((f" on {one['dataset']}, {one['split']}" for one in measured if one["seeds"]), "")
+    where = next(
+        (f" on {one['dataset']}, {one['split']}" for one in measured if "split" in one), ""
+    )
     names = [
         name for key in keys for name in (key if key == "accuracy" else METRIC_NAMES[key], "sd")
     ]

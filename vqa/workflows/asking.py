@@ -1,5 +1,6 @@
 """A finished run that answers about new videos, with the recipe that it was trained on."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from vqa.datasets.records import MAX_TEXT_CHARACTERS, Dialogue, Question
+from vqa.datasets.records import MAX_TEXT_CHARACTERS, Dialogue, Question, Span
+from vqa.datasets.spans import span_of
 from vqa.errors import VideoError, VqaError
 from vqa.evaluate.loading import Trained
 from vqa.extract import parsing
@@ -30,6 +32,12 @@ def _tidy(text: str) -> str:
     if len(text) > MAX_TEXT_CHARACTERS:
         raise VqaError(f"Text is limited to {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
     return " ".join(text.encode(errors="replace").decode().split())
+
+
+def _span(start: float | None, end: float | None) -> Span | None:
+    if not 0 <= (start or 0) < (math.inf if end is None else end):
+        raise VqaError(f"A span cannot go from {start} to {end} s. Give a start before its end.")
+    return span_of(start, end)
 
 
 def _resampled(shown: frames.Frames, count: int) -> frames.Frames:
@@ -69,15 +77,15 @@ class Run:
         assert self._parser is not None
         return parsing.parse(self._parser, [text])[text]
 
-    def _watch(self, video: Path) -> tuple[frames.Frames | None, Any]:
+    def _watch(self, video: Path, span: Span | None) -> tuple[frames.Frames | None, Any]:
         if not video.exists():
             raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
         if self._networks is None or (sight := self._task.sight) is None:
             return None, None
-        key = video.resolve(), discover.stamp(video)
+        key = video.resolve(), discover.stamp(video), span
         if self._seen is None or self._seen[0] != key:
             try:
-                shown, _ = self._networks.decode(video, list(sight.sets))
+                shown = self._networks.decode(video, span)
                 lead = next(
                     (n for n, kind in sight.sets.items() if kind == "objects"), next(iter(shown))
                 )
@@ -124,13 +132,16 @@ class Run:
         history: Sequence[tuple[str, str]] = (),
         caption: str | None = None,
         explain: PathLike | None = None,
+        start: float | None = None,
+        end: float | None = None,
     ) -> Answer:
         """`options` are for multiple choice; `history` and `caption`, for dialogue.
 
-        `explain` names a picture to write, of what the model attended to.
+        `explain` names a picture to write, of what the model attended to. `start` and `end`, in
+        seconds, are the part of the video that the question is about.
         """
         record, task = self._record(question, options, history, caption), self._task
-        shown, seen = self._watch(Path(video))
+        shown, seen = self._watch(Path(video), _span(start, end))
         videos = None if seen is None else lambda _: seen
         batch = to_device(task.batch([record], videos, predicting=True), self._device)
         with autocast(self._device, task.settings.eval.eval_precision):

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vqa.errors import RecipeError, VqaError
+from vqa.console import warn
+from vqa.errors import RecipeError, VqaError, some
 from vqa.evaluate.controls import Priors
 from vqa.evaluate.loading import Trained
 from vqa.files import digest
 from vqa.stores import tables
 from vqa.stores.store import Store, identity, require_same_recipe
 from vqa.train import splits
+from vqa.train.inputs import Inputs
 
 
 def stored_name(store: Store, run: Trained, name: str, asked: Sequence[str]) -> str:
@@ -64,3 +66,22 @@ def priors_of(run: Trained, store: Store) -> Priors | None:
                 if own := own_splits(place, run, dataset):
                     return Priors.of(own.parts["train"])
     return None
+
+
+def require_one_decoding(run: Trained, inputs: Inputs) -> None:
+    """Recipes of store format 1 read HDR video as if it were SDR."""
+    for name, facts in inputs.facts.items():
+        if "hdr" not in run.manifest.recipes[name] and (
+            hdr := [v for v, f in facts.items() if f["tone_mapped"]]
+        ):
+            raise RecipeError(
+                f"{some(hdr)} were tone-mapped from HDR, and the {name} that {run.folder.path} "
+                "learned from were not. Give --videos to extract with its recipe, into another "
+                "--store."
+            )
+        theirs = inputs.store.recipe(inputs.sets[name]) or {}
+        if "hdr" in run.manifest.recipes[name] and "hdr" not in theirs:
+            warn(
+                f"Note: HDR videos in {inputs.store.path}, if it has any, were not tone-mapped, as "
+                f"the run's were."
+            )

@@ -40,7 +40,7 @@ class Request:
     out: Path | None = None
     videos: Path | None = None
     annotations: Sequence[str] = ()
-    columns: Sequence[str] = ()
+    reading: Mapping[str, Any] = field(default_factory=dict)  # as `extract` takes them
     model: Path | None = None
     weights: str | None = None
     detector_config: str | None = None
@@ -71,9 +71,11 @@ def _extracted(request: Request, run: Trained, path: Path) -> tuple[str, list[st
     from vqa.extract.job import Options
     from vqa.workflows.new_videos import bring_in
 
-    given = {key: getattr(request, key) for key in ("videos", "annotations", "dataset", "columns")}
+    given = {key: getattr(request, key) for key in ("videos", "annotations", "dataset")}
     given |= {key: getattr(request, key) for key in ("parser", "detector_config", "device")}
-    return bring_in(run, Options(store=path, **given), request.features, request.weights)
+    return bring_in(
+        run, Options(store=path, **given, **request.reading), request.features, request.weights
+    )
 
 
 def _records(
@@ -187,7 +189,8 @@ def predict(request: Request) -> EvaluationFolder:
     dataset = splits.choose_dataset(store, run.spec.records, dataset, manifest.dataset)
     sets = {n: matching.stored_name(store, run, n, request.features) for n in manifest.features}
     data, parser = _records(request, run, store, dataset, among), None
-    inputs = Inputs(store, sets, data.parts, allow_missing=request.allow_missing)
+    inputs = Inputs(store, dataset, sets, data.parts, allow_missing=request.allow_missing)
+    matching.require_one_decoding(run, inputs)
     if pinned := manifest.recipes.get("parses"):
         parser = parser_for(store, dataset, data.parts, "")
         remedy = "Extract these records into a store with the run's --parser."

@@ -32,6 +32,7 @@ class Request:
     nodes: int = 1
     blind: bool = False
     allow_missing: bool = False
+    hide_test: bool = False  # Its scores are kept, and not printed.
 
     @cached_property
     def spec(self) -> Spec:

@@ -65,22 +65,31 @@ class Job:
         sets = [] if request.blind else choose_sets(store, self.spec, request.features or inherited)
         self.inputs = inputs = Inputs(
             store,
+            dataset,
             {name: name for name in sets},
             self.data.parts,
             allow_missing=request.allow_missing,
         )
         self.train, self.val = (
-            inputs.parts[split].take(inputs.has_video(inputs.parts[split]))
+            inputs.parts[split].take(
+                inputs.has_video(inputs.parts[split]) & inputs.parts[split].labelled()
+            )
             for split in ("train", "val")
         )
         if not len(self.train) or not len(self.val):
             split = "val" if len(self.train) else "train"
-            raise VqaError(f"No {split} video has {' and '.join(sets)}. Extract them.")
+            raise VqaError(
+                f"No {split} record has a label and {' and '.join(sets) or 'text'}. Extract them."
+            )
         self.dropped = {s: inputs.lacking[s] for s in ("train", "val") if s in inputs.lacking}
         self.notes = self.data.notes + [
             f"{count:,} {split} records dropped: no video"
             for split, (count, *_) in self.dropped.items()
         ]
+        for split in ("train", "val"):
+            if bare := int((~inputs.parts[split].labelled()).sum()):
+                self.notes.append(f"{bare:,} {split} records dropped: no label")
+        self.notes += splits.leaks(inputs.parts, self.data.scored)
         for split in self.data.scored if self.parent else ():
             if self.parent and (
                 seen := parents.already_seen(parents.trained_files(self.parent), inputs, split)
@@ -142,7 +151,9 @@ class Job:
     def build(self) -> tuple[Task, Any, Videos | None]:
         """The task and its model, as training starts or resumes with them."""
         sight = Sight.of_run(self.earlier) if self.earlier else self.sight
-        context = Context(self.settings, sight, self.parser, self.team.device)
+        context = Context(
+            self.settings, sight, self.parser, self.team.device, self.manifest.parser_name
+        )
         kind = self.spec.task(self.settings)
         if self.earlier:
             task = kind.restore(context, self.folder)
@@ -214,7 +225,8 @@ class Job:
                 self.data.scored, training, *filter(lambda p: p.exists(), [folder.log_file])
             )
         if team.leads:
-            say_scores(folder)
+            if not self.request.hide_test:
+                say_scores(folder)
             took = f"{duration(training.seconds)} of training, " if training.seconds else ""
             say(f"Finished {folder.path}: {took}best epoch {training.best_epoch}.")
 

@@ -1,15 +1,23 @@
 """A file a benchmark: its reader, split rule, submission layout and published figures."""
 
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from vqa.datasets.benchmark import Benchmark
-from vqa.datasets.benchmarks import agqa, avsd, msvd, nextqa, tgif, tvqa
+from vqa.datasets.benchmarks import activitynet, agqa, avsd, msvd, nextqa, tgif, tvqa
 
 # In order: the first to recognise a file reads it.
-LAYOUTS = (avsd, tgif, agqa, msvd, tvqa, nextqa)
+LAYOUTS = (avsd, tgif, agqa, msvd, tvqa, nextqa, activitynet)
 BENCHMARKS = {name: one for layout in LAYOUTS for name, one in layout.BENCHMARKS.items()}
 _PLAIN = {"questions": Benchmark(), "dialogues": Benchmark("dialogues", avsd.submission)}
+
+
+def is_companion(path: Path) -> bool:
+    """Whether a reader takes this file along with another, so that it is no data set itself."""
+    patterns = (getattr(layout, "COMPANIONS", "") for layout in LAYOUTS)
+    return any(re.fullmatch(pattern, path.name.lower()) for pattern in patterns)
 
 
 def benchmark(name: str | None, records: str) -> Benchmark:

@@ -9,6 +9,8 @@ from vqa.datasets.records import Question, video_of
 from vqa.datasets.source import File, Source
 
 _TAGS = ("ans_type", "semantic", "structural", "steps", "novel_comp", "more_steps")
+_BARE = {"question", "answer", "video_id", "local", "program", "sg_grounding"}
+_SUBSETS = {"compo": "novel_comp", "steps_templ": "more_steps"}  # by the end of a CSV file's name
 
 
 def _tags(row: Row) -> dict[str, Any]:
@@ -34,11 +36,20 @@ def recognise(file: File) -> list[Source]:
             yield None, Question(row.text("key"), video, *text, alias=other and video_of(other))
 
     # A user's own file may be keyed by id too, with fields that this reader would drop.
-    own = any(map(file.has, ("split", "options", "choices"))) and not _tags(file.first)
-    if file.first.key is not None and file.has("video_id", "question") and not own:
-        return [Source("agqa", file.path, from_json)]
+    first = file.first
+    if first.key is not None and file.has("video_id", "question"):
+        keyed_alike = (
+            first.key.startswith(f"{first.name('video_id')}-") and set(first.cells) <= _BARE
+        )
+        if _tags(first) or keyed_alike:
+            return [Source("agqa", file.path, from_json)]
     if file.has("key", "question", "vid_id", "gif_name", "description"):
-        return [Source("agqa", file.path, from_csv)]
+        subset = next(
+            (name for end, name in _SUBSETS.items() if file.path.stem.lower().endswith(end)), None
+        )
+        return [
+            Source("agqa", file.path, from_csv, attributes={"subset": subset} if subset else {})
+        ]
     return []
 
 
@@ -65,6 +76,8 @@ _SECOND_EDITION_TEST = 669_207
 
 
 def _figures(result: Result) -> Figures:
+    if (result["source"]["records"] or result["examples"]) < _TEST_AT_LEAST:
+        return {}  # It only borrows the layout.
     keys, rows = ("binary", "open", "accuracy"), _PUBLISHED[result["protocol"]["subset"]]
     return {
         name: {k: v / 100 for k, v in zip(keys, row, strict=True)} for name, row in rows.items()
@@ -73,9 +86,8 @@ def _figures(result: Result) -> Figures:
 
 def _differences(result: Result) -> dict[str, bool]:
     return {
-        "these are not the official splits": result["examples"] < _TEST_AT_LEAST,
-        "this is AGQA 2.0, and the paper used 1.0": result["source"]["edition"] == "agqa-2.0"
-        or result["examples"] == _SECOND_EDITION_TEST,
+        "this is AGQA 2.0, and the paper used 1.0": _SECOND_EDITION_TEST
+        in (result["examples"], result["source"]["records"]),
     }
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from vqa.datasets.benchmark import SCGA_PAPER, Answered, Benchmark, Figures, Result
 from vqa.datasets.files.rows import Row, load_json, reading
-from vqa.datasets.records import Dialogue, video_of
+from vqa.datasets.records import MAX_TURNS, Dialogue, path_of, shortest_names
 from vqa.datasets.source import File, Source
 from vqa.errors import VqaError, some
 
+COMPANIONS = r"stopwords\.txt|.*_multiref\.json"
 UNDISCLOSED = "__UNDISCLOSED__"
 # Regular expressions: DSTC7's bare dot removes every token of one character.
 STOP_WORDS = {"dstc7": [",", "."], "dstc8": [",", r"\."], "dstc10": [",", r"\."]}
@@ -64,16 +65,19 @@ def _answers(row: Row, value: Any) -> list[str]:
     return [text or "" for text in given if text != UNDISCLOSED and value is not None]
 
 
-def _dialogue(row: Row) -> Dialogue:
+def _dialogue(row: Row, video: str) -> Dialogue:
     listed = row.cells.get("dialog")
     if not listed or not all(isinstance(turn, dict) and "question" in turn for turn in listed):
         raise row.error("`dialog` should be a list of turns, each with a question and an answer.")
+    if len(listed) > MAX_TURNS:
+        raise row.error(
+            f"its {len(listed):,} turns are past the limit of {MAX_TURNS}. Cut it into several."
+        )
     answers = [_answers(row, turn.get("answer")) for turn in listed]
     turns = tuple(
         (row.clean(turn["question"], "question") or "", given[0] if given else None)
         for turn, given in zip(listed, answers, strict=True)
     )
-    video = video_of(row.name("image_id"))
     caption = " ".join(filter(None, (row.optional("caption"), row.optional("summary"))))
     return Dialogue(f"{video}_{len(turns) - 1}", video, caption or None, turns, tuple(answers[-1]))
 
@@ -85,7 +89,10 @@ def recognise(file: File) -> list[Source]:
     companions = (multiref,) if multiref.is_file() else ()
 
     def read() -> Iterator[tuple[None, Dialogue]]:
-        dialogues = [_dialogue(row) for row in file.rows()]
+        rows = list(file.rows())
+        paths = [path_of(row.name("image_id")) for row in rows]
+        videos = shortest_names(paths)
+        dialogues = [_dialogue(row, videos[path]) for row, path in zip(rows, paths, strict=True)]
         names = numbered(dialogue.id for dialogue in dialogues)
         references = read_multiref(multiref) if companions else {}
         if companions and (absent := [name for name in names if name not in references]):

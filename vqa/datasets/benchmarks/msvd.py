@@ -8,6 +8,8 @@ from vqa.datasets.files.rows import reading
 from vqa.datasets.records import Question, video_id
 from vqa.datasets.source import File, Source, split_in_name
 
+COMPANIONS = r"youtube_mapping\.txt"
+
 
 def _youtube_names(path: Path) -> dict[str, str]:
     with reading(path):

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from vqa.datasets.benchmark import SCGA_PAPER, Benchmark, accuracies
-from vqa.datasets.files.rows import reading
-from vqa.datasets.records import Dialogue, Question, video_of
+from vqa.datasets.benchmark import SCGA_PAPER, Benchmark, Result, accuracies
+from vqa.datasets.files.rows import Row, reading
+from vqa.datasets.records import Dialogue, Question, Span, video_of
 from vqa.datasets.source import File, Source
+from vqa.datasets.spans import seconds, span_of
 from vqa.errors import VqaError, some
 
 
@@ -27,15 +28,21 @@ def _subtitles(folder: Path) -> dict[str, Path]:
     return {path.stem: path for place in places for path in sorted(place.glob("*.[sS][rR][tT]"))}
 
 
+def _span(row: Row) -> Span | None:
+    """Only on request, as the papers' setting uses none. A few rows have NaN-NaN."""
+    start, _, end = (row.optional("ts") or "").partition("-")
+    span = span_of(seconds(start), seconds(end))
+    return span if span and span[1] is not None and span[0] < span[1] else None
+
+
 def recognise(file: File) -> list[Source]:
     if not file.has("q", "qid", "vid_name", "a0", "a4"):
         return []
     subtitles = _subtitles(file.path.parent)
 
     def questions() -> Iterator[tuple[None, Question]]:
-        # The time span `ts` is not read: the paper's setting uses none.
         for row in file.rows():
-            show = row.optional("show_name")
+            show, span = row.optional("show_name"), _span(row) if file.reading.spans else None
             yield (
                 None,
                 Question(
@@ -45,6 +52,9 @@ def recognise(file: File) -> list[Source]:
                     options=tuple(row.optional(f"a{number}") or "" for number in range(5)),
                     choice=row.choice("answer_idx", 5),
                     tags={"type": [show]} if show else {},
+                    start=span[0] if span else None,
+                    end=span[1] if span else None,
+                    where=row.where if span else None,
                 ),
             )
 
@@ -61,7 +71,17 @@ def recognise(file: File) -> list[Source]:
             history = _cues(subtitles[one.video])
             yield (
                 None,
-                Dialogue(one.id, one.video, None, ((one.question, answer),), references, history),
+                Dialogue(
+                    one.id,
+                    one.video,
+                    None,
+                    ((one.question, answer),),
+                    references,
+                    history,
+                    one.start,
+                    one.end,
+                    one.where,
+                ),
             )
 
     sources = [Source("tvqa", file.path, questions)]
@@ -72,14 +92,22 @@ def recognise(file: File) -> list[Source]:
     return sources
 
 
+def _differences(result: Result) -> dict[str, bool]:
+    return {"the paper used no time spans": "spans" in result["coverage"]}
+
+
 _PUBLISHED_CIDER = {"Baseline": 0.781, "MTN": 0.973, "SCGA": 1.062}  # SCGA's Table 3
 BENCHMARKS = {
-    "tvqa": Benchmark(figures=accuracies({"multi-stream": 43.8, "ClipBERT": 44.4, "DSR": 48.8})),
+    "tvqa": Benchmark(
+        figures=accuracies({"multi-stream": 43.8, "ClipBERT": 44.4, "DSR": 48.8}),
+        differences=_differences,
+    ),
     "tvqa-dialogue": Benchmark(
         "dialogues",
         lambda answered: {one.id: answer or "" for one, answer in answered},
         SCGA_PAPER,
         lambda _: {name: {"cider": value} for name, value in _PUBLISHED_CIDER.items()},
+        _differences,
         scored_on_val=True,
     ),
 }

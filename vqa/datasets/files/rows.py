@@ -15,6 +15,15 @@ import ijson
 from vqa.datasets.records import MAX_TEXT_CHARACTERS
 from vqa.errors import VqaError
 
+MAX_UNPACKED_BYTES = 1 << 30
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise VqaError(
+            f"{path} unpacks to more than the limit of 1 GB. Split it, or save it as JSON Lines."
+        )
+
 
 class NotAnnotations(VqaError):
     """The file is something else. In a folder, it is passed over."""
@@ -89,6 +98,8 @@ def reading(path: Path) -> Iterator[None]:
         raise VqaError(
             f"{path} is not whole, valid JSON ({cause}). Mend or copy it again."
         ) from None
+    except RecursionError:
+        raise VqaError(f"{path} is nested too deeply to be records. Give another file.") from None
     except OSError as error:
         raise VqaError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
 

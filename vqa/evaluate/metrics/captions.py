@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import regex
 from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
@@ -14,12 +15,15 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS
 from vqa.datasets.records import Dialogue, canonical_answer
 from vqa.errors import VqaError
 from vqa.evaluate.metrics import java
-from vqa.evaluate.metrics.accuracy import Example
+from vqa.evaluate.metrics.accuracy import Example, span_fields
 from vqa.evaluate.metrics.resampling import interval, ratio
 
 METRICS = ("bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "cider", "exact_match")
 _CLITIC = re.compile(r"(?<=\w)(?=n't\b|'(?:s|m|d|re|ve|ll)\b)|(?<=\bcan)(?=not\b)")
-_TOKEN = re.compile(r"n't\b|'(?:s|m|d|re|ve|ll)\b|\w+(?:(?:[-/']|(?<=\d)[.,:](?=\d))\w+)*|[^\s\"]")
+# Unlike re's, regex's words hold combining marks.
+_TOKEN = regex.compile(
+    r"n't\b|'(?:s|m|d|re|ve|ll)\b|\w+(?:(?:[-/']|(?<=\d)[.,:](?=\d))\w+)*|[^\s\"]"
+)
 
 
 def dialogue_example(record: Dialogue, prediction: str | None) -> Example:
@@ -30,6 +34,7 @@ def dialogue_example(record: Dialogue, prediction: str | None) -> Example:
         "question": record.turns[-1][0],
         "references": record.references,
         "prediction": prediction,
+        **span_fields(record),
     }
 
 
@@ -105,6 +110,7 @@ def _sums(
 
 def score_dialogues(examples: Sequence[Example], stop_words: Sequence[str]) -> dict[str, Any]:
     """A dialogue without a prediction is scored as an empty answer."""
+    examples = [example for example in examples if example["references"]]
     answers = {"": [example["prediction"] for example in examples]}
     for name in examples[0].get("controls", {}):
         answers[name] = [example["controls"][name] for example in examples]
@@ -148,3 +154,16 @@ def score_dialogues(examples: Sequence[Example], stop_words: Sequence[str]) -> d
         },
         "by_video": dict(zip(names.tolist(), sums[""]["cider"][0].tolist(), strict=True)),
     }
+
+
+def each_cider(examples: Sequence[Example], stop_words: Sequence[str]) -> np.ndarray:
+    """For sorting examples, with the built-in tokenizer."""
+    given = {
+        i: [" ".join(_words(text)) for text in one["references"]] for i, one in enumerate(examples)
+    }
+    said = (without_stop_words(one["prediction"] or "", stop_words) for one in examples)
+    if not any(map(any, given.values())):
+        return np.zeros(len(examples))
+    return Cider().compute_score(
+        given, {i: [" ".join(_words(text))] for i, text in enumerate(said)}
+    )[1]

@@ -10,6 +10,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+# METEOR reads and writes its own numbers with the locale's decimal mark.
+_LOCALE = (
+    "-Duser.language=en",
+    "-Duser.country=US",
+    "-Duser.language.format=en",
+    "-Duser.country.format=US",
+)
+
 
 class JavaUnavailable(Exception):
     pass
@@ -22,7 +30,7 @@ def installed() -> bool:
 def _command(*arguments: str) -> list[str]:
     if not installed():
         raise JavaUnavailable("Java is not installed")
-    return ["java", "-XX:+UseSerialGC", "-Dfile.encoding=UTF-8", *arguments]
+    return ["java", "-XX:+UseSerialGC", "-Dfile.encoding=UTF-8", *_LOCALE, *arguments]
 
 
 def _jar(name: str) -> str:

@@ -33,9 +33,10 @@ def paired_test(one: dict[str, list[float]], other: dict[str, list[float]]) -> d
 
     If the runs were equally good, each video's difference could as well have the other sign.
     """
-    # By position: a blind run may know a video by its other name.
-    pairs = zip(one.values(), other.values(), strict=True)
-    sums = np.array([[ours - theirs, count] for (ours, count), (theirs, _) in pairs])
+    # By position if need be: a blind run may know a video by its other name.
+    theirs = map(other.__getitem__, one) if one.keys() == other.keys() else other.values()
+    pairs = zip(one.values(), theirs, strict=True)
+    sums = np.array([[ours - their, count] for (ours, count), (their, _) in pairs])
     observed, as_far = abs(sums[:, 0].sum()), 0
     for rng in _blocks():
         signs = 1 - 2 * rng.integers(2, size=(_BLOCK, len(sums)), dtype=np.int8)

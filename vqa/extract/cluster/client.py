@@ -11,10 +11,12 @@ from typing import Any
 
 import psutil
 
-from vqa.errors import VqaError
+from vqa.console import duration, silenced, warn
+from vqa.errors import VqaError, some
 from vqa.extract.cluster.worker import Outcome
 from vqa.hardware import cores, environment
 
+BROKEN_WORKERS = 3  # that are replaced, and one more for every ten videos done
 WORKER_BYTES = 2.5e9
 WAIT_FOR_WORKERS_SECONDS = 24 * 3600  # a job queue may take long to start them
 # Keeping freed memory spares a page fault for every activation; dask's default gives it back.
@@ -31,10 +33,10 @@ def local_shape(workers: int | None, tasks: int, device: str | None) -> tuple[in
 
         gpus = torch.cuda.device_count()
     memory = min(psutil.virtual_memory().available, MEMORY_LIMIT)  # The latter knows cgroups.
-    if allowed := os.environ.get("SLURM_MEM_PER_NODE"):
-        memory = min(memory, int(allowed) << 20)
-    elif allowed := os.environ.get("SLURM_MEM_PER_CPU"):
-        memory = min(memory, cores() * int(allowed) << 20)
+    if allowed := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):  # 0 is all of the node's.
+        memory = min(memory, allowed << 20)
+    elif allowed := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
+        memory = min(memory, cores() * allowed << 20)
     count = workers or gpus or min(cores(), int(memory // WORKER_BYTES))
     count = max(1, min(count, tasks))
     share = max(1, cores() // count)
@@ -69,7 +71,6 @@ def connect(scheduler: str | None, workers: int, tasks_each: int) -> Iterator[An
                 f"No dask scheduler answers at {scheduler} ({error}). Check --scheduler."
             ) from error
         with client, _explaining_losses():
-            client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_SECONDS)
             yield client
         return
 
@@ -83,30 +84,25 @@ def connect(scheduler: str | None, workers: int, tasks_each: int) -> Iterator[An
         "distributed.scheduler.active-memory-manager.start": False,
         "distributed.nanny.pre-spawn-environ": _KEEP_MEMORY | {"OPENBLAS_NUM_THREADS": "1"},
     }
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        with (
-            # The nanny sets thread counts here too, which would slow a training run that follows.
-            environment({}),
-            dask.config.set(config),
-            _without_main_module(),
-            LocalCluster(
-                n_workers=workers,
-                threads_per_worker=tasks_each,
-                host="127.0.0.1",
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-                memory_limit=0,  # A worker near its limit would pause for good.
-                silence_logs=logging.CRITICAL,
-            ) as cluster,
-            Client(cluster, set_as_default=False) as client,
-            _explaining_losses(),
-        ):
-            yield client
-    finally:
-        logger.setLevel(level)
+    with (
+        silenced("distributed"),
+        # The nanny sets thread counts here too, which would slow a training run that follows.
+        environment({}),
+        dask.config.set(config),
+        _without_main_module(),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=tasks_each,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            memory_limit=0,  # A worker near its limit would pause for good.
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        _explaining_losses(),
+    ):
+        yield client
 
 
 @contextmanager
@@ -124,10 +120,38 @@ def _without_main_module() -> Iterator[None]:
         vars(__main__).update(hidden)
 
 
+def results(client: Any, futures: list[Any]) -> list[Any]:
+    """They are submitted before any wait, as that is what makes an adaptive cluster grow."""
+    began, next_word = time.monotonic(), 5.0
+    while not client.nthreads():
+        time.sleep(0.2)
+        if (waited := time.monotonic() - began) > WAIT_FOR_WORKERS_SECONDS:
+            raise VqaError("No dask worker came within a day. Start some, and run this again.")
+        if waited > next_word:
+            next_word *= 4
+            warn(
+                f"Waiting for a worker of {client.scheduler.address}: none after "
+                f"{duration(waited)}."
+            )
+    return list(client.gather(futures))
+
+
+def _replace(client: Any, address: str) -> None:
+    """A worker with a nanny starts again; one without is only sent away."""
+    nanny = client.scheduler_info(n_workers=-1)["workers"].get(address, {}).get("nanny")
+    if nanny:
+        client.restart_workers([address], raise_for_error=False)
+    else:
+        client.retire_workers([address])
+
+
 def run_all(
-    client: Any, task: Callable[..., Outcome], arguments: Iterable[tuple[Any, ...]]
+    client: Any, task: Callable[..., Outcome], arguments: Iterable[tuple[Any, ...]], each: int = 0
 ) -> Iterator[tuple[tuple[Any, ...], Outcome]]:
-    """Yield each task's outcome. One that another job holds is tried until that job ends it."""
+    """Yield each task's outcome. One that another job holds is tried until that job ends it.
+
+    `each` is how many tasks a worker takes at once, if that is more than its threads.
+    """
     from distributed import KilledWorker, as_completed
 
     queue = deque(arguments)
@@ -135,10 +159,14 @@ def run_all(
     suspects: list[tuple[Any, ...]] = []
     running: dict[str, tuple[Any, ...]] = {}
     finished = as_completed(loop=client.loop)
-    window, measured = 0, 0.0
+    window, measured, succeeded, broken = 0, 0.0, 0, set[str]()
     while queue or running or held:
         if time.monotonic() - measured > 5:
-            window, measured = 2 + sum(client.nthreads().values()), time.monotonic()
+            # Twice the threads, so that an adaptive cluster sees a reason to grow.
+            window, measured = (
+                2 + 2 * sum(max(each, n) for n in client.nthreads().values()),
+                time.monotonic(),
+            )
         if not queue and not running:
             time.sleep(0.5)
             queue, held = deque(held), []
@@ -157,7 +185,20 @@ def run_all(
             future.release()  # Or dask would run it again if its worker died.
         if outcome.state == "claimed":
             held.append(args)
+        elif outcome.state == "broken":
+            if outcome.worker not in broken:
+                broken.add(outcome.worker)
+                cause = some(outcome.failed.values(), 1)
+                if len(broken) - 1 > BROKEN_WORKERS + succeeded // 10:
+                    raise VqaError(
+                        f"CUDA failed on {len(broken)} workers in turn ({cause}). Run `vqa doctor` "
+                        "on their nodes. Finished videos are kept."
+                    )
+                warn(f"CUDA failed on {outcome.worker} ({cause}), so that worker is replaced.")
+                _replace(client, outcome.worker)
+            queue.append(args)
         else:
+            succeeded += 1
             yield args, outcome
 
     # A crash blames every task that was on the worker, so each gets a run of its own.
@@ -166,5 +207,5 @@ def run_all(
             while (outcome := client.submit(task, *args, pure=False).result()).state == "claimed":
                 time.sleep(0.5)
         except KilledWorker:
-            outcome = Outcome("failed", "it killed its worker, perhaps for want of memory.", True)
-        yield args, outcome
+            outcome = Outcome("killed")
+        yield args, Outcome("killed") if outcome.state == "broken" else outcome

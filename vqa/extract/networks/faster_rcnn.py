@@ -1,6 +1,5 @@
 """Faster R-CNN through detectron2, with each kept box paired with its feature row."""
 
-import logging
 import pickle
 from pathlib import Path
 from typing import Any
@@ -91,7 +90,6 @@ def _plan_pooling(heads: Any, config: Any) -> int:
 
 class FasterRcnn:
     def __init__(self, recipe: Recipe, weights: Path, device: torch.device, precision: str) -> None:
-        logging.getLogger("iopath").setLevel(logging.CRITICAL)
         from detectron2.modeling import build_model
 
         config = read_config(recipe["sources"]["config"])
@@ -100,7 +98,11 @@ class FasterRcnn:
         config.MODEL.ROI_HEADS.SCORE_THRESH_TEST = recipe["min_score"]
         # A mask or keypoint model is a Faster R-CNN once those heads are left out.
         config.MODEL.MASK_ON = config.MODEL.KEYPOINT_ON = False
-        config.TEST.DETECTIONS_PER_IMAGE = max(config.TEST.DETECTIONS_PER_IMAGE, recipe["objects"])
+        # Every class of a region may come before the next region.
+        each = config.MODEL.ROI_HEADS.NUM_CLASSES if "regions" in recipe else 1
+        config.TEST.DETECTIONS_PER_IMAGE = max(
+            config.TEST.DETECTIONS_PER_IMAGE, each * recipe["objects"]
+        )
         self.model = build_model(config).eval()
         load_all(self.model, _read_checkpoint(weights), weights, "the detector's config")
         self.recipe, self.device, self.dtype = recipe, device, resnet.DTYPES[precision]
@@ -143,6 +145,8 @@ class FasterRcnn:
         frames = []
         for result, indices, features in zip(results, kept, rows, strict=True):
             real = result.pred_boxes.nonempty()
+            if "regions" in self.recipe:  # Suppression is by class, so a region can come again.
+                real &= ~((indices[:, None] == indices) & real).tril(-1).any(1)
             best = result[real]
             corners = best.pred_boxes.tensor / scale
             frames.append(Found(corners, best.pred_classes, best.scores, features[indices[real]]))

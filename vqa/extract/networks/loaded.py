@@ -1,19 +1,21 @@
 """The loaded networks of one process, shared by its decoding threads."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from vqa.datasets.records import Span
 from vqa.errors import VideoError
 from vqa.extract.networks.detections import fill_slots
 from vqa.extract.recipes import Resolved
 from vqa.extract.video import frames
+from vqa.extract.video.sampling import Rules
 from vqa.hardware import best_precision
 from vqa.stores.features import Features, assemble
 
@@ -86,18 +88,33 @@ class Networks:
         repeated = {name: part[repeat] for name, part in parts.items()}
         return assemble(spec.kind, repeated | {"seconds": shown.seconds})
 
+    def watch(
+        self, path: Path, features: list[str], spans: Sequence[Span] | None, deadline: float
+    ) -> Iterator[tuple[int, frames.Shown | str]]:
+        """One decode for all of these sets, which must read HDR alike."""
+        recipe = self.specs[features[0]].recipe
+        how = Rules(recipe["max_side"], recipe["folder_fps"], "hdr" in recipe)
+        counts = [self.specs[feature].recipe["frames"] for feature in features]
+        with closing(frames.decode_each(path, counts, spans, how, deadline)) as found:
+            yield from found
+
     def decode(
-        self, path: Path, features: list[str], deadline: float = frames.DEADLINE_SECONDS
-    ) -> tuple[dict[str, frames.Frames], str]:
-        recipes = [self.specs[feature].recipe for feature in features]
-        shown, decoder = frames.decode(
-            path,
-            [recipe["frames"] for recipe in recipes],
-            max_side=recipes[0]["max_side"],
-            folder_fps=recipes[0]["folder_fps"],
-            deadline=deadline,
+        self, path: Path, span: Span | None = None, deadline: float = frames.DEADLINE_SECONDS
+    ) -> dict[str, frames.Frames]:
+        shown: dict[str, frames.Frames] = {}
+        for alike in self.by_rule(list(self.specs)):
+            for _, found in self.watch(path, alike, [span] if span else None, deadline):
+                if isinstance(found, str):
+                    raise VideoError(found)
+                shown |= dict(zip(alike, found.frames, strict=True))
+        return shown
+
+    def by_rule(self, features: list[str]) -> list[list[str]]:
+        """The sets that tone-map HDR video, and those that began before that was done."""
+        groups = (
+            [f for f in features if ("hdr" in self.specs[f].recipe) == new] for new in (True, False)
         )
-        return dict(zip(features, shown, strict=True)), decoder
+        return list(filter(None, groups))
 
     def __call__(self, shown: Mapping[str, frames.Frames]) -> dict[str, Features]:
         return {feature: self._features(feature, value) for feature, value in shown.items()}

@@ -8,9 +8,10 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
+from vqa.console import silenced
 from vqa.errors import VqaError
 from vqa.files import replacing
-from vqa.hub import cache_folder
+from vqa.hub import cache_folder, require_network
 
 DEFAULT_CONFIG = "COCO-Detection/faster_rcnn_R_50_C4_3x"
 DEFAULT_WEIGHTS = f"{DEFAULT_CONFIG}/137849393/model_final_f97cb7.pkl"
@@ -37,9 +38,9 @@ def read_config(name: str) -> Any:
     config = get_cfg()
     try:
         # detectron2's own loader evaluates Python in a file that asks for it.
-        config.merge_from_other_cfg(
-            type(config)(config.load_yaml_with_base(str(path), allow_unsafe=False))
-        )
+        with silenced("iopath"):  # It logs a traceback about its own telemetry.
+            loaded = config.load_yaml_with_base(str(path), allow_unsafe=False)
+        config.merge_from_other_cfg(type(config)(loaded))
     except Exception as error:
         raise VqaError(f"{path} is not a detectron2 YAML config ({error}). Mend it.") from error
     heads = config.MODEL.ROI_HEADS.NAME
@@ -59,8 +60,7 @@ def default_weights() -> Path:
         return path
     url = f"{os.environ.get('VQA_DETECTRON2_URL', ZOO_URL).rstrip('/')}/{DEFAULT_WEIGHTS}"
     try:
-        if os.environ.get("HF_HUB_OFFLINE", "0").lower() in ("1", "true", "yes", "on"):
-            raise OSError("HF_HUB_OFFLINE is set")
+        require_network()
         with urllib.request.urlopen(url, timeout=15) as reply, replacing(path) as scratch:
             with scratch.open("wb") as file:
                 shutil.copyfileobj(reply, file)

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from vqa.datasets.records import VIDEO_SUFFIXES, video_id
+from vqa.datasets.records import VIDEO_SUFFIXES, path_of, shortest_names, video_id
 from vqa.errors import VqaError, some
 from vqa.files import digest, sha256, walk
 from vqa.stores.features import MAX_ID_BYTES
@@ -23,8 +23,15 @@ def frame_files(folder: Path) -> list[Path]:
     return [folder / name for _, name in sorted(longest)]
 
 
+def place_of(path: Path) -> str:
+    return path_of(os.path.abspath(path))
+
+
 def find_videos(root: Path) -> tuple[dict[str, Path], list[Path]]:
-    """Videos by id, and the other files, among which may be annotations."""
+    """Videos by id, and the other files, among which may be annotations.
+
+    An id is a file's name, with as many of its folders as tell it from others of that name.
+    """
     if root.is_file():
         return {video_id(root.stem): root}, []
     if not root.is_dir():
@@ -39,19 +46,25 @@ def find_videos(root: Path) -> tuple[dict[str, Path], list[Path]]:
             found[video_id(folder.absolute().name)].append(folder)
         rest = set(names) - set(films)
         others += [folder / name for name in sorted(rest) if not _FRAME.fullmatch(name)]
-    clashes = [
-        f"{name} ({' and '.join(map(str, paths))})"
-        for name, paths in found.items()
-        if len(paths) > 1 and len({path.resolve() for path in paths}) > 1
-    ]
-    if clashes:
-        raise VqaError(
-            f"Different videos share an id: {some(clashes)}. An id is the file's name without "
-            "its extension: rename or remove one of each pair."
+    videos: dict[str, Path] = {}
+    for name, paths in found.items():
+        distinct = (
+            {path.resolve(): path for path in reversed(paths)}.values() if paths[1:] else paths
         )
-    if long := [name for name in found if len(os.fsencode(name)) > MAX_ID_BYTES]:
+        places = {place_of(path): path for path in distinct}
+        if len(places) < len(distinct):
+            raise VqaError(
+                f"Different videos share an id: {name} ({' and '.join(map(str, paths))}). An id is "
+                "the file's name without its extension: rename or remove one of them."
+            )
+        videos |= (
+            {own: places[place] for place, own in shortest_names(places).items()}
+            if paths[1:]
+            else {name: paths[0]}
+        )
+    if long := [name for name in videos if len(os.fsencode(name)) > MAX_ID_BYTES]:
         raise VqaError(f"Names are limited to {MAX_ID_BYTES} bytes. Rename {some(long)}.")
-    return {name: paths[0] for name, paths in sorted(found.items())}, others
+    return dict(sorted(videos.items())), others
 
 
 def stamp(path: Path) -> list[int]:

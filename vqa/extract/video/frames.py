@@ -3,21 +3,22 @@
 import json
 import os
 import queue
-import select
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
+from vqa.datasets.records import Span
 from vqa.errors import VideoError, VqaError
+from vqa.extract.video.sampling import Rules
 
 DEADLINE_SECONDS = 600.0
-FOLDER_FPS = 3.0  # TVQA's rate
 MAX_FRAMES = 512
 COMMAND = [sys.executable, "-P", "-m", "vqa.extract.video.decoder"]
 
@@ -47,18 +48,21 @@ class _Child:
         self.process.communicate()
         return self.process.returncode
 
-    def ask(self, request: dict[str, object], deadline: float) -> tuple[dict, np.ndarray]:
-        self.requests.write(json.dumps(request | {"deadline": deadline}).encode() + b"\n")
-        self.requests.flush()
+    def receive(self, deadline: float) -> tuple[dict[str, Any], np.ndarray]:
         # The child's own alarm comes first; this wait also covers its start and a stopped child.
-        poller = select.poll()
-        poller.register(self.replies, select.POLLIN)
-        in_time = bool(poller.poll(1000 * (deadline + 5)))
-        if in_time and (line := self.replies.readline()).endswith(b"\n"):
-            reply = json.loads(line)
-            pixels = np.empty(reply.get("pixels", 0), np.uint8)
-            if self.replies.readinto(pixels.reshape(-1)) == pixels.size:  # type: ignore[attr-defined]
-                return reply, pixels
+        watchdog = threading.Timer(deadline + 5, self.process.send_signal, [signal.SIGKILL])
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            if (line := self.replies.readline()).endswith(b"\n"):
+                reply = json.loads(line)
+                pixels = np.empty(reply.get("pixels", 0), np.uint8)
+                if self.replies.readinto(pixels.reshape(-1)) == pixels.size:  # type: ignore[attr-defined]
+                    return reply, pixels
+            watchdog.join(0.1)
+            in_time = watchdog.is_alive()
+        finally:
+            watchdog.cancel()
         status = self.stop()
         if not in_time or status == -signal.SIGALRM:
             raise VideoError(
@@ -80,34 +84,60 @@ def _child() -> _Child:
             return child
 
 
-def decode(
-    path: Path,
-    counts: Sequence[int],
-    *,
-    max_side: int | None = None,
-    folder_fps: float = FOLDER_FPS,
-    deadline: float = DEADLINE_SECONDS,
-) -> tuple[list[Frames], str]:
-    """One decode for several frame counts, and the name of the decoder that did it."""
+@dataclass(frozen=True)
+class Shown:
+    frames: list[Frames]  # for each count
+    decoder: str
+    cut: bool
+
+
+def decode_each(
+    path: Path, counts: Sequence[int], spans: Sequence[Span] | None, how: Rules, deadline: float
+) -> Generator[tuple[int, Shown | str], None, None]:
+    """By each span's number, its frames or why it has none. Without spans, the whole is 0."""
     if not path.exists():
         raise VideoError("it is a broken link." if path.is_symlink() else "it does not exist.")
     if not path.is_file() and not path.is_dir():
         raise VideoError("it is not a regular file.")
-    request = {"path": str(path.absolute()), "counts": counts, "max_side": max_side}
+    request = {"path": str(path.absolute()), "counts": counts, "spans": spans, "rules": vars(how)}
     child = _child()
     try:
-        reply, pixels = child.ask(request | {"folder_fps": folder_fps}, deadline)
+        child.requests.write(json.dumps(request | {"deadline": deadline}).encode() + b"\n")
+        child.requests.flush()
+        while "span" in (received := child.receive(deadline))[0]:
+            reply, pixels = received
+            if "refused" in reply:
+                yield reply["span"], reply["refused"]
+                continue
+            seconds = np.array(reply["seconds"])
+            frames = [Frames(pixels[rows], seconds[rows]) for rows in reply["picks"]]
+            yield reply["span"], Shown(frames, reply["decoder"], reply["cut"])
     except BrokenPipeError:
         child.process.kill()
         raise VideoError("the decoder process died. Run the same command again.") from None
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, GeneratorExit):  # It is in the middle of its replies.
         child.stop()
         raise
     _idle.put(child)
-    if "error" in reply:
-        raise VideoError(reply["error"])
-    seconds = np.array(reply["seconds"])
-    return [Frames(pixels[rows], seconds[rows]) for rows in reply["picks"]], reply["decoder"]
+    if "error" in received[0]:
+        raise VideoError(received[0]["error"])
+
+
+def decode(
+    path: Path,
+    counts: Sequence[int],
+    how: Rules | None = None,
+    *,
+    span: Span | None = None,
+    deadline: float = DEADLINE_SECONDS,
+) -> Shown:
+    """One decode for several frame counts."""
+    ((_, shown),) = list(
+        decode_each(path, counts, [span] if span else None, how or Rules(), deadline)
+    )
+    if isinstance(shown, str):
+        raise VideoError(shown)
+    return shown
 
 
 def read_frames(path: str | os.PathLike[str], count: int) -> Frames:
@@ -118,6 +148,6 @@ def read_frames(path: str | os.PathLike[str], count: int) -> Frames:
     if not 1 <= count <= MAX_FRAMES:
         raise VqaError(f"count must be from 1 to {MAX_FRAMES}, not {count}.")
     try:
-        return decode(Path(path), [int(count)])[0][0]
+        return decode(Path(path), [int(count)]).frames[0]
     except VideoError as error:
         raise VideoError(f"{path}: {error}") from None

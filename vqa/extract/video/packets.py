@@ -16,6 +16,7 @@ MAX_SECONDS = 6 * 3600
 # entropy-coded formats only a long one is.
 _ZERO_RUNS = {"h264": 32, "hevc": 32, "mpeg4": 256, "vp8": 512, "vp9": 512, "av1": 512}
 _INDEXED = ("mov,", "matroska,")
+_HDR_TRANSFERS = 16, 18  # PQ and HLG, as H.273 numbers them
 _REMEDY = "Copy or download it again."
 
 
@@ -27,6 +28,8 @@ class Timeline:
     stamped: bool  # decoded frames carry these timestamps; otherwise they must be counted
     seekable: bool  # decord's random access returns the frame asked for
     groups: np.ndarray | None  # per packet, (its tick, its keyframe), if groups decode alone
+    size: tuple[int, int]
+    hdr: bool
 
 
 def open_film(path: Path) -> tuple[Any, Any]:
@@ -182,4 +185,6 @@ def _scan(path: Path, container: Any, stream: Any, log: list[Any]) -> Timeline:
         stamped,
         seekable,
         np.stack([stamps, group], 1) if closed and layout.startswith(_INDEXED) else None,
+        (context.width, context.height),
+        context.color_trc in _HDR_TRANSFERS,
     )

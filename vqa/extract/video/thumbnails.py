@@ -1,15 +1,20 @@
-"""Small strips of frames for the HTML report, of videos that are still at hand."""
+"""Small strips of frames for the HTML report, of the very videos that a run saw."""
 
 import io
+from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from vqa.datasets.records import split_clip
 from vqa.errors import VqaError
-from vqa.extract.video.discover import find_videos
+from vqa.extract.video.discover import content_hash, find_videos
 from vqa.extract.video.frames import decode
+from vqa.extract.video.sampling import Rules
+from vqa.stores.names import Stored
 from vqa.stores.store import Store
 
 FRAMES, SIDE, DEADLINE_SECONDS = 5, 144, 30
@@ -19,23 +24,57 @@ class Thumbnails:
     """Looks in `folder` if there is one, and otherwise where the store read each video."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.paths = None if folder is None else find_videos(folder)[0]
-
-    def _path(self, store: str, video: str) -> Path | None:
-        if self.paths is not None:
-            return self.paths.get(video)
-        opened = Store(store)
-        found = filter(None, (opened.attributes(feature, video) for feature in opened.sets()))
-        return next(
-            (Path(one["source"]["path"]) for one in found if "stamp" in one["source"]), None
+        self.folder, self.by_name = folder, defaultdict[str, list[Path]](list)
+        for video, path in find_videos(folder)[0].items() if folder else ():
+            self.by_name[video.rpartition("/")[2]].append(path)
+        self.counts, self.hash, self.stored = (
+            Counter[str](),
+            cache(content_hash),
+            cache(self._stored),
         )
 
-    def __call__(self, store: str, video: str) -> bytes | None:
-        """A JPEG, or None if the video cannot be had."""
-        with suppress(VqaError, OSError):
-            if path := self._path(store, video):
-                (shown,), _ = decode(path, [FRAMES], max_side=SIDE, deadline=DEADLINE_SECONDS)
-                jpeg = io.BytesIO()
-                Image.fromarray(np.hstack(list(shown.pixels))).save(jpeg, "JPEG", quality=70)
-                return jpeg.getvalue()
-        return None
+    @staticmethod
+    def _stored(path: str) -> Stored:
+        with suppress(VqaError):
+            return Stored(store := Store(path), store.sets())
+        return Stored(None, ())
+
+    def _find(self, store: str, video: str, read: str | None) -> tuple[Path | None, str]:
+        source = self.stored(store).source(video)
+        expected = read or (source["sha256"] if source else None)
+        places = (
+            self.by_name[video.rpartition("/")[2]]
+            if self.folder
+            else [Path(source["path"])]
+            if source
+            else []
+        )
+        if not (places := [path for path in places if path.exists()]):
+            return None, "not found"
+        if expected is None:
+            return places[0], "found, but not checked, as no store knows them"
+        same = [path for path in places if self.hash(path).startswith(expected)]
+        return (same[0], "found") if same else (None, "not the videos that were extracted")
+
+    def __call__(self, store: str, clip: str, read: str | None) -> bytes | None:
+        """A JPEG, or None. `read` starts the hash of the file that the run's features came from."""
+        video, span = split_clip(clip)
+        try:
+            path, state = self._find(store, video, read)
+            shown = path and decode(
+                path, [FRAMES], Rules(SIDE), span=span, deadline=DEADLINE_SECONDS
+            )
+        except (VqaError, OSError):
+            shown, state = None, "unreadable"
+        self.counts[state] += 1
+        if not shown:
+            return None
+        jpeg = io.BytesIO()
+        Image.fromarray(np.hstack(list(shown.frames[0].pixels))).save(jpeg, "JPEG", quality=65)
+        return jpeg.getvalue()
+
+    def summary(self) -> str:
+        others = "".join(f"; {n:,} {state}" for state, n in self.counts.items() if state != "found")
+        remedy = ". If they moved, give --videos DIR" * bool(others and not self.folder)
+        found, total = self.counts["found"], self.counts.total()
+        return f"Frames of {found:,} of {total:,} videos were found{others}{remedy}."

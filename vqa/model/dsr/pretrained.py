@@ -112,7 +112,7 @@ class PretrainedDsr(Dsr):
             self.pooled_project = nn.Linear(widths.pooled, width)
             self.pooled_norm = nn.LayerNorm(width)
         if config.answer_embeddings and widths.states + widths.aligned:
-            self.head = self.head[:-1]
+            del self.head[-1]
             self.scorer = AnswerScorer(config, widths, answers)
             if grid_shape and config.similarity and widths.aligned:
                 self.similarity = FrameSimilarity(width, widths.aligned)

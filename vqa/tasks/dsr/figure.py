@@ -45,15 +45,30 @@ def _arcs(panel: Any, question: str, parse: np.ndarray) -> None:
     axes.set(xlim=(0, max(ends[-1], 60)), ylim=(-0.3, 1.1))
 
 
-def _timeline(panel: Any, seconds: np.ndarray, sampled: Sampled) -> None:
-    axes = panel.subplots()
+def _timeline(panel: Any, strip: list[Any], seconds: np.ndarray, sampled: Sampled) -> None:
+    """Under each shown frame, the weight on the stored frames that it stands for."""
     mass, _ = np.histogram(sampled.points[:, 0], len(seconds), (0, 1), weights=sampled.weights)
-    axes.bar(np.arange(len(seconds)), mass / sampled.weights.sum(), 0.85, color=POINT)
-    ticks = np.arange(0, len(seconds), max(1, len(seconds) // 16))
-    axes.set_xticks(ticks, [f"{seconds[tick]:.1f} s" for tick in ticks])
-    axes.set(xlim=(-0.5, len(seconds) - 0.5), yticks=[])
-    axes.set_title("Sampled weight over time", loc="left", fontweight="bold")
-    axes.spines[["left", "top", "right"]].set_visible(False)
+    shares = 100 * mass / sampled.weights.sum()
+    panel.suptitle("Sampled weight over time", x=0.004, ha="left", fontweight="bold")
+    figure = panel.get_figure(root=True)
+    figure.draw_without_rendering()  # The frames' places are known once they are laid out.
+    owner = (2 * np.arange(len(seconds)) + 1) * len(strip) // (2 * len(seconds))
+    for index, above in enumerate(strip):
+        box, own = above.get_position(), np.flatnonzero(owner == index)
+        axes = panel.add_axes((box.x0, 0.2, box.width, 0.55))
+        axes.set_in_layout(False)
+        axes.bar(np.arange(len(own)), shares[own], 0.85, color=POINT)
+        marks = np.arange(0, len(own), -(-len(own) // 4))
+        axes.set_xticks(marks, [f"{seconds[own[mark]]:.1f} s" for mark in marks], fontsize=8)
+        axes.set(xlim=(-0.5, len(own) - 0.5), ylim=(0, 1.25 * max(shares.max(), 1)))
+        axes.set_yticks(
+            [0, top := max(1, round(shares.max()))],
+            ["0%", f"{top}%"] if not index else ["", ""],
+            fontsize=8,
+        )
+        axes.tick_params("y", direction="in", pad=-22)
+        axes.grid(axis="y", lw=0.4)
+        axes.spines[["top", "right", *["left"] * bool(index)]].set_visible(False)
 
 
 def draw_dsr(
@@ -92,6 +107,8 @@ def draw_dsr(
                     edgecolors="white",
                     linewidths=0.3,
                 )
-            _timeline(panels.pop(0), shown.seconds, sampled)
+            below = panels.pop(0)
         if parse is not None:
             _arcs(panels.pop(0), question, parse)
+        if sampled:
+            _timeline(below, strip, shown.seconds, sampled)

@@ -170,7 +170,7 @@ class PretrainedDsrTask(DsrTask):
             own = [self.encoder(self._ids(one.question, option)) for one, option in sequences]
             states = pad_sequence(own, batch_first=True)
         if videos and self.widths.pooled:
-            names = dict.fromkeys(one.video for one in records)
+            names = dict.fromkeys(one.clip for one in records)
             pooled = torch.from_numpy(np.stack([videos(name).pooled for name in names]))
         return batch._replace(inputs=PretrainedInput(batch.inputs, states, pooled, candidates))
 

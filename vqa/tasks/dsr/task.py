@@ -1,5 +1,6 @@
 """DSR for the shared loop: open answers, or one logit an option."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,7 +11,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor
-from torch.nn import functional
 
 from vqa.datasets.records import Question, canonical_answer
 from vqa.errors import VqaError
@@ -23,18 +23,18 @@ from vqa.model.dsr.sampling import Grouping
 from vqa.model.layers import precise
 from vqa.stores.runs import RunFolder
 from vqa.stores.tables import Table
+from vqa.tasks import scripts
 from vqa.tasks.base import Answer, Asked, Context, Task, Videos, Vocabulary, extended
 from vqa.tasks.batching import pad, sample_of_features
 from vqa.tasks.dsr.spec import BERT_OPTION
 from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer, pieces_in
-
-UNSEEN = -100  # an answer that training never had, and cross-entropy's `ignore_index`
+from vqa.tasks.scripts import commonest_spellings
 
 
 class DsrBatch(NamedTuple):
     inputs: Any  # a DsrInput, or one that holds it
     options: Tensor | None  # (questions, most options): rows of the input, or -1
-    targets: Tensor
+    targets: Tensor  # (questions, most right answers), or -1: padding, or unseen in training
 
 
 def group_sequences(videos: Sequence[str]) -> tuple[list[str], Grouping]:
@@ -49,6 +49,14 @@ def group_sequences(videos: Sequence[str]) -> tuple[list[str], Grouping]:
     return list(counts), Grouping(torch.tensor(slots), size)
 
 
+def answer_losses(logits: Tensor, targets: Tensor) -> Tensor:
+    """Eq. 1. With several right answers, their probabilities add up."""
+    chances = logits.log_softmax(1).gather(1, targets.relu())
+    if targets.shape[1] == 1:
+        return -chances[:, 0]
+    return -chances.masked_fill(targets < 0, -torch.inf).logsumexp(1)
+
+
 def has_options(table: Table) -> set[bool]:
     return {bool(offered) for offered in table.columns["options"].used()}
 
@@ -59,7 +67,7 @@ def texts_of(table: Table) -> list[str]:
 
 
 class DsrTask(Task):
-    feature_layers = ("visual.encoder.input.", "visual.encoder.conv.")
+    feature_layers: tuple[str, ...] = ("visual.encoder.input.", "visual.encoder.conv.")
 
     def __init__(self, context: Context, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
         super().__init__(context, vocabulary)
@@ -72,7 +80,13 @@ class DsrTask(Task):
     def _answers(train: Table) -> Vocabulary:
         if True in has_options(train):
             return {"answers": None}
-        return {"answers": sorted(set(map(canonical_answer, train.columns["answer"].used())))}
+        said, spelled = train.combined("answer", "other_answers"), Counter[str]()
+        for (first, others), count in zip(
+            said.distinct(), np.bincount(said.codes).tolist(), strict=True
+        ):
+            spelled.update(dict.fromkeys([first, *(others or ())], count))
+        spellings = commonest_spellings(spelled)
+        return {"answers": sorted(set(map(canonical_answer, spelled))), "spellings": spellings}
 
     @classmethod
     def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
@@ -106,7 +120,15 @@ class DsrTask(Task):
                     f"The {split} split {theirs}, and this run {ours}. Extract each kind under "
                     "its own --dataset NAME, and train a run on each."
                 )
-        return []
+        texts = scripts.sample(texts_of(next(iter(tables.values()))))
+        key = "question_encoder" if self.settings.model.question_encoder else "bert"
+        pieces = (
+            one.ids for one in self.text.tokenizer.encode_batch(texts, add_special_tokens=False)
+        )
+        remedy = f"--set {key}=google-bert/bert-base-multilingual-cased"
+        unknown, size = self.text.pieces[self.text.unknown], self.text.tokenizer.get_vocab_size()
+        notes = scripts.tokenizer_misfit(texts, list(pieces), unknown, size, remedy)
+        return notes + (scripts.parser_misfit(texts, self.parser_name) if self.parser else [])
 
     def build_model(self) -> Dsr:
         shape = self.sight.shape if self.sight else None
@@ -132,17 +154,18 @@ class DsrTask(Task):
         same_head = (parent["answers"] is None) == (self.answers is None)
         return same_head or not tensor.startswith("head.3.")
 
-    def _target(self, record: Question) -> int:
+    def _right(self, record: Question) -> list[int]:
         if record.options:
-            return UNSEEN if record.choice is None else record.choice
-        return self.classes.get(canonical_answer(record.answer or ""), UNSEEN)
+            return list(record.right_answers)
+        found = (self.classes.get(canonical_answer(text)) for text in record.right_answers)
+        return [row for row in found if row is not None]
 
     def encode(self, sequences: Sequence[tuple[Question, str]], videos: Videos | None) -> DsrInput:
         """Each sequence is a question with an option, or with none."""
         encoded = [self.text.encode(one.question, option) for one, option in sequences]
         tokens = pad([ids for ids, _ in encoded])
         governors = np.where(tokens == 0, np.arange(tokens.shape[1]), pad([g for _, g in encoded]))
-        names, grouping = group_sequences([one.video for one, _ in sequences])
+        names, grouping = group_sequences([one.clip for one, _ in sequences])
         grids = videos and torch.from_numpy(np.stack([videos(name).features for name in names]))
         return DsrInput(torch.from_numpy(tokens), torch.from_numpy(governors), grids, grouping)
 
@@ -159,7 +182,9 @@ class DsrTask(Task):
         return DsrBatch(self.encode(sequences, videos), options, self.targets(records))
 
     def targets(self, records: Sequence[Question]) -> Tensor:
-        return torch.tensor([self._target(one) for one in records])
+        return torch.from_numpy(
+            pad([[row + 1 for row in self._right(one)] or [0] for one in records]) - 1
+        )
 
     def forward(self, model: Any, batch: DsrBatch) -> DsrOutput:
         on_cpu = batch.targets.device.type == "cpu"
@@ -182,7 +207,7 @@ class DsrTask(Task):
 
     def loss(self, model: Any, batch: DsrBatch) -> dict[str, Tensor]:
         output = self.forward(model, batch)
-        answer_loss = functional.cross_entropy(self.logits(output, batch), batch.targets)  # Eq. 1
+        answer_loss = answer_losses(self.logits(output, batch), batch.targets).mean()
         logged = {"loss": answer_loss, "answer_loss": answer_loss}
         if output.diversity is not None:
             logged["diversity"] = output.diversity
@@ -195,9 +220,10 @@ class DsrTask(Task):
 
     def validate(self, model: Dsr, batch: DsrBatch) -> Tensor:
         logits, targets = self.logits(self.forward(model, batch), batch), batch.targets
-        loss = functional.cross_entropy(logits, targets, reduction="sum")
-        seen, right = (targets != UNSEEN).sum(), (logits.argmax(1) == targets).sum()
-        return torch.stack([loss, seen, right, torch.full_like(right, len(targets))])
+        seen = targets[:, 0] >= 0
+        loss = answer_losses(logits, targets).masked_fill(~seen, 0).sum()
+        right = (logits.argmax(1, keepdim=True) == targets).any(1).sum()
+        return torch.stack([loss, seen.sum(), right, torch.full_like(right, len(targets))])
 
     def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
         total_loss, seen, right, questions = sums
@@ -206,7 +232,8 @@ class DsrTask(Task):
 
     def spoken(self) -> list[str]:
         """The open answers, as they are given."""
-        return self.answers or []
+        spellings = self.vocabulary.get("spellings", {})
+        return [spellings.get(answer, answer) for answer in self.answers or []]
 
     def predict(self, model: Dsr, batch: DsrBatch) -> list[Any]:
         spoken = self.spoken()

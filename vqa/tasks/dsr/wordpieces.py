@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -47,7 +48,7 @@ def load_tokenizer(path: Path) -> Tokenizer:
 
 
 def _special_ids(tokenizer: Tokenizer) -> list[int]:
-    found = (list(map(tokenizer.token_to_id, names)) for names in _SPECIAL)
+    found: Any = (list(map(tokenizer.token_to_id, names)) for names in _SPECIAL)
     return next((ids for ids in found if None not in ids), [])
 
 

@@ -40,7 +40,7 @@ def _unlabelled(record: Record) -> Record:
     if isinstance(record, Dialogue):
         turns = (*record.turns[:-1], (record.turns[-1][0], None))
         return replace(record, turns=turns, references=())
-    return replace(record, answer=None, choice=None)
+    return replace(record, answer=None, choice=None, other_answers=())
 
 
 class OwnTask(Task):
@@ -62,8 +62,8 @@ class OwnTask(Task):
     ) -> OwnBatch:
         if videos is None:
             return OwnBatch(_Records(records), None)
-        seen = {name: arrays_of(videos(name)) for name in {one.video for one in records}}
-        rows = [seen[one.video] for one in records]
+        seen = {name: arrays_of(videos(name)) for name in {one.clip for one in records}}
+        rows = [seen[one.clip] for one in records]
         parts = {part: torch.from_numpy(np.stack([row[part] for row in rows])) for part in rows[0]}
         return OwnBatch(_Records(records), parts)
 

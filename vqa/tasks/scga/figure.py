@@ -69,10 +69,13 @@ def _attention(axes: Any, found: Resolution) -> None:
     rows, columns = (
         [short(w, 12) for w in one[:MOST_WORDS]] for one in (found.question, found.turn_words)
     )
-    axes.imshow(found.attention[: len(rows), : len(columns)], cmap="Blues", vmin=0, aspect="auto")
+    heat = axes.imshow(
+        found.attention[: len(rows), : len(columns)], cmap="Blues", vmin=0, aspect="auto"
+    )
+    axes.figure.colorbar(heat, ax=axes, label="share of a word's attention")
     axes.set_title("Attention from the question to that turn", loc="left", fontweight="bold")
-    axes.set_xticks(range(len(columns)), columns, rotation=45, ha="right")
-    axes.set_yticks(range(len(rows)), rows)
+    axes.set_xticks(range(len(columns)), columns, rotation=90, fontsize=min(10, 300 / len(columns)))
+    axes.set_yticks(range(len(rows)), rows, fontsize=min(10, 150 / len(rows)))
 
 
 def _graph(
@@ -116,7 +119,7 @@ def draw_scga(
     recipe: dict[str, Any],
 ) -> None:
     picks = np.arange(min(len(shown.seconds), 3 * GRAPH_ROW) if shown else 0)
-    heights = [0.9, 3.2] + (
+    heights = [0.9, 3.8] + (
         [-(-len(picks) // GRAPH_ROW) * row_height(shown, GRAPH_ROW) + 0.35] if shown else []
     )
     with panels_of(path, heights) as panels:

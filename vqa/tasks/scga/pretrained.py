@@ -5,7 +5,7 @@ Its encoder is frozen, so each turn is encoded once. Its decoder learns, and so 
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -23,13 +23,14 @@ from vqa.model.scga.bridge import PADDING, QUESTION, Bridge, Text
 from vqa.model.scga.model import VideoGraphs
 from vqa.stores.runs import RunFolder
 from vqa.stores.tables import Table
+from vqa.tasks import scripts
 from vqa.tasks.base import Asked, Context, Task, Videos, Vocabulary, extended
 from vqa.tasks.batching import sample_of_features
 from vqa.tasks.frozen import FrozenTexts, Pinned
 from vqa.tasks.scga import graphs
 from vqa.tasks.scga.prompts import Prompt, Prompts
 from vqa.tasks.scga.spec import LANGUAGE_OPTION
-from vqa.tasks.scga.task import answers_of, takes_captions
+from vqa.tasks.scga.task import MULTILINGUAL, answers_of, takes_captions
 
 IGNORED, FIRST_WORDS = -100, 512
 PART = 12  # answers at once, on a CPU
@@ -90,6 +91,14 @@ class PretrainedScgaTask(Task):
         }
         return own | graphs.facts(self.sight)
 
+    def notes(self, tables: Mapping[str, Table]) -> list[str]:
+        turns = scripts.sample(next(iter(tables.values())).columns["turns"].used())
+        texts, tokenizer = [own[-1][0] for own in turns], self.tokenizer
+        pieces = list(map(self.prompts.pieces, texts))
+        return scripts.tokenizer_misfit(
+            texts, pieces, tokenizer.unk_token_id, len(tokenizer), MULTILINGUAL
+        )
+
     def prepare(self, table: Table, *, predicting: bool = False) -> None:
         asked = (self.prompts.of(one, predicting=predicting) for one in table)
         self.encoder.prepare(prompt.ids for own in asked for prompt in own)
@@ -140,7 +149,7 @@ class PretrainedScgaTask(Task):
         self, records: Sequence[Dialogue], videos: Videos | None, *, predicting: bool = False
     ) -> LanguageBatch:
         asked = [
-            (one.video, p) for one in records for p in self.prompts.of(one, predicting=predicting)
+            (one.clip, p) for one in records for p in self.prompts.of(one, predicting=predicting)
         ]
         if not predicting:
             asked.sort(key=lambda pair: len(self.prompts.target(pair[1].answer or "")))
@@ -177,12 +186,13 @@ class PretrainedScgaTask(Task):
             if size == count:
                 said, read = batch.targets.shape[1], states.shape[1]
             targets = batch.targets[rows, :said]
-            logits = model.language(
-                encoder_outputs=(states[rows, :read],),
-                attention_mask=batch.text.turns[rows, :read] != PADDING,
-                decoder_input_ids=self._previous(model, targets),
-                use_cache=False,
-            ).logits
+            with pretrained.any_shape():
+                logits = model.language(
+                    encoder_outputs=(states[rows, :read],),
+                    attention_mask=batch.text.turns[rows, :read] != PADDING,
+                    decoder_input_ids=self._previous(model, targets),
+                    use_cache=False,
+                ).logits
             sums.append(
                 functional.cross_entropy(
                     precise(logits).flatten(0, 1), targets.flatten(), reduction="sum"
@@ -247,7 +257,7 @@ class PretrainedScgaTask(Task):
         states = (
             model.bridge(batch.text, batch.videos).states if seeing else self._blind(model, batch)
         )
-        with pretrained.quietly():
+        with pretrained.quietly(), pretrained.any_shape():
             said = model.language.generate(
                 encoder_outputs=BaseModelOutput(last_hidden_state=states),
                 attention_mask=batch.text.turns != PADDING,

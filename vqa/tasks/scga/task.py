@@ -2,13 +2,15 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import regex
 import torch
 from torch import Tensor, nn
 
@@ -23,15 +25,20 @@ from vqa.stores.tables import Table
 from vqa.tasks.base import Asked, Context, Task, Videos, Vocabulary, extended
 from vqa.tasks.batching import pad, sample_of_features
 from vqa.tasks.scga import graphs
+from vqa.tasks.scripts import commonest_spellings, sample
 from vqa.tasks.settings import Settings
 
 SPECIAL = ["<pad>", "<unk>", "<bos>", "<eos>", "<no history>"]
-_WORD = re.compile(r"\w+(?:(?:['-]|(?<=\d)[.,:](?=\d))\w+)*|'\w+|\S")
+_WORD = r"\w+(?:(?:['-]|(?<=\d)[.,:](?=\d))\w+)*|'\w+|\S"
+# regex's words hold combining marks. Runs of format 1 split them with re, and must go on so.
+_WHOLE, _SPLIT = regex.compile(_WORD), re.compile(_WORD)
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+MULTILINGUAL = "--set language_model=bigscience/mt0-small"
 
 
-def words_of(text: str) -> list[str]:
-    """Lower case, with punctuation apart, as AVSD's files already are."""
-    return _WORD.findall(canonical_answer(text))
+def written_words(text: str) -> list[str]:
+    """With punctuation apart, as AVSD's files already are."""
+    return _WHOLE.findall(unicodedata.normalize("NFC", text).replace("\u2019", "'"))
 
 
 def answers_of(dialogue: Dialogue) -> list[str | None]:
@@ -65,18 +72,31 @@ class ScgaTask(Task):
     @classmethod
     def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
         data, captions = context.settings.data, takes_captions(context.settings, train)
-        counts: Counter[str] = Counter()
+        written, counts = Counter[str](), Counter[str]()
         for history in train.columns["context"].used():
-            counts.update(words_of(" ".join(history)))
+            written.update(written_words(" ".join(history)))
         for dialogue in train:
             texts = [dialogue.caption if captions else None, *chain(*dialogue.turns)]
-            counts.update(words_of(" ".join(filter(None, texts))))
+            written.update(written_words(" ".join(filter(None, texts))))
+        for word, count in written.items():
+            counts[word.casefold()] += count
         words = sorted(word for word, n in counts.items() if n >= data.min_word_count)
-        vocabulary = {"words": SPECIAL + words, "captions": captions}
+        vocabulary: Vocabulary = {"words": SPECIAL + words, "captions": captions}
+        vocabulary["spellings"] = commonest_spellings(written)
         return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}))
 
     def facts(self) -> dict[str, Any]:
         return {"captions": self.vocabulary["captions"], **graphs.facts(self.sight)}
+
+    def notes(self, tables: Mapping[str, Table]) -> list[str]:
+        turns = next(iter(tables.values())).columns["turns"].used()
+        words = [word for own in sample(turns) for word in self._words(own[-1][0])]
+        if sum(len(word) > 4 and bool(_UNSPACED.search(word)) for word in words) > 0.1 * len(words):
+            return [
+                "this script puts no spaces between words, so whole phrases count as words; add "
+                f"spaces, or use --preset best {MULTILINGUAL}"
+            ]
+        return []
 
     def build_model(self) -> nn.Module:
         return Scga(self.settings.model, len(self.words), graphs.node_shape(self.sight))
@@ -96,7 +116,8 @@ class ScgaTask(Task):
         return int(table.columns["turns"].map(len, int).sum())
 
     def _words(self, text: str) -> list[str]:
-        return words_of(text)[: self.settings.model.max_tokens]
+        pattern = _WHOLE if "spellings" in self.vocabulary else _SPLIT
+        return pattern.findall(canonical_answer(text))[: self.settings.model.max_tokens]
 
     def history(self, dialogue: Dialogue) -> list[str]:
         """Turn 0 (the caption, or nothing), any subtitles, and every turn but the last."""
@@ -125,7 +146,9 @@ class ScgaTask(Task):
                     continue
                 words = self._words(question)
                 copies = {w: len(self.words) + words.index(w) for w in words if w not in self.ids}
-                asked.append(words)
+                as_written = written_words(question)[: len(words)]
+                kept = "spellings" in self.vocabulary and len(as_written) == len(words)
+                asked.append(as_written if kept else words)
                 questions.append([copies.get(w) or self.ids[w] for w in words] or [UNKNOWN])
                 said = [] if predicting else self._words(answer or "")
                 answers.append([copies.get(w) or self.ids.get(w, UNKNOWN) for w in said])
@@ -141,8 +164,7 @@ class ScgaTask(Task):
             torch.from_numpy(pad(questions)),
             torch.tensor(owners),
             torch.tensor(visible),
-            videos
-            and graphs.batch([records[i].video for i in owners], videos, self.settings.model),
+            videos and graphs.batch([records[i].clip for i in owners], videos, self.settings.model),
         )
         return ScgaBatch(
             inputs,
@@ -177,8 +199,11 @@ class ScgaTask(Task):
         return [[word for word in answer if word != PAD] for answer in found.words.tolist()]
 
     def spell(self, answer: list[int], asked: list[str]) -> list[str]:
-        known = len(self.words)
-        return [self.words[word] if word < known else asked[word - known] for word in answer]
+        known, spellings = self.words, self.vocabulary.get("spellings", {})
+        return [
+            spellings.get(known[w], known[w]) if w < len(known) else asked[w - len(known)]
+            for w in answer
+        ]
 
     def predict(self, model: Scga, batch: ScgaBatch) -> list[Any]:
         pairs = zip(self.search(model, batch), batch.asked, strict=True)
@@ -199,7 +224,7 @@ class ScgaTask(Task):
         for place, word in enumerate(answer):
             generated = words[place, word] if word < words.shape[1] else -torch.inf
             copied.append(bool((pointer[place][question[place] == word] > generated).any()))
-        chosen = words_of(history[turn])[: model.config.max_tokens] or ["(none)"]
+        chosen = self._words(history[turn]) or ["(none)"]
         attention, videos = resolved.text_attention, batch.inputs.videos
         found = Resolution(
             history=history,
