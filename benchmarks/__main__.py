@@ -14,6 +14,8 @@ PARTS = {
     "network": "networks",
     "detector": "networks",
     "grids": "extraction",
+    "siglip": "extraction",
+    "spans": "long_videos",
     "dsr": "models",
     "scga": "models",
     "beam": "models",

@@ -17,8 +17,8 @@ _THINGS = "cup door book towel chair phone shoe blanket laptop sandwich broom mi
 _DOINGS = "holding opening taking throwing washing watching tidying closing".split()  # noqa: SIM905
 
 
-def charades_like(path: Path) -> Path:
-    """30 s of a moving, noisy photograph: H.264 at 480 by 270, 30 frames a second, 0.5 Mbit/s."""
+def charades_like(path: Path, frames: int = 900) -> Path:
+    """A moving, noisy photograph: H.264 at 480 by 270, 30 frames a second, 0.5 Mbit/s."""
     with cbook.get_sample_data("grace_hopper.jpg") as file:
         photo = np.asarray(Image.open(file))
     noise = np.random.default_rng(0).integers(-6, 7, (8, 270, 480, 1))
@@ -26,7 +26,7 @@ def charades_like(path: Path) -> Path:
         stream = file.add_stream(
             "libx264", 30, {"b": "500k", "preset": "fast"}, width=480, height=270
         )
-        for index in range(900):
+        for index in range(frames):
             top, left = int(160 + 150 * np.sin(index / 90)), int(16 + 15 * np.sin(index / 23))
             pixels = (photo[top : top + 270, left : left + 480] + noise[index % 8]).clip(0, 255)
             file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.astype(np.uint8), "rgb24")))

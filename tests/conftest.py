@@ -1,8 +1,10 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
+import distributed
 import pytest
 import torch
 from hypothesis import settings
@@ -74,6 +76,25 @@ def no_java(monkeypatch):
     monkeypatch.setattr("vqa.evaluate.metrics.java.installed", lambda: False)
 
 
+@pytest.fixture
+def in_process(monkeypatch):
+    """Extraction's dask cluster runs on threads of this process, which spares each its start."""
+    local = distributed.LocalCluster
+    threads = {"processes": False, "n_workers": 1, "protocol": "tcp://"}
+    monkeypatch.setattr(distributed, "LocalCluster", lambda **how: local(**how | threads))
+
+
+@pytest.fixture
+def by_colour(in_process, monkeypatch):
+    """In place of any backbone, a grid of one cell that holds the frame's mean colour."""
+
+    def network(videos):
+        return [{"features": one.mean((1, 2), keepdims=True).astype("float16")} for one in videos]
+
+    monkeypatch.setattr("vqa.extract.networks.loaded._load", lambda *_: network)
+    monkeypatch.setattr("vqa.extract.cluster.worker._loaded", {})
+
+
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
     """A store of easy made-up features, with open questions, options and dialogues."""
@@ -141,3 +162,16 @@ def toy_runs(toy):
     toy.train("dsr", runs / "dsr-seed1", epochs=30, seed=1)
     toy.train("dsr", runs / "dsr-blind", blind=True)
     return runs
+
+
+@pytest.fixture
+def odd_run(cli, toy):
+    """Its texts would be run by a spreadsheet, a terminal or a browser."""
+    odd, splits = helpers.ODD, ["train"] * 5 + ["test"] * 3
+    rows = [
+        (f"v{i}", s, f"{odd}\x1b[2J {i}", "red" if i < 7 else odd, odd)
+        for i, s in enumerate(splits)
+    ]
+    helpers.write_csv(Path("q.csv"), [("video", "split", "question", "answer", "type"), *rows])
+    cli("extract", "--annotations", "q.csv", "--dataset", "agqa", "--parser", "none")
+    return toy.train("dsr", "=run", store="features.zarr", dataset="agqa", blind=True)

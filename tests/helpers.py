@@ -5,6 +5,7 @@ import json
 import random
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from vqa.stores.features import Grids, Objects
 from vqa.stores.store import Store
 
 COLOURS = ("red", "green", "blue")
+PAINT = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
+ODD = "=1+1 [red]x[/red] <img src=x onerror=alert(1)> a_b|c%"
 VQA = [sys.executable, "-m", "vqa"]
 SMALL_GRIDS = ["--features", "grids", "--grid-frames", "2", "--grid-size", "64"]
 TINY = {
@@ -101,8 +104,8 @@ def write_json(path, value):
     return path
 
 
-def write_tokenizer(folder):
-    words = ["what", "came", "first", "last", "?", *COLOURS, "'"]
+def write_tokenizer(folder, more=()):
+    words = ["what", "came", "first", "last", "?", *COLOURS, "'", *more]
     letters = [prefix + chr(code) for prefix in ("", "##") for code in range(97, 123)]
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *words, *letters]
     tokenizer = Tokenizer(models.WordPiece({p: i for i, p in enumerate(pieces)}, unk_token="[UNK]"))
@@ -216,3 +219,14 @@ def snapshot(folder):
 
 def predictions(folder, split="test"):
     return json.loads(Path(folder, "predictions", f"{split}.json").read_text())
+
+
+def painted(path, *colours, each=1, **options):
+    """A video of plain colours, `each` tenths of a second apiece."""
+    frames = [np.full((48, 64, 3), PAINT[colour], np.uint8) for colour in colours]
+    return write_video(Path(path), [one for one in frames for _ in range(each)], **options)
+
+
+def write_sheet(path, text):
+    Path(path).write_text(textwrap.dedent(text).lstrip(), encoding="utf-8")
+    return path

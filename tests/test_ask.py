@@ -11,8 +11,8 @@ import vqa
 import vqa.workflows.asking
 from tests import helpers
 from vqa.stores.runs import RunFolder
+from vqa.tasks.drawing import blank, panels_of
 
-PAINT = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 pytestmark = pytest.mark.usefixtures("no_java")
 
 
@@ -21,8 +21,7 @@ def real(tmp_path_factory, toy):
     """Real networks on painted videos, with the annotations lying among them."""
     folder, videos = tmp_path_factory.mktemp("real"), helpers.toy_videos(6, 2)
     for name, (_, colours) in videos.items():
-        frames = [np.full((48, 64, 3), PAINT[colour], np.uint8) for colour in colours]
-        helpers.write_video(folder / f"videos/{name}.mp4", frames)
+        helpers.painted(folder / f"videos/{name}.mp4", *colours)
     helpers.write_toy_annotations(folder / "videos", videos)
     recipe = {"grid_frames": 2, "grid_size": 64, "object_frames": 2, "objects": 2, "min_score": 0}
     vqa.extract_features(folder / "videos", store=folder / "store", workers=1, **recipe)
@@ -61,7 +60,7 @@ def test_run_chains_the_stages_and_ask_converses(cli, real, toy, monkeypatch):
     ).text
     assert "8 already done" in said and "CIDEr" in said
     cli("report", "--html", "page.html")
-    assert "data:image/jpeg" in Path("page.html").read_text()
+    assert '"strips":{"006":"/9j/' in Path("page.html").read_text()  # A JPEG
 
     histories, real_ask = [], vqa.workflows.asking.Run.ask
 
@@ -95,3 +94,9 @@ def test_bad_requests_get_a_remedy(cli, real, toy):
         )
         == 2
     )
+
+
+def test_characters_that_no_font_has_are_pointed_out(capsys):
+    with panels_of(Path("a.png"), [1]) as (panel,):
+        blank(panel, "\U00030edd")
+    assert "drawn as boxes" in capsys.readouterr().err

@@ -14,7 +14,7 @@ from vqa.model.dsr.buckets import logits_by_length
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.diversity import maximal_coding_rate, soft_orthogonality
 from vqa.model.dsr.model import Dsr, DsrInput
-from vqa.model.dsr.sampling import Grouping, Samples, trilinear_sum
+from vqa.model.dsr.sampling import ConditionalSampler, Grouping, Samples, trilinear_sum
 from vqa.model.features import FeatureInput
 from vqa.model.products import FastCpuProducts
 
@@ -90,10 +90,58 @@ def test_sampled_positions_depend_on_the_question():
     assert (points[0] - points[1]).abs().max() > 0.05
 
 
-def test_order_of_frames_and_the_parse_both_matter():
+@torch.no_grad()
+def test_order_of_frames_is_known_through_the_time_embedding():
+    """Without the sampler, whose points are at fixed times, nothing else can tell it."""
+    model, inputs = build(tokens="global"), dsr_batch([2], SHAPE, 20)
+    backwards, time = inputs._replace(grids=inputs.grids.flip(1)), model.visual.encoder.time
+    torch.testing.assert_close(time.float(), layers.sinusoids(5, 16, 5))
+    assert not torch.allclose(model(backwards).logits, model(inputs).logits)
+    time.zero_()
+    torch.testing.assert_close(model(backwards).logits, model(inputs).logits)
+
+
+def test_the_parse_matters():
     model, inputs = build(), dsr_batch([2], SHAPE, 20)
-    for changed in ({"grids": inputs.grids.flip(1)}, {"governors": inputs.governors * 0}):
-        assert not torch.allclose(model(inputs._replace(**changed)).logits, model(inputs).logits)
+    other = inputs._replace(governors=inputs.governors * 0)
+    assert not torch.allclose(model(other).logits, model(inputs).logits)
+
+
+@pytest.mark.parametrize(
+    ("changes", "frames"),
+    [
+        ({"sampling": "dense", "dense_frames": 4}, [2, 6, 10, 14]),
+        ({"sampling": "sparse", "sparse_clips": 2}, [3, 4, 11, 12]),
+    ],
+)
+def test_the_baselines_frames_are_spread_over_the_video(changes, frames):
+    shape = 16, *SHAPE[1:]
+    model, inputs = build(shape, **changes).eval(), dsr_batch([1], shape, 20)
+    grids = inputs.grids.double().requires_grad_()
+    model(inputs._replace(grids=grids)).logits.sum().backward()
+    assert grids.grad[0].flatten(1).any(1).nonzero()[:, 0].tolist() == frames
+
+
+@torch.no_grad()
+def test_initialisation_spreads_the_points_and_leaves_the_words_nearly_alone():
+    model, inputs = build(width=64, queries=4), dsr_batch([3], SHAPE, 20)
+    (sampler,) = (part for part in model.modules() if isinstance(part, ConditionalSampler))
+    assert sampler.reference.sigmoid()[:, 0].tolist() == pytest.approx([1 / 8, 3 / 8, 5 / 8, 7 / 8])
+    words = torch.randn(*inputs.tokens.shape, 64, dtype=torch.float64)
+    related = model.question.relate(words, inputs.tokens != 0, inputs.governors)
+    assert torch.cosine_similarity(related, words, -1).min() > 0.8
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_buckets_change_no_result_and_are_few(masked):
+    q, k, v = (torch.randn(3, 2, n, 4, dtype=torch.float64, requires_grad=True) for n in (5, 7, 7))
+    mask = (torch.arange(7) < torch.tensor([[7], [2], [4]]))[:, None, None] if masked else None
+    outputs = layers.attend_in_buckets(q, k, v, mask, 0.0), layers.attend(q, k, v, mask)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(one.sin().sum(), (q, k, v)) for one in outputs)
+    )
+    assert sorted(set(map(layers.bucket, range(2, 513)))) == [32, 64, 96, 128, 192, 256, 384, 512]
 
 
 def test_trilinear_sampling_by_hand():

@@ -1,5 +1,6 @@
 import os
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from torchvision.ops import box_convert, box_iou
 
 import vqa
-from tests.helpers import write_video
+from tests.helpers import start, write_video
 from vqa.extract.networks import zoo
 from vqa.extract.networks.faster_rcnn import FasterRcnn
 from vqa.extract.recipes import RecipeOptions, object_recipe
@@ -77,9 +78,11 @@ def test_equals_default_predictor(tmp_path, name):
     )
     pixels = np.random.default_rng(0).integers(0, 255, (160, 208, 3), np.uint8)
     theirs = DefaultPredictor(config)(pixels[..., ::-1])["instances"][:6]
-    (ours,) = load(name, tmp_path / "w.pkl", object_size=160, proposals=20, min_score=0.01)(
-        pixels[None]
-    )
+    detector = load(name, tmp_path / "w.pkl", object_size=160, proposals=20, min_score=0.01)
+    (distinct,) = detector(pixels[None])
+    del detector.recipe["regions"]  # As in a recipe of store format 1.
+    (ours,) = detector(pixels[None])
+    assert len(distinct.features[:6].unique(dim=0)) == 6 > len(ours.features[:6].unique(dim=0))
     assert len(theirs) == 6
     assert ours.labels[:6].tolist() == theirs.pred_classes.tolist()
     torch.testing.assert_close(ours.scores[:6], theirs.scores, atol=1e-4, rtol=0)
@@ -157,3 +160,9 @@ def test_a_pickle_that_runs_code_is_refused(tmp_path):
     with pytest.raises(vqa.VqaError, match="plain arrays"):
         load(tmp_path / "small.yaml", tmp_path / "w.pkl")
     assert not (tmp_path / "ran").exists()
+
+
+def test_reading_a_config_prints_nothing():
+    script = "from vqa.extract.networks import zoo; zoo.read_config(zoo.DEFAULT_CONFIG)"
+    job = start("-c", script, command=[sys.executable])
+    assert (job.communicate(timeout=120)[0], job.returncode) == ("", 0)

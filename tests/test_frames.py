@@ -145,7 +145,7 @@ def test_limits_are_refused(tmp_path):
 )
 def test_a_hang_or_crash_costs_one_video(tmp_path, monkeypatch, fault, reason):
     script = (
-        "import os, time; from vqa.extract import decoder; real = decoder.decode\n"
+        "import os, time; from vqa.extract.video import decoder; real = decoder.decode\n"
         f"decoder.decode = lambda path, *a: {fault} if path.stem == 'bad' else real(path, *a)\n"
         "decoder.serve()"
     )

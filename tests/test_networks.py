@@ -100,12 +100,18 @@ def test_detr_equals_transformers_and_finds_the_person(photo):
     transformers = pytest.importorskip("transformers")
     spec = object_recipe(RecipeOptions(detector="detr", min_score=0.9), {})
     found = Detr(spec.recipe, spec.weights, CPU, "fp32")(photo)
-    theirs = transformers.DetrForObjectDetection.from_pretrained(DETR).eval()(normalised(photo[0]))
+    model, maps = transformers.DetrForObjectDetection.from_pretrained(DETR).eval(), []
+    model.model.input_projection.register_forward_pre_hook(lambda _, given: maps.extend(given))
+    theirs = model(normalised(photo[0]))
     scores, labels = theirs.logits[0].softmax(-1)[:, :-1].max(-1)
     best = scores.topk(len(found[0].scores)).indices
     assert found[0].labels.tolist() == labels[best].tolist()
     assert 1 in found[0].labels
     torch.testing.assert_close(found[0].scores, scores[best], atol=1e-3, rtol=0)
+    corners = ops.box_convert(theirs.pred_boxes[0, best], "cxcywh", "xyxy").clamp(0, 1)
+    regions = ops.roi_align(maps[0], [corners * torch.tensor([7, 8, 7, 8])], 3, 1, 2, True)
+    torch.testing.assert_close(found[0].features, regions.mean((2, 3)), atol=0.02, rtol=0.01)
+
     slots = fill_slots(found, 6)
     assert slots["valid"][0].tolist() == [slot < len(best) for slot in range(6)]
     boxes = torch.tensor(slots["boxes"][0, : len(best)])
@@ -146,3 +152,9 @@ def test_roi_align_equals_torchvisions(step, samples):
     theirs = ops.roi_align(cells.permute(2, 0, 1)[None], [corners], 6, 1.0, samples, aligned=True)
     ours = roi_align(cells, corners, 6, step, samples)
     torch.testing.assert_close(ours, theirs[..., ::step, ::step], atol=1e-4, rtol=0)
+
+
+def test_a_torch_without_onednns_private_operators_gives_the_same_grids(photo, monkeypatch):
+    exact = grids(photo, grid_size=64)
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    torch.testing.assert_close(grids(photo, grid_size=64), exact, atol=0.02, rtol=0.01)

@@ -142,7 +142,7 @@ def test_answers_and_words_keep_their_rows_and_new_ones_follow(cli, toy, run, ow
     cli("extract", "--annotations", sheet("new.csv", videos, question="What glowed?"))
     tiny = helpers.flags({"max_steps": 1, "learning_rate": 1e-9})
     said = cli("train", "dsr", "--dataset", "new", "--init", run, "--run", "child", *tiny).text
-    assert "answers: 3 kept, 1 new" in said and "its parent trained on" in said
+    assert "answers: 3 kept, 1 new" in said
     assert RunFolder("child").vocabulary()["answers"] == ["blue", "green", "red", "amber"]
     old, new = (load_file(Path(one, "weights.safetensors")) for one in (run, "child"))
     for name in ("head.3.weight", "question.words.weight"):
@@ -150,3 +150,13 @@ def test_answers_and_words_keep_their_rows_and_new_ones_follow(cli, toy, run, ow
         assert new[name][: len(old[name])].allclose(old[name], atol=1e-6)
     said = cli("train", "dsr", "--dataset", "choice", "--init", run, "--run", "options", *tiny).text
     assert "Not carried over, and so new: head.3.weight, head.3.bias." in said
+
+
+def test_a_child_tested_on_its_parents_training_videos_says_so(cli, toy, run, own_store):
+    swapped = [
+        (v, "train" if s == "test" else "test", "What?", c[0]) for v, (s, c) in toy.videos.items()
+    ]
+    rows = [("video", "split", "question", "answer"), *swapped]
+    cli("extract", "--annotations", helpers.write_csv(Path("new.csv"), rows), "--parser", "none")
+    said = cli("train", "dsr", "--dataset", "new", "--init", run, "--set", "max_steps=1").text
+    assert "its parent trained on 27 test videos" in said

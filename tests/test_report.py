@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -10,12 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.helpers import start, write_csv
+from tests.helpers import ODD, start, write_json
 from vqa.datasets.records import Question
 from vqa.evaluate.metrics.accuracy import question_example, score_questions
 from vqa.evaluate.metrics.resampling import interval, paired_test
-
-ODD = "=1+1 [red]x[/red] <img src=x onerror=alert(1)> a_b|c%"
 
 
 def test_json_holds_scores_controls_seeds_and_paired_tests(cli, toy_runs):
@@ -85,24 +82,6 @@ def test_paired_test_by_hand():
     assert paired_test(better, better)["p"] == 1
 
 
-@pytest.fixture
-def odd_run(cli, toy, tmp_path):
-    rows = [
-        (f"v{i}", "test" if i > 4 else "train", f"{ODD}\x1b[2J {i}", "red" if i < 7 else ODD, ODD)
-        for i in range(8)
-    ]
-    cli(
-        "extract",
-        "--annotations",
-        write_csv(tmp_path / "q.csv", [("video", "split", "question", "answer", "type"), *rows]),
-        "--dataset",
-        "agqa",
-        "--parser",
-        "none",
-    )
-    return toy.train("dsr", "=run", store="features.zarr", dataset="agqa", blind=True)
-
-
 def test_users_text_stays_text_and_a_benchmarks_name_is_only_a_label(cli, odd_run, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     said = cli("report", odd_run).text
@@ -116,36 +95,77 @@ def test_users_text_stays_text_and_a_benchmarks_name_is_only_a_label(cli, odd_ru
     assert (row["run"], float(row["accuracy"])) == ("'=run", pytest.approx(2 / 3))
 
 
-def test_the_page_filters_examples_in_a_browser(cli, odd_run, tmp_path):
-    if not (browser := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    cli("report", odd_run, "--html", "page.html")
-    page = Path("page.html").read_text()
-    assert not re.search(r"https?://|\x1b", page)
-    choose = """<script>const menu = document.querySelector("select"); menu.value = "wrong";
-        menu.dispatchEvent(new Event("change", {bubbles: true}))</script>"""
-    Path("page.html").write_text(page.replace("</body>", choose))
-    quiet = (
-        "headless no-sandbox disable-gpu disable-quic no-first-run "
-        "disable-background-networking disable-component-update disable-sync dump-dom"
-    )
-    command = [
-        browser,
-        *(f"--{flag}" for flag in quiet.split()),
-        f"--user-data-dir={tmp_path}/profile",
-        (tmp_path / "page.html").as_uri(),
-    ]
-    shown = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=90)
-    assert ">1 shown<" in shown and len(re.findall(r'class="example right[^>]*hidden', shown)) == 2
-    assert "<img" not in shown and "&lt;img src=x" in shown
-    assert "<polyline" in shown and "Commonest confusions" in shown
-
-
 def test_the_page_is_written_even_if_nothing_reads_the_tables(toy_runs):
     job = start("report", toy_runs / "dsr", "--html", "page.html")
     job.stdout.close()
     job.wait(60)
     assert "Examples" in Path("page.html").read_text()
+
+
+def test_rows_are_ranked_with_validation_scores_and_the_settings_that_differ(cli, toy, toy_runs):
+    toy.train("dsr", "short", epochs=1)
+    runs = "short", toy_runs / "dsr-blind", toy_runs / "dsr"
+    short, _, best = json.loads(cli("report", *runs, "--json").out)
+    assert best["validation"] == {"accuracy": 1} and "against_second" in best
+    assert "against_second" not in short
+    tables = cli("report", *runs, "--format", "markdown").out.split("### ")
+    assert tables[1].splitlines()[4].startswith(f"| {toy_runs}/dsr |".replace("_", r"\_"))
+    (differing,) = (one for one in tables if one.startswith("Settings that differ"))
+    assert "| run | features | epochs |" in differing
+
+
+def test_choosing_by_validation_hides_the_test_scores(cli, toy, toy_runs):
+    ranked = json.loads(cli("report", toy_runs, "--validation", "--json").out)
+    assert [one["blind"] for one in ranked] == [False, False, True]
+    assert not {key for one in ranked for key in one} & {"metrics", "controls", "breakdown"}
+    assert "swapped" not in cli("report", toy_runs, "--validation").text
+    table = "ablate", *toy.command("dsr", "table")[1:], "--rows", "blind,full", "--seeds", 1
+    done = cli(*table, "--validation", "--json")
+    scores = [
+        row["validation"]["accuracy"] for row in json.loads(done.out) if "accuracy" not in row
+    ]
+    assert len(scores) == 2 and scores == sorted(scores, reverse=True)
+    assert "test (24)" not in done.text
+
+
+def test_outside_predictions_stand_beside_ours(cli, toy, toy_runs):
+    truth = {
+        f"{v}-{n}": c[n] for v, (split, c) in toy.videos.items() for n in (0, 1) if split == "test"
+    }
+    said = {
+        name: f"It was {colour}." if name.endswith("-0") else "Red or blue."
+        for name, colour in truth.items()
+    }
+    write_json(Path("big.json"), said)
+    write_json(Path("blind.json"), dict.fromkeys(truth, "I cannot see."))
+    score = "score", "big.json", "--references", toy.folder / "files/open.csv", "--save", "runs/big"
+    cli(*score, "--match", "relaxed", "--control", "blind=blind.json")
+    ours, theirs = json.loads(cli("report", toy_runs / "dsr", "runs", "--json").out)
+    assert (theirs["metrics"], theirs["controls"]) == (
+        {"accuracy": 0.5},
+        {"blind": {"accuracy": 0}},
+    )
+    assert theirs["breakdown"]["type"]["first"]["accuracy"] == 1
+    assert theirs["protocol"]["match"] == "relaxed, version 1"
+    assert ours["against_second"]["run"] == "runs/big" and ours["against_second"]["p"] < 0.01
+    assert "holds other work" in cli(*score, code=1).text
+    assert "no weights" in cli("predict", "runs/big", code=1).text
+
+
+def test_dialogue_runs_share_a_table(cli, toy, no_java):
+    run = toy.train("scga", "runs/scga")
+    cli(
+        "score",
+        run / "predictions/test.json",
+        "--references",
+        toy.folder / "files/test.json",
+        "--save",
+        "runs/copy",
+    )
+    tables = cli("report", "--format", "markdown", "--html", "page.html").out.split("### ")
+    assert "runs/copy" in tables[1] and "runs/scga" in tables[1]
+    assert any(one.startswith("Paired tests") for one in tables)
+    assert not any(one.startswith("Published") for one in tables)
 
 
 def test_no_runs_and_unfinished_runs_say_what_to_do(cli, toy_runs):

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 from itertools import product
 
@@ -147,3 +148,19 @@ def test_graph_by_hand():
     one_hop, two_hops = neighbourhoods(edges[None], (1, 2))[0]
     assert one_hop.equal(edges)
     assert neighbours(two_hops) == [[0, 1, 2]] * 3 + [[3], [4], []]
+
+
+def test_without_the_resolver_the_decoder_reads_the_previous_turn():
+    model, inputs = build(textual_resolver=False).eval(), scga_batch(2, 3, SHAPE, WORDS)
+    key = model.resolve(inputs).sources[0].states
+    torch.testing.assert_close(key, model.text(inputs.history).flatten(0, 1))
+
+
+def test_initialisation_keeps_scales_and_favours_recent_turns():
+    model = build(width=128)
+    assert model.textual.project.weight.std().item() == pytest.approx((2 / 128) ** 0.5, rel=0.05)
+    assert model.text.words.weight.std().item() == pytest.approx(128**-0.5, rel=0.1)
+    alike = torch.ones(1, 4, 128, dtype=torch.float64)
+    assert (model.selector.scores(alike[:, 0], alike, torch.tensor([4])).diff() > 0.2).all()
+    biases = [p for name, p in model.head.named_parameters() if "bias" in name and p.mean() < -1]
+    assert [p.mean().item() for p in biases] == pytest.approx([-math.log(WORDS)] * 2)

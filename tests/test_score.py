@@ -1,12 +1,18 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
 
 from tests.helpers import write_csv, write_json
-from vqa.evaluate.metrics import captions, java
+from vqa.datasets.records import Question
+from vqa.evaluate import outside
+from vqa.evaluate.metrics import captions, java, relaxed
 
 REFERENCES = {
     "A": ["no , he isn't holding a cup .", "he holds nothing"],
@@ -45,7 +51,7 @@ def score(cli, tmp_path):
     return run
 
 
-def test_scores_equal_pycocoevalcap_in_any_order(score):
+def test_scores_equal_pycocoevalcap_in_any_order_and_locale(score, monkeypatch):
     if not shutil.which("java"):
         pytest.skip("Java is not installed")
     from pycocoevalcap.meteor.meteor import Meteor
@@ -56,11 +62,14 @@ def test_scores_equal_pycocoevalcap_in_any_order(score):
         "C": ["yes she sits down", "she does on the man 's chair"],
     }
     said = {"A": ["he is n't holding a cup"], "B": ["i see one dog"], "C": ["no she stands"]}
-    metrics = score(reversed(SAID.items()))["metrics"]
+    with monkeypatch.context() as patch:
+        patch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
+        metrics = score(reversed(SAID.items()))["metrics"]
     assert [metrics[f"bleu{n}"] for n in range(1, 5)] == pytest.approx(
         Bleu(4).compute_score(truth, said)[0]
     )
     assert metrics["cider"] == pytest.approx(Cider().compute_score(truth, said)[0])
+    assert metrics["rouge_l"] == pytest.approx(Rouge().compute_score(truth, said)[0])
     assert metrics["meteor"] == pytest.approx(Meteor().compute_score(truth, said)[0])
     texts = [text for group in REFERENCES.values() for text in group]
     assert java.ptb_tokens(texts) == list(map(captions.plain_tokens, texts))
@@ -133,3 +142,64 @@ def test_a_runs_own_predictions_score_as_its_report(cli, toy, toy_runs):
         json.loads(found.out)["metrics"]
         == json.loads(cli("report", run, "--json").out)[0]["metrics"]
     )
+
+
+@given(
+    st.lists(
+        st.tuples(*[st.sampled_from(["yes", "No", "2", "a cup"])] * 2), min_size=1, max_size=8
+    ),
+    st.randoms(),
+)
+def test_accuracy_is_the_share_of_right_answers_in_any_order(tmp_path_factory, pairs, chance):
+    folder = tmp_path_factory.mktemp("score")
+    rows = [(n, f"v{n % 3}", "What?", gold) for n, (gold, _) in enumerate(pairs)]
+    said = [(n, f" {own.upper()} ", gold) for n, (gold, own) in enumerate(pairs)]
+    request = outside.Request(
+        predictions=write_csv(
+            folder / "p.csv", [("id", "prediction", "answer"), *chance.sample(said, len(said))]
+        ),
+        references=write_csv(folder / "q.csv", [("id", "video", "question", "answer"), *rows]),
+    )
+    expected = sum(gold == own for gold, own in pairs) / len(pairs)
+    for match in ("exact", "relaxed"):
+        assert outside.score(replace(request, match=match))["metrics"] == {"accuracy": expected}
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "said", "right"),
+    [
+        ("Who sings?", "man", "A man.", True),
+        ("Who sings?", "man", "The person who sings is a man", True),
+        ("Who sings?", "man", "A woman", False),
+        ("Who sings?", "man", "A man or a woman.", False),
+        ("Who sings?", "man", "A man and a woman", False),
+        ("Who sings?", "man", "It is not a man.", False),
+        ("Who sings to the woman?", "man", "A man sings to the woman.", True),
+        ("How many?", "21", "There are twenty-one.", True),
+        ("Is it red?", "no", "No, it is a cup.", True),
+        ("Is it red?", "yes", "Yes and no.", False),
+        ("Is it a cup or a man?", "cup", "Is it a cup or a man?", False),
+    ],
+)
+def test_relaxed_open_answers(question, gold, said, right):
+    asked = Question("", "", question, gold)
+    others = [Question("", "", "", answer) for answer in ("woman", "man", "cup")]
+    assert asked.accepts(relaxed.OpenAnswers([asked, *others]).named(said, asked)) == right
+
+
+@pytest.mark.parametrize(
+    ("said", "option"),
+    [
+        ("(B) a cup", 1),
+        ("B", 1),
+        ("The answer is C.", 2),
+        ("A red cup is on the table", 2),
+        ("A book.", 0),
+        ("(A) a cup", None),
+        ("A or B", None),
+        ("a book and a cup", None),
+        ("Not a cup", None),
+    ],
+)
+def test_relaxed_options(said, option):
+    assert relaxed.option_named(said, ["a book", "a cup", "a red cup"]) == option

@@ -12,16 +12,19 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 import vqa
-from tests.helpers import start, wait_until, write_csv, write_json
+from tests.helpers import COLOURS, predictions, start, wait_until, write_csv, write_json
 from vqa import tensor_files
-from vqa.datasets.records import Dialogue
+from vqa.datasets.records import Dialogue, Question
+from vqa.evaluate.controls import Priors
 from vqa.evaluate.loading import Trained
 from vqa.stores.runs import RunFolder
 from vqa.stores.store import Store
 from vqa.tasks import settings
 from vqa.tasks.table import TASKS
 from vqa.train import feed, splits
+from vqa.train.inputs import Inputs
 from vqa.train.loop import Loop
+from vqa.train.optimisation import learning_rate
 
 MODELS = ["dsr", "scga"]
 pytestmark = pytest.mark.usefixtures("no_java")
@@ -155,15 +158,6 @@ def test_a_run_killed_mid_epoch_or_during_a_save_resumes_to_the_same_weights(
     assert_same_run("whole", toy.train(model, "broken", controls=False))
 
 
-def test_a_step_in_parts_equals_a_whole_one(toy):
-    runs = [toy.train("dsr", f"run{n}", dropout=0, accumulate=n, log_every=1) for n in (1, 3)]
-    whole, parts = (
-        [line["loss"] for line in RunFolder(run).lines(run / "metrics.jsonl") if "loss" in line]
-        for run in runs
-    )
-    assert len(whole) > 2 and parts == pytest.approx(whole, abs=1e-3)
-
-
 @pytest.mark.parametrize("model", MODELS)
 def test_mixed_precision_trains(toy, model):
     run = RunFolder(toy.train(model, "run", precision="bf16", controls=False))
@@ -282,3 +276,65 @@ def test_tensorboard_gets_the_log(toy):
     pytest.importorskip("tensorboard")
     (events,) = toy.train("dsr", "run", tensorboard=True).glob("tensorboard/events*")
     assert b"val_accuracy" in events.read_bytes()
+
+
+def test_the_learning_rate_warms_up_and_decays(toy):
+    def rates(**how):
+        return [
+            learning_rate(settings.Train(learning_rate=1, **how), step, 10) for step in range(10)
+        ]
+
+    assert rates(warmup=0.2) == pytest.approx([0.5, 1, *np.arange(8, 0, -1) / 8])
+    assert rates(warmup=4, schedule="inverse_sqrt")[::4] == pytest.approx([0.25, 0.8**0.5, 2 / 3])
+    run = RunFolder(toy.train("dsr", "run", log_every=1, warmup=2, learning_rate=0.003))
+    logged = [line["learning_rate"] for line in run.lines(run.log_file) if "loss" in line]
+    assert logged == pytest.approx([0.0015, 0.003, *(0.0005 * np.arange(6, 0, -1))])
+
+
+def test_the_priors_are_the_commonest_answers(cli):
+    rows = [
+        ("a", "Who?", "Man"),
+        ("b", "who? ", "man"),
+        ("c", "Who?", "dog"),
+        *[("d", "Is it?", "yes")] * 3,
+    ]
+    write_csv(Path("train.csv"), [("video", "question", "answer"), *rows])
+    cli("extract", "--annotations", "train.csv", "--parser", "none")
+    priors = Priors.of(vqa.open_store().records("questions", "train"))
+    assert [list(priors(Question("", "", asked)).values()) for asked in ("WHO?", "Why?")] == [
+        ["yes", "man"],
+        ["yes", "yes"],
+    ]
+
+
+def test_the_cache_keeps_the_latest_videos_that_fit(toy):
+    store = Store(toy.store)
+    inputs = Inputs(
+        store,
+        "open",
+        {"grids": "grids"},
+        splits.as_stored(store, "open", settings.Data()).parts,
+        allow_missing=False,
+    )
+    cache = inputs.reader(inputs.plan(0), 1400e-9)  # A video takes 608 bytes.
+    for video in ("000", "001", "000", "002"):
+        assert np.array_equal(cache(video).features, store.read("grids", video).features)
+    assert list(cache.held) == ["000", "002"]
+
+
+def test_tvqa_trains_as_dialogue_with_subtitles_as_history(cli, toy):
+    Path("tvqa/tvqa_subtitles").mkdir(parents=True)
+    for split, names in (("train", range(40)), ("val", range(40, 46))):
+        rows = []
+        for name in names:
+            colour = COLOURS[name % 3]
+            Path(f"tvqa/tvqa_subtitles/v{name}.srt").write_text(f"1\n0 --> 1\nit is {colour}\n")
+            options = dict(enumerate([colour, "b", "c", "d", "e"]))
+            rows.append(
+                {"q": "what ?", "qid": name, "vid_name": f"v{name}", "answer_idx": 0}
+                | {f"a{i}": o for i, o in options.items()}
+            )
+        Path(f"tvqa/tvqa_{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    cli("extract", "--annotations", "tvqa", "--parser", "none")
+    run = toy.train("scga", "run", store="features.zarr", blind=True, epochs=40, length_penalty=0)
+    assert predictions(run, "test_official_val") == {str(n): COLOURS[n % 3] for n in range(40, 46)}

@@ -5,8 +5,7 @@ from typing import Any
 
 SHARING = (
     "If a colleague made that store or run, ask them for `chmod -R g+rwX FOLDER && chmod g+s "
-    "FOLDER`, "
-    "with a group that you share. Otherwise check the path."
+    "FOLDER`, with a group that you share. Otherwise check the path."
 )
 
 

@@ -84,7 +84,7 @@ def choices(
         row, _, answer = misfits[best][0]
         raise row.error(
             f"the answer {answer} names none of its options. Give each answer in one way: the "
-            f"option's text, its letter or its number. If it hides a label, pass "
+            "option's text, its letter or its number. If it hides a label, pass "
             f"--unlabelled={answer}."
         )
     for other in readings:

@@ -65,7 +65,7 @@ class Question:
     other_answers: tuple[Any, ...] = ()  # that are right too: texts, or options' numbers
     start: float | None = None  # seconds; None for a question about the whole video
     end: float | None = None  # None: to the video's end
-    path: str | None = None  # as much of the video's path as the sheet gave, if it gave any
+    path: str | None = field(default=None, compare=False)  # of the video, as far as it was given
     where: str | None = field(default=None, compare=False)  # the row of a span, for errors
 
     @property

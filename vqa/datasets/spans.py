@@ -64,8 +64,7 @@ class SpanColumns:
             if len(fitting) > 1:
                 raise rows[0].error(
                     f"{' and '.join(fitting)} could each be the span's {role}. Choose with "
-                    f"--column "
-                    f"{role}=NAME, or pass --no-spans."
+                    f"--column {role}=NAME, or pass --no-spans."
                 )
             ends[role] = next(iter(fitting), None)
         if any(ends.values()):

@@ -164,7 +164,7 @@ def _score(request: Request, examples: list[Example]) -> dict[str, Any]:
     if not (request.edition or avsd.edition_of(request.references)):
         warn(
             f"The references name no edition, so the stop words are {' '.join(stop_words)}; see "
-            f"--edition."
+            "--edition."
         )
     return score_dialogues(examples, stop_words)
 

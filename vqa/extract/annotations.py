@@ -62,7 +62,7 @@ def _read(source: Source, fingerprints: tuple[str, str], content: str) -> Tables
         if split not in builders:
             builders[split] = TableBuilder(record)
         builders[split].add(record, source.path)
-    origin = {
+    origin: dict[str, Any] = {
         "name": source.path.name,
         "fingerprint": fingerprints[differs],
         "splits": sorted(builders),
@@ -81,8 +81,7 @@ def _read(source: Source, fingerprints: tuple[str, str], content: str) -> Tables
             raise VqaError(
                 f"{source.path} has no answers, so it cannot be a {split} split. To have it "
                 f"answered, give it as --annotations test={source.path}, or to `vqa predict`. If "
-                f"it "
-                "has answers, name their column with --column answer=NAME."
+                "it has answers, name their column with --column answer=NAME."
             )
         if bare and builder.labelled and not source.reading.unlabelled:
             raise VqaError(

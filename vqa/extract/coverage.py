@@ -65,7 +65,7 @@ def _affixes(names: list[str]) -> Iterator[tuple[str, str]]:
     yield "", ""
     shared = _shared_start(names), _shared_start([name[::-1] for name in names])[::-1]
     parts = (
-        re.fullmatch(r"([^\d_-]*[_-]?).*?(\.\w+|_[a-z]\w*|)", name, re.DOTALL) for name in names
+        re.fullmatch(r"([^\d_.-]*[_-]?).*?(\.\w+|_[a-z]\w*|)", name, re.DOTALL) for name in names
     )
     usual = Counter(part.groups() for part in parts if part).most_common(2)
     for before, after in [shared, *(pair for pair, _ in usual)]:

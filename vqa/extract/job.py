@@ -223,8 +223,7 @@ def extract(options: Options, guest: Guest | None = None) -> Extraction:
         spans = sum(span is not None for video in mine.values() for span in video.spans)
         say(
             f"{len(mine):,} videos{f', with {spans:,} spans' * bool(spans)}: {result.extracted:,} "
-            f"extracted, {result.already_done:,} "
-            f"already done, {len(result.failed):,} failed, in "
+            f"extracted, {result.already_done:,} already done, {len(result.failed):,} failed, in "
             f"{duration(time.monotonic() - began)}. Store: {store.path}"
         )
     if found and not nodes.children(store.node("records")):

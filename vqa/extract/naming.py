@@ -94,7 +94,7 @@ def assign(found: Mapping[str, Path], stored: Stored, hints: Iterable[str]) -> d
         naming.ids[video] = path
     if namesakes:
         warn(
-            f"The store has other videos of the same names, so these are kept apart: "
+            "The store has other videos of the same names, so these are kept apart: "
             f"{some(namesakes)}. A sheet must give the folder of either."
         )
     return dict(sorted(naming.ids.items()))

@@ -160,7 +160,8 @@ def of_test_set(group: Sequence[Result]) -> Iterator[Sheet]:
     group = ranked(group)
     yield from scores.sheets(_title(group), group)
     yield from _comparisons(group)
-    yield from choosing.differing_settings(group)
+    if len(group) > 1:
+        yield from choosing.differing_settings(group)
     yield _protocols(group)
     yield from _published(group)
 

@@ -19,7 +19,7 @@ from vqa.stores.store import Recipe, Store, identity
 # Time, clips (k), frames, height, width and channels, in the order in which they are stored.
 AXES = ("tc", "kfc", "thwc")
 SAMPLED = 15
-_HALF = np.finfo(np.float16)
+_HALF_LEAST, _HALF_MOST = float(np.finfo(np.float16).tiny), float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _as_half(array: np.ndarray) -> np.ndarray:
     if not np.isfinite(array).all():
         raise VideoError("it holds values that are not finite. Compute it again.")
     largest = max(float(array.max()), -float(array.min()))
-    if largest > _HALF.max or (0 < largest < _HALF.tiny and array.dtype != np.float16):
+    if largest > _HALF_MOST or (0 < largest < _HALF_LEAST and array.dtype != np.float16):
         raise VideoError(
             f"its values reach {largest:.3g}, which float16 cannot hold. Scale the set."
         )

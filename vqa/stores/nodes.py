@@ -12,7 +12,7 @@ import stat
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -152,6 +152,18 @@ def is_our_work(folder: Path) -> bool:
     return folder.is_dir() and all(is_ours(entry.name) for entry in folder.iterdir())
 
 
+def _share(root: Path, paths: list[Path]) -> None:
+    """A store that a group may write stays so, whatever each member's umask."""
+    for path in paths if root.stat().st_mode & stat.S_IWGRP else ():
+        path.chmod(path.stat().st_mode | (stat.S_IRWXG if path.is_dir() else stat.S_IRGRP))
+
+
+def ensure_work(root: Path) -> None:
+    with suppress(FileExistsError):
+        (root / WORK).mkdir(parents=True)
+        _share(root, [root / WORK])
+
+
 @contextmanager
 def _staging(root: Path) -> Iterator[Path]:
     folder = root / WORK / f"staged-{uuid.uuid4().hex}"
@@ -181,13 +193,8 @@ def publish(
     def attempt() -> None:
         with _staging(root) as staged:
             write(staged)
-            # A store that a group may write stays so, whatever each member's umask.
-            shared = root.stat().st_mode & stat.S_IWGRP
-            for path in [*staged.rglob("*"), staged]:
-                if shared:
-                    path.chmod(
-                        path.stat().st_mode | (stat.S_IRWXG if path.is_dir() else stat.S_IRGRP)
-                    )
+            _share(root, paths := [*staged.rglob("*"), staged])
+            for path in paths:
                 sync(path)
             while True:
                 try:
@@ -226,6 +233,7 @@ def restore_metadata(root: Path, group: Path, attributes: Mapping[str, Any]) -> 
     def attempt() -> None:
         with _staging(root) as staged:
             write_group(staged, attributes)
+            _share(root, [staged / METADATA])
             sync(staged / METADATA)
             (staged / METADATA).replace(group / METADATA)
 

@@ -78,10 +78,10 @@ class Store:
     def create(cls, path: Path) -> "Store":
         """Open a store for writing, making it if need be. Safe to race."""
         if cls.find(path) is None:
-            (path / nodes.WORK).mkdir(parents=True, exist_ok=True)
+            nodes.ensure_work(path)
             nodes.restore_metadata(path, path, {"vqa_store_version": FORMAT_VERSION})
         store = cls(path)
-        (path / nodes.WORK).mkdir(exist_ok=True)
+        nodes.ensure_work(path)
         for group in _GROUPS:
             nodes.ensure_group(path, path / group)
         return store

@@ -48,8 +48,7 @@ def panels_of(path: Path, heights: list[float]) -> Iterator[list[Any]]:
     if any("Glyph" in str(one.message) for one in heard):
         warn(
             f"Some characters are drawn as boxes in {path}, as no font here has them. Install "
-            f"Noto's "
-            "fonts, or write a .svg, which a browser draws."
+            "Noto's fonts, or write a .svg, which a browser draws."
         )
 
 

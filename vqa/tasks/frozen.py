@@ -43,7 +43,7 @@ class Pinned:
         if hub.weights_hash(folder) != self.sha256:
             raise VqaError(
                 f"The weights of {self.source} are not those that this run was made with. Put "
-                f"those back, or train a new run."
+                "those back, or train a new run."
             )
         return pretrained.load_model(auto_class, folder, self.option)
 

@@ -51,8 +51,7 @@ def tokenizer_misfit(
     if size < ENGLISH_VOCABULARY and (share := _other_scripts(texts)) > 0.3:
         return [
             f"{share:.0%} of the letters are not Latin, and an English tokenizer splits them up "
-            f"and "
-            f"may drop their marks; use a multilingual one: {remedy}"
+            f"and may drop their marks; use a multilingual one: {remedy}"
         ]
     return []
 

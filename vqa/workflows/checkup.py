@@ -41,7 +41,8 @@ def _torch() -> Iterator[Finding]:
 
     build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "for CPUs"
     driver = _driver()
-    detail = f"{torch.__version__}, built {build}; NVIDIA driver: {driver or 'none'}; {hardware.cores()} cores"
+    detail = f"{torch.__version__}, built {build}; NVIDIA driver: {driver or 'none'}"
+    detail += f"; {hardware.cores()} cores"
     if not torch.cuda.is_available() and (given := hardware.allotted_gpus()):
         yield Finding(
             "torch", "fault", f"{detail}; this job has a GPU ({given})", hardware.why_no_cuda()
@@ -132,7 +133,7 @@ def _weights() -> Iterator[Finding]:
     if have:
         yield Finding("weights", "ok", f"at hand: {', '.join(have)}")
     if lack:
-        remedy = "If a job needs these, run `vqa fetch` with a network, and the same HF_HOME and VQA_CACHE."
+        remedy = "If a job needs these, run `vqa fetch` online, with this HF_HOME and VQA_CACHE."
         yield Finding("weights", "warning", f"not in the cache: {', '.join(lack)}", remedy)
 
 
@@ -166,7 +167,8 @@ def _store(path: Path) -> Iterator[Finding]:
     )
     kind = max(mounts, key=lambda one: len(one.mountpoint)).fstype
     free = shutil.disk_usage(folder).free
-    detail = f"{path} {f'has store format {store.version}' if store else 'does not exist yet'}; {kind}, {size(free)} free"
+    state = f"has store format {store.version}" if store else "does not exist yet"
+    detail = f"{path} {state}; {kind}, {size(free)} free"
     closed = [
         name for name in (store.sets() if store else ()) if not os.access(real / name, os.W_OK)
     ]
@@ -246,7 +248,7 @@ def examine(store: Path) -> Iterator[Finding]:
 
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     for device in ("cpu", *(f"cuda:{index}" for index in range(gpus))):
-        remedy = f"Try another node. If all fail, this torch is not for this card: {hardware.CUDA_INSTALL}"
+        remedy = f"Try another node. If all fail, install another torch: {hardware.CUDA_INSTALL}"
         yield from _guarded(device, partial(_device, device), remedy if gpus else reinstall)
     yield from _guarded("decoders", _decoders, reinstall)
     yield from _guarded("weights", _weights, "Run `vqa fetch` again.")

@@ -83,5 +83,5 @@ def require_one_decoding(run: Trained, inputs: Inputs) -> None:
         if "hdr" in run.manifest.recipes[name] and "hdr" not in theirs:
             warn(
                 f"Note: HDR videos in {inputs.store.path}, if it has any, were not tone-mapped, as "
-                f"the run's were."
+                "the run's were."
             )

@@ -61,7 +61,7 @@ def _mentions(said: Words, candidates: Iterable[Words]) -> dict[Words, bool]:
 def option_named(text: str, options: Sequence[str]) -> int | None:
     """The one option that the text names, by its letter or its words."""
     said, each = words(text), [words(option) for option in options]
-    if said in each:
+    if said in each and not regex.match(r"\W*[Aa][).:\]] ", text):  # That A is no article.
         return each.index(said)
     letters = {"".join(groups).upper() for groups in _LETTER.findall(text.strip())}
     named = {ascii_uppercase.index(one) for one in letters} & set(range(len(options)))

@@ -18,6 +18,7 @@ from vqa.hardware import cores, environment
 
 BROKEN_WORKERS = 3  # that are replaced, and one more for every ten videos done
 WORKER_BYTES = 2.5e9
+FIRST_WORD_SECONDS = 5
 WAIT_FOR_WORKERS_SECONDS = 24 * 3600  # a job queue may take long to start them
 # Keeping freed memory spares a page fault for every activation; dask's default gives it back.
 _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 29), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
@@ -122,7 +123,7 @@ def _without_main_module() -> Iterator[None]:
 
 def results(client: Any, futures: list[Any]) -> list[Any]:
     """They are submitted before any wait, as that is what makes an adaptive cluster grow."""
-    began, next_word = time.monotonic(), 5.0
+    began, next_word = time.monotonic(), FIRST_WORD_SECONDS
     while not client.nthreads():
         time.sleep(0.2)
         if (waited := time.monotonic() - began) > WAIT_FOR_WORKERS_SECONDS:

@@ -1,0 +1,216 @@
+"""Backbones from the hub, and the `best` presets, with tiny models in place of the real ones."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import load_file
+
+import vqa
+from tests import helpers, tiny_models
+from tests.helpers import predictions
+from vqa.extract.networks.hub_backbone import HubBackbone
+from vqa.extract.recipes import RecipeOptions, grid_recipe
+from vqa.extract.video import frames
+from vqa.stores.runs import RunFolder
+from vqa.tasks.frozen import FrozenTexts
+from vqa.tasks.table import TASKS
+from vqa.train.loop import Loop
+from vqa.workflows.request import Request
+from vqa.workflows.training import Job
+
+pytestmark = pytest.mark.usefixtures("no_java")
+SMALL = {"width": 32, "hidden": 32, "feature_dropout": 0, "precision": "fp32", "batch_size": 16}
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    """Painted videos in a store of a tiny SigLIP's features."""
+    folder, videos = tmp_path_factory.mktemp("hub"), helpers.toy_videos()
+    for name, (_, colours) in videos.items():
+        helpers.painted(folder / f"videos/{name}.mp4", *colours)
+    files = helpers.write_toy_annotations(folder / "files", videos)
+    models = {
+        name: str(getattr(tiny_models, name)(folder / name)) for name in ("siglip", "bert", "t5")
+    }
+    how = {"backbone": models["siglip"], "grid_frames": 2, "grid_cells": 2, "workers": 1}
+    vqa.extract_features(folder / "videos", files, folder / "store", name="siglip", **how)
+    tiny = {
+        "dsr": SMALL | {"question_encoder": models["bert"], "learning_rate": 4e-3, "epochs": 20},
+        "scga": SMALL | {"language_model": models["t5"], "language_rate": 1, "epochs": 25},
+    }
+    tiny["scga"] |= {"learning_rate": 1e-2, "max_length": 6}
+
+    def train(model, run, dataset=None, store=folder / "store", blind=False, init=None, **more):
+        dataset = dataset or {"dsr": "open", "scga": "avsd"}[model]
+        how = {"dataset": dataset, "blind": blind, "init": init, "settings": tiny[model] | more}
+        return vqa.train_model(model, store, run=run, preset="best", **how)
+
+    return SimpleNamespace(folder=folder, store=folder / "store", tiny=tiny, train=train, **models)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("kind", ["siglip", "clip", "dinov2"])
+def test_features_equal_the_librarys_own(kind, tmp_path):
+    folder = getattr(tiny_models, kind)(tmp_path / kind)
+    pixels = (
+        np.random.default_rng(0)
+        .integers(0, 255, (3, 12, 16, 3), np.uint8)
+        .repeat(4, 1)
+        .repeat(4, 2)
+    )
+    model = transformers.AutoModel.from_pretrained(folder)
+    processor = transformers.AutoImageProcessor.from_pretrained(folder)
+    images = processor(images=list(map(Image.fromarray, pixels)), return_tensors="pt")
+    theirs = getattr(model, "get_image_features", model)(**images)
+    patches = theirs.last_hidden_state[:, -16:].unflatten(1, (4, 4))
+
+    def ours(cells, precision="fp32"):
+        spec = grid_recipe(RecipeOptions(backbone=str(folder), grid_cells=cells), {})
+        assert spec.recipe["text_tower"] == (kind != "dinov2")
+        found = HubBackbone(spec.recipe, spec.weights, torch.device("cpu"), precision)([pixels])[0]
+        return [torch.tensor(found[part]).float() for part in ("features", "pooled")]
+
+    close = {"atol": 2e-3, "rtol": 2e-3}  # float16's rounding
+    torch.testing.assert_close(ours(4), [patches, theirs.pooler_output], **close)
+    torch.testing.assert_close(ours(2)[0][:, 0, 1], patches[:, :2, 2:].mean((1, 2)), **close)
+    assert torch.cosine_similarity(ours(4, "bf16")[0].flatten(), patches.flatten(), 0) > 0.999
+
+
+def test_a_folder_that_lacks_weights_is_refused_and_none_is_made_up(cli, hub, in_process):
+    folder = shutil.copytree(hub.siglip, Path("part"))
+    config = json.loads((folder / "config.json").read_text())
+    config["vision_config"]["num_hidden_layers"] = 2
+    helpers.write_json(folder / "config.json", config)
+    command = (
+        "extract",
+        "--videos",
+        hub.folder / "videos/000.mp4",
+        "--name",
+        "x",
+        "--backbone",
+        "./part",
+    )
+    assert "of its model's weights" in cli(*command, code=1).text
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    assert "pickles are not loaded" in cli(*command, code=1).text
+
+
+def test_one_decode_serves_several_named_sets(cli, hub, in_process, monkeypatch):
+    decodes, real = [], frames.decode_each
+    monkeypatch.setattr(frames, "decode_each", lambda *how: decodes.append(how[0]) or real(*how))
+    helpers.painted("videos/a.mp4", "red", "blue")
+    other = tiny_models.dinov2(Path("dino").absolute())
+    names = "--name", "one", "--backbone", hub.siglip, "--name", "Two", "--backbone", other
+    cli("extract", "--videos", "videos", "--grid-frames", 2, *names)
+    store = vqa.open_store()
+    assert len(decodes) == 1 and store.features() == {"one": "grids", "two": "grids"}
+    assert store.read("a", "one").pooled.shape == (2, 16)
+    assert "1 already done" in cli("extract", "--videos", "videos", "--features", "one,two").text
+    assert (
+        "backbone was siglip"
+        in cli("extract", "--videos", "videos", "--name", "one", "--backbone", other, code=1).text
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "dataset"), [("dsr", "open"), ("dsr", "choice"), ("scga", "avsd")]
+)
+def test_it_learns_from_the_video_and_asks_as_it_predicts(hub, model, dataset):
+    run = RunFolder(hub.train(model, "run", dataset))
+    (scores,), key = run.results().splits, "accuracy" if model == "dsr" else "exact_match"
+    assert scores.metrics[key] > 0.9 > 0.75 > scores.controls["swapped_video"][key]
+    assert vqa.predict("run")[0]["metrics"] == scores.metrics
+    loaded = vqa.load_run("run")
+    for one in list(run.lines(run.examples_file("test")))[:4]:
+        given = {key: one[key] for key in ("options", "history") if key in one}
+        asking = hub.folder / f"videos/{one['video']}.mp4", one["question"]
+        said = one["options"][one["prediction"]] if dataset == "choice" else one["prediction"]
+        assert loaded.ask(*asking, **given).text == said
+    assert loaded.ask(*asking, **given, explain="why.png").text == said
+    assert np.asarray(Image.open("why.png").convert("RGB")).std() > 20
+    child = hub.train(model, "child", dataset, init="run", max_steps=1, learning_rate=1e-9)
+    assert predictions(child) == predictions("run")
+
+
+def test_new_videos_are_extracted_by_the_runs_recipe(cli, hub, in_process):
+    run = hub.train("dsr", "run", epochs=4)
+    Path("new").mkdir()
+    for name in ("030", "031"):
+        shutil.copy(hub.folder / f"videos/{name}.mp4", f"new/x{name}.mp4")
+    helpers.write_sheet("ask.csv", "video,question\nx030,What came first?\nx031,What came first?")
+    cli("predict", run, "--videos", "new", "--annotations", "ask.csv", "--out", "out")
+    assert predictions("out") == {f"x{n}-0": predictions(run)[f"{n}-0"] for n in ("030", "031")}
+    assert vqa.open_store().features() == {"siglip": "grids"}
+
+
+def test_an_answer_that_training_never_had_is_a_candidate(hub):
+    hub.train("dsr", "run", epochs=1, answers=["amber", "Red"])
+    chances = (
+        vqa.load_run("run").ask(hub.folder / "videos/000.mp4", "What came first?").probabilities
+    )
+    assert sorted(chances) == ["amber", "blue", "green", "red"] and chances["amber"] > 0
+
+
+def test_features_without_a_text_tower_are_taken_and_noted(hub, toy):
+    run = RunFolder(hub.train("dsr", "run", store=toy.store, epochs=1))
+    assert any("no text tower" in note for note in run.manifest().notes)
+
+
+def test_a_video_that_does_not_help_is_not_listened_to(hub, monkeypatch):
+    kind = TASKS["scga"].task(TASKS["scga"].settings("best"))
+    real = kind.summarise
+    monkeypatch.setattr(kind, "summarise", lambda task, sums: real(task, [*sums[:2], 2 * sums[0]]))
+    results = RunFolder(hub.train("scga", "run", epochs=8)).results()
+    assert "did not help" in results.notes[0]
+    assert results.splits[0].controls["swapped_video"] == results.splits[0].metrics
+
+
+@pytest.mark.parametrize("model", ["dsr", "scga"])
+def test_it_resumes_exactly_and_encodes_no_text_twice(hub, model, monkeypatch):
+    hub.train(model, "whole", epochs=2)
+    real = Loop._step
+
+    def step(loop, *arguments):
+        if loop.at.step == 3:
+            raise KeyboardInterrupt
+        real(loop, *arguments)
+
+    monkeypatch.setattr(FrozenTexts, "_encode", lambda *_: pytest.fail("it was cached"))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Loop, "_step", step)
+        hub.train(model, "broken", epochs=2, checkpoint_minutes=0)
+    hub.train(model, "broken", epochs=2)
+    weights = (load_file(f"{run}/weights.safetensors") for run in ("whole", "broken"))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+ROWS = [
+    pytest.param(name, row, id=f"{name}-{row.name}")
+    for name, spec in TASKS.items()
+    for row in spec.rows
+    if row.preset or row.name in ("full", "blind", "sparse-2")
+]
+
+
+@pytest.mark.parametrize(("model", "row"), ROWS)
+def test_every_row_trains_every_parameter_that_it_builds(hub, model, row):
+    how = {"overrides": hub.tiny[model] | row.settings, "blind": row.blind, "preset": "best"}
+    job = Job(Request(model=model, store=hub.store, dataset="open" * (model == "dsr"), **how))
+    task, network, videos = job.build()
+    task.loss(network, task.batch(list(job.train[:12]), videos))["loss"].backward()
+    assert [n for n, p in network.named_parameters() if p.requires_grad and p.grad is None] == []
+
+
+def test_changed_pretrained_weights_are_refused(hub):
+    folder = shutil.copytree(hub.t5, Path("t5").absolute())
+    hub.train("scga", "run", language_model=str(folder), max_steps=1, blind=True)
+    helpers.flip_a_bit(folder / "model.safetensors")
+    with pytest.raises(vqa.VqaError, match="not those that this run was made with"):
+        vqa.load_run("run")
