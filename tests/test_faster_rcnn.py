@@ -69,7 +69,10 @@ def test_equals_default_predictor(tmp_path, name):
         for key, value in model.state_dict().items():  # Keeps untrained activations in range.
             if key.endswith("norm.weight"):
                 value.uniform_(0.01, 0.02) if "stem" in key else value.uniform_(0.4, 0.7)
-        model.roi_heads.box_predictor.cls_score.weight.normal_(std=0.3)
+        classes = model.roi_heads.box_predictor.cls_score
+        classes.weight.normal_(std=0.3)
+        # Each class has a twin, so that every region is found under two labels.
+        classes.weight[1::2], classes.bias[1::2] = classes.weight[:-1:2], -0.002
     arrays = {key: value.numpy() for key, value in model.state_dict().items()}
     (tmp_path / "w.pkl").write_bytes(pickle.dumps({"model": arrays, "__author__": "test"}))
     config.merge_from_list(["MODEL.WEIGHTS", str(tmp_path / "w.pkl"), "INPUT.MIN_SIZE_TEST", 160])
