@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 import vqa
 from tests import helpers, tiny_models
 from tests.helpers import predictions
+from vqa import pretrained
 from vqa.extract.networks.hub_backbone import HubBackbone
 from vqa.extract.recipes import RecipeOptions, grid_recipe
 from vqa.extract.video import frames
@@ -100,6 +101,10 @@ def test_a_folder_that_lacks_weights_is_refused_and_none_is_made_up(cli, hub, in
     assert "of its model's weights" in cli(*command, code=1).text
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     assert "pickles are not loaded" in cli(*command, code=1).text
+
+
+def test_no_kernel_is_downloaded_from_the_hub(hub):
+    assert not pretrained.load_model("AutoModelForSeq2SeqLM", Path(hub.t5), "").use_kernels
 
 
 def test_one_decode_serves_several_named_sets(cli, hub, in_process, monkeypatch):

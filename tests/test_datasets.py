@@ -155,6 +155,10 @@ def test_agqa_as_json_and_csv(tmp_path):
         "agqa",
         [Question("50E06-8", "50E06", "Why?", "no", tags={"steps": 2, "type": ["a", "b"]})],
     )
+    retyped = record | {"steps": "2", "ans_type": " Binary", "novel_comp": 1.0, "more_steps": "0"}
+    _, (question,) = read(write_json(tmp_path / "test_balanced.txt", {"50E06-8": retyped}))
+    tags = {"ans_type": "binary", "steps": 2, "novel_comp": 1, "more_steps": 0}
+    assert question.tags == tags | {"type": ["a", "b"]}
     path = written(
         tmp_path / "Train_frameqa_question-balanced.csv",
         ",key,question,answer,vid_id,gif_name,description\n0,K-1,Why?,no,00607,00607,\n",

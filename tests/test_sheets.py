@@ -164,11 +164,15 @@ def test_a_huge_cell_is_not_blamed_on_a_quote():
         records(write_sheet("t.csv", f"video,question,answer\na,Who?,he\na,{'x' * 200_000},he"))
 
 
-def test_activitynet_joins_its_two_files_by_id(cli):
+@pytest.mark.parametrize("more", [{}, {"remarks": "checked"}])
+def test_activitynet_joins_its_two_files_by_id(cli, more):
     Path("qa").mkdir()
     write_json(
         Path("qa/val_q.json"),
-        [{"video_name": "abc", "question": "is it", "question_id": f"v_abc_{n}"} for n in (1, 2)],
+        [
+            {"video_name": "abc", "question": "is it", "question_id": f"v_abc_{n}"} | more
+            for n in (1, 2)
+        ],
     )
     write_json(
         Path("qa/val_a.json"),

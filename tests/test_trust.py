@@ -333,6 +333,14 @@ def test_the_gold_answers_are_never_scored_as_predictions(cli):
     assert "read from `prediction`, not from answer" in cli("score", "p.csv", *gold).err
 
 
+def test_empty_predictions_are_counted(cli):
+    helpers.write_sheet("test.csv", "id,video,question,answer\n1,a,Who?,he\n2,a,Who?,she")
+    helpers.write_sheet("p.csv", "id,prediction\n1,he\n2,")
+    assert (
+        "1 of its predictions are empty" in cli("score", "p.csv", "--references", "test.csv").text
+    )
+
+
 def test_dialogues_with_only_their_last_turn_are_matched_by_video(cli):
     def dialogs(*said, earlier=()):
         return {

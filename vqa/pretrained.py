@@ -56,6 +56,7 @@ def load_model(auto_class: str, folder: Path, option: str) -> Any:
         folder,
         option,
         use_safetensors=True,
+        use_kernels=False,  # On a GPU, they are code that it downloads from the hub.
         output_loading_info=True,
         dtype=torch.float32,
     )

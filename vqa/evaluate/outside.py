@@ -118,6 +118,8 @@ def _answers(
 ) -> tuple[list[Any], dict[str, Any]]:
     """As they are scored, and as they were written."""
     written = predictions.matched(given, records)
+    if empty := sum(answer in (None, "") for answer in written.values()):
+        warn(f"Note: {given.path}: {empty:,} of its predictions are empty, and count as wrong.")
     if request.match == "exact":
         return predictions.as_answers(given.path, records, written), written
     if not isinstance(records[0], Question):

@@ -32,14 +32,13 @@ def _answers(path: Path) -> dict[str, Row]:
 
 
 def recognise(file: File) -> list[Source]:
-    if set(file.first.cells) != {
-        "video_name",
-        "question",
-        "question_id",
-    } or not file.path.stem.lower().endswith("_q"):
+    fields = {"video_name", "question", "question_id"}
+    if not (file.has(*fields) and file.path.stem.lower().endswith("_q")):
         return []
     beside = file.path.with_stem(file.path.stem[:-1] + ("a" if file.path.stem[-1] == "q" else "A"))
     companions = (beside,) if beside.is_file() else ()
+    if set(file.first.cells) != fields and (file.has("answer") or not companions):
+        return []  # A user's own file that happens to have these fields.
 
     def read() -> Iterator[tuple[None, Question]]:
         answers = _answers(beside) if companions else {}

@@ -4,17 +4,29 @@ from collections.abc import Iterator
 from typing import Any
 
 from vqa.datasets.benchmark import Benchmark, Figures, Result
-from vqa.datasets.files.rows import Row
+from vqa.datasets.files.rows import Row, whole_number
 from vqa.datasets.records import Question, video_of
 from vqa.datasets.source import File, Source
 
 _TAGS = ("ans_type", "semantic", "structural", "steps", "novel_comp", "more_steps")
+_FLAGS = ("novel_comp", "more_steps")
 _BARE = {"question", "answer", "video_id", "local", "program", "sg_grounding"}
 _SUBSETS = {"compo": "novel_comp", "steps_templ": "more_steps"}  # by the end of a CSV file's name
 
 
+def _tag(row: Row, name: str) -> Any:
+    """One spelling for each value, as tags choose a protocol's rows and the report's groups."""
+    if isinstance(value := row.cells[name], int | list):
+        return value
+    if name in _FLAGS:
+        return row.choice(name, 2)
+    text = row.optional(name)
+    return text and (text.lower() if (number := whole_number(text)) is None else number)
+
+
 def _tags(row: Row) -> dict[str, Any]:
-    tags = {name: row.cells[name] for name in _TAGS if row.cells.get(name) is not None}
+    given = ((name, _tag(row, name)) for name in _TAGS if name in row.cells)
+    tags = {name: value for name, value in given if value is not None}
     if kinds := row.cells.get("global"):
         tags["type"] = sorted(set(kinds)) if isinstance(kinds, list) else [kinds]
     return tags
