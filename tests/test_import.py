@@ -169,3 +169,18 @@ def test_sets_of_different_lengths_join_moment_by_moment():
     seen = sight.plan({"a": "grids", "b": "vectors"}, {}, shapes, {}, 4)({"a": grids, "b": clips})
     assert seen.features.shape == (4, 2, 1, 2)
     assert seen.features[:, 1, 0].tolist() == [[0, 0.5], [0, 2.5], [1, 4.5], [1, 6.5]]
+
+
+def test_an_array_is_replaced_only_by_its_own_new_version():
+    vqa.import_features(save("train", {"001": np.ones((3, 4))}), "x")
+    with pytest.raises(vqa.VqaError, match="already has other features for 001"):
+        vqa.import_features(save("test", {"001": np.full((3, 4), 2)}), "x")
+    assert vqa.open_store().read("001", "x").features.max() == 1
+    assert vqa.import_features(save("train", {"001": np.full((3, 4), 3)}), "x").imported == 1
+
+
+def test_rows_that_were_never_written_are_not_taken_for_zeros():
+    with h5py.File("f.h5", "w") as file:
+        file["ids"] = [1, 2]
+        file.create_dataset("features", (2, 3, 4), "f4")[0] = 1
+    assert list(vqa.import_features("f.h5", "x").failed) == ["2"]

@@ -89,3 +89,27 @@ def test_names_that_do_not_meet_get_their_cause_and_a_flag_before_any_work(
     cli(*EXTRACT, "videos", *sheet(written), "--video-names", flag)
     assert "1 of 1 questions" in cli(*EXTRACT, "videos", *sheet(written)).text  # It is remembered.
     assert colours_seen() == ["green"]
+
+
+def test_another_projects_folder_of_the_same_name_overwrites_nothing(cli):
+    painted("a/videos/001.mp4", "red")
+    painted("b/videos/001.mp4", "blue")
+    cli(*EXTRACT, "a/videos")
+    assert "kept apart" in cli(*EXTRACT, "b/videos").text
+    assert COLOURS[vqa.open_store().grids("001").features.argmax()] == "red"
+
+
+def test_a_missing_video_never_gets_its_namesake_of_another_split(cli):
+    painted("train/videos/001.mp4", "red")
+    rows = [("video", "question", "answer"), ("test/videos/001.mp4", "What?", "x")]
+    given = *sheet("train/videos/001.mp4"), "--annotations", write_csv(Path("test.csv"), rows)
+    assert "1 of 2 questions have a video" in cli(*EXTRACT, "train", *given).text
+
+
+def test_a_sheet_among_the_videos_keeps_its_mapped_columns(cli):
+    painted("videos/a.mp4", "red")
+    rows = [("video", "question", "answer", "checked"), ("a", "What?", "draft", "final")]
+    write_csv(Path("videos/train.csv"), rows)
+    cli(*EXTRACT, "videos", "--column", "answer=checked")
+    cli(*EXTRACT, "videos")
+    assert vqa.open_store().records("questions", "train")[0].answer == "final"

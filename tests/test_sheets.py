@@ -58,6 +58,61 @@ def test_any_listed_answer_counts(cli, name, text):
     assert json.loads(found.out)["metrics"] == {"accuracy": 0.5}
 
 
+def test_options_are_never_taken_for_right_answers():
+    header = "video,question,answer1,answer2,answer3,answer"
+    sheet = write_sheet("t.csv", f"{header}\na,Which?,x,y,z,y\nb,Which?,x,y,y,x")
+    assert [(one.choice, one.other_answers) for one in records(sheet)] == [(1, ()), (0, ())]
+    row = {"video": "a", "question": "Which?", "answers": ["cat", "dog"], "answer": 0}
+    (one,) = records(write_json(Path("t.json"), [row]))
+    assert (one.options, one.choice) == (("cat", "dog"), 0)
+
+
+@pytest.mark.parametrize("match", ["exact", "relaxed"])
+@pytest.mark.parametrize(
+    ("references", "said"),
+    [
+        ("answer\n1,a,How many?,2\n2,a,How many?,3", "2.0\n2,3.0"),
+        ("options,answer\n1,a,How many?,two|five|one,one\n2,a,Who?,he|she,she", "2\n2,1"),
+    ],
+)
+def test_numbers_in_a_sheet_of_predictions_score_as_in_json(cli, match, references, said):
+    write_sheet("test.csv", f"id,video,question,{references}")
+    write_sheet("p.csv", f"id,prediction\n1,{said}")
+    found = cli("score", "p.csv", "--references", "test.csv", "--match", match, "--json")
+    assert json.loads(found.out)["metrics"] == {"accuracy": 1}
+
+
+def test_no_part_of_a_workbook_is_lost():
+    header = ("video", "start", "end", "question", "answer")
+    rows = [header, ("a", 1, 2, "Who?", "he"), (None, None, None, "What?", "cup")]
+    book = openpyxl.load_workbook(write_workbook("t.xlsx", all=rows))
+    for letter in "ABC":
+        book["all"].merge_cells(f"{letter}2:{letter}3")
+    book.save("t.xlsx")
+    assert [one.clip for one in records("t.xlsx")] == ["a#t=1,2"] * 2
+    with pytest.raises(vqa.VqaError, match="C2 is a formula"):
+        records(write_workbook("t.xlsx", all=[header, ("a", 1, "=B2+5", "Who?", "he")]))
+    with pytest.raises(vqa.VqaError, match="sheet test, has no header"):
+        records(write_workbook("t.xlsx", train=rows[:2], test=[("film", *header[1:]), rows[1]]))
+
+
+def test_milliseconds_and_offsets_are_not_misread():
+    def span(names, times):
+        (one,) = records(write_sheet("t.csv", f"video;question;answer;{names}\na;Who?;he;{times}"))
+        return one.start, one.end
+
+    assert span("start_ms;end_ms", "1500;0:01:15.500") == (1.5, 75.5)
+    assert span("onset;offset", "1;2") == (1, 2) and span("offset;duration", "30;5") == (None, None)
+    with pytest.raises(vqa.VqaError, match="could be thousands"):
+        span("start_ms;end_ms", "12,500;20,000")
+
+
+def test_splits_within_a_json_file_are_kept():
+    rows = [{"video": "a", "question": "Who?", "answer": "he"}]
+    path = write_json(Path("t.json"), {"train_data": rows, "test": {"data": rows}})
+    assert [split for split, _ in recognise(path)[0].read()] == ["train", "test"]
+
+
 def test_training_adds_up_the_chances_of_all_right_answers():
     logits = torch.tensor([[0.2, 0.3, 0.5]] * 2).log()
     losses = answer_losses(logits, torch.tensor([[0, 2], [1, -1]]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from vqa.console import warn
 from vqa.datasets.files.parquet_rows import shards
-from vqa.datasets.files.rows import NotAnnotations, Row, column, first_of
+from vqa.datasets.files.rows import NotAnnotations, Row, column, first_of, whole_number
 from vqa.datasets.options import as_list, choices, option_columns, options_of
 from vqa.datasets.reading import Reading
 from vqa.datasets.records import Question, canonical_answer, path_of, shortest_names, split_word
@@ -81,16 +81,24 @@ def _further_answers(
         [canonical_answer(text) for name in plain for text in _answers_in(row, name)]
         for row in rows
     ]
-    if any(len(set(texts)) < max(2, len(texts)) for texts in filled):
-        return numbered  # Options are two or more, and differ.
-    if first is None and len(plain) < 4:
+    # Options are two or more, and differ; but beside the right one's column, a slip is likelier.
+    unlike = sum(len(set(texts)) < max(2, len(texts)) for texts in filled)
+    if unlike > (len(rows) / 2 if first else 0) or (first is None and len(plain) < 4):
         return numbered
-    if first is None:
+    if first is None or unlike:
         warn(
             f"{rows[0].path}: {', '.join(plain)} are taken for options. If they are all right "
             f"answers, pass --column answers={','.join(plain)}."
         )
     return [name for name in numbered if name not in plain]
+
+
+def _indexes_into(rows: list[Row], answer: str, listed: str) -> bool:
+    """Whether one column counts into the other's list, which then holds options."""
+    pairs = [(_answers_in(row, answer), _answers_in(row, listed)) for row in rows]
+    given = [(own[0], texts) for own, texts in pairs if own]
+    numbers = all(whole_number(one) in range(len(texts) + 1) for one, texts in given)
+    return numbers and any(one not in texts and len(texts) > 1 for one, texts in given)
 
 
 @dataclass(frozen=True)
@@ -106,11 +114,16 @@ def _find_columns(file: File, rows: list[Row]) -> _Columns:
     if absent := [n for names in chosen.values() for n in names.split(",") if n not in cells]:
         raise VqaError(f"{file.path} has no column {absent[0]}; it has {', '.join(cells)}.")
     at = {role: chosen.get(role) or first_of(cells, names) for role, names in NAMES.items()}
+    beside = "answers" in cells and not (at["options"] or "answers" in chosen)
+    if beside and at["answer"] != "answers" and _indexes_into(rows, str(at["answer"]), "answers"):
+        at["options"] = "answers"
     free = [name for name in cells if name and name not in at.values()]
     answers = [
         *filter(None, [at["answer"]]),
         *_further_answers(rows, free, at["answer"], file.reading),
     ]
+    if len(set(answers)) > 1 and "answers" not in chosen:
+        warn(f"{file.path}: every answer in {some(answers, 12)} counts as right.")
     options = [] if at["options"] else option_columns(name for name in free if name not in answers)
     free = [name for name in free if name not in (*answers, *options)]
     spans = SpanColumns() if file.reading.spans is False else SpanColumns.find(rows, free, chosen)

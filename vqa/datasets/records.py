@@ -110,9 +110,16 @@ def canonical_answer(answer: str) -> str:
     return " ".join(unicodedata.normalize("NFC", answer).casefold().replace("\u2019", "'").split())
 
 
+def without_point(text: str) -> str:
+    """pandas writes 2 as 2.0 in a column that has an empty cell."""
+    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
+
+
 def is_right(answer: str | int | None, prediction: str | int | None) -> bool:
     if isinstance(answer, str) and isinstance(prediction, str):
-        return answer == prediction or canonical_answer(answer) == canonical_answer(prediction)
+        return answer == prediction or (
+            without_point(canonical_answer(answer)) == without_point(canonical_answer(prediction))
+        )
     return prediction is not None and answer == prediction
 
 

@@ -67,6 +67,8 @@ class SpanColumns:
                     f"--column {role}=NAME, or pass --no-spans."
                 )
             ends[role] = next(iter(fitting), None)
+        if "offset" in (ends["end"] or "") and not ends["start"] and "end" not in chosen:
+            ends["end"] = None  # Without an onset, an offset is as often where a clip begins.
         if any(ends.values()):
             found = cls(**ends)
             found._refuse_thousands(rows)
@@ -100,7 +102,11 @@ class SpanColumns:
                 f"`{name}` is {text}, which is no time. Write seconds, as 75.5, or a clock time, "
                 "as 1:15.5; or pass --no-spans."
             )
-        return time / 1000 if re.search("_(ms|msecs?|milliseconds)$", name) else time
+        if ":" in text or not re.search("_(ms|msecs?|milliseconds)$", name):
+            return time
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            raise row.error(f"`{name}` is {text}, which could be thousands. Leave the comma out.")
+        return time / 1000
 
     def read(self, row: Row) -> Span | None:
         names = (self.both, self.both) if self.both else (self.start, self.end)

@@ -39,7 +39,8 @@ def shuffled_frames(videos: Videos) -> Videos:
         stored = videos(name)
         generator = np.random.default_rng(zlib.crc32(name.encode(errors="surrogatepass")))
         order = generator.permutation(len(stored.features))
-        return type(stored)(**{part: array[order] for part, array in arrays_of(stored).items()})
+        parts = {part: array[order] for part, array in arrays_of(stored).items()}
+        return type(stored)(**parts | {"seconds": stored.seconds})  # Or they would tell the order.
 
     return shuffled
 

@@ -126,7 +126,18 @@ def _answers(
         raise VqaError(
             "--match relaxed is for questions. Dialogue scores already allow for wording."
         )
-    return _relaxed(given.path, records, written), written
+    answers = _relaxed(given.path, records, written)
+    said = [(one, written[one.id]) for one in records if written.get(one.id) not in (None, "")]
+    numbers = [predictions.named_option(one, value)[1] for one, value in said]
+    if said and None not in numbers and numbers != [one for one in answers if one is not None]:
+        # Nothing but options' numbers, of which some also spell an option.
+        if all(
+            relaxed.option_named(str(v), getattr(one, "options", ())) is not None for one, v in said
+        ):
+            raise predictions.read_both_ways(given.path)
+        chosen = dict(zip((one.id for one, _ in said), numbers, strict=True))
+        answers = [chosen.get(one.id) for one in records]
+    return answers, written
 
 
 def _read(path: Path, column: str | None) -> predictions.Predictions:
@@ -233,6 +244,8 @@ def score(request: Request) -> dict[str, Any]:
     gold = _references(request, {name: answer for name, answer in given.pairs if answer})
     if not any(map(is_labelled, gold.records)):
         raise VqaError(f"{request.references} has no answers. Give --references a labelled file.")
+    if bare := sum(not is_labelled(one) for one in gold.records):
+        warn(f"Note: {request.references}: {bare:,} records have no answer, and are not scored.")
     examples = _examples(request, given, gold.records)
     scored = _score(request, examples)
     if given.rivals and 1 in (

@@ -205,6 +205,13 @@ def named_option(record: Record, given: Any) -> tuple[int | None, int | None]:
     )
 
 
+def read_both_ways(path: Path) -> VqaError:
+    return VqaError(
+        f"The predictions in {path} could be options' texts or their numbers. Give a JSON file "
+        "with each option's number, from 0, without quotes."
+    )
+
+
 def as_answers(path: Path, records: Sequence[Record], given: Mapping[str, Any]) -> list[Any]:
     texts, options = [], []
     for record in records:
@@ -227,10 +234,7 @@ def as_answers(path: Path, records: Sequence[Record], given: Mapping[str, Any]) 
     # Options may be digits themselves, so the whole file decides how it is read.
     by_text, by_number = zip(*options, strict=True)
     if None not in by_text + by_number and by_text != by_number:
-        raise VqaError(
-            f"The predictions in {path} could be options' texts or their numbers. Give a JSON "
-            "file with each option's number, from 0, without quotes."
-        )
+        raise read_both_ways(path)
     mixed = (number if text is None else text for text, number in options)
     chosen = mixed if None in by_number else iter(by_number)
     return [text and next(chosen) for text in texts]

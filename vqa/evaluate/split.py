@@ -31,7 +31,7 @@ class Evaluator:
     team: Team
     task: Task
     model: Any
-    weights_sha256: str
+    answerer: str  # the hashes of its weights and of any code of the user's
     priors: controls.Priors | None  # None where a run of format 1 has lost its training split
     dataset: str
     inputs: Inputs
@@ -43,7 +43,7 @@ class Evaluator:
         team, task, whole = self.team, self.task, self.inputs.parts[split]
         rows = np.flatnonzero(self.inputs.has_video(whole))
         table, how = whole.take(rows), task.settings.eval
-        decided_by = [self.weights_sha256, how.model_dump(mode="json"), self.inputs.stamps([split])]
+        decided_by = [self.answerer, how.model_dump(mode="json"), self.inputs.stamps([split])]
         key = digest([*decided_by, table.attributes["source"], split, label])
         kept = journal.Journal(self.folder.progress_folder, key, team.rank)
         plan = passes.plan(task, table, predicting=True) if len(table) else []
@@ -128,6 +128,7 @@ class Evaluator:
             records=facts["records"],
             subset=facts.get("subset"),
             videos=self.inputs.files(split),
+            features=digest(list(self.inputs.stamps([split]).values())),
         )
         return Scores(split=split, **scores, coverage=coverage, source=source)
 

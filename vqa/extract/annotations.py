@@ -70,6 +70,8 @@ def _read(source: Source, fingerprints: tuple[str, str], content: str) -> Tables
     origin |= {"content": content, "given_as": [source.dataset, source.split or ""]}
     if choices := source.reading.remembered():
         origin["reading"] = choices
+    if source.reading.columns:
+        origin["columns"] = dict(source.reading.columns)
     read = {}
     for split, builder in builders.items():
         layout = {"official": source.official, "benchmark": source.benchmark}
@@ -99,12 +101,14 @@ def _as_before(source: Source, origins: dict[tuple[str, str], dict[str, Any]]) -
         for (name, _), one in origins.items()
         if (name, one["name"]) == (source.dataset, source.path.name)
     )
-    earlier = next(same, {}).get("reading", {})
-    if not earlier.keys() - source.reading.remembered().keys():
+    origin, columns = next(same, {}), source.reading.columns
+    if source.nearby and not columns:  # One that is named anew is mapped anew.
+        columns = origin.get("columns", {})
+    choices = origin.get("reading", {}) | source.reading.remembered()
+    if (choices, columns) == (source.reading.remembered(), source.reading.columns):
         return source
-    choices = earlier | source.reading.remembered()
     choices["unlabelled"] = tuple(choices.get("unlabelled", ()))
-    return again(source, Reading(source.reading.columns, **choices))
+    return again(source, Reading(columns, **choices))
 
 
 def _new_or_kept(

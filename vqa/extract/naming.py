@@ -62,7 +62,7 @@ class _Naming:
         return None
 
     def replaced(self, video: str, path: Path) -> str | None:
-        """Another file in a copy of its folder is a new version, unless a sheet parts them."""
+        """Another file in a moved or copied folder is a new version, unless a sheet parts them."""
         new = place_of(path)
         for one, source in self.sources(video).items():
             old = path_of(source["path"])
@@ -70,11 +70,9 @@ class _Naming:
             apart = any(
                 agreement(hint, old) != agreement(hint, new) for hint in self.hints[_name(video)]
             )
-            if (
-                (copied or folder_of(old) == folder_of(new))
-                and not apart
-                and ("/" not in video or "/" in one)
-            ):
+            moved = folder_of(old) == folder_of(new) and not os.path.exists(source["path"])
+            if (copied or moved) and not apart and ("/" not in video or "/" in one):
+                warn(f"Note: {path} is taken for a new version of {source['path']}.")
                 return one
         return None
 

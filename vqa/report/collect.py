@@ -89,9 +89,10 @@ def _blind_neighbours(runs: Sequence[Folder]) -> Iterator[Result]:
                 warn(f"Passed over, in looking for blind runs: {error}")
 
 
-def _training(result: Result) -> dict[str, Any]:
-    settings = {key: result["_settings"][key] for key in ("data", "model", "train")}
-    return {"training records": result["protocol"]["training_records"], **settings}
+def how_trained(result: Result) -> dict[str, Any]:
+    protocol = result["protocol"]
+    origin = {"training records": protocol["training_records"], "init": protocol["parent"]}
+    return origin | result["_origin"] | result["_settings"]
 
 
 def _add_blind(result: Result, candidates: Sequence[Result]) -> None:
@@ -99,7 +100,14 @@ def _add_blind(result: Result, candidates: Sequence[Result]) -> None:
         ours, theirs = result["_settings"], other["_settings"]
         same = (theirs[key] == ours[key] for key in ("data", "model", "train", "eval"))
         preset = other["protocol"]["preset"] == result["protocol"]["preset"]
-        return preset, *same, other["seed"] == result["seed"]
+        parent = other["protocol"]["parent"] == result["protocol"]["parent"]
+        return (
+            preset,
+            other["_origin"] == result["_origin"],
+            parent,
+            *same,
+            other["seed"] == result["seed"],
+        )
 
     fitting = [
         one
@@ -113,11 +121,13 @@ def _add_blind(result: Result, candidates: Sequence[Result]) -> None:
     if fitting and not result["blind"] and result["training"]:
         blind = max(fitting, key=nearness)
         result["controls"]["blind"], result["_twin"] = blind["metrics"], blind
-        changed = differences(_training(result), _training(blind))
+        changed = differences(how_trained(result), how_trained(blind))
         result["against_blind"] = compare(result, blind) | {"differences": changed}
 
 
 def _what_changed(one: Result, other: Result) -> str:
+    if len(lacking := {run["coverage"]["missing_video"] for run in (one, other)}) > 1:
+        return f"{min(lacking):,} examples had no video in one, and {max(lacking):,} in the other"
     with suppress(VqaError):
         stamps = (r["_folder"].read(r["_folder"].inputs_file)["stamps"] for r in (other, one))
         if changed := changes(*stamps):
@@ -128,7 +138,9 @@ def _what_changed(one: Result, other: Result) -> str:
 def same_videos(one: Result, other: Result) -> bool:
     """As far as both know. A blind run read none."""
     files = {one["source"]["videos"], other["source"]["videos"]} - {None}
-    return len(files) < 2 and len(one["by_video"]) == len(other["by_video"])
+    seeing = (run for run in (one, other) if run["training"] and not run["blind"])
+    lacking = {run["coverage"]["missing_video"] for run in seeing}
+    return len(files) < 2 and len(lacking) < 2 and len(one["by_video"]) == len(other["by_video"])
 
 
 def compare(result: Result, other: Result) -> dict[str, Any]:
@@ -136,9 +148,18 @@ def compare(result: Result, other: Result) -> dict[str, Any]:
     return {"run": label(other), "metric": headline(result), **test}
 
 
+def are_seeds(one: Result, other: Result) -> bool:
+    alike = one["family"] == other["family"]
+    return (
+        alike
+        and one["source"]["features"] == other["source"]["features"]
+        and same_videos(one, other)
+    )
+
+
 def _over_seeds(result: Result, group: Sequence[Result]) -> dict[str, Any]:
     kin = [one for one in group if one["_kin"] == result["_kin"]]
-    family = [one for one in kin if one["family"] == result["family"] and same_videos(one, result)]
+    family = [one for one in kin if are_seeds(one, result)]
     for other in [one for one in kin if not any(one is member for member in family)][:1]:
         result["notes"].append(f"no seed of {label(other)}: {_what_changed(result, other)}")
     runs = list({one["seed"]: one for one in family}.values())  # A copied run counts once.

@@ -40,14 +40,29 @@ def spelled(example: Example, answer: Any) -> Any:
     return example["options"][answer] if isinstance(answer, int) else answer
 
 
-def _dialogue_scores(result: Result) -> tuple[np.ndarray, np.ndarray]:
+def _dialogue_scores(group: Sequence[Result]) -> tuple[np.ndarray, np.ndarray]:
+    """One rule says what is right for all runs, so that they can be compared."""
     from vqa.evaluate.metrics.captions import each_cider, matches_exactly
 
-    examples = list(_examples(result))
-    scores = each_cider(examples, result["scorer"]["stop_words"])
-    exact = np.array([matches_exactly(one["prediction"], one["references"]) for one in examples])
-    single = all(len(one["references"]) == 1 for one in examples) and exact.mean() > 0.25
-    return scores, exact if single else exact | (scores >= CLOSE)
+    scores, exact = [], []
+    for result in group:
+        examples = list(_examples(result))
+        scores.append(each_cider(examples, result["scorer"]["stop_words"]))
+        exact.append([matches_exactly(one["prediction"], one["references"]) for one in examples])
+    cider, right = np.array(scores, np.float32), np.array(exact)
+    single = all(len(one["references"]) == 1 for one in examples) and right.mean(1).max() > 0.25
+    return cider, right if single else right | (cider >= CLOSE)
+
+
+def _question_scores(result: Result, right: np.ndarray) -> list[list[Any]]:
+    """Fills `right`, and gives the commonest confusions."""
+    wrong = Counter[tuple[str, str]]()
+    for row, one in enumerate(_examples(result)):
+        if accepts(one, one["prediction"]):
+            right[row] = True
+        else:
+            wrong[spelled(one, one["answer"]), spelled(one, one["prediction"]) or "(none)"] += 1
+    return [[*pair, n] for pair, n in wrong.most_common(MOST_CONFUSIONS)]
 
 
 @dataclass
@@ -69,25 +84,13 @@ class Outcomes:
             clips.append(codes.setdefault(clip_of(example), len(codes)))
             for kind in _types(example):
                 types[kind].append(row)
-        scores, right = (
-            np.zeros((len(group), len(videos)), np.float32),
-            np.zeros((len(group), len(videos)), bool),
-        )
-        confusions = []
-        for run, result in enumerate(group):
-            wrong = Counter[tuple[str, str]]()
-            if result["records"] == "dialogues":
-                scores[run], right[run] = _dialogue_scores(result)
-            else:
-                for row, one in enumerate(_examples(result)):
-                    if accepts(one, one["prediction"]):
-                        right[run, row] = True
-                    else:
-                        wrong[
-                            spelled(one, one["answer"]), spelled(one, one["prediction"]) or "(none)"
-                        ] += 1
-                scores[run] = right[run]
-            confusions.append([[*pair, n] for pair, n in wrong.most_common(MOST_CONFUSIONS)])
+        confusions: list[list[Any]] = [[] for _ in group]
+        if lead["records"] == "dialogues":
+            scores, right = _dialogue_scores(group)
+        else:
+            right = np.zeros((len(group), len(videos)), bool)
+            confusions = list(map(_question_scores, group, right))
+            scores = right.astype(np.float32)
         common = sorted(types, key=lambda kind: -len(types[kind]))[:MOST_TYPES]
         rows = {"": np.arange(len(videos))} | {kind: np.array(types[kind]) for kind in common}
         return cls(scores, right, np.array(videos), np.array(clips), rows, confusions)

@@ -39,8 +39,10 @@ def _facts(manifest: Manifest, folder: Folder) -> dict[str, Any]:
     return facts | (manifest.facts or {})
 
 
-def _protocol(manifest: Manifest, folder: Folder, scores: Scores) -> dict[str, Any]:
-    train, data = manifest.settings["train"], manifest.settings["data"]
+def _protocol(
+    manifest: Manifest, folder: Folder, scores: Scores, chosen: dict[str, Any]
+) -> dict[str, Any]:
+    train, data = manifest.settings["train"], manifest.settings["data"] | chosen
     initial = train["bert"] if train["pretrained"] else "from scratch"
     protocol = {
         "preset": manifest.preset,
@@ -108,7 +110,7 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
             "dataset": manifest.dataset,
             "_store": manifest.store,
         }
-        notes, how = manifest.notes, manifest.settings["eval"]
+        notes, how, chosen, code = manifest.notes, manifest.settings["eval"], {}, manifest.code
     else:
         described, training = folder.manifest(), stored.training  # type: ignore[assignment]
         manifest, how, inside = (
@@ -119,12 +121,19 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
         home = run.path if run else folder.path.parent.parent if inside else described.run
         own = {"run": str(home), "evaluation": described.name}
         own |= {"dataset": described.dataset, "_store": described.store}
-        notes = described.notes
+        notes, chosen, code = described.notes, described.data, described.code
     settings = {name: dict(values) for name, values in manifest.settings.items() if name != "job"}
     settings["eval"], seed = how, settings["train"].pop("seed")
     settings["train"].pop("accumulate", None)
     recipes = list(map(identity, manifest.recipes.values()))
-    origin = [manifest.model, manifest.blind, manifest.data, manifest.code, "evaluation" in own]
+    origin = [
+        manifest.model,
+        manifest.blind,
+        manifest.data,
+        manifest.code,
+        code,
+        "evaluation" in own,
+    ]
     kin = digest([settings, recipes, origin, manifest.parent and manifest.parent.weights_sha256])
     untied = manifest.inputs is None and not manifest.blind
     for scores in stored.splits:
@@ -143,12 +152,16 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
             "source": source,
             "predictions": str(folder.predictions_file(scores.split)),
             "validation": training.validation,
-            "protocol": _protocol(manifest, folder, scores),
+            "protocol": _protocol(manifest, folder, scores, chosen),
             "training": training.model_dump(exclude={"validation"}),
             "family": digest([kin, manifest.inputs]),  # Runs that differ in their seed alone.
             "_kin": kin,  # The same, but for the features that they read.
             "_settings": settings,
-            "_data": manifest.data,
+            "_data": digest([manifest.data, manifest.test_carved]),
+            "_origin": {
+                "training files": (manifest.records_digest or "unknown")[:8],
+                "code": code and code[:8],
+            },
             "_tokens": manifest.files.get("vocabulary.json", manifest.model),
             "_folder": folder,
         }

@@ -140,6 +140,14 @@ class _Import:
         recipe = digest(identity(self.recipe))
         return {"source": source, "recipe": recipe, "precision": "as imported", "decoder": "none"}
 
+    def _refuse_namesake(self, entry: Entry, earlier: Path, how: str) -> None:
+        """Only a new version of the same array may take its place."""
+        if how != self.how or (earlier.exists() and not earlier.samefile(entry.file)):
+            raise VqaError(
+                f"{self.name} already has other features for {entry.video}, from {earlier}"
+                f"{' with another --key or --axes' * (how != self.how)}. Choose another --name."
+            )
+
     def one(self, store: Store, entry: Entry, *, failed_before: bool) -> bool:
         """Whether there was anything to write."""
         if len(entry.video.encode(errors="replace")) > MAX_ID_BYTES or not entry.video:
@@ -156,6 +164,8 @@ class _Import:
         provenance = self._provenance(entry, content_hash(value), seen)
         if old and old["source"]["sha256"] == provenance["source"]["sha256"]:
             return False
+        if old and "seen" in old["source"]:
+            self._refuse_namesake(entry, Path(old["source"]["path"]), old["source"]["seen"][-1])
         store.write(self.name, entry.video, value, provenance)
         return True
 

@@ -8,6 +8,7 @@ from vqa.stores.features import Kind
 
 RecordKind = Literal["questions", "dialogues"]
 Tree = dict[str, dict[str, Any]]
+TEST_CARVED = "test carved from train by video"
 
 
 class Parent(BaseModel):
@@ -47,6 +48,10 @@ class Manifest(BaseModel):
     @property
     def parser_name(self) -> str:
         return self.recipes.get("parses", {}).get("parser", "")
+
+    @property
+    def test_carved(self) -> bool:
+        return TEST_CARVED in self.notes
 
     @model_validator(mode="after")
     def _default_sets(self) -> Self:
@@ -91,6 +96,7 @@ class Source(BaseModel):
     records: int | None = None  # in the stored split, of which a protocol may take a part
     subset: str | None = None  # a protocol that the file itself stands for
     videos: str | None = None  # a digest of the video files behind the features that were read
+    features: str | None = None  # a digest of those features' stamps
 
 
 class Scores(BaseModel):
@@ -127,5 +133,7 @@ class EvaluationManifest(BaseModel):
     eval: dict[str, Any]
     scored: dict[str, str]
     inputs: str | None
+    data: dict[str, Any] = {}  # the protocol and fraction that chose its records
+    code: str | None = None  # the hash of a model's own file, as it was for these answers
     notes: list[str]
     files: dict[str, str] = {}

@@ -54,7 +54,10 @@ class Names:
         for video in videos:
             self.by_name[video.rpartition("/")[2]].append(video)
         paths = (table.columns["path"].distinct() for table in tables if "path" in table.columns)
-        self.folders = {folder_of(path) for own in paths for path in own if path}
+        self.paths = defaultdict[str, set[str]](set)
+        for path in (path for own in paths for path in own if path):
+            self.paths[path.rpartition("/")[2]].add(path)
+        self.folders = {folder_of(path) for own in self.paths.values() for path in own}
 
     def _one_of(self, given: str, video: str, fitting: list[str]) -> str | None:
         if len(fitting) == 1 and "/" not in given:
@@ -65,7 +68,9 @@ class Names:
         if scores[best[0]] < given.count("/") + 1:
             # The sheet's folders may be another machine's, unless they are what tells videos apart.
             elsewhere = scores[best[0]] == 1 and folder_of(places[best[0]]) in self.folders
-            if elsewhere or scores[best[0]] < video.count("/") + 1:
+            rivals = self.paths[given.rpartition("/")[2]]
+            claimed = any(agreement(one, places[best[0]]) > scores[best[0]] for one in rivals)
+            if elsewhere or claimed or scores[best[0]] < video.count("/") + 1:
                 return None
         if len(best) > 1:
             raise Ambiguous(

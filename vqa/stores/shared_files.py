@@ -135,7 +135,10 @@ def _load_hdf5(file: Any, name: str, row: int | None = None) -> np.ndarray:
         _check_size(array.nbytes // (1 if row is None else len(array)))
         if array.size and not array.id.get_storage_size():
             raise VideoError("its array was never written. Compute it again.")
-        return np.asarray(array[() if row is None else row])
+        values = np.asarray(array[() if row is None else row])
+        if row is not None and values.size and (values == array.fillvalue).all():
+            raise VideoError("its row was never written. Compute it again.")
+        return values
     except (OSError, KeyError, TypeError) as error:
         raise VideoError(f"it cannot be read ({error!s:.120}). Copy the file again.") from None
 

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
 from vqa.datasets.benchmarks import benchmark, layout_of
 from vqa.errors import VqaError
 from vqa.stores import tables
+from vqa.stores.manifests import TEST_CARVED
 from vqa.stores.store import Store
 from vqa.stores.tables import Table
 from vqa.tasks.settings import Data
@@ -21,6 +23,7 @@ class Splits:
     scored: list[str]  # the test splits, and val if none of them is labelled
     notes: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the fingerprint of each stored split
+    chosen: dict[str, Any] = field(default_factory=dict)  # the settings that took a part of them
 
 
 def choose_dataset(store: Store, kind: str, name: str | None, prefer: str | None = None) -> str:
@@ -83,11 +86,15 @@ def as_stored(store: Store, dataset: str, data: Data, names: Sequence[str] = ())
     parts = {split: _apply_protocol(table, split, data) for split, table in stored.items()}
     sources = {split: table.attributes["source"]["fingerprint"] for split, table in stored.items()}
     tests = sorted(split for split in parts if split.startswith("test"))
-    return Splits(dataset, parts, tests, sources=sources)
+    chosen = data.model_dump(include={"protocol", "fraction"})
+    return Splits(dataset, parts, tests, sources=sources, chosen=chosen)
 
 
-def for_training(store: Store, dataset: str, data: Data) -> Splits:
-    """With train, val and something to score, carved by video where they are lacking."""
+def for_training(store: Store, dataset: str, data: Data, test_carved: bool | None = None) -> Splits:
+    """With train, val and something to score, carved by video where they are lacking.
+
+    `test_carved` repeats what a run did, whichever test splits the store has gained or lost since.
+    """
     if "train" not in (held := tables.splits(store, dataset)):
         raise VqaError(
             f"{dataset} has no train split (it has {', '.join(held)}). Add one with `vqa extract "
@@ -99,10 +106,12 @@ def for_training(store: Store, dataset: str, data: Data) -> Splits:
     if benchmark(layout_of(dataset, facts), facts["kind"]).scored_on_val and "val" in parts:
         parts["test_official_val"] = parts.pop("val")
         tests.insert(0, "test_official_val")
-    if not tests and "val" not in parts:
+    if test_carved and tests:
+        parts["train"] = _carve(parts["train"], data, "test")[0]
+    elif not tests and "val" not in parts and test_carved is not False:
         parts["train"], parts["test"] = _carve(parts["train"], data, "test")
         tests.append("test")
-        notes.append("test carved from train by video")
+        notes.append(TEST_CARVED)
         for other, theirs in tables.datasets(store).items():
             if "test" in theirs and "train" not in theirs:
                 notes.append(

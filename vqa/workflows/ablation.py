@@ -7,11 +7,13 @@ from itertools import product
 from typing import Any
 
 from vqa.console import warn
-from vqa.errors import Stopped, VqaError
+from vqa.errors import Stopped, VqaError, differences, some
 from vqa.hardware import parse_shard
 from vqa.report.choosing import merit
-from vqa.report.rows import rows_of
+from vqa.report.collect import are_seeds, how_trained, same_videos, test_set
+from vqa.report.rows import Result, rows_of
 from vqa.report.sheet import METRIC_NAMES, Sheet, number
+from vqa.tasks.settings import flatten, full_name
 from vqa.tasks.spec import Row, Spec
 from vqa.workflows.request import Request
 from vqa.workflows.training import train
@@ -80,8 +82,19 @@ def _metrics(spec: Spec) -> list[str]:
     return ["accuracy"] if spec.records == "questions" else ["exact_match", "cider"]
 
 
+def _unlike(spec: Spec, one: tuple[Row, Result], other: tuple[Row, Result]) -> list[str]:
+    """How two rows' runs differ, but for what the rows themselves change."""
+    own = {full_name(spec.config, key) for row, _ in (one, other) for key in row.settings}
+    was, now = (
+        {key: value for key, value in flatten(how_trained(result)).items() if key not in own}
+        for _, result in (one, other)
+    )
+    same = test_set(one[1]) == test_set(other[1]) and same_videos(one[1], other[1])
+    return differences(was, now) or ["other test examples or videos"] * (not same)
+
+
 def measure(base: Request, rows: list[Row], seeds: int, *, hide_test: bool) -> list[dict[str, Any]]:
-    measured = []
+    measured, first = [], None
     for row in rows:
         runs = [_request(base, row, seed).folder() for seed in range(seeds)]
         results = [
@@ -94,11 +107,21 @@ def measure(base: Request, rows: list[Row], seeds: int, *, hide_test: bool) -> l
             "seeds_wanted": seeds,
             "notes": list(dict.fromkeys(note for one in results for note in one["notes"])),
         }
-        if len({(one["family"], one["source"]["videos"]) for one in results}) > 1:
+        if not all(
+            are_seeds(one, results[0]) and test_set(one) == test_set(results[0]) for one in results
+        ):
             raise VqaError(
                 f"The seeds of {row.name} in {base.run} differ in their settings, records or "
                 "features, and cannot be averaged. `vqa report` says how. Use another --run."
             )
+        for result in results[:1]:
+            first = first or (row, result)
+            if changed := _unlike(base.spec, first, (row, result)):
+                entry["notes"].append(
+                    f"{row.name} is not comparable with {first[0].name} ({some(changed, 3)})"
+                )
+            if lacking := result["coverage"]["missing_video"]:
+                entry["notes"].append(f"{lacking:,} examples without a video count as wrong")
         for key in _metrics(base.spec) if results and not hide_test else ():
             scores = [one["metrics"][key] for one in results]
             entry[key] = statistics.fmean(scores)

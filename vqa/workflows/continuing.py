@@ -13,6 +13,7 @@ from vqa.tasks.spec import Spec
 from vqa.train.inputs import Inputs
 
 UNTIED = "it began under run format 1, so which features it read is unknown"
+TWO_CODES = "its model's code changed while it trained"
 
 
 def _deciding(spec: Spec, manifest: Manifest, *, finished: bool) -> dict[str, Any]:
@@ -39,9 +40,11 @@ def _changed(folder: RunFolder, spec: Spec, now: Manifest, inputs: Inputs) -> li
     changed = differences(then, asked)
     if not changed and was.inputs:
         read = inputs.stamps(inputs.parts if finished else ["train", "val"])
-        changed = changes(folder.read(folder.inputs_file)["stamps"], read)
+        changed = changes(kept := folder.read(folder.inputs_file)["stamps"], read)
         if not changed and was.inputs != now.inputs:
             changed = ["its questions now name other videos"]
+        if not changed and finished and was.scored == now.scored and kept != read:
+            changed = ["other test videos are missing now (`vqa predict` scores it on these)"]
     if not changed and finished and was.scored != now.scored:
         changed = ["it was scored on other test files (`vqa predict` scores it on these)"]
     return changed

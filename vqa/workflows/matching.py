@@ -7,11 +7,11 @@ from vqa.console import warn
 from vqa.errors import RecipeError, VqaError, some
 from vqa.evaluate.controls import Priors
 from vqa.evaluate.loading import Trained
-from vqa.files import digest
 from vqa.stores import tables
 from vqa.stores.store import Store, identity, require_same_recipe
 from vqa.train import splits
 from vqa.train.inputs import Inputs
+from vqa.workflows import parents
 
 
 def stored_name(store: Store, run: Trained, name: str, asked: Sequence[str]) -> str:
@@ -46,14 +46,9 @@ def stored_name(store: Store, run: Trained, name: str, asked: Sequence[str]) -> 
 
 def own_splits(store: Store, run: Trained, dataset: str) -> splits.Splits | None:
     """The run's own splits, carved ones too, if this is the data set that it trained on."""
-    held = tables.datasets(store)[dataset]
-    if "train" not in held:
+    if not parents.trained_on(store, dataset, run.manifest):
         return None
-    sources = [held[s]["source"]["fingerprint"] if s in held else None for s in ("train", "val")]
-    manifest = run.manifest
-    if digest(sources) != manifest.records_digest and digest([*sources, {}]) != manifest.data:
-        return None
-    return splits.for_training(store, dataset, run.settings.data)
+    return splits.for_training(store, dataset, run.settings.data, run.manifest.test_carved)
 
 
 def priors_of(run: Trained, store: Store) -> Priors | None:

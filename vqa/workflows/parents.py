@@ -7,9 +7,12 @@ import torch
 from torch import nn
 
 from vqa.errors import VqaError, some
+from vqa.files import digest
+from vqa.stores import tables
+from vqa.stores.manifests import Manifest
 from vqa.stores.runs import RunFolder
 from vqa.stores.stamps import file_of
-from vqa.stores.store import identity
+from vqa.stores.store import Store, identity
 from vqa.tasks.base import Task
 from vqa.tasks.settings import flatten
 from vqa.tasks.sight import Sight
@@ -30,9 +33,16 @@ def open_parent(path: Any, model: str) -> RunFolder:
     return parent
 
 
-def inherited_settings(parent: RunFolder, dataset: str | None) -> dict[str, Any]:
+def trained_on(store: Store, dataset: str, manifest: Manifest) -> bool:
+    """Whether these are the run's training and validation records, whatever they are called."""
+    held = tables.datasets(store)[dataset]
+    sources = [held[s]["source"]["fingerprint"] if s in held else None for s in ("train", "val")]
+    return digest(sources) == manifest.records_digest or digest([*sources, {}]) == manifest.data
+
+
+def inherited_settings(parent: RunFolder, store: Store, dataset: str) -> dict[str, Any]:
     manifest = parent.manifest()
-    left = _NOT_INHERITED + _OF_ITS_DATA * (dataset not in (None, manifest.dataset))
+    left = _NOT_INHERITED + _OF_ITS_DATA * (not trained_on(store, dataset, manifest))
     return {
         key: value
         for key, value in flatten(manifest.settings).items()

@@ -101,12 +101,15 @@ def _records(
         return replace(splits.as_stored(store, dataset, how, wanted), scored=wanted)
     notes = [note for note in own.notes if any(note.startswith(f"{s} carved") for s in wanted)]
     notes += ["val also chose the checkpoint"] * ("val" in wanted)
-    return splits.Splits(dataset, {split: own.parts[split] for split in wanted}, wanted, notes)
+    return replace(
+        own, parts={split: own.parts[split] for split in wanted}, scored=wanted, notes=notes
+    )
 
 
 def _deciding(manifest: EvaluationManifest) -> dict[str, Any]:
     return {
         "weights": manifest.weights_sha256[:12],
+        "code": manifest.code and manifest.code[:12],
         "dataset": manifest.dataset,
         "eval": manifest.eval,
         "splits": ",".join(manifest.scored),
@@ -175,6 +178,8 @@ def _describe(
         eval=run.settings.eval.model_dump(mode="json"),
         scored={s: t.attributes["source"]["fingerprint"] for s, t in inputs.parts.items()},
         inputs=digest(inputs.stamps(inputs.parts)),
+        data=data.chosen,
+        code=run.spec.code,
         notes=notes,
     )
 
@@ -221,7 +226,7 @@ def predict(request: Request) -> EvaluationFolder:
             write_sealed(folder.manifest_file, described)
             for note in described.notes:
                 warn(f"Note: {note}.")
-        weights = described.weights_sha256
+        weights = f"{described.weights_sha256} {described.code}"
         evaluator = Evaluator(team, task, model, weights, priors, dataset, inputs, videos, folder)
         evaluator.run(data.scored, run.folder.training())
     if team.leads:

@@ -10,9 +10,11 @@ from typing import Any
 from vqa.errors import VqaError
 from vqa.hardware import choose_device
 from vqa.stores.runs import RunFolder
+from vqa.stores.store import Store
 from vqa.tasks import table
 from vqa.tasks.settings import Settings, read_toml
 from vqa.tasks.spec import Spec
+from vqa.train.splits import choose_dataset
 from vqa.workflows import parents
 
 
@@ -52,7 +54,9 @@ class Request:
     def settings(self) -> Settings[Any]:
         preset, inherited = self.chosen_preset(), {}
         if self.parent and self.parent.manifest().preset == preset:
-            inherited = parents.inherited_settings(self.parent, self.dataset)
+            store, theirs = Store(self.store), self.parent.manifest().dataset
+            dataset = choose_dataset(store, self.spec.records, self.dataset, theirs)
+            inherited = parents.inherited_settings(self.parent, store, dataset)
         from_file = read_toml(self.config) if self.config else {}
         chosen = self.spec.settings(preset, inherited, from_file, self.overrides)
         if chosen.job.tensorboard and not importlib.util.find_spec("tensorboard"):

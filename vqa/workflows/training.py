@@ -89,7 +89,15 @@ class Job:
         for split in ("train", "val"):
             if bare := int((~inputs.parts[split].labelled()).sum()):
                 self.notes.append(f"{bare:,} {split} records dropped: no label")
-        self.notes += splits.leaks(inputs.parts, self.data.scored)
+        own = set().union(*parents.files_in(inputs, "train").values())
+        for split in dict.fromkeys([*self.data.scored, "val"]):
+            named, copies = (
+                splits.leaks(inputs.parts, [split]),
+                parents.already_seen(own, inputs, split),
+            )
+            self.notes += named or [
+                f"{copies:,} {split} videos are copies of ones in train"
+            ] * bool(copies)
         for split in self.data.scored if self.parent else ():
             if self.parent and (
                 seen := parents.already_seen(parents.trained_files(self.parent), inputs, split)
@@ -186,6 +194,8 @@ class Job:
             raise VqaError(f"Another job has just written {folder.path}. Run this again.")
         if was and not manifest.blind and (was.inputs is None or continuing.UNTIED in was.notes):
             manifest.notes.append(continuing.UNTIED)
+        if was and (was.code != manifest.code or continuing.TWO_CODES in was.notes):
+            manifest.notes.append(continuing.TWO_CODES)
         trained = set().union(*parents.files_in(self.inputs, "train").values())
         trained |= parents.trained_files(self.parent) if self.parent else set()
         read = {"stamps": self.inputs.stamps(self.inputs.parts), "trained_on": sorted(trained)}
@@ -217,7 +227,7 @@ class Job:
             if team.leads:
                 write_sealed(folder.training_file, training)
                 folder.checkpoint_file.unlink(missing_ok=True)  # Three times the weights' size.
-            weights, dataset = sha256(folder.weights_file), self.data.dataset
+            weights, dataset = f"{sha256(folder.weights_file)} {self.spec.code}", self.data.dataset
             evaluator = Evaluator(
                 team, task, model, weights, priors, dataset, self.inputs, videos, folder
             )

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -42,17 +43,25 @@ def _json_shape(path: Path, wanted: Collection[str]) -> str | None:
     return None
 
 
-def _lists(value: Any, wanted: Collection[str], name: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Every list of records in a document, with the key that it stands under."""
+def _split_of(key: str) -> str | None:
+    """`test` and `test_data` name a split; `train_station` may be a video."""
+    word = re.sub(r"_(data|set|split|qa|questions|annotations|examples)$", "", column(key))
+    return word if split_word(word) else None
+
+
+def _lists(
+    value: Any, wanted: Collection[str], keys: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+    """Every list of records in a document, with the keys that it stands under."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from _lists(inner, wanted, key)
+            yield from _lists(inner, wanted, (*keys, key))
     elif isinstance(value, list):
         if any(column(key) in wanted for one in value if isinstance(one, dict) for key in one):
-            yield name, value
+            yield keys, value
         else:
             for inner in value:
-                yield from _lists(inner, wanted, name)
+                yield from _lists(inner, wanted, keys)
 
 
 def json_rows(path: Path, wanted: Collection[str]) -> Iterator[Row]:
@@ -71,11 +80,12 @@ def json_rows(path: Path, wanted: Collection[str]) -> Iterator[Row]:
                         "one whole object on each line."
                     ) from None
     elif prefix.endswith(".item"):
-        for name, records in _lists(load_json(path), wanted):
+        for keys, records in _lists(load_json(path), wanted):
+            split = next(filter(None, map(_split_of, reversed(keys))), None)
             for number, value in enumerate(records, 1):
-                row = _json_row(path, f"record {number} of {name}", value)
-                if split_word(name):
-                    row.cells.setdefault("split", name)
+                row = _json_row(path, f"record {number} of {'.'.join(keys)}", value)
+                if split:
+                    row.cells.setdefault("split", split)
                 yield row
     else:
         with _json_stream(path) as file:

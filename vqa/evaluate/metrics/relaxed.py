@@ -6,7 +6,7 @@ from string import ascii_uppercase
 
 import regex
 
-from vqa.datasets.records import Question, canonical_answer
+from vqa.datasets.records import Question, canonical_answer, without_point
 
 RULES = "relaxed, version 1"
 Words = tuple[str, ...]
@@ -38,7 +38,7 @@ def words(text: str) -> Words:
         if number is not None and before >= 20 and 0 < number < 10:
             found[-1] = str(before + number)
         else:
-            found.append(word if number is None else str(number))
+            found.append(without_point(word) if number is None else str(number))
         before = number or 0
     return tuple(word for word in found if word not in _ARTICLES) or tuple(found)
 
