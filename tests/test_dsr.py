@@ -130,6 +130,8 @@ def test_initialisation_spreads_the_points_and_leaves_the_words_nearly_alone():
     words = torch.randn(*inputs.tokens.shape, 64, dtype=torch.float64)
     related = model.question.relate(words, inputs.tokens != 0, inputs.governors)
     assert torch.cosine_similarity(related, words, -1).min() > 0.8
+    for layer in model.question.layers:  # Only a pre-norm layer lets its input's scale through.
+        assert layer(10 * words, inputs.tokens != 0, inputs.governors).std() > 9
 
 
 @pytest.mark.parametrize("masked", [True, False])

@@ -138,7 +138,9 @@ def test_graph_by_hand():
     centres = torch.tensor(
         [[[0.2, 0.2], [0.5, 0.2]], [[0.3, 0.2], [0.9, 0.9]], [[0.3, 0.2], [0.3, 0.2]]]
     )
-    boxes = torch.cat([centres - 0.05, torch.full((3, 2, 2), 0.1)], -1)
+    sides = torch.full((3, 2, 2), 0.1)
+    sides[0, 0], sides[0, 1] = 0.4, 0.02  # By their corners, a and b would be far apart.
+    boxes = torch.cat([centres - sides / 2, sides], -1)
     edges = video_edges(boxes, torch.tensor([[1, 2], [1, 1], [3, -1]]), 0.4, 0.2)
 
     def neighbours(matrix):
@@ -148,6 +150,12 @@ def test_graph_by_hand():
     one_hop, two_hops = neighbourhoods(edges[None], (1, 2))[0]
     assert one_hop.equal(edges)
     assert neighbours(two_hops) == [[0, 1, 2]] * 3 + [[3], [4], []]
+
+
+def test_a_node_without_neighbours_gets_no_message():
+    nodes, edges = torch.randn(1, 2, 16).double(), torch.tensor([[True, True], [False, False]])
+    updated, _ = build().gn_gat(nodes, nodes, edges)
+    assert (updated == nodes).all(-1).tolist() == [[False, True]]
 
 
 def test_without_the_resolver_the_decoder_reads_the_previous_turn():

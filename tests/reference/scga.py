@@ -3,9 +3,13 @@
 import torch
 from torch.nn import functional as F
 
-from tests.reference.dsr import drop, residual
+from tests.reference.dsr import drop
 from vqa.model.scga.beam import NEVER_SAID
 from vqa.model.scga.config import END, PAD, START, UNKNOWN
+
+
+def residual(wrapper, x, sublayer):
+    return x + drop(sublayer(wrapper.norm(x)), wrapper.dropout)
 
 
 def heads(x, width):
