@@ -22,7 +22,7 @@ from vqa.stores.store import Recipe
 RESNET50 = "resnet50.a1_in1k"
 DETR = "facebook/detr-resnet-50"
 DETECTORS = ("auto", "faster-rcnn", "detr")
-HUB_CELLS = 4  # a side of a hub model's grid; docs/results.md compares others
+HUB_CELLS = 4  # a side of a hub model's grid, whose dense features hardly compress
 MAX_SIDE = 1344  # frames are shrunk to this as they are decoded, so 4K costs no more memory
 
 
