@@ -36,6 +36,10 @@ class Request:
     allow_missing: bool = False
     hide_test: bool = False  # Its scores are kept, and not printed.
 
+    def __post_init__(self) -> None:
+        if self.init and self.run and self.run.resolve() == self.init.resolve():
+            raise VqaError("--init leaves its run as it is. Give --run another folder.")
+
     @cached_property
     def spec(self) -> Spec:
         return table.find(self.model)
@@ -65,8 +69,6 @@ class Request:
 
     def folder(self) -> RunFolder:
         if self.run is not None:
-            if self.init and self.run.resolve() == self.init.resolve():
-                raise VqaError("--init leaves its run as it is. Give --run another folder.")
             return RunFolder(self.run)
         seed = self.settings().train.seed
         name = f"{self.init.resolve().name}-tuned" if self.init else self.spec.name
