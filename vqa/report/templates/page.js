@@ -100,7 +100,9 @@ class Comparison {
     };
     const header = ["type", "count", "A", ...(a === b ? [] : ["B", "A minus B", "95% interval", "B ahead | A ahead"])];
     this.fill(".types", table(header, [all, ...rest].map(cells)));
-    const most = a !== b && rest.length && rest[0].difference ? `They differ most on "${rest[0].type.name}". ` : "";
+    const clear = rest.find(row => row.half !== null && Math.abs(row.difference) > row.half);
+    const doubt = clear === rest[0] ? "" : `, which may be chance${clear ? `; beyond chance, on "${clear.type.name}"` : ""}`;
+    const most = a !== b && rest.length && rest[0].difference ? `They differ most on "${rest[0].type.name}"${doubt}. ` : "";
     const rule = this.dialogues
       ? " Scores here are CIDEr with the built-in tokenizer. An answer is right if it matches a reference or, where exact matches are rare, has a CIDEr of 1 or more."
       : "";
