@@ -76,5 +76,5 @@ class Thumbnails:
     def summary(self) -> str:
         others = "".join(f"; {n:,} {state}" for state, n in self.counts.items() if state != "found")
         remedy = ". If they moved, give --videos DIR" * bool(others and not self.folder)
-        found, total = self.counts["found"], self.counts.total()
-        return f"Frames of {found:,} of {total:,} videos were found{others}{remedy}."
+        found = sum(n for state, n in self.counts.items() if state.startswith("found"))
+        return f"Frames of {found:,} of {self.counts.total():,} videos were found{others}{remedy}."
