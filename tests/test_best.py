@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ from vqa import pretrained
 from vqa.extract.networks.hub_backbone import HubBackbone
 from vqa.extract.recipes import RecipeOptions, grid_recipe
 from vqa.extract.video import frames
+from vqa.model.dsr.grounding import WordGrounding
 from vqa.stores.runs import RunFolder
 from vqa.tasks.frozen import FrozenTexts
 from vqa.tasks.table import TASKS
@@ -163,6 +165,50 @@ def test_an_answer_that_training_never_had_is_a_candidate(hub):
     assert sorted(chances) == ["amber", "blue", "green", "red"] and chances["amber"] > 0
 
 
+def built(hub, model, dataset="", blind=False, **more):
+    how = {"overrides": hub.tiny[model] | more, "preset": "best", "dataset": dataset}
+    job = Job(Request(model=model, store=hub.store, blind=blind, **how))
+    return list(job.train), *job.build()
+
+
+@torch.no_grad()
+def test_a_word_is_told_whether_and_when_the_video_shows_it():
+    grounding = WordGrounding(3)
+    grounding.project.weight.copy_(torch.eye(3))
+    words, frames = torch.eye(4)[None], torch.eye(4)[None, [1, 1, 1, 0]]
+    when, whether, how_long = grounding(words, torch.ones(1, 4, dtype=bool), frames)[0].T
+    assert when[0] > 0.9 and when[1] < 0
+    assert whether[:2].min() > 0 > whether[2:].max()
+    assert how_long[1] > how_long[0] > how_long[2]
+
+
+@torch.no_grad()
+def test_other_questions_options_change_no_score(hub):
+    records, task, network, videos = built(hub, "dsr", "choice")
+    stranger = replace(records[-1], options=("amber", "cat", "what", "came", "first"))
+    batches = (task.batch([records[0], *more], videos) for more in ([], [stranger]))
+    alone, among = (task.logits(task.forward(network.eval(), one), one)[0] for one in batches)
+    torch.testing.assert_close(among[: len(alone)], alone)
+
+
+@pytest.mark.parametrize(("share", "learns"), [(0.0, True), (0.999999, False)])
+def test_a_question_with_words_alone_sees_no_other_feature(hub, share, learns):
+    records, task, network, videos = built(hub, "dsr", "open", words_alone=share)
+    task.loss(network, task.batch(records[:12], videos))["answer_loss"].backward()
+    for layer in (network.visual.encoder.conv, network.pooled_project):
+        assert layer.weight.grad.any() == learns
+    assert network.frame_words.weight.grad.any()
+
+
+@torch.no_grad()
+def test_beams_that_share_a_prompts_cache_find_the_librarys_answers(hub):
+    records, task, network, videos = built(hub, "scga")
+    batch = task.batch(records[:12], videos, predicting=True)
+    ours = task.predict(network.eval(), batch)
+    del network.language._reorder_cache
+    assert task.predict(network, batch) == ours and all(ours)
+
+
 def test_features_without_a_text_tower_are_taken_and_noted(hub, toy):
     run = RunFolder(hub.train("dsr", "run", store=toy.store, epochs=1))
     assert any("no text tower" in note for note in run.manifest().notes)
@@ -206,10 +252,9 @@ ROWS = [
 
 @pytest.mark.parametrize(("model", "row"), ROWS)
 def test_every_row_trains_every_parameter_that_it_builds(hub, model, row):
-    how = {"overrides": hub.tiny[model] | row.settings, "blind": row.blind, "preset": "best"}
-    job = Job(Request(model=model, store=hub.store, dataset="open" * (model == "dsr"), **how))
-    task, network, videos = job.build()
-    task.loss(network, task.batch(list(job.train[:12]), videos))["loss"].backward()
+    dataset = "open" * (model == "dsr")
+    records, task, network, videos = built(hub, model, dataset, row.blind, **row.settings)
+    task.loss(network, task.batch(records[:12], videos))["loss"].backward()
     assert [n for n, p in network.named_parameters() if p.requires_grad and p.grad is None] == []
 
 

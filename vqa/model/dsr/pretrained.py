@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vqa.model.dsr.config import DsrConfig
+from vqa.model.dsr.grounding import WordGrounding, frames_in_words
 from vqa.model.dsr.model import PAD, Dsr, DsrInput, DsrOutput
 from vqa.model.features import FeatureInput
 from vqa.model.layers import Dropout, masked_mean, precise, sinusoids
@@ -29,7 +30,8 @@ class Widths(NamedTuple):
 
 class Candidates(NamedTuple):
     texts: Tensor  # (A, E + D)
-    rows: Tensor  # (A,) each one's place among the training answers, or -1
+    rows: Tensor | None  # (A,) each one's place among the training answers, or -1
+    offered: Tensor | None = None  # (N, options) each question's own among them, or -1
 
 
 class PretrainedInput(NamedTuple):
@@ -53,12 +55,12 @@ class AnswerScorer(nn.Module):
         self.own = nn.Parameter(torch.zeros(answers, 2 * config.width)) if answers else None
         self.bias = nn.Parameter(torch.zeros(answers)) if answers else None
 
-    def _centred(self, texts: Tensor) -> Tensor:
+    def centred(self, texts: Tensor) -> Tensor:
         parts = (texts - self.centre).split([self.widths.states, self.widths.aligned], -1)
         return torch.cat([functional.normalize(part, dim=-1) for part in parts], -1)
 
     def forward(self, hidden: Tensor, texts: Tensor, rows: Tensor | None) -> Tensor:
-        logits = self.to_text(hidden) @ self._centred(texts).T
+        logits = self.to_text(hidden) @ self.centred(texts).T
         if self.own is None or self.bias is None:
             return logits
         learned = functional.linear(hidden, self.own, self.bias)
@@ -79,10 +81,13 @@ class FrameSimilarity(nn.Module):
         self.register_buffer("centre", torch.zeros(aligned))
         self.query, self.gate = nn.Linear(width, width), nn.Linear(width, 1)
 
+    def centred(self, pooled: Tensor) -> Tensor:
+        return functional.normalize(pooled, dim=-1) - self.centre
+
     def forward(self, cls: Tensor, frames: Tensor, pooled: Tensor, aligned: Tensor) -> Tensor:
         """(N, d), (N, T, d), (N, T, D) and (A, D) -> (N, A)"""
         when = ((frames @ self.query(cls)[..., None]) * cls.shape[-1] ** -0.5).softmax(1)
-        seen = (when * (functional.normalize(pooled, dim=-1) - self.centre)).sum(1)
+        seen = (when * self.centred(pooled)).sum(1)
         return self.SCALE * functional.softplus(self.gate(cls)) * (seen @ aligned.T)
 
 
@@ -99,6 +104,7 @@ class PretrainedDsr(Dsr):
         super().__init__(config, 1 if widths.states else vocabulary, max(1, answers), grid_shape)
         self.widths, width = widths, config.width
         self.words = self.pooled_input = self.scorer = self.similarity = None
+        self.frame_words = self.word_grounding = None
         if widths.states:
             del self.question.words
             self.words = nn.Sequential(
@@ -116,55 +122,80 @@ class PretrainedDsr(Dsr):
             self.scorer = AnswerScorer(config, widths, answers)
             if grid_shape and config.similarity and widths.aligned:
                 self.similarity = FrameSimilarity(width, widths.aligned)
+        if self.similarity and config.grounding:
+            self.frame_words = nn.Linear(widths.states + widths.aligned, width, bias=False)
+            nn.init.normal_(self.frame_words.weight)  # The texts have unit length.
+            self.unseen = nn.Parameter(0.5 * torch.randn(width))
+            self.word_grounding = WordGrounding(width) if widths.states else None
         if grid_shape and (self.pooled_input or self.similarity):
             self.time = nn.Parameter(sinusoids(grid_shape[0], width, grid_shape[0]))
 
-    def _words(self, inputs: PretrainedInput, mask: Tensor) -> Tensor:
+    def _in_words(self, inputs: PretrainedInput) -> Tensor | None:
+        """(N, T, E + D): the frames, told in the training answers or in a question's options."""
+        if not (self.frame_words and self.scorer and self.similarity) or inputs.pooled is None:
+            return None
+        texts, offered, video = self.scorer.texts, None, inputs.base.grouping.video
+        if inputs.candidates and inputs.candidates.offered is not None:
+            texts, offered = inputs.candidates.texts.to(texts.dtype), inputs.candidates.offered
+        with torch.autocast(texts.device.type, enabled=False):
+            frames = self.similarity.centred(inputs.pooled.to(texts.dtype))
+            cosines = frames @ texts[:, self.widths.states :].T
+            if offered is None:
+                return frames_in_words(cosines, self.scorer.centred(texts), None)[video]
+            return frames_in_words(cosines[video], self.scorer.centred(texts), offered)
+
+    def _words(self, inputs: PretrainedInput, mask: Tensor, told: Tensor | None) -> Tensor:
         if self.words is None or inputs.states is None:
             return self.question(inputs.base.tokens, mask, inputs.base.governors)
         states = inputs.states.to(self.question.norm.weight.dtype)
-        return self.question.relate(self.words(states), mask, inputs.base.governors)
+        words = self.words(states)
+        if self.word_grounding is not None and told is not None:
+            words = words + self.word_grounding(states, mask, told[..., : self.widths.states])
+        return self.question.relate(words, mask, inputs.base.governors)
 
-    def _frames(self, inputs: PretrainedInput) -> Tensor:
-        """A token for each frame, (N, T, d): its time, and its pooled vector."""
-        video = inputs.base.grouping.video
-        if self.pooled_input is None:
-            return self.time.expand(len(video), -1, -1)
-        pooled = self.pooled_input(inputs.pooled, self.pooled_project.weight)
-        return (self.pooled_norm(self.pooled_project(pooled)) + self.time).index_select(0, video)
+    def _learned_share(self, like: Tensor) -> Tensor:
+        """(N, 1, 1). Features that can tell every training video apart would drown the words."""
+        share = like.new_full((len(like), 1, 1), 1 - self.config.words_alone)
+        return share.bernoulli() if self.training else share
 
     def _see(
-        self, inputs: PretrainedInput, words: Tensor, mask: Tensor
+        self, inputs: PretrainedInput, words: Tensor, mask: Tensor, told: Tensor | None
     ) -> tuple[Tensor, DsrOutput]:
-        """The frames' tokens; and h_cls (N, d), in place of logits."""
+        """A token for each frame (N, T, d); and h_cls (N, d), in place of logits."""
         assert self.visual is not None
         visual = self.visual(inputs.base.grids, masked_mean(words, mask), inputs.base.grouping)
         tokens, frames = visual.tokens, words[:, :0]
         if self.pooled_input or self.similarity:
-            frames = self._frames(inputs)
-        if (
-            self.pooled_input
-            and self.config.sampling == "deformable"
-            and self.config.tokens != "local"
-        ):
+            frames = words.new_zeros(len(words), *self.time.shape)
+            if self.pooled_input is not None:
+                pooled = self.pooled_input(inputs.pooled, self.pooled_project.weight)
+                frames = self.pooled_norm(self.pooled_project(pooled))[inputs.base.grouping.video]
+            if self.frame_words is not None:
+                share = self._learned_share(frames)
+                tokens = share[:, None] * tokens + (1 - share[:, None]) * self.unseen
+                frames = share * frames + self.frame_words(told)
+            frames = frames + self.time
+        as_tokens = self.pooled_input or self.frame_words
+        if as_tokens and self.config.sampling == "deformable" and self.config.tokens != "local":
             own, rest = tokens.tensor_split([frames.shape[1]], 2)
             tokens = torch.cat([own + frames[:, None], rest], 2)
-        elif self.pooled_input:
+        elif as_tokens:
             tokens = torch.cat([frames[:, None].expand(-1, tokens.shape[1], -1, -1), tokens], 2)
         cls = self.fuse_clips(words, mask, self.visual_norm(tokens + self.visual_type)).mean(1)
         return frames, DsrOutput(cls, visual.diversity, visual.samples)
 
     def forward(self, inputs: PretrainedInput) -> DsrOutput:  # type: ignore[override]
         mask = inputs.base.tokens != PAD
-        words = self._words(inputs, mask)
+        told = self._in_words(inputs)
+        words = self._words(inputs, mask, told)
         if self.visual is None:
             frames, fused = words[:, :0], DsrOutput(self.fuse(words, mask), None, None)
         else:
-            frames, fused = self._see(inputs, words, mask)
+            frames, fused = self._see(inputs, words, mask, told)
         cls = fused.logits
         if self.scorer is None:
             return fused._replace(logits=self.head(cls))
-        texts, rows = inputs.candidates or (self.scorer.texts, None)
+        texts, rows, _ = inputs.candidates or Candidates(self.scorer.texts, None)
         texts = texts.to(self.scorer.texts.dtype)
         logits = precise(self.scorer(self.head(cls), texts, rows))
         if self.similarity is not None and inputs.pooled is not None:

@@ -158,7 +158,7 @@ class PretrainedDsrTask(DsrTask):
                 options = torch.from_numpy(
                     pad([[place[o] for o in one.options] for one in records]) - 1
                 )
-                candidates = self._candidates(offered)
+                candidates = self._candidates(offered)._replace(offered=options)
             elif predicting and self.more:
                 candidates = self._candidates(self.more)
             batch = DsrBatch(self.encode(sequences, videos), options, self.targets(records))
@@ -177,7 +177,7 @@ class PretrainedDsrTask(DsrTask):
     def forward(self, model: Any, batch: DsrBatch) -> DsrOutput:
         inputs = batch.inputs
         if inputs.candidates is not None and batch.options is None:  # They join the run's own.
-            texts, rows = inputs.candidates
+            texts, rows, _ = inputs.candidates
             own = torch.arange(len(self.classes), device=rows.device)
             joined = Candidates(torch.cat([model.scorer.texts, texts]), torch.cat([own, rows]))
             inputs = inputs._replace(candidates=joined)

@@ -117,6 +117,7 @@ class PretrainedScgaTask(Task):
                 part.p = config.dropout
             elif isinstance(getattr(part, "dropout", None), float):
                 part.dropout = config.dropout
+        language._reorder_cache = _reorder_own_words  # Beam search asks a model for this.
         shape, width = graphs.node_shape(self.sight), language.config.d_model
         if shape is None and not config.language_rate:
             raise VqaError("A blind run with language_rate=0 has nothing to learn. Raise it.")
@@ -308,6 +309,12 @@ class PretrainedScgaTask(Task):
             asked.frames,
             *graphs.drawable(asked.seen, self.sight),
         )
+
+
+def _reorder_own_words(cache: Any, beams: Tensor) -> Any:
+    """A dialogue's beams all read the same prompt, so its half of the cache need not be copied."""
+    cache.self_attention_cache.reorder_cache(beams)
+    return cache
 
 
 def _first_word(answer: str) -> str:

@@ -65,6 +65,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.weight_decay": 0.01,
         "train.clip_norm": 1.0,
         "eval.beam": 4,
+        "eval.length_penalty": 0.5,
         "eval.eval_batch_size": 32,
     },
 }
