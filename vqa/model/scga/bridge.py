@@ -1,12 +1,13 @@
 """SCGA's resolvers and graph, as a bridge into a pretrained decoder. This is ours, not the paper's.
 
 The language model's frozen encoder has read the caption, the history and the question as one text.
-What the graph finds is added to those states, through a layer that starts at zero: training starts
-from the blind model, and `uses_video` can return to it.
+What the graph finds is added to those states, and to the logits of the answer's first token. Both
+start at zero: training starts from the blind model, and `uses_video` can return to it.
 
 Shapes: N questions, S tokens of text, R turns, n nodes, d width, E the language model's width.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from vqa.model.layers import attend, feed_forward, join_heads, masked_mean, spli
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.encoders import HistorySelector, ObjectEncoder
 from vqa.model.scga.graph import GraphAttention, neighbourhoods
+from vqa.model.scga.lookup import WordLookup
 from vqa.model.scga.model import VideoGraphs
 
 QUESTION, PADDING = -1, -2  # in `turns`
@@ -23,6 +25,7 @@ GENTLE = 0.05  # Of a state's own size, so that no early step drowns what the de
 
 
 class Text(NamedTuple):
+    ids: Tensor  # (N, S)
     states: Tensor  # (N, S, E)
     turns: Tensor  # (N, S) the turn of history that each token is of; the caption is 0
     visible: Tensor  # (N,) how many turns there are
@@ -31,7 +34,7 @@ class Text(NamedTuple):
 
 class Bridged(NamedTuple):
     states: Tensor  # (N, S, E)
-    first_word: Tensor | None  # (N, words) logits
+    first_word: Tensor | None  # (N, first words) to add to the decoder's logits
     turn: Tensor  # (N,) the chosen turn of history
     text_attention: Tensor | None  # (N, K, S, S)
 
@@ -40,7 +43,12 @@ class Bridge(nn.Module):
     uses_video: Tensor
 
     def __init__(
-        self, config: ScgaConfig, width: int, object_shape: tuple[int, ...], first_words: int
+        self,
+        config: ScgaConfig,
+        width: int,
+        object_shape: tuple[int, ...],
+        vocabulary: int,
+        first_words: Sequence[str],
     ) -> None:
         super().__init__()
         self.config, d = config, config.width
@@ -52,11 +60,11 @@ class Bridge(nn.Module):
             GraphAttention(config, gated=config.visual_gate) if config.visual_resolver else None
         )
         self.gn_gat = GraphAttention(config) if config.video_reasoner else None
-        self.nodes = nn.Sequential(nn.LayerNorm(d), feed_forward(d, config.hidden))
+        self.node_norm, self.nodes = nn.LayerNorm(d), feed_forward(d, config.hidden)
         self.query, self.norm = nn.Linear(d, d), nn.LayerNorm(d)
         self.out = nn.Linear(d, width, bias=False)
         nn.init.zeros_(self.out.weight)
-        self.first_word = nn.Linear(d, first_words) if config.first_word_weight else None
+        self.lookup = WordLookup(vocabulary, d, first_words) if config.first_word_weight else None
         self.register_buffer("uses_video", torch.tensor(True))
 
     def _textual_resolver(self, words: Tensor, text: Text) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -82,22 +90,24 @@ class Bridge(nn.Module):
         if self.gn_gat is not None:  # Eq. 14 and 15
             near = neighbourhoods(videos.edges, self.config.hops)[videos.video]
             nodes = self.gn_gat(nodes, nodes, near)[0]
-        nodes, valid = self.nodes(nodes), videos.valid[videos.video]
+        nodes, valid = self.node_norm(nodes), videos.valid[videos.video]
         some = valid.any(1, keepdim=True)  # A video may have no objects.
         valid = valid | ~some
-
-        # Each token gets what is anywhere in the video, and what it attends to there.
-        anywhere = nodes.masked_fill(~valid[..., None], -torch.inf).amax(1, keepdim=True)
-        head = self.config.width // self.config.heads
-        q, v = split_heads(self.query(words), head), split_heads(nodes, head)
-        seen = self.norm(anywhere + join_heads(attend(q, v, v, valid[:, None, None])))
         heard = some & self.uses_video
         if self.training:
             heard = heard & (
                 torch.rand(some.shape, device=some.device) >= self.config.video_dropout
             )
         guess = None
-        if self.first_word is not None:
-            guess = self.first_word(masked_mean(seen, text.turns == QUESTION))
+        if self.lookup is not None:
+            weight = self.config.first_word_weight * heard
+            guess = weight * self.lookup(text.ids, said, nodes, valid)
+
+        # Each token gets what is anywhere in the video, and what it attends to there.
+        nodes = self.nodes(nodes)
+        anywhere = nodes.masked_fill(~valid[..., None], -torch.inf).amax(1, keepdim=True)
+        head = self.config.width // self.config.heads
+        q, v = split_heads(self.query(words), head), split_heads(nodes, head)
+        seen = self.norm(anywhere + join_heads(attend(q, v, v, valid[:, None, None])))
         size = GENTLE * states.square().mean(-1, keepdim=True).sqrt() * heard[..., None]
         return Bridged(states + size * self.out(seen), guess, turn, attention)

@@ -38,7 +38,7 @@ class ScgaConfig:
     language_model: str = ""  # a pretrained sequence-to-sequence model in place of the decoder
     language_rate: float = 0.1  # its decoder's share of the learning rate; 0 keeps it frozen
     video_dropout: float = 0.1  # the share of training questions answered without their video
-    first_word_weight: float = 1.0  # of a loss on the graph's own guess at an answer's first token
+    first_word_weight: float = 1.0  # of the graph's own say in an answer's first token
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "width", "heads", "hidden", "decoder_layers")

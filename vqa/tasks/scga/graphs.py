@@ -13,31 +13,38 @@ from vqa.tasks.base import Videos
 from vqa.tasks.sight import Shape, Sight
 
 
+def _by_summary(sight: Sight | None) -> bool:
+    """A backbone's own summary of a frame holds on new footage better than its grid's mean."""
+    return bool(sight and sight.pooled and len(sight.sets) == 1)
+
+
 def node_shape(sight: Sight | None) -> Shape | None:
     if sight is None or sight.has_boxes:
         return sight.shape if sight else None
-    return sight.shape[0], 1, sight.shape[-1] + (sight.pooled[1] if sight.pooled else 0)
+    means = 0 if _by_summary(sight) else sight.shape[-1]
+    return sight.shape[0], 1, means + (sight.pooled[1] if sight.pooled else 0)
 
 
 def facts(sight: Sight | None) -> dict[str, str]:
     return {"graph": "objects" if sight.has_boxes else "time"} if sight else {}
 
 
-def nodes_of(seen: Grids | Objects) -> Objects:
+def nodes_of(seen: Grids | Objects, sight: Sight | None) -> Objects:
     """A whole frame is one node, which Eq. 13 then joins to the frames next to it."""
     if isinstance(seen, Objects):
         return seen
-    features = torch.from_numpy(seen.features).float().mean((1, 2)).half().numpy()
-    if seen.pooled is not None:
-        features = np.concatenate([features, seen.pooled], 1)
+    parts = [] if seen.pooled is None else [seen.pooled]
+    if not _by_summary(sight):
+        parts.insert(0, torch.from_numpy(seen.features).float().mean((1, 2)).half().numpy())
+    features = np.concatenate(parts, 1)
     each = np.ones((len(features), 1), np.float32)
     whole = each[..., None] * np.array([0, 0, 1, 1], np.float32)
     return Objects(features[:, None], whole, each.astype(np.int64), each, each > 0, seen.seconds)
 
 
-def batch(names: list[str], videos: Videos, config: ScgaConfig) -> VideoGraphs:
+def batch(names: list[str], videos: Videos, sight: Sight | None, config: ScgaConfig) -> VideoGraphs:
     distinct = {name: index for index, name in enumerate(dict.fromkeys(names))}
-    stored = [nodes_of(videos(name)) for name in distinct]
+    stored = [nodes_of(videos(name), sight) for name in distinct]
     features, boxes, labels, valid = (
         torch.from_numpy(np.stack([getattr(one, part) for one in stored]))
         for part in ("features", "boxes", "labels", "valid")
@@ -52,4 +59,4 @@ def drawable(seen: Any, sight: Sight | None) -> tuple[Objects | None, dict[str, 
     if sight is None:
         return None, {}
     detectors = (sight.recipes[name] for name, kind in sight.sets.items() if kind == "objects")
-    return nodes_of(seen), next(detectors, {})
+    return nodes_of(seen, sight), next(detectors, {})

@@ -41,8 +41,12 @@ class LanguageBatch(NamedTuple):
     videos: VideoGraphs | None
     targets: Tensor  # (N, L)
     places: Tensor  # (P,) of the real ones, among N * L
-    first_words: Tensor  # (N,)
     prompts: list[Prompt]
+
+
+class Reading(NamedTuple):
+    states: Tensor  # (N, S, E)
+    first_word: Tensor | None  # (N, first words)
 
 
 class Speaker(nn.Module):
@@ -67,16 +71,21 @@ class PretrainedScgaTask(Task):
         self.prompts = Prompts(self.tokenizer, config.max_tokens, captions=vocabulary["captions"])
         key = f"encoder {known['sha256']}"
         self.encoder = FrozenTexts(config.language_model, key, self._load, self.device)
-        self.first_words = {word: row for row, word in enumerate(vocabulary["first_words"], 1)}
+        first = self.tokenizer.convert_tokens_to_ids(vocabulary["first_words"])
+        self.first_words = torch.tensor(first, dtype=torch.long, device=self.device)
 
     @classmethod
     def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
         source = Pinned.now(hub.portable(context.settings.model.language_model), LANGUAGE_OPTION)
-        counts = Counter(_first_word(a) for one in train for a in answers_of(one) if a is not None)
+        tokenizer = source.part("AutoTokenizer")
+        openings = Counter(
+            a.split()[0] for one in train for a in answers_of(one) if a and a.strip()
+        )
+        first = (tokenizer.tokenize(word)[:1] for word, _ in openings.most_common(FIRST_WORDS))
         vocabulary = {
             "language_model": {"source": source.source, "sha256": source.sha256},
             "captions": takes_captions(context.settings, train),
-            "first_words": sorted(word for word, _ in counts.most_common(FIRST_WORDS)),
+            "first_words": sorted({token for own in first for token in own}),
         }
         return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}))
 
@@ -121,13 +130,14 @@ class PretrainedScgaTask(Task):
         shape, width = graphs.node_shape(self.sight), language.config.d_model
         if shape is None and not config.language_rate:
             raise VqaError("A blind run with language_rate=0 has nothing to learn. Raise it.")
-        return Speaker(
-            language, Bridge(config, width, shape, len(self.first_words) + 1) if shape else None
-        )
+        sizes = len(self.tokenizer), self.tokenizer.batch_decode(self.first_words[:, None].tolist())
+        return Speaker(language, Bridge(config, width, shape, *sizes) if shape else None)
 
     def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
         if videos and self.settings.model.standardise:
-            nodes = sample_of_features(train, lambda name: graphs.nodes_of(videos(name)))
+            nodes = sample_of_features(
+                train, lambda name: graphs.nodes_of(videos(name), self.sight)
+            )
             model.bridge.objects.input.fit(nodes)
 
     def inherits(self, tensor: str, parent: Vocabulary) -> bool:
@@ -156,6 +166,7 @@ class PretrainedScgaTask(Task):
             asked.sort(key=lambda pair: len(self.prompts.target(pair[1].answer or "")))
         prompts = [prompt for _, prompt in asked]
         text = Text(
+            pad_sequence([torch.tensor(one.ids) for one in prompts], batch_first=True),
             pad_sequence([self.encoder(one.ids) for one in prompts], batch_first=True),
             pad_sequence([torch.tensor(one.turns) for one in prompts], True, PADDING),
             torch.tensor([len(one.history) for one in prompts]),
@@ -163,20 +174,28 @@ class PretrainedScgaTask(Task):
         )
         targets = [torch.tensor(self.prompts.target(one.answer or "")) for one in prompts]
         padded = pad_sequence(targets, True, IGNORED)
-        first = torch.tensor(
-            [self.first_words.get(_first_word(p.answer or ""), 0) for p in prompts]
-        )
         seen = (
-            graphs.batch([name for name, _ in asked], videos, self.settings.model)
+            graphs.batch([name for name, _ in asked], videos, self.sight, self.settings.model)
             if videos
             else None
         )
         return LanguageBatch(
-            text, seen, padded, (padded.flatten() != IGNORED).nonzero()[:, 0], first, prompts
+            text, seen, padded, (padded.flatten() != IGNORED).nonzero()[:, 0], prompts
         )
 
-    def _token_losses(self, model: Any, states: Tensor, batch: LanguageBatch) -> Tensor:
+    def _read(self, model: Any, batch: LanguageBatch, *, blind: bool = False) -> Reading:
+        if blind or model.bridge is None:
+            return Reading(batch.text.states.to(model.language.dtype), None)
+        bridged = model.bridge(batch.text, batch.videos)
+        return Reading(bridged.states, bridged.first_word)
+
+    def _nudged(self, logits: Tensor, first_word: Tensor) -> Tensor:
+        """(N, vocabulary), for the first token of an answer."""
+        return logits.index_add(1, self.first_words, first_word.to(logits.dtype))
+
+    def _token_losses(self, model: Any, batch: LanguageBatch, *, blind: bool = False) -> Tensor:
         """Summed. On a CPU, answers of like length go together, so that little is padding."""
+        states, first_word = self._read(model, batch, blind=blind)
         count = len(states)
         size = PART if states.device.type == "cpu" else count
         sums = []
@@ -194,10 +213,11 @@ class PretrainedScgaTask(Task):
                     decoder_input_ids=self._previous(model, targets),
                     use_cache=False,
                 ).logits
+            logits, at = precise(logits), len(self.prompts.before)
+            if first_word is not None:
+                logits[:, at] = self._nudged(logits[:, at], first_word[rows])
             sums.append(
-                functional.cross_entropy(
-                    precise(logits).flatten(0, 1), targets.flatten(), reduction="sum"
-                )
+                functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum")
             )
         return torch.stack(sums).sum()
 
@@ -206,34 +226,18 @@ class PretrainedScgaTask(Task):
         start = model.language.config.decoder_start_token_id
         return functional.pad(targets[:, :-1].relu(), (1, 0), value=start)
 
-    @staticmethod
-    def _blind(model: Any, batch: LanguageBatch) -> Tensor:
-        return batch.text.states.to(model.language.dtype)
-
     def loss(self, model: Any, batch: LanguageBatch) -> dict[str, Tensor]:
-        tokens = len(batch.places)
-        if model.bridge is None:
-            return {"loss": self._token_losses(model, self._blind(model, batch), batch) / tokens}
-        model.bridge.uses_video.fill_(True)
-        bridged = model.bridge(batch.text, batch.videos)
-        logged = {"answer_loss": self._token_losses(model, bridged.states, batch) / tokens}
-        if bridged.first_word is not None:  # Over tokens too, so that parts add up to the whole.
-            guesses = functional.cross_entropy(
-                precise(bridged.first_word), batch.first_words, reduction="sum"
-            )
-            logged["first_word_loss"] = guesses / tokens
-        weight = self.settings.model.first_word_weight
-        return {"loss": logged["answer_loss"] + weight * logged.get("first_word_loss", 0), **logged}
+        if model.bridge is not None:
+            model.bridge.uses_video.fill_(True)
+        return {"loss": self._token_losses(model, batch) / len(batch.places)}
 
     def validate(self, model: Any, batch: LanguageBatch) -> Tensor:
         """The loss without the video, the tokens, and the loss with the video if there is one."""
-        blind = self._token_losses(model, self._blind(model, batch), batch)
+        blind = self._token_losses(model, batch, blind=True)
         sums = [blind, torch.full_like(blind, len(batch.places))]
         if model.bridge is not None:
             model.bridge.uses_video.fill_(True)
-            sums.append(
-                self._token_losses(model, model.bridge(batch.text, batch.videos).states, batch)
-            )
+            sums.append(self._token_losses(model, batch))
         return torch.stack(sums)
 
     def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
@@ -254,10 +258,13 @@ class PretrainedScgaTask(Task):
     def predict(self, model: Any, batch: LanguageBatch) -> list[Any]:
         from transformers.modeling_outputs import BaseModelOutput
 
-        how, seeing = self.settings.eval, model.bridge is not None
-        states = (
-            model.bridge(batch.text, batch.videos).states if seeing else self._blind(model, batch)
-        )
+        how, (states, first_word) = self.settings.eval, self._read(model, batch)
+
+        def with_the_graph(said: Tensor, scores: Tensor) -> Tensor:
+            if first_word is None or said.shape[1] != 1 + len(self.prompts.before):
+                return scores
+            return self._nudged(scores, first_word.repeat_interleave(how.beam, 0)).log_softmax(-1)
+
         with pretrained.quietly(), pretrained.any_shape():
             said = model.language.generate(
                 encoder_outputs=BaseModelOutput(last_hidden_state=states),
@@ -270,6 +277,7 @@ class PretrainedScgaTask(Task):
                 length_penalty=how.length_penalty,
                 early_stopping=how.beam > 1,
                 do_sample=False,
+                logits_processor=[with_the_graph],
             )
         return [
             " ".join(text.split())
@@ -315,7 +323,3 @@ def _reorder_own_words(cache: Any, beams: Tensor) -> Any:
     """A dialogue's beams all read the same prompt, so its half of the cache need not be copied."""
     cache.self_attention_cache.reorder_cache(beams)
     return cache
-
-
-def _first_word(answer: str) -> str:
-    return answer.lower().replace(",", " ").partition(" ")[0]

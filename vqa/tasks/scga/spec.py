@@ -88,7 +88,7 @@ ROWS = [
     Row("hops-1-8", {"hops": [1, 2, 3, 4, 5, 6, 7, 8]}, (2,), 1.187),
     Row("blind", {}, (), None, main=True, blind=True),
     Row("frozen-decoder", {"language_rate": 0.0}, preset="best"),
-    Row("no-first-word-loss", {"first_word_weight": 0.0}, preset="best"),
+    Row("no-first-word", {"first_word_weight": 0.0}, preset="best"),
     Row("no-video-dropout", {"video_dropout": 0.0}, preset="best"),
     Row(
         "no-graph",

@@ -103,7 +103,9 @@ class ScgaTask(Task):
 
     def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
         if videos and self.settings.model.standardise:
-            nodes = sample_of_features(train, lambda name: graphs.nodes_of(videos(name)))
+            nodes = sample_of_features(
+                train, lambda name: graphs.nodes_of(videos(name), self.sight)
+            )
             model.objects.input.fit(nodes)
 
     def loss_terms(self, table: Table) -> np.ndarray:
@@ -164,7 +166,10 @@ class ScgaTask(Task):
             torch.from_numpy(pad(questions)),
             torch.tensor(owners),
             torch.tensor(visible),
-            videos and graphs.batch([records[i].clip for i in owners], videos, self.settings.model),
+            videos
+            and graphs.batch(
+                [records[i].clip for i in owners], videos, self.sight, self.settings.model
+            ),
         )
         return ScgaBatch(
             inputs,
