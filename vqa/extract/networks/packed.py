@@ -38,8 +38,15 @@ class PackedLinear(nn.Module):
         return functional.gelu(y, approximate=self.gelu) if self.gelu else y
 
 
+def _time_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Otherwise, under autocast, torch copies the attention's weights once for every token."""
+    return tuple(x.transpose(0, 1).contiguous().transpose(0, 1) for x in inputs)
+
+
 def pack(module: nn.Module, dtype: torch.dtype) -> None:
     """Swap every plain linear layer, and fuse a feed-forward block's GELU into its first."""
+    if isinstance(module, nn.MultiheadAttention) and module.batch_first:  # SigLIP's pooling
+        module.register_forward_pre_hook(_time_first)
     gelu = _GELUS.get(type(getattr(module, "activation_fn", None)).__name__)
     for name, child in module.named_children():
         if type(child) is not nn.Linear:
