@@ -18,9 +18,11 @@ from tests import helpers, tiny_models
 from tests.helpers import predictions
 from vqa import pretrained
 from vqa.extract.networks.hub_backbone import HubBackbone
+from vqa.extract.networks.packed import pack
 from vqa.extract.recipes import RecipeOptions, grid_recipe
 from vqa.extract.video import frames
 from vqa.model.dsr.grounding import WordGrounding
+from vqa.model.scga.lookup import WordLookup
 from vqa.stores.runs import RunFolder
 from vqa.tasks.frozen import FrozenTexts
 from vqa.tasks.table import TASKS
@@ -84,6 +86,19 @@ def test_features_equal_the_librarys_own(kind, tmp_path):
     torch.testing.assert_close(ours(4), [patches, theirs.pooler_output], **close)
     torch.testing.assert_close(ours(2)[0][:, 0, 1], patches[:, :2, 2:].mean((1, 2)), **close)
     assert torch.cosine_similarity(ours(4, "bf16")[0].flatten(), patches.flatten(), 0) > 0.999
+
+
+@torch.inference_mode()
+def test_pooling_by_attention_does_not_copy_its_weights_for_each_patch():
+    pooling = torch.nn.MultiheadAttention(64, 2, batch_first=True).eval()
+    probe, patches = torch.randn(2, 1, 64), torch.randn(2, 50, 64)
+    expected = pooling(probe, patches, patches)[0]
+    pack(pooling, torch.bfloat16)
+    with torch.profiler.profile(record_shapes=True) as profile, torch.autocast("cpu"):
+        found = pooling(probe, patches, patches)[0]
+    torch.testing.assert_close(found.float(), expected, atol=0.02, rtol=0)
+    shapes = [shape for event in profile.events() for shape in event.input_shapes]
+    assert [50, 2, 64] in shapes and not any(shape[:2] == [50, 64] for shape in shapes)
 
 
 def test_a_folder_that_lacks_weights_is_refused_and_none_is_made_up(cli, hub, in_process):
@@ -191,6 +206,12 @@ def test_other_questions_options_change_no_score(hub):
     torch.testing.assert_close(among[: len(alone)], alone)
 
 
+@pytest.mark.parametrize(("most", "grounded"), [(2, False), (3, True)])
+def test_frames_are_described_only_by_few_enough_answers(hub, most, grounded):
+    _, task, network, _ = built(hub, "dsr", "open", ground_up_to=most)
+    assert len(task.answers) == 3 and (network.frame_words is not None) == grounded
+
+
 @pytest.mark.parametrize(("share", "learns"), [(0.0, True), (0.999999, False)])
 def test_a_question_with_words_alone_sees_no_other_feature(hub, share, learns):
     records, task, network, videos = built(hub, "dsr", "open", words_alone=share)
@@ -200,6 +221,29 @@ def test_a_question_with_words_alone_sees_no_other_feature(hub, share, learns):
     assert network.frame_words.weight.grad.any()
 
 
+def test_a_word_learns_to_be_found_in_the_graph_within_a_few_steps():
+    torch.manual_seed(0)
+    lookup, things = WordLookup(6, 16, ["No", "maybe", "Yes"]), torch.randn(4, 16)
+    cases = [(asked, absent) for asked in range(4) for absent in range(4)]
+    ids = torch.tensor([[4, asked, 5] for asked, _ in cases])  # between two words that say nothing
+    valid = torch.tensor([[thing != absent for thing in range(4)] for _, absent in cases])
+    answers = torch.tensor([0 if asked == absent else 2 for asked, absent in cases])
+    inputs = ids, ids >= 0, things.expand(16, -1, -1), valid
+    assert not lookup(*inputs).any()
+    optimiser = torch.optim.Adam(lookup.parameters(), 1e-2)
+    for _ in range(60):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(lookup(*inputs), answers).backward()
+        optimiser.step()
+    assert lookup(*inputs).argmax(1).equal(answers)
+
+
+def test_a_frames_node_is_its_pooled_vector(hub):
+    records, task, _, videos = built(hub, "scga")
+    nodes = task.batch(records[:1], videos).videos.features[0]
+    assert np.array_equal(nodes, vqa.open_store(hub.store).read(records[0].clip, "siglip").pooled)
+
+
 @torch.no_grad()
 def test_beams_that_share_a_prompts_cache_find_the_librarys_answers(hub):
     records, task, network, videos = built(hub, "scga")
@@ -207,6 +251,28 @@ def test_beams_that_share_a_prompts_cache_find_the_librarys_answers(hub):
     ours = task.predict(network.eval(), batch)
     del network.language._reorder_cache
     assert task.predict(network, batch) == ours and all(ours)
+
+
+@torch.no_grad()
+def test_an_encoder_that_learns_starts_as_the_cached_one(hub):
+    losses = []
+    for turns in (0, 1):
+        records, task, network, videos = built(hub, "scga", tune_encoder_from=turns)
+        batch = task.batch(records[:20], videos)
+        assert (batch.states is None) == bool(turns)
+        losses.append(task.validate(network.eval(), batch))
+    torch.testing.assert_close(*losses, rtol=1e-3, atol=0)  # The cache is float16.
+
+
+def test_an_encoder_that_learned_is_kept_by_the_run_and_its_child(hub):
+    parent = hub.train("scga", "parent", epochs=2, tune_encoder_from=1)
+    child = hub.train("scga", "child", init=parent, max_steps=1, learning_rate=1e-9)
+    name = "encoder.block.0.layer.0.SelfAttention.q.weight"
+    tuned, kept = (load_file(RunFolder(run).weights_file) for run in (parent, child))
+    start = load_file(Path(hub.t5, "model.safetensors"))[name]
+    assert not torch.allclose(tuned[f"language.{name}"], start)
+    torch.testing.assert_close(kept[f"language.{name}"], tuned[f"language.{name}"])
+    assert predictions(child) == predictions(parent)
 
 
 def test_features_without_a_text_tower_are_taken_and_noted(hub, toy):

@@ -44,7 +44,7 @@ class DsrConfig:
     question_encoder: str = ""  # a frozen, pretrained encoder in place of word embeddings
     answer_embeddings: bool = False  # answers and options are scored by their text
     similarity: bool = False  # of the frames to each answer, as a term of its own
-    grounding: bool = False  # that similarity also describes the frames, and places the words
+    ground_up_to: int = 0  # answers. With so few, they also describe the frames and place the words
     words_alone: float = 0.0  # the share of training questions that see only that description
     pooled_tokens: bool = False  # the backbone's pooled vectors join the global tokens
 
@@ -57,7 +57,7 @@ class DsrConfig:
         require_at_least(self, 1, "hidden", "fusion_layers", "grid_kernel", "queries", "points")
         require_at_least(self, 1, "sampler_layers", "sampler_heads", "sampler_hidden")
         require_at_least(self, 1, "random_cells", "dense_frames", "sparse_clips")
-        require_at_least(self, 0, "text_layers", "regulariser_weight")
+        require_at_least(self, 0, "text_layers", "regulariser_weight", "ground_up_to")
         require_at_least(self, 1e-6, "mcr_epsilon_squared", "temperature")
         require_share(self, "dropout", "attention_dropout", "feature_dropout", "words_alone")
         require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")
@@ -67,4 +67,3 @@ class DsrConfig:
             require(self.width % getattr(self, heads) == 0, f"{heads} must divide width")
         require(self.text_layers > 0 or not self.dependency, "dependency needs a text layer")
         require(self.answer_embeddings or not self.similarity, "similarity needs answer_embeddings")
-        require(self.similarity or not self.grounding, "grounding needs similarity")

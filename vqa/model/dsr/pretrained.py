@@ -122,7 +122,7 @@ class PretrainedDsr(Dsr):
             self.scorer = AnswerScorer(config, widths, answers)
             if grid_shape and config.similarity and widths.aligned:
                 self.similarity = FrameSimilarity(width, widths.aligned)
-        if self.similarity and config.grounding:
+        if self.similarity and max(1, answers) <= config.ground_up_to:
             self.frame_words = nn.Linear(widths.states + widths.aligned, width, bias=False)
             nn.init.normal_(self.frame_words.weight)  # The texts have unit length.
             self.unseen = nn.Parameter(0.5 * torch.randn(width))

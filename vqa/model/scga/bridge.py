@@ -1,6 +1,6 @@
 """SCGA's resolvers and graph, as a bridge into a pretrained decoder. This is ours, not the paper's.
 
-The language model's frozen encoder has read the caption, the history and the question as one text.
+The language model's encoder has read the caption, the history and the question as one text.
 What the graph finds is added to those states, and to the logits of the answer's first token. Both
 start at zero: training starts from the blind model, and `uses_video` can return to it.
 
@@ -26,7 +26,6 @@ GENTLE = 0.05  # Of a state's own size, so that no early step drowns what the de
 
 class Text(NamedTuple):
     ids: Tensor  # (N, S)
-    states: Tensor  # (N, S, E)
     turns: Tensor  # (N, S) the turn of history that each token is of; the caption is 0
     visible: Tensor  # (N,) how many turns there are
     most: int  # R
@@ -81,8 +80,8 @@ class Bridge(nn.Module):
         resolved, attention = self.textual(words, words * weights[..., None], key)
         return torch.where(asking[..., None], resolved, words), turn, attention
 
-    def forward(self, text: Text, videos: VideoGraphs) -> Bridged:
-        states, said = text.states.to(self.out.weight.dtype), text.turns != PADDING
+    def forward(self, text: Text, states: Tensor, videos: VideoGraphs) -> Bridged:
+        states, said = states.to(self.out.weight.dtype), text.turns != PADDING
         words, turn, attention = self._textual_resolver(self.words(states), text)
         nodes = self.objects(videos.features, videos.boxes_xywh).index_select(0, videos.video)
         if self.visual is not None:  # Eq. 11 and 12

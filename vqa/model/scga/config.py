@@ -36,7 +36,8 @@ class ScgaConfig:
     feature_power: float = 1.0
     # Ours, for the preset `best`
     language_model: str = ""  # a pretrained sequence-to-sequence model in place of the decoder
-    language_rate: float = 0.1  # its decoder's share of the learning rate; 0 keeps it frozen
+    language_rate: float = 0.1  # its share of the learning rate; 0 keeps it frozen
+    tune_encoder_from: int = 0  # training turns from which its encoder learns too; 0: never
     video_dropout: float = 0.1  # the share of training questions answered without their video
     first_word_weight: float = 1.0  # of the graph's own say in an answer's first token
 
@@ -44,7 +45,7 @@ class ScgaConfig:
         require_at_least(self, 1, "width", "heads", "hidden", "decoder_layers")
         require_at_least(self, 1e-6, "gumbel_temperature")
         require_share(self, "dropout", "encoder_dropout", "feature_dropout", "video_dropout")
-        require_at_least(self, 0, "language_rate", "first_word_weight")
+        require_at_least(self, 0, "language_rate", "tune_encoder_from", "first_word_weight")
         require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")
         require(8 <= self.max_tokens <= 512, "max_tokens must be from 8 to 512")
         require(self.width % self.heads == 0, "heads must divide width")

@@ -32,6 +32,8 @@ class WordLookup(nn.Module):
         rows = self.table(ids)
         looks, threshold, focus = rows[..., :-2], rows[..., -2], rows[..., -1]
         match = (looks @ nodes.transpose(1, 2)).masked_fill(~valid[:, None], -torch.inf)
-        found = LOOKS * match.amax(-1) - THRESHOLD * threshold
+        # With a plain maximum, a word can stay with the wrong node that it met first.
+        anywhere = (LOOKS * match).logsumexp(-1) - valid.sum(-1, keepdim=True).log()
+        found = anywhere - THRESHOLD * threshold
         meant = (FOCUS * focus).masked_fill(~said, -torch.inf).softmax(-1)
         return (meant * found).sum(-1, keepdim=True) * self.speaks_for

@@ -39,7 +39,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.question_encoder": "sentence-transformers/all-MiniLM-L6-v2",
         "model.answer_embeddings": True,
         "model.similarity": True,
-        "model.grounding": True,
+        "model.ground_up_to": 500,
         "model.words_alone": 0.5,
         "model.pooled_tokens": True,
         "model.width": 128,
@@ -48,7 +48,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.fusion_layers": 3,
         "model.text_layers": 1,
         "model.pre_norm": True,
-        "model.dropout": 0.0,
         "model.attention_dropout": 0.0,
         "model.grid_kernel": 1,
         "model.feature_dropout": 0.7,
@@ -57,10 +56,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.sampler_layers": 1,
         "model.sampler_hidden": 256,
         "train.epochs": "auto",
-        "train.auto_steps": 1400,
         "train.batch_size": 32,
         "train.group": 4,
-        "train.learning_rate": 2e-3,
+        "train.learning_rate": 1e-3,
         "train.weight_decay": 0.05,
         "train.clip_norm": 1.0,
         "train.average": 0.995,
@@ -72,7 +70,6 @@ def _sampling(kind: str, **settings: int) -> dict[str, Any]:
     return {"sampling": kind, **settings}
 
 
-_NO_SIMILARITY = {"similarity": False, "grounding": False}
 ROWS = [
     Row("full", {}, (3, 4, 5), 0.5324, main=True),
     Row("dense-2", _sampling("dense", dense_frames=2), (3,), 0.5021),
@@ -94,9 +91,9 @@ ROWS = [
     Row("random-57", _sampling("random", random_cells=57), (5,), 0.5181, main=True),
     Row("blind", {}, (), None, main=True, blind=True),
     Row("no-question-encoder", {"question_encoder": ""}, preset="best"),
-    Row("no-answer-embeddings", {**_NO_SIMILARITY, "answer_embeddings": False}, preset="best"),
-    Row("no-similarity", _NO_SIMILARITY, preset="best"),
-    Row("no-grounding", {"grounding": False}, preset="best"),
+    Row("no-answer-embeddings", {"answer_embeddings": False, "similarity": False}, preset="best"),
+    Row("no-similarity", {"similarity": False}, preset="best"),
+    Row("no-grounding", {"ground_up_to": 0}, preset="best"),
     Row("no-words-alone", {"words_alone": 0.0}, preset="best"),
     Row("no-pooled-tokens", {"pooled_tokens": False}, preset="best"),
     Row("no-averaging", {"average": 0.0}, preset="best"),
@@ -130,7 +127,7 @@ def _unused(settings: Settings[DsrConfig]) -> list[str]:
     baselines = {"random": "random_cells", "dense": "dense_frames", "sparse": "sparse_clips"}
     unused = [f"model.{key}" for kind, key in baselines.items() if kind != model.sampling]
     unused += ["eval.answers"] * (not model.answer_embeddings)
-    unused += ["model.words_alone"] * (not model.grounding)
+    unused += ["model.words_alone"] * (not model.ground_up_to)
     return [*unused, *GENERATING, *READING_DIALOGUES, *FROM_BERT * bool(model.question_encoder)]
 
 

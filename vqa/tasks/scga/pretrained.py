@@ -1,6 +1,7 @@
 """The task of SCGA's `best`: a pretrained sequence-to-sequence model writes the answers.
 
-Its encoder is frozen, so each turn is encoded once. Its decoder learns, and so does the bridge.
+Its decoder learns, and so does the bridge. Its encoder learns only where there is much text, and
+is otherwise frozen, so that each turn is encoded once.
 """
 
 import math
@@ -28,16 +29,17 @@ from vqa.tasks.base import Asked, Context, Task, Videos, Vocabulary, extended
 from vqa.tasks.batching import sample_of_features
 from vqa.tasks.frozen import FrozenTexts, Pinned
 from vqa.tasks.scga import graphs
+from vqa.tasks.scga.language import PART, adapt, encode
 from vqa.tasks.scga.prompts import Prompt, Prompts
 from vqa.tasks.scga.spec import LANGUAGE_OPTION
 from vqa.tasks.scga.task import MULTILINGUAL, answers_of, takes_captions
 
 IGNORED, FIRST_WORDS = -100, 512
-PART = 12  # answers at once, on a CPU
 
 
 class LanguageBatch(NamedTuple):
     text: Text
+    states: Tensor | None  # (N, S, E) of a frozen encoder
     videos: VideoGraphs | None
     targets: Tensor  # (N, L)
     places: Tensor  # (P,) of the real ones, among N * L
@@ -55,6 +57,10 @@ class Speaker(nn.Module):
         self.language, self.bridge = language, bridge
 
 
+def _turns(table: Table) -> int:
+    return int(table.columns["turns"].map(len, int).sum())
+
+
 class PretrainedScgaTask(Task):
     videos_at_once = 64
     feature_layers = ("bridge.objects.input.", "bridge.objects.project.")
@@ -70,13 +76,16 @@ class PretrainedScgaTask(Task):
         self.tokenizer = self.source.part("AutoTokenizer")
         self.prompts = Prompts(self.tokenizer, config.max_tokens, captions=vocabulary["captions"])
         key = f"encoder {known['sha256']}"
-        self.encoder = FrozenTexts(config.language_model, key, self._load, self.device)
+        frozen = FrozenTexts(config.language_model, key, self._load, self.device)
+        self.frozen = None if vocabulary["own_encoder"] else frozen
         first = self.tokenizer.convert_tokens_to_ids(vocabulary["first_words"])
         self.first_words = torch.tensor(first, dtype=torch.long, device=self.device)
 
     @classmethod
     def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        source = Pinned.now(hub.portable(context.settings.model.language_model), LANGUAGE_OPTION)
+        config, inherited = context.settings.model, parent.vocabulary() if parent else {}
+        source = Pinned.now(hub.portable(config.language_model), LANGUAGE_OPTION)
+        much = 0 < config.tune_encoder_from <= _turns(train) and config.language_rate > 0
         tokenizer = source.part("AutoTokenizer")
         openings = Counter(
             a.split()[0] for one in train for a in answers_of(one) if a and a.strip()
@@ -86,17 +95,20 @@ class PretrainedScgaTask(Task):
             "language_model": {"source": source.source, "sha256": source.sha256},
             "captions": takes_captions(context.settings, train),
             "first_words": sorted({token for own in first for token in own}),
+            # A parent's decoder knows only the parent's encoder.
+            "own_encoder": much or inherited.get("own_encoder", False),
         }
-        return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}))
+        return cls(context, extended(vocabulary, inherited))
 
     def _load(self) -> Callable[[Tensor], Tensor]:
         encoder = self.source.model("AutoModelForSeq2SeqLM").get_encoder().to(self.device)
         return lambda ids: encoder(input_ids=ids).last_hidden_state
 
     def facts(self) -> dict[str, Any]:
+        name = self.settings.model.language_model
         own = {
             "captions": self.vocabulary["captions"],
-            "initial_weights": self.settings.model.language_model,
+            "initial_weights": f"{name}, its encoder frozen" if self.frozen else name,
         }
         return own | graphs.facts(self.sight)
 
@@ -109,24 +121,13 @@ class PretrainedScgaTask(Task):
         )
 
     def prepare(self, table: Table, *, predicting: bool = False) -> None:
-        asked = (self.prompts.of(one, predicting=predicting) for one in table)
-        self.encoder.prepare(prompt.ids for own in asked for prompt in own)
+        if self.frozen:
+            asked = (self.prompts.of(one, predicting=predicting) for one in table)
+            self.frozen.prepare(prompt.ids for own in asked for prompt in own)
 
     def build_model(self) -> Speaker:
         config, language = self.settings.model, self.source.model("AutoModelForSeq2SeqLM")
-        encoder = language.get_encoder()  # Its states come from the cache; its layers can go.
-        for name, child in list(encoder.named_children()):
-            if isinstance(child, nn.ModuleList):
-                setattr(encoder, name, nn.ModuleList())
-        language.requires_grad_(config.language_rate > 0)
-        for frozen in (encoder, language.get_input_embeddings(), language.get_output_embeddings()):
-            frozen.requires_grad_(False)
-        for part in language.modules():
-            if isinstance(part, nn.Dropout):
-                part.p = config.dropout
-            elif isinstance(getattr(part, "dropout", None), float):
-                part.dropout = config.dropout
-        language._reorder_cache = _reorder_own_words  # Beam search asks a model for this.
+        adapt(language, config, cached=self.frozen is not None)
         shape, width = graphs.node_shape(self.sight), language.config.d_model
         if shape is None and not config.language_rate:
             raise VqaError("A blind run with language_rate=0 has nothing to learn. Raise it.")
@@ -148,7 +149,7 @@ class PretrainedScgaTask(Task):
         return self.settings.model.language_rate if parameter.startswith("language.") else 1.0
 
     def count_questions(self, table: Table) -> int:
-        return int(table.columns["turns"].map(len, int).sum())
+        return _turns(table)
 
     def loss_terms(self, table: Table) -> np.ndarray:
         def tokens(dialogue: Dialogue) -> int:
@@ -167,11 +168,13 @@ class PretrainedScgaTask(Task):
         prompts = [prompt for _, prompt in asked]
         text = Text(
             pad_sequence([torch.tensor(one.ids) for one in prompts], batch_first=True),
-            pad_sequence([self.encoder(one.ids) for one in prompts], batch_first=True),
             pad_sequence([torch.tensor(one.turns) for one in prompts], True, PADDING),
             torch.tensor([len(one.history) for one in prompts]),
             max(len(one.history) for one in prompts),
         )
+        states = None
+        if self.frozen:
+            states = pad_sequence([self.frozen(one.ids) for one in prompts], batch_first=True)
         targets = [torch.tensor(self.prompts.target(one.answer or "")) for one in prompts]
         padded = pad_sequence(targets, True, IGNORED)
         seen = (
@@ -179,23 +182,27 @@ class PretrainedScgaTask(Task):
             if videos
             else None
         )
-        return LanguageBatch(
-            text, seen, padded, (padded.flatten() != IGNORED).nonzero()[:, 0], prompts
-        )
+        places = (padded.flatten() != IGNORED).nonzero()[:, 0]
+        return LanguageBatch(text, states, seen, padded, places, prompts)
 
-    def _read(self, model: Any, batch: LanguageBatch, *, blind: bool = False) -> Reading:
-        if blind or model.bridge is None:
-            return Reading(batch.text.states.to(model.language.dtype), None)
-        bridged = model.bridge(batch.text, batch.videos)
+    def _encoded(self, model: Any, batch: LanguageBatch) -> Tensor:
+        if batch.states is not None:
+            return batch.states.to(model.language.dtype)
+        return encode(model.language, batch.text.ids, [len(one.ids) for one in batch.prompts])
+
+    def _read(self, model: Any, batch: LanguageBatch, states: Tensor) -> Reading:
+        if model.bridge is None:
+            return Reading(states, None)
+        bridged = model.bridge(batch.text, states, batch.videos)
         return Reading(bridged.states, bridged.first_word)
 
     def _nudged(self, logits: Tensor, first_word: Tensor) -> Tensor:
         """(N, vocabulary), for the first token of an answer."""
         return logits.index_add(1, self.first_words, first_word.to(logits.dtype))
 
-    def _token_losses(self, model: Any, batch: LanguageBatch, *, blind: bool = False) -> Tensor:
+    def _token_losses(self, model: Any, batch: LanguageBatch, reading: Reading) -> Tensor:
         """Summed. On a CPU, answers of like length go together, so that little is padding."""
-        states, first_word = self._read(model, batch, blind=blind)
+        states, first_word = reading
         count = len(states)
         size = PART if states.device.type == "cpu" else count
         sums = []
@@ -229,15 +236,17 @@ class PretrainedScgaTask(Task):
     def loss(self, model: Any, batch: LanguageBatch) -> dict[str, Tensor]:
         if model.bridge is not None:
             model.bridge.uses_video.fill_(True)
-        return {"loss": self._token_losses(model, batch) / len(batch.places)}
+        reading = self._read(model, batch, self._encoded(model, batch))
+        return {"loss": self._token_losses(model, batch, reading) / len(batch.places)}
 
     def validate(self, model: Any, batch: LanguageBatch) -> Tensor:
         """The loss without the video, the tokens, and the loss with the video if there is one."""
-        blind = self._token_losses(model, batch, blind=True)
+        states = self._encoded(model, batch)
+        blind = self._token_losses(model, batch, Reading(states, None))
         sums = [blind, torch.full_like(blind, len(batch.places))]
         if model.bridge is not None:
             model.bridge.uses_video.fill_(True)
-            sums.append(self._token_losses(model, batch))
+            sums.append(self._token_losses(model, batch, self._read(model, batch, states)))
         return torch.stack(sums)
 
     def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
@@ -258,7 +267,8 @@ class PretrainedScgaTask(Task):
     def predict(self, model: Any, batch: LanguageBatch) -> list[Any]:
         from transformers.modeling_outputs import BaseModelOutput
 
-        how, (states, first_word) = self.settings.eval, self._read(model, batch)
+        how = self.settings.eval
+        states, first_word = self._read(model, batch, self._encoded(model, batch))
 
         def with_the_graph(said: Tensor, scores: Tensor) -> Tensor:
             if first_word is None or said.shape[1] != 1 + len(self.prompts.before):
@@ -288,7 +298,9 @@ class PretrainedScgaTask(Task):
         from vqa.tasks.scga.figure import Resolution, draw_scga
 
         batch, (prompt,) = asked.batch, asked.batch.prompts
-        bridged = model.bridge and model.bridge(batch.text, batch.videos)
+        bridged = model.bridge and model.bridge(
+            batch.text, self._encoded(model, batch), batch.videos
+        )
         turn = int(bridged.turn[0]) if bridged else len(prompt.history) - 1
         asking, chosen = (
             [i for i, own in enumerate(prompt.turns) if own == t] for t in (QUESTION, turn)
@@ -317,9 +329,3 @@ class PretrainedScgaTask(Task):
             asked.frames,
             *graphs.drawable(asked.seen, self.sight),
         )
-
-
-def _reorder_own_words(cache: Any, beams: Tensor) -> Any:
-    """A dialogue's beams all read the same prompt, so its half of the cache need not be copied."""
-    cache.self_attention_cache.reorder_cache(beams)
-    return cache

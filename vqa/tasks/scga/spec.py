@@ -56,6 +56,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.feature_dropout": 0.5,
         "model.standardise": True,
         "model.language_rate": 0.2,
+        "model.tune_encoder_from": 10_000,
         "train.epochs": "auto",
         "train.auto_steps": 500,
         "train.batch_size": 32,
@@ -87,6 +88,7 @@ ROWS = [
     Row("hops-1-6", {"hops": [1, 2, 3, 4, 5, 5, 6, 6]}, (2,), 1.197),
     Row("hops-1-8", {"hops": [1, 2, 3, 4, 5, 6, 7, 8]}, (2,), 1.187),
     Row("blind", {}, (), None, main=True, blind=True),
+    Row("frozen-encoder", {"tune_encoder_from": 0}, preset="best"),
     Row("frozen-decoder", {"language_rate": 0.0}, preset="best"),
     Row("no-first-word", {"first_word_weight": 0.0}, preset="best"),
     Row("no-video-dropout", {"video_dropout": 0.0}, preset="best"),
@@ -119,7 +121,8 @@ def _unused(settings: Settings[ScgaConfig]) -> list[str]:
             "data.max_history",
         ]
     else:
-        own = ["model.language_rate", "model.video_dropout", "model.first_word_weight"]
+        ours = "language_rate", "tune_encoder_from", "video_dropout", "first_word_weight"
+        own = [f"model.{key}" for key in ours]
     return [*own, *FROM_BERT, "eval.answers"]
 
 
