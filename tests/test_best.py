@@ -50,6 +50,7 @@ def hub(tmp_path_factory):
         "dsr": SMALL | {"question_encoder": models["bert"], "learning_rate": 4e-3, "epochs": 20},
         "scga": SMALL | {"language_model": models["t5"], "language_rate": 1, "epochs": 25},
     }
+    tiny["dsr"] |= {"dropout": 0.0}
     tiny["scga"] |= {"learning_rate": 1e-2, "max_length": 6}
 
     def train(model, run, dataset=None, store=folder / "store", blind=False, init=None, **more):
