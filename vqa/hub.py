@@ -2,6 +2,7 @@
 
 import json
 import os
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,12 @@ from vqa.errors import VqaError
 from vqa.files import digest, sha256
 
 BERT = "google-bert/bert-base-uncased"
+# Any one of a part's files will do. With none, `transformers` makes up a tokenizer without words.
+PARTS = {
+    "tokenizer": ("tokenizer*.json", "vocab.*", "*.model"),
+    "preprocessor_config.json": ("preprocessor_config.json",),
+}
+SMALL_FILES = ("*.json", "*.model", "*.spm", "*.txt")
 
 
 def require_network() -> None:
@@ -49,31 +56,47 @@ def checked(path: Path, option: str) -> Path:
     return path
 
 
-def pretrained_folder(source: str, option: str) -> Path:
-    """A `transformers` model's folder, with its weights as safetensors."""
+def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Path:
+    """A `transformers` model's folder, with its weights as safetensors and that one of `PARTS`."""
     local = Path(source).expanduser()
     if not (local.exists() or local.is_absolute() or source.startswith(".")):
-        local = _snapshot(source, option)
+        local = _snapshot(source, option, needs)
     checked(local / "config.json", option)
     if not weight_files(local):
         raise VqaError(
             f"{source} has no safetensors weights, and pickles are not loaded. Save the model "
             f"with `save_pretrained`, and give that folder with {option}."
         )
+    if not _has(local, needs):
+        raise VqaError(f"{source} has no {needs}. Save it beside the weights, or check {option}.")
     return local
 
 
-def _snapshot(source: str, option: str) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+def _has(folder: Path, part: str) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in PARTS[part])
+
+
+def _snapshot(source: str, option: str, needs: str) -> Path:
+    from huggingface_hub import hf_hub_download, model_info, try_to_load_from_cache
 
     try:
-        cached = try_to_load_from_cache(source, "config.json")
-        if isinstance(cached, str) and weight_files(Path(cached).parent):
-            return Path(cached).parent
+        # Another program may have cached only the files that it used.
+        if isinstance(cached := try_to_load_from_cache(source, "config.json"), str):
+            folder = Path(cached).parent
+            if weight_files(folder) and _has(folder, needs):
+                return folder
         require_network()
-        # The weights come last, so that a folder with them is whole.
-        snapshot_download(source, allow_patterns=["*.json", "*.model", "*.txt"])
-        return Path(snapshot_download(source, allow_patterns="model*.safetensors"))
+        # File by file, as `transformers` does: not every mirror serves a snapshot's listing.
+        listed = model_info(source, timeout=30).siblings or []
+        names = [one.rfilename for one in listed if "/" not in one.rfilename]
+        for pattern in (
+            *SMALL_FILES,
+            "model*.safetensors",
+        ):  # Weights last, as the sign of a whole.
+            for name in names:
+                if fnmatch(name, pattern):
+                    hf_hub_download(source, name)
+        return Path(hf_hub_download(source, "config.json")).parent
     except Exception as error:
         raise VqaError(
             f"{source} is not a local folder, and could not be downloaded "

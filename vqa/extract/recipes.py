@@ -90,7 +90,7 @@ def _frame_rule(options: RecipeOptions, pinned: Recipe) -> Recipe:
 
 def _hub_recipe(options: RecipeOptions, pinned: Recipe, name: str) -> Resolved:
     source = _portable(options.backbone_weights) or hub.portable(name)
-    folder = hub.pretrained_folder(source, "--backbone")
+    folder = hub.pretrained_folder(source, "--backbone", needs="preprocessor_config.json")
     config = hub.read_config(folder / "config.json", "--backbone")
     processor = hub.read_config(folder / "preprocessor_config.json", "--backbone")
     recipe = {

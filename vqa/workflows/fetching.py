@@ -10,6 +10,7 @@ from vqa.errors import VqaError
 from vqa.extract import parsing
 from vqa.extract.networks import zoo
 from vqa.extract.recipes import RESNET50, RecipeOptions, grid_recipe, object_recipe
+from vqa.hub import pretrained_folder
 from vqa.tasks.table import TASKS
 
 Parts = dict[str, Callable[[], object]]
@@ -28,7 +29,10 @@ def _for_tasks(overrides: Mapping[str, Any]) -> Parts:
 
 
 def _backbone(name: str | None) -> object:
-    return grid_recipe(RecipeOptions(backbone=name), {}).weights
+    resolved = grid_recipe(RecipeOptions(backbone=name), {})
+    if resolved.recipe.get("text_tower"):  # Training reads its tokenizer, and extraction does not.
+        return pretrained_folder(resolved.recipe["sources"]["weights"], "--backbone")
+    return resolved.weights
 
 
 def wanted(
