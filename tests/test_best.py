@@ -22,9 +22,10 @@ from vqa.extract.networks.packed import pack
 from vqa.extract.recipes import RecipeOptions, grid_recipe
 from vqa.extract.video import frames
 from vqa.model.dsr.grounding import WordGrounding, by_shot, doubted
-from vqa.model.scga.lookup import WordLookup
+from vqa.model.scga.lookup import Likeness, Mentions, WordLookup
 from vqa.stores.runs import RunFolder
 from vqa.tasks.frozen import FrozenTexts
+from vqa.tasks.scga.mentions import Words
 from vqa.tasks.table import TASKS
 from vqa.train.loop import Loop
 from vqa.workflows.request import Request
@@ -248,6 +249,22 @@ def test_a_word_learns_to_be_found_in_the_graph_within_a_few_steps():
         torch.nn.functional.cross_entropy(lookup(*inputs), answers).backward()
         optimiser.step()
     assert lookup(*inputs).argmax(1).equal(answers)
+
+
+def test_a_token_is_as_like_its_own_video_as_its_word_is():
+    likeness, things = Likeness(3), torch.eye(3)
+    nodes = torch.cat([torch.randn(2, 2, 5), things[torch.tensor([[0, 1], [1, 2]])]], -1)
+    likeness.fit(nodes.flatten(0, 1))
+    mentions = Mentions(things, torch.tensor([[0, 2, 1], [0, 2, 1]]))
+    found = likeness(mentions, nodes, torch.tensor([1, 0])) > 0
+    assert found.tolist() == [[False, True, True], [True, False, True]]
+
+
+def test_a_split_word_is_looked_for_whole():
+    pieces = ["[UNK]", "a", "the", "bats", "##man", "?"]
+    tokenizer = transformers.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)})
+    ids = tuple(tokenizer("The batsman?", add_special_tokens=False)["input_ids"])
+    assert Words(tokenizer, None).of(ids) == ["the", "batsman", "batsman", ""]
 
 
 def test_a_frames_node_is_its_pooled_vector(hub):

@@ -17,7 +17,7 @@ from vqa.model.layers import attend, feed_forward, join_heads, masked_mean, spli
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.encoders import HistorySelector, ObjectEncoder
 from vqa.model.scga.graph import GraphAttention, neighbourhoods
-from vqa.model.scga.lookup import WordLookup
+from vqa.model.scga.lookup import Likeness, Mentions, WordLookup
 from vqa.model.scga.model import VideoGraphs
 
 QUESTION, PADDING = -1, -2  # in `turns`
@@ -29,6 +29,7 @@ class Text(NamedTuple):
     turns: Tensor  # (N, S) the turn of history that each token is of; the caption is 0
     visible: Tensor  # (N,) how many turns there are
     most: int  # R
+    mentions: Mentions | None = None
 
 
 class Bridged(NamedTuple):
@@ -48,7 +49,9 @@ class Bridge(nn.Module):
         object_shape: tuple[int, ...],
         vocabulary: int,
         first_words: Sequence[str],
+        aligned: int = 0,
     ) -> None:
+        """`aligned` is the width of the features' text tower, if words are looked for with it."""
         super().__init__()
         self.config, d = config, config.width
         self.words = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, d), nn.LayerNorm(d))
@@ -64,6 +67,7 @@ class Bridge(nn.Module):
         self.out = nn.Linear(d, width, bias=False)
         nn.init.zeros_(self.out.weight)
         self.lookup = WordLookup(vocabulary, d, first_words) if config.first_word_weight else None
+        self.likeness = Likeness(aligned) if aligned else None
         self.register_buffer("uses_video", torch.tensor(True))
 
     def _textual_resolver(self, words: Tensor, text: Text) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -100,7 +104,8 @@ class Bridge(nn.Module):
         guess = None
         if self.lookup is not None:
             weight = self.config.first_word_weight * heard
-            guess = weight * self.lookup(text.ids, said, nodes, valid)
+            like = self.likeness and self.likeness(text.mentions, videos.features, videos.video)
+            guess = weight * self.lookup(text.ids, said, nodes, valid, like)
 
         # Each token gets what is anywhere in the video, and what it attends to there.
         nodes = self.nodes(nodes)

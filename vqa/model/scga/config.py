@@ -40,6 +40,7 @@ class ScgaConfig:
     tune_encoder_from: int = 0  # training turns from which its encoder learns too; 0: never
     video_dropout: float = 0.1  # the share of training questions answered without their video
     first_word_weight: float = 1.0  # of the graph's own say in an answer's first token
+    likeness: bool = False  # the features' text tower has a part in that say
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "width", "heads", "hidden", "decoder_layers")

@@ -22,9 +22,9 @@ from vqa.tasks.base import Context, Videos, Vocabulary, extended
 from vqa.tasks.batching import pad, sample_of_videos
 from vqa.tasks.dsr.spec import ENCODER_OPTION
 from vqa.tasks.dsr.task import DsrBatch, DsrTask
-from vqa.tasks.dsr.text_tower import TextTower
 from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer
 from vqa.tasks.frozen import FrozenTexts, Ids, Pinned
+from vqa.tasks.text_tower import TextTower
 
 
 def _options(table: Table) -> set[str]:
@@ -38,14 +38,13 @@ class PretrainedDsrTask(DsrTask):
         super().__init__(context, vocabulary, tokenizer)
         config, sight, self.device = self.settings.model, self.sight, context.device
         self.unparsed = WordPieces(tokenizer, vocabulary["pieces"], None, config.max_tokens)
-        self.encoder = self.tower = None
+        self.encoder = None
         if encoder := vocabulary.get("encoder"):
             self.source = Pinned(encoder["source"], encoder["sha256"], ENCODER_OPTION)
             key = f"states {encoder['sha256']}"
             self.encoder = FrozenTexts(config.question_encoder, key, self._load, self.device)
-        pooled, width = (sight and sight.pooled) or ("", 0)  # type: ignore[misc]
-        if sight and config.answer_embeddings and sight.recipes.get(pooled, {}).get("text_tower"):
-            self.tower = TextTower(sight.recipes[pooled], self.device)
+        self.tower = TextTower.of(sight, self.device) if config.answer_embeddings else None
+        width = sight.pooled[1] if sight and sight.pooled else 0
         self.widths = Widths(encoder["width"] if encoder else 0, width, width * bool(self.tower))
         self.by_text = config.answer_embeddings and bool(self.encoder or self.tower)
         self.embedded = lru_cache(maxsize=50_000)(self._embed)

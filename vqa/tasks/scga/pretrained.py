@@ -30,9 +30,11 @@ from vqa.tasks.batching import sample_of_features
 from vqa.tasks.frozen import FrozenTexts, Pinned
 from vqa.tasks.scga import graphs
 from vqa.tasks.scga.language import PART, adapt, encode
+from vqa.tasks.scga.mentions import Words
 from vqa.tasks.scga.prompts import Prompt, Prompts
 from vqa.tasks.scga.spec import LANGUAGE_OPTION
 from vqa.tasks.scga.task import MULTILINGUAL, answers_of, takes_captions
+from vqa.tasks.text_tower import TextTower
 
 IGNORED, FIRST_WORDS = -100, 512
 
@@ -63,7 +65,7 @@ def _turns(table: Table) -> int:
 
 class PretrainedScgaTask(Task):
     videos_at_once = 64
-    feature_layers = ("bridge.objects.input.", "bridge.objects.project.")
+    feature_layers = ("bridge.objects.input.", "bridge.objects.project.", "bridge.likeness.")
 
     def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
         super().__init__(context, vocabulary)
@@ -80,6 +82,9 @@ class PretrainedScgaTask(Task):
         self.frozen = None if vocabulary["own_encoder"] else frozen
         first = self.tokenizer.convert_tokens_to_ids(vocabulary["first_words"])
         self.first_words = torch.tensor(first, dtype=torch.long, device=self.device)
+        tower = TextTower.of(self.sight, self.device)
+        wanted = config.likeness and config.first_word_weight
+        self.words = Words(self.tokenizer, tower) if tower and wanted else None
 
     @classmethod
     def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
@@ -121,9 +126,10 @@ class PretrainedScgaTask(Task):
         )
 
     def prepare(self, table: Table, *, predicting: bool = False) -> None:
-        if self.frozen:
-            asked = (self.prompts.of(one, predicting=predicting) for one in table)
-            self.frozen.prepare(prompt.ids for own in asked for prompt in own)
+        for part in (self.frozen, self.words):
+            if part is not None:
+                asked = (self.prompts.of(one, predicting=predicting) for one in table)
+                part.prepare(prompt.ids for own in asked for prompt in own)
 
     def build_model(self) -> Speaker:
         config, language = self.settings.model, self.source.model("AutoModelForSeq2SeqLM")
@@ -132,14 +138,17 @@ class PretrainedScgaTask(Task):
         if shape is None and not config.language_rate:
             raise VqaError("A blind run with language_rate=0 has nothing to learn. Raise it.")
         sizes = len(self.tokenizer), self.tokenizer.batch_decode(self.first_words[:, None].tolist())
-        return Speaker(language, Bridge(config, width, shape, *sizes) if shape else None)
+        aligned = self.sight.pooled[1] if self.words and self.sight and self.sight.pooled else 0
+        return Speaker(language, Bridge(config, width, shape, *sizes, aligned) if shape else None)
 
     def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
-        if videos and self.settings.model.standardise:
+        if videos and (self.settings.model.standardise or self.words):
             nodes = sample_of_features(
                 train, lambda name: graphs.nodes_of(videos(name), self.sight)
             )
             model.bridge.objects.input.fit(nodes)
+            if self.words:
+                model.bridge.likeness.fit(nodes)
 
     def inherits(self, tensor: str, parent: Vocabulary) -> bool:
         same = parent.get("language_model", {}).get("sha256") == self.source.sha256
@@ -171,6 +180,7 @@ class PretrainedScgaTask(Task):
             pad_sequence([torch.tensor(one.turns) for one in prompts], True, PADDING),
             torch.tensor([len(one.history) for one in prompts]),
             max(len(one.history) for one in prompts),
+            self.words.batch([one.ids for one in prompts]) if self.words else None,
         )
         states = None
         if self.frozen:

@@ -57,6 +57,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.standardise": True,
         "model.language_rate": 0.2,
         "model.tune_encoder_from": 10_000,
+        "model.likeness": True,
         "train.epochs": "auto",
         "train.auto_steps": 500,
         "train.batch_size": 32,
@@ -91,6 +92,7 @@ ROWS = [
     Row("frozen-encoder", {"tune_encoder_from": 0}, preset="best"),
     Row("frozen-decoder", {"language_rate": 0.0}, preset="best"),
     Row("no-first-word", {"first_word_weight": 0.0}, preset="best"),
+    Row("no-likeness", {"likeness": False}, preset="best"),
     Row("no-video-dropout", {"video_dropout": 0.0}, preset="best"),
     Row(
         "no-graph",
@@ -121,7 +123,13 @@ def _unused(settings: Settings[ScgaConfig]) -> list[str]:
             "data.max_history",
         ]
     else:
-        ours = "language_rate", "tune_encoder_from", "video_dropout", "first_word_weight"
+        ours = (
+            "language_rate",
+            "tune_encoder_from",
+            "video_dropout",
+            "first_word_weight",
+            "likeness",
+        )
         own = [f"model.{key}" for key in ours]
     return [*own, *FROM_BERT, "eval.answers"]
 

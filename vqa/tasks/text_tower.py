@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from vqa.stores.store import Recipe
 from vqa.tasks.frozen import FrozenTexts, Ids, Pinned
+from vqa.tasks.sight import Sight
 
 PROMPT = "a photo of {}"  # Such models were trained on captions, not on bare words.
 
@@ -20,6 +21,12 @@ class TextTower:
         self.device, self.ids = device, lru_cache(maxsize=50_000)(self._ids)
         key = f"text tower {self.source.sha256}"
         self.frozen = FrozenTexts(f"{recipe['backbone']}'s text tower", key, self._load, device)
+
+    @classmethod
+    def of(cls, sight: Sight | None, device: torch.device) -> Self | None:
+        """That of the set whose pooled vectors the model sees, if it has one."""
+        recipe = sight.recipes[sight.pooled[0]] if sight and sight.pooled else {}
+        return cls(recipe, device) if recipe.get("text_tower") else None
 
     @cached_property
     def _tokenizer(self) -> tuple[Any, int]:
