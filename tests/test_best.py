@@ -21,7 +21,7 @@ from vqa.extract.networks.hub_backbone import HubBackbone
 from vqa.extract.networks.packed import pack
 from vqa.extract.recipes import RecipeOptions, grid_recipe
 from vqa.extract.video import frames
-from vqa.model.dsr.grounding import WordGrounding, by_shot, doubted
+from vqa.model.dsr.grounding import WordGrounding
 from vqa.model.scga.lookup import Likeness, Mentions, WordLookup
 from vqa.stores.runs import RunFolder
 from vqa.tasks.frozen import FrozenTexts
@@ -212,17 +212,6 @@ def test_other_questions_options_change_no_score(hub):
 def test_frames_are_described_only_by_few_enough_answers(hub, most, grounded):
     _, task, network, _ = built(hub, "dsr", "open", ground_up_to=most)
     assert len(task.answers) == 3 and (network.frame_words is not None) == grounded
-    assert network.similarity.shots == grounded and task.auto_multiple(network) == 1 + grounded
-
-
-def test_a_shots_frames_share_their_mean_and_their_noise_with_no_other_shot():
-    frames = torch.tensor([[[1, 0.1, 0], [0, 0, 1], [1, -0.1, 0]]])
-    expected = torch.tensor([[[1.0, 0, 0], [0, 0, 1], [1, 0, 0]]])
-    torch.testing.assert_close(by_shot(frames), expected, atol=0.03, rtol=0)
-    noise = doubted(torch.zeros(1, 3, 2000), frames)[0]
-    alike = noise.corrcoef()
-    assert alike[0, 2] > 0.9 and alike[0, 1].abs() < 0.1
-    assert noise.std(1).max() < 1.1 * noise.std(1).min()
 
 
 @pytest.mark.parametrize(("share", "learns"), [(0.0, True), (0.999999, False)])

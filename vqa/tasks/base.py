@@ -108,10 +108,6 @@ class Task(ABC):
         """A parameter's learning rate, as a multiple of the run's."""
         return 1.0
 
-    def auto_multiple(self, model: Any) -> int:
-        """How many times the usual epochs `auto` gives this model."""
-        return 1
-
     def count_questions(self, table: Table) -> int:
         return len(table)
 

@@ -57,7 +57,6 @@ class Loop:
     def total_steps(self, an_epoch: int) -> int:
         train = self.settings.train
         fitting = min(max(round(train.auto_steps / an_epoch), AUTO_EPOCHS[0]), AUTO_EPOCHS[1])
-        fitting *= self.task.auto_multiple(self.model)
         steps = an_epoch * (fitting if train.epochs == "auto" else train.epochs)
         return min(steps, train.max_steps or steps)
 

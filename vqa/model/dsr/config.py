@@ -45,7 +45,6 @@ class DsrConfig:
     answer_embeddings: bool = False  # answers and options are scored by their text
     similarity: bool = False  # of the frames to each answer, as a term of its own
     ground_up_to: int = 0  # answers. With so few, they also describe the frames and place the words
-    shots: bool = False  # frames that look alike share that description, and its noise in training
     words_alone: float = 0.0  # the share of training questions that see only that description
     pooled_tokens: bool = False  # the backbone's pooled vectors join the global tokens
 

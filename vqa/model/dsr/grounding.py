@@ -2,8 +2,7 @@
 
 Which answers a frame looks like is not learned, so it holds on footage unlike the training's.
 
-Shapes: V videos, N sequences, T frames, L tokens, A answers, d width, E and D the widths of the
-question encoder and of the text tower.
+Shapes: N sequences, T frames, L tokens, A answers, d width, E the question encoder's width.
 """
 
 import torch
@@ -14,24 +13,6 @@ from vqa.model.layers import masked_mean
 
 FRAME_SCALE = 50  # Cosines between a picture and texts differ by a few hundredths.
 WORD_SCALE = 10
-SHOT_SCALE = 20  # Frames of one shot have cosines near .95, and of two near .6.
-DOUBT = 0.012  # A little less than one action's cosines vary between sources.
-
-
-def _same_shot(frames: Tensor) -> Tensor:
-    """(V, T, D) -> (V, T, T), whose rows sum to 1."""
-    return (SHOT_SCALE * frames @ frames.transpose(1, 2)).softmax(-1)
-
-
-def by_shot(frames: Tensor) -> Tensor:
-    """Each frame as the mean of those that look like it: one blurred frame then misleads less."""
-    return _same_shot(frames) @ frames
-
-
-def doubted(cosines: Tensor, frames: Tensor) -> Tensor:
-    """Noise on (V, T, A) that a shot's frames share, as they share the text tower's mistakes."""
-    shared = functional.normalize(_same_shot(frames), dim=-1)
-    return cosines + DOUBT * shared @ torch.randn_like(cosines)
 
 
 def frames_in_words(cosines: Tensor, texts: Tensor, offered: Tensor | None) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.dsr.grounding import WordGrounding, by_shot, doubted, frames_in_words
+from vqa.model.dsr.grounding import WordGrounding, frames_in_words
 from vqa.model.dsr.model import PAD, Dsr, DsrInput, DsrOutput
 from vqa.model.features import FeatureInput
 from vqa.model.layers import Dropout, masked_mean, precise, sinusoids
@@ -75,19 +75,14 @@ class FrameSimilarity(nn.Module):
 
     centre: Tensor
     SCALE = 30  # Cosines between a picture and texts differ by a few hundredths.
-    SHOT_CENTRING = 0.7  # Chosen on held-out footage; the mean of few scenes is partly theirs.
 
-    def __init__(self, width: int, aligned: int, *, shots: bool) -> None:
+    def __init__(self, width: int, aligned: int) -> None:
         super().__init__()
-        self.shots = shots
         self.register_buffer("centre", torch.zeros(aligned))
         self.query, self.gate = nn.Linear(width, width), nn.Linear(width, 1)
 
     def centred(self, pooled: Tensor) -> Tensor:
-        frames = functional.normalize(pooled, dim=-1)
-        if self.shots:
-            return by_shot(frames) - self.SHOT_CENTRING * self.centre
-        return frames - self.centre
+        return functional.normalize(pooled, dim=-1) - self.centre
 
     def forward(self, cls: Tensor, frames: Tensor, pooled: Tensor, aligned: Tensor) -> Tensor:
         """(N, d), (N, T, d), (N, T, D) and (A, D) -> (N, A)"""
@@ -122,13 +117,12 @@ class PretrainedDsr(Dsr):
             self.pooled_input = FeatureInput(widths.pooled, config.feature_dropout, power=1, **how)
             self.pooled_project = nn.Linear(widths.pooled, width)
             self.pooled_norm = nn.LayerNorm(width)
-        few = max(1, answers) <= config.ground_up_to
         if config.answer_embeddings and widths.states + widths.aligned:
             del self.head[-1]
             self.scorer = AnswerScorer(config, widths, answers)
             if grid_shape and config.similarity and widths.aligned:
-                self.similarity = FrameSimilarity(width, widths.aligned, shots=few and config.shots)
-        if self.similarity and few:
+                self.similarity = FrameSimilarity(width, widths.aligned)
+        if self.similarity and max(1, answers) <= config.ground_up_to:
             self.frame_words = nn.Linear(widths.states + widths.aligned, width, bias=False)
             nn.init.normal_(self.frame_words.weight)  # The texts have unit length.
             self.unseen = nn.Parameter(0.5 * torch.randn(width))
@@ -146,8 +140,6 @@ class PretrainedDsr(Dsr):
         with torch.autocast(texts.device.type, enabled=False):
             frames = self.similarity.centred(inputs.pooled.to(texts.dtype))
             cosines = frames @ texts[:, self.widths.states :].T
-            if self.training and self.config.shots:
-                cosines = doubted(cosines, frames)
             if offered is None:
                 return frames_in_words(cosines, self.scorer.centred(texts), None)[video]
             return frames_in_words(cosines[video], self.scorer.centred(texts), offered)

@@ -142,10 +142,6 @@ class PretrainedDsrTask(DsrTask):
             return False
         return tensor != "scorer.texts" and super().inherits(tensor, parent)
 
-    def auto_multiple(self, model: Any) -> int:
-        """Reasoning over the frames' description is slow to learn, and does not overfit."""
-        return 1 if model.frame_words is None else 2
-
     def _candidates(self, texts: Sequence[str]) -> Candidates:
         rows = [self.classes.get(canonical_answer(text), -1) for text in texts]
         return Candidates(torch.stack(list(map(self.embedded, texts))), torch.tensor(rows))

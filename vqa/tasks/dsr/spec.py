@@ -40,7 +40,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.answer_embeddings": True,
         "model.similarity": True,
         "model.ground_up_to": 500,
-        "model.shots": True,
         "model.words_alone": 0.5,
         "model.pooled_tokens": True,
         "model.width": 128,
@@ -95,7 +94,6 @@ ROWS = [
     Row("no-answer-embeddings", {"answer_embeddings": False, "similarity": False}, preset="best"),
     Row("no-similarity", {"similarity": False}, preset="best"),
     Row("no-grounding", {"ground_up_to": 0}, preset="best"),
-    Row("no-shots", {"shots": False}, preset="best"),
     Row("no-words-alone", {"words_alone": 0.0}, preset="best"),
     Row("no-pooled-tokens", {"pooled_tokens": False}, preset="best"),
     Row("no-averaging", {"average": 0.0}, preset="best"),
@@ -129,7 +127,7 @@ def _unused(settings: Settings[DsrConfig]) -> list[str]:
     baselines = {"random": "random_cells", "dense": "dense_frames", "sparse": "sparse_clips"}
     unused = [f"model.{key}" for kind, key in baselines.items() if kind != model.sampling]
     unused += ["eval.answers"] * (not model.answer_embeddings)
-    unused += ["model.shots", "model.words_alone"] * (not model.ground_up_to)
+    unused += ["model.words_alone"] * (not model.ground_up_to)
     return [*unused, *GENERATING, *READING_DIALOGUES, *FROM_BERT * bool(model.question_encoder)]
 
 
