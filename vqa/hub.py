@@ -1,8 +1,8 @@
 """Pretrained files by name: from a local folder, the Hugging Face cache, or the hub."""
 
+import fnmatch
 import json
 import os
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ PARTS = {
     "tokenizer": ("tokenizer*.json", "vocab.*", "*.model"),
     "preprocessor_config.json": ("preprocessor_config.json",),
 }
-SMALL_FILES = ("*.json", "*.model", "*.spm", "*.txt")
+# The weights come last, so that a download that has them is whole.
+DOWNLOADS = ("*.json", "*.model", "*.spm", "*.txt", "model*.safetensors")
 
 
 def require_network() -> None:
@@ -89,13 +90,9 @@ def _snapshot(source: str, option: str, needs: str) -> Path:
         # File by file, as `transformers` does: not every mirror serves a snapshot's listing.
         listed = model_info(source, timeout=30).siblings or []
         names = [one.rfilename for one in listed if "/" not in one.rfilename]
-        for pattern in (
-            *SMALL_FILES,
-            "model*.safetensors",
-        ):  # Weights last, as the sign of a whole.
-            for name in names:
-                if fnmatch(name, pattern):
-                    hf_hub_download(source, name)
+        for pattern in DOWNLOADS:
+            for name in fnmatch.filter(names, pattern):
+                hf_hub_download(source, name)
         return Path(hf_hub_download(source, "config.json")).parent
     except Exception as error:
         raise VqaError(

@@ -126,10 +126,13 @@ class PretrainedScgaTask(Task):
         )
 
     def prepare(self, table: Table, *, predicting: bool = False) -> None:
-        for part in (self.frozen, self.words):
-            if part is not None:
-                asked = (self.prompts.of(one, predicting=predicting) for one in table)
-                part.prepare(prompt.ids for own in asked for prompt in own)
+        if not (self.frozen or self.words):
+            return
+        asked = {p.ids for one in table for p in self.prompts.of(one, predicting=predicting)}
+        if self.frozen:
+            self.frozen.prepare(asked)
+        if self.words:
+            self.words.prepare(asked)
 
     def build_model(self) -> Speaker:
         config, language = self.settings.model, self.source.model("AutoModelForSeq2SeqLM")
