@@ -20,7 +20,7 @@ from vqa.extract.recipes import RecipeOptions, grid_recipe
 from vqa.extract.video import decoder
 from vqa.extract.video.sampling import Rules
 from vqa.hardware import best_precision, cores, keep_freed_memory
-from vqa.pretrained import quietly
+from vqa.hub import quietly
 
 SIGLIP = "google/siglip-base-patch16-224"
 

@@ -26,7 +26,9 @@ def hub(tmp_path):
     model, asked = tiny_models.siglip(tmp_path / "served"), []
     (model / "pytorch_model.bin").write_bytes(b"a pickle")
     files = {f"/{NAME}/resolve/main/{one.name}": one.read_bytes() for one in model.iterdir()}
-    listing = {"id": NAME, "siblings": [{"rfilename": one.name} for one in model.iterdir()]}
+    # Like some mirrors, it lists a file that no model needs, and does not serve it.
+    listed = [*(one.name for one in model.iterdir()), "data_config.json"]
+    listing = {"id": NAME, "siblings": [{"rfilename": name} for name in listed]}
     files[f"/api/models/{NAME}"] = json.dumps(listing).encode()
 
     class Handler(BaseHTTPRequestHandler):
@@ -35,6 +37,8 @@ def hub(tmp_path):
             body = files.get(path, b"")
             self.send_response(200 if body else 404)
             self.send_header("Content-Length", str(len(body)))
+            if not body:
+                self.send_header("X-Error-Code", "EntryNotFound")
             self.send_header("ETag", hashlib.sha256(body).hexdigest())
             self.send_header("X-Repo-Commit", COMMIT)
             self.end_headers()

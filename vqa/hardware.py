@@ -4,8 +4,6 @@ import ctypes
 import importlib.util
 import os
 import platform
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 
 from vqa.errors import VqaError
@@ -105,16 +103,3 @@ def parse_shard(shard: str | None) -> tuple[int, int]:
     if not (slash and index.isdecimal() and count.isdecimal() and int(index) < int(count)):
         raise VqaError(f"--shard is I/N with I from 0 to N-1, such as 0/8; got {shard}.")
     return int(index), int(count)
-
-
-@contextmanager
-def environment(changes: Mapping[str, str]) -> Iterator[None]:
-    """Variables for the block alone. Whatever a library sets within it is undone too."""
-    before = dict(os.environ)
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)

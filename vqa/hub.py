@@ -1,22 +1,44 @@
 """Pretrained files by name: from a local folder, the Hugging Face cache, or the hub."""
 
-import fnmatch
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from vqa.environment import environment
 from vqa.errors import VqaError
 from vqa.files import digest, sha256
 
 BERT = "google-bert/bert-base-uncased"
-# Any one of a part's files will do. With none, `transformers` makes up a tokenizer without words.
+
+
+class Part(NamedTuple):
+    auto_class: str
+    files: tuple[str, ...]  # Any one of them will do.
+
+
+# With no such file, `transformers` makes up a tokenizer without words.
 PARTS = {
-    "tokenizer": ("tokenizer*.json", "vocab.*", "*.model"),
-    "preprocessor_config.json": ("preprocessor_config.json",),
+    "tokenizer": Part("AutoTokenizer", ("tokenizer*.json", "vocab.*", "*.model")),
+    "preprocessor_config.json": Part("AutoImageProcessor", ("preprocessor_config.json",)),
 }
-# The weights come last, so that a download that has them is whole.
-DOWNLOADS = ("*.json", "*.model", "*.spm", "*.txt", "model*.safetensors")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    from transformers.utils import logging
+
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
 
 
 def require_network() -> None:
@@ -61,7 +83,7 @@ def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Pat
     """A `transformers` model's folder, with its weights as safetensors and that one of `PARTS`."""
     local = Path(source).expanduser()
     if not (local.exists() or local.is_absolute() or source.startswith(".")):
-        local = _snapshot(source, option, needs)
+        local = _cached_folder(source, needs) or _download(source, option, needs)
     checked(local / "config.json", option)
     if not weight_files(local):
         raise VqaError(
@@ -74,31 +96,46 @@ def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Pat
 
 
 def _has(folder: Path, part: str) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in PARTS[part])
+    return any(any(folder.glob(pattern)) for pattern in PARTS[part].files)
 
 
-def _snapshot(source: str, option: str, needs: str) -> Path:
-    from huggingface_hub import hf_hub_download, model_info, try_to_load_from_cache
+def _cached_folder(name: str, needs: str) -> Path | None:
+    """None unless it is whole: another program may have cached only the files that it used."""
+    from huggingface_hub import try_to_load_from_cache
 
     try:
-        # Another program may have cached only the files that it used.
-        if isinstance(cached := try_to_load_from_cache(source, "config.json"), str):
-            folder = Path(cached).parent
-            if weight_files(folder) and _has(folder, needs):
-                return folder
+        config = try_to_load_from_cache(name, "config.json")
+    except ValueError:  # It is no name of the hub's either, which the download will say.
+        return None
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    return folder if weight_files(folder) and _has(folder, needs) else None
+
+
+def _download(name: str, option: str, needs: str) -> Path:
+    """`from_pretrained` knows which files a model needs, and leaves them in the hub's cache."""
+    try:
         require_network()
-        # File by file, as `transformers` does: not every mirror serves a snapshot's listing.
-        listed = model_info(source, timeout=30).siblings or []
-        names = [one.rfilename for one in listed if "/" not in one.rfilename]
-        for pattern in DOWNLOADS:
-            for name in fnmatch.filter(names, pattern):
-                hf_hub_download(source, name)
-        return Path(hf_hub_download(source, "config.json")).parent
+        import transformers
+        from huggingface_hub import hf_hub_download
+
+        # Without this, a model that has only pickles is sent to an outside service to convert.
+        with quietly(), environment({"DISABLE_SAFETENSORS_CONVERSION": "1"}):
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            part = getattr(transformers, PARTS[needs].auto_class)
+            part.from_pretrained(name, trust_remote_code=False)
+            # Only the class that generates text fetches the settings for generating.
+            model_class = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModel"
+            getattr(transformers, model_class).from_pretrained(
+                name, trust_remote_code=False, use_safetensors=True, use_kernels=False
+            )
+        return Path(hf_hub_download(name, "config.json", local_files_only=True)).parent
     except Exception as error:
+        cause = " ".join(str(error).split())[:200]
         raise VqaError(
-            f"{source} is not a local folder, and could not be downloaded "
-            f"({type(error).__name__}). Run `vqa fetch` on a machine with a network and the same "
-            f"HF_HOME, or give a local copy with {option}."
+            f"{name} is not a local folder, and could not be downloaded ({cause}). Run `vqa fetch` "
+            f"on a machine with a network and the same HF_HOME, or give a local copy with {option}."
         ) from error
 
 

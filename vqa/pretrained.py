@@ -1,26 +1,11 @@
-"""Loading `transformers` models: quietly, whole, and without running code from their folders."""
+"""Loading `transformers` models: whole, and without running code from their folders."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from vqa.errors import VqaError, some
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    from transformers.utils import logging
-
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()
+from vqa.hub import quietly
 
 
 def any_shape() -> AbstractContextManager[Any]:

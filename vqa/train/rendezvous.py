@@ -14,8 +14,8 @@ from threading import Thread
 from torch import distributed
 
 from vqa.console import duration, warn
+from vqa.environment import environment
 from vqa.errors import VqaError
-from vqa.hardware import environment
 from vqa.train.launch import MEETING, Place
 
 MEETING_SECONDS, FIRST_WORD_SECONDS = 1800, 20

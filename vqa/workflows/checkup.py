@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from vqa import hardware
 from vqa.console import size
+from vqa.environment import environment
 from vqa.errors import SHARING, VqaError
 from vqa.files import scratch_in, sync
 
@@ -121,7 +122,7 @@ def _weights() -> Iterator[Finding]:
     from vqa.workflows.fetching import wanted
 
     have, lack = [], []
-    with hardware.environment({"HF_HUB_OFFLINE": "1"}):
+    with environment({"HF_HUB_OFFLINE": "1"}):
         for name, get in wanted(
             os.environ.get("VQA_DETECTOR", "auto").lower(), [], None, {}
         ).items():

@@ -12,9 +12,10 @@ from typing import Any
 import psutil
 
 from vqa.console import duration, silenced, warn
+from vqa.environment import environment
 from vqa.errors import VqaError, some
 from vqa.extract.cluster.worker import Outcome
-from vqa.hardware import cores, environment
+from vqa.hardware import cores
 
 BROKEN_WORKERS = 3  # that are replaced, and one more for every ten videos done
 WORKER_BYTES = 2.5e9
