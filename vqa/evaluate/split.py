@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,12 @@ from vqa.train.inputs import Inputs
 from vqa.train.team import Team, autocast
 
 
+class Prediction(NamedTuple):
+    answer: Any
+    nats: float | None = None  # the summed loss of a dialogue's true reply
+    tokens: int | None = None  # of that reply
+
+
 @dataclass(frozen=True)
 class Evaluator:
     team: Team
@@ -38,20 +44,28 @@ class Evaluator:
     videos: Videos | None
     folder: ScoredFolder
 
-    def _predict(self, split: str, videos: Videos | None, label: str) -> list[Any]:
-        """An answer for each record, or None where it has no video."""
+    def _predict_batch(self, batch: Any, *, with_loss: bool) -> list[Prediction]:
+        answers = self.task.predict(self.model, batch)
+        if not with_loss:
+            return list(map(Prediction, answers))
+        losses = self.task.reply_losses(self.model, batch)
+        return [Prediction(answer, *loss) for answer, loss in zip(answers, losses, strict=True)]
+
+    def _predict(self, split: str, videos: Videos | None, label: str) -> list[Prediction]:
+        """A prediction for each record. Its answer is None where it has no video."""
         team, task, whole = self.team, self.task, self.inputs.parts[split]
         rows = np.flatnonzero(self.inputs.has_video(whole))
         table, how = whole.take(rows), task.settings.eval
         decided_by = [self.answerer, how.model_dump(mode="json"), self.inputs.stamps([split])]
-        key = digest([*decided_by, table.attributes["source"], split, label])
+        key = digest([*decided_by, table.attributes["source"], split, label, Prediction._fields])
         kept = journal.Journal(self.folder.progress_folder, key, team.rank)
         plan = passes.plan(task, table, predicting=True) if len(table) else []
         done = team.gather(kept.read() if team.leads else None)[0]
         if done and team.leads:
             say(f"{label}: resuming after {len(done):,} of {len(plan):,} batches.")
         todo = [index for index in range(len(plan)) if index not in done][team.rank :: team.size]
-        work, mine = partial(task.predict, self.model), {}
+        with_loss = bool(task.reply_tokens and table.attributes["labelled"])
+        work, mine = partial(self._predict_batch, with_loss=with_loss), {}
         found = passes.over(
             team, task, table, videos, [plan[i] for i in todo], work, predicting=True
         )
@@ -61,13 +75,13 @@ class Evaluator:
                 mine[index] = list(chain(*parts))
                 kept.write(index, mine[index])
                 bar.advance()
-        answers: list[Any] = [None] * len(whole)
+        predictions = [Prediction(None)] * len(whole)
         for index, given in chain(done.items(), *(share.items() for share in team.gather(mine))):
-            for row, answer in zip(rows[plan[index]].tolist(), given, strict=True):
-                answers[row] = answer
-        return answers
+            for row, fields in zip(rows[plan[index]].tolist(), given, strict=True):
+                predictions[row] = Prediction(*fields)
+        return predictions
 
-    def _controls(self, split: str) -> dict[str, list[Any]]:
+    def _controls(self, split: str) -> dict[str, list[Prediction]]:
         videos, inputs = self.videos, self.inputs
         if not (
             videos
@@ -82,13 +96,18 @@ class Evaluator:
         return {name: self._predict(split, how, name) for name, how in wrong.items()}
 
     def _examples(
-        self, table: Table, answers: list[Any], others: dict[str, list[Any]]
+        self, table: Table, predictions: list[Prediction], others: dict[str, list[Prediction]]
     ) -> Iterator[Example]:
         for row, record in enumerate(table):
             make: Any = dialogue_example if isinstance(record, Dialogue) else question_example
             blinded = self.priors(record) if self.priors else {}
-            blinded |= {name: given[row] for name, given in others.items()}
-            yield make(record, answers[row]) | {"controls": blinded}
+            blinded |= {name: given[row].answer for name, given in others.items()}
+            answer, nats, tokens = predictions[row]
+            example = make(record, answer) | {"controls": blinded}
+            if nats is not None and example["references"]:
+                by_control = {name: given[row].nats for name, given in others.items()}
+                example["reply_loss"] = {"nats": nats, "tokens": tokens, "controls": by_control}
+            yield example
 
     def _score(self, split: str, layout: str | None) -> Scores:
         table, priors = self.inputs.parts[split], self.priors
@@ -104,6 +123,8 @@ class Evaluator:
         elif facts["kind"] == "dialogues":
             stop_words = facts.get("stop_words", avsd.STOP_WORDS["dstc8"])
             scores = score_dialogues(list(examples), stop_words)
+            if "reply_loss" in scores["metrics"]:
+                scores["reply_tokens"] = self.task.reply_tokens
         else:
             scores = score_questions(examples)
             if priors and not priors.choices:
@@ -135,18 +156,19 @@ class Evaluator:
     def _evaluate(self, split: str) -> Scores | None:
         table = self.inputs.parts[split]
         self.task.prepare(table, predicting=True)
-        answers = self._predict(split, self.videos, f"Predicting {split}")
+        predictions = self._predict(split, self.videos, f"Predicting {split}")
         others = self._controls(split)
         if not self.team.leads:
             return None
         layout = layout_of(self.dataset, table.attributes)
         submission = benchmark(layout, table.attributes["kind"]).submission
+        answers = (prediction.answer for prediction in predictions)
         write_json(
             self.folder.predictions_file(split), submission(zip(table, answers, strict=True))
         )
         with replacing(self.folder.examples_file(split)) as scratch, scratch.open("w") as file:
             file.writelines(
-                json.dumps(one) + "\n" for one in self._examples(table, answers, others)
+                json.dumps(one) + "\n" for one in self._examples(table, predictions, others)
             )
         return self._score(split, layout)
 

@@ -94,6 +94,14 @@ def attend(
     return (weights if dropout is None else dropout(weights)) @ v
 
 
+def zero_linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
+    """A layer that has no effect until it has learned one."""
+    layer = nn.Linear(inputs, outputs, bias)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
 def feed_forward(width: int, hidden: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
 

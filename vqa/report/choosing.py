@@ -19,6 +19,7 @@ def _described(result: Result) -> dict[str, Any]:
     own = {
         "model": result["model"],
         "preset": protocol["preset"],
+        "preset version": protocol["preset_version"],
         "features": sets or "none (blind)",
     }
     return own | {"init": protocol["parent"] or "none"} | flatten(result["_settings"])
@@ -28,7 +29,7 @@ def differing(results: Sequence[Result]) -> dict[str, list[str]]:
     """For each setting that differs, its value in each run. A preset stands for its own values."""
     described = list(map(_described, results))
     keys = dict.fromkeys(key for one in described for key in one)
-    if len({(one["model"], one["preset"]) for one in described}) > 1:
+    if len({(one["model"], one["preset"], one["preset version"]) for one in described}) > 1:
         changed = {key for one in results for key in one["protocol"]["changed"]}
         keys = {key: None for key in keys if "." not in key or key in changed}
     return {

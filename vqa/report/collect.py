@@ -95,6 +95,16 @@ def how_trained(result: Result) -> dict[str, Any]:
     return origin | result["_origin"] | result["_settings"]
 
 
+def _same_reply_tokens(one: Result, other: Result) -> bool:
+    """Whether both have a reply loss, over the same replies cut into the same tokens."""
+    if not one.get("reply_tokens") or one["reply_tokens"] != other.get("reply_tokens"):
+        return False
+    ours, theirs = (
+        sorted(tokens for _, tokens in run["reply_loss_by_video"].values()) for run in (one, other)
+    )
+    return ours == theirs
+
+
 def _add_blind(result: Result, candidates: Sequence[Result]) -> None:
     def nearness(other: Result) -> tuple[bool, ...]:
         ours, theirs = result["_settings"], other["_settings"]
@@ -120,7 +130,12 @@ def _add_blind(result: Result, candidates: Sequence[Result]) -> None:
     fitting = [one for one in fitting if same_videos(one, result)]
     if fitting and not result["blind"] and result["training"]:
         blind = max(fitting, key=nearness)
-        result["controls"]["blind"], result["_twin"] = blind["metrics"], blind
+        result["controls"]["blind"], result["_twin"] = dict(blind["metrics"]), blind
+        if _same_reply_tokens(result, blind):
+            test = paired_test(result["reply_loss_by_video"], blind["reply_loss_by_video"])
+            result["reply_loss_against"]["blind"] = test
+        else:
+            result["controls"]["blind"].pop("reply_loss", None)
         changed = differences(how_trained(result), how_trained(blind))
         result["against_blind"] = compare(result, blind) | {"differences": changed}
 
@@ -163,7 +178,7 @@ def _over_seeds(result: Result, group: Sequence[Result]) -> dict[str, Any]:
     for other in [one for one in kin if not any(one is member for member in family)][:1]:
         result["notes"].append(f"no seed of {label(other)}: {_what_changed(result, other)}")
     runs = list({one["seed"]: one for one in family}.values())  # A copied run counts once.
-    values = {key: [one["metrics"][key] for one in runs] for key in runs[0]["metrics"]}
+    values = {key: [one["metrics"].get(key) for one in runs] for key in runs[0]["metrics"]}
     known = {key: found for key, found in values.items() if None not in found}
     return {
         "runs": list(map(label, runs)),
@@ -200,4 +215,7 @@ def collect(runs: Sequence[Folder]) -> list[Result]:
 
 def public(results: Iterable[Result]) -> list[Result]:
     """As `vqa report --json` prints them."""
-    return [{k: v for k, v in one.items() if k != "by_video" and k[0] != "_"} for one in results]
+    return [
+        {k: v for k, v in one.items() if not (k.endswith("by_video") or k.startswith("_"))}
+        for one in results
+    ]

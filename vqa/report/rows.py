@@ -27,7 +27,7 @@ def _changed(manifest: Manifest) -> dict[str, Any]:
     if manifest.changed is not None:
         return manifest.changed
     spec = TASKS[manifest.model]  # Format 1 had no models from outside.
-    return changes(spec.settings(manifest.preset), spec.settings(None, manifest.settings))
+    return changes(spec.settings_at(manifest.preset, 1), spec.settings(None, manifest.settings))
 
 
 def _facts(manifest: Manifest, folder: Folder) -> dict[str, Any]:
@@ -46,6 +46,7 @@ def _protocol(
     initial = train["bert"] if train["pretrained"] else "from scratch"
     protocol = {
         "preset": manifest.preset,
+        "preset_version": manifest.preset_version,
         "match": "exact",
         "changed": _changed(manifest),
         "subset": scores.source.subset or data["protocol"],
@@ -128,6 +129,7 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
     recipes = list(map(identity, manifest.recipes.values()))
     origin = [
         manifest.model,
+        manifest.preset_version,
         manifest.blind,
         manifest.data,
         manifest.code,
@@ -161,6 +163,7 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
             "_origin": {
                 "training files": (manifest.records_digest or "unknown")[:8],
                 "code": code and code[:8],
+                "preset version": manifest.preset_version,
             },
             "_tokens": manifest.files.get("vocabulary.json", manifest.model),
             "_folder": folder,

@@ -114,6 +114,28 @@ def _breakdown(results: Sequence[Result]) -> Iterator[Sheet]:
         )
 
 
+def _reply_loss(results: Sequence[Result]) -> Iterator[Sheet]:
+    rows = []
+    for result in results:
+        if (loss := result["metrics"].get("reply_loss")) is None:
+            continue
+        first = [label(result), number("reply_loss", loss)]
+        if not result["reply_loss_against"]:
+            rows.append([*first, "", "", ""])
+        for control, test in result["reply_loss_against"].items():
+            name = CONTROL_NAMES[control].replace("\n", " ")
+            difference = number("reply_loss", test["difference"], "+")
+            rows.append([*first, name, difference, span("reply_loss", test["interval"])])
+            first = ["", ""]
+    if rows:
+        header = ["run", "reply\nloss", "minus", "difference", "95% interval\n(paired, by video)"]
+        note = (
+            "Reply loss is the cross-entropy of the true replies, in nats a token. Lower is "
+            "better. It compares only runs with the same tokenizer."
+        )
+        yield Sheet("Did the video matter? Reply loss", header, rows, [note])
+
+
 def _dialogue(title: str, results: Sequence[Result]) -> Iterator[Sheet]:
     def rows(keys: Sequence[str]) -> list[list[str]]:
         return [
@@ -145,6 +167,7 @@ def _dialogue(title: str, results: Sequence[Result]) -> Iterator[Sheet]:
     yield from _controls(results, "cider", "Did the video matter? CIDEr")
     for sheet in _controls(results, "exact_match", "Did the video matter? Exact match"):
         yield replace(sheet, notes=[])
+    yield from _reply_loss(results)
 
 
 def sheets(title: str, results: Sequence[Result]) -> Iterator[Sheet]:

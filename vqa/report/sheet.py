@@ -9,6 +9,7 @@ METRIC_NAMES = {
     "rouge_l": "ROUGE-L",
     "cider": "CIDEr",
     "exact_match": "exact",
+    "reply_loss": "reply loss",
     "accuracy": "all",
     "binary": "binary",
     "open": "open",
@@ -35,5 +36,6 @@ def number(metric: str, value: float | None, sign: str = "") -> str:
 def span(metric: str, ends: Sequence[float] | None) -> str:
     if not ends:
         return "n/a"
-    low, high = (f"{100 * end:.1f}" if metric in _PERCENT else f"{end:.3f}" for end in ends)
+    digits = 4 if metric == "reply_loss" else 3
+    low, high = (f"{100 * end:.1f}" if metric in _PERCENT else f"{end:.{digits}f}" for end in ends)
     return f"{low} to {high}"

@@ -91,7 +91,8 @@ def _protocol(result: Result) -> str:
         protocol["subset"] != "balanced" and f"subset {protocol['subset']}",
         protocol["fraction"] < 1 and f"{protocol['fraction']:.0%} of the data",
         f"{protocol['training_records']:,} training records",
-        f"preset {protocol['preset']}" + f", but {changed}" * bool(changed),
+        f"preset {protocol['preset']} (version {protocol['preset_version']})"
+        + f", but {changed}" * bool(changed),
         f"initial weights: {protocol['initial_weights']}",
         "captions" in protocol and f"{'with' if protocol['captions'] else 'no'} captions",
         "scorer" in result and f"references: {result['scorer']['references']}",

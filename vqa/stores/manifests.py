@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, model_validator
 
+from vqa.stores import migrations
 from vqa.stores.features import Kind
 
 RecordKind = Literal["questions", "dialogues"]
@@ -25,6 +26,7 @@ class Manifest(BaseModel):
     dataset: str
     blind: bool
     preset: str
+    preset_version: int = 1
     settings: Tree
     recipes: Tree  # of its feature sets, in order, and of its parses
     shape: tuple[int, ...] | None  # of a video's features, as the model gets them
@@ -54,7 +56,10 @@ class Manifest(BaseModel):
         return TEST_CARVED in self.notes
 
     @model_validator(mode="after")
-    def _default_sets(self) -> Self:
+    def _upgrade(self) -> Self:
+        self.settings["model"] = migrations.upgraded_model_settings(
+            self.model, self.vqa_run_version, self.settings.get("model", {})
+        )
         if self.vqa_run_version == 1:
             self.features = {name: name for name in ("grids", "objects") if name in self.recipes}
         return self
@@ -110,6 +115,9 @@ class Scores(BaseModel):
     breakdown: dict[str, dict[str, dict[str, Any]]] | None = None
     scorer: dict[str, Any] | None = None
     by_video: dict[str, list[Any]] | None = None
+    reply_tokens: str | None = None  # Reply losses compare only if this digest is the same.
+    reply_loss_by_video: dict[str, list[float]] | None = None
+    reply_loss_against: dict[str, dict[str, Any]] | None = None  # a paired test for each control
 
 
 class Results(BaseModel):

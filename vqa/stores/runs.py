@@ -11,7 +11,7 @@ from vqa.errors import DamageError, VqaError
 from vqa.files import digest, sha256, write_json
 from vqa.stores.manifests import EvaluationManifest, Manifest, OutsideManifest, Results, Training
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Document = TypeVar("Document", bound=BaseModel)
 
 

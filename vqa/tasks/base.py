@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -27,6 +27,13 @@ CPU = torch.device("cpu")
 class Answer:
     text: str
     probabilities: dict[str, float]  # every answer or option, best first; empty for free text
+
+
+class ReplyLoss(NamedTuple):
+    """The cross-entropy of one true reply."""
+
+    nats: float  # summed over its tokens
+    tokens: int
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,8 @@ class Task(ABC):
 
     videos_at_once = 8  # in evaluation; bounds the memory of a batch
     feature_layers: tuple[str, ...] = ()  # whose weights mean nothing for other features
+    # A digest of how replies are cut into tokens, if the model can give their loss.
+    reply_tokens: str | None = None
 
     def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
         self.settings, self.sight, self.parser = context.settings, context.sight, context.parser
@@ -108,6 +117,10 @@ class Task(ABC):
         """A parameter's learning rate, as a multiple of the run's."""
         return 1.0
 
+    def clipping_group(self, parameter: str) -> str:
+        """Parameters with the same group have their gradients' norm clipped together."""
+        return ""
+
     def count_questions(self, table: Table) -> int:
         return len(table)
 
@@ -141,6 +154,10 @@ class Task(ABC):
 
     @abstractmethod
     def predict(self, model: Any, batch: Any) -> list[Any]: ...
+
+    def reply_losses(self, model: Any, batch: Any) -> list[ReplyLoss]:
+        """For each dialogue of a batch for predicting, the loss of its last, true reply."""
+        raise NotImplementedError("A task that sets `reply_tokens` must give this.")
 
     def check_options(self, options: Sequence[str]) -> None:  # noqa: B027
         """Raises if `ask` cannot answer with these options, or without any."""

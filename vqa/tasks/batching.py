@@ -28,8 +28,8 @@ def sample_of_features(table: Table, videos: Callable[[str], Any]) -> torch.Tens
     return torch.from_numpy(np.concatenate(rows))
 
 
-def pad(rows: list[list[int]]) -> np.ndarray:
-    padded = np.zeros((len(rows), max(map(len, rows))), np.int64)
+def pad(rows: list[list[int]], fill: int = 0) -> np.ndarray:
+    padded = np.full((len(rows), max(map(len, rows))), fill, np.int64)
     for target, row in zip(padded, rows, strict=True):
         target[: len(row)] = row
     return padded

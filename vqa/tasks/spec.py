@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from vqa.errors import VqaError
+from vqa.stores import migrations
 from vqa.stores.features import Kind
 from vqa.stores.manifests import RecordKind
 from vqa.tasks import settings
@@ -29,6 +30,7 @@ class Row:
     main: bool = False
     blind: bool = False
     preset: str | None = None  # that has the part which it takes away, if not all do
+    not_for: tuple[str, ...] = ()  # presets that cannot run it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,16 @@ class Spec:
         chosen = settings.layered(self.config, self.name, base, *layers)
         self.check(chosen)
         return chosen
+
+    def preset_version(self, preset: str) -> int:
+        return len(migrations.earlier_presets(self.name, preset)) + 1
+
+    def settings_at(self, preset: str, version: int, *layers: Mapping[str, Any]) -> Settings[Any]:
+        """As `settings`, from the values that this version of the preset had."""
+        earlier = migrations.earlier_presets(self.name, preset)
+        if version > len(earlier):
+            return self.settings(preset, *layers)
+        return self.settings(None, earlier[version - 1], *layers)
 
     def has_setting(self, key: str) -> bool:
         return settings.full_name(self.config, key) is not None

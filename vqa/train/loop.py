@@ -38,9 +38,7 @@ class Loop:
         self.team, self.task, self.settings, self.folder = team, task, task.settings, folder
         (self.train, self.val), self.videos, self.model = tables, videos, model.to(team.device)
         self.precision = concrete(self.settings.train.precision, team.device.type)
-        self.state = Optimisation(
-            model, self.settings.train, task.rate, fp16=self.precision == "fp16"
-        )
+        self.state = Optimisation(model, task, fp16=self.precision == "fp16")
         self.stepper = Stepper(team, task, self.state, self.train, videos)
         self.questions = task.count_questions(self.train)
         self.at = checkpoint.Position()

@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
+from vqa.tasks.base import Task
 from vqa.tasks.settings import Train
 
 
@@ -22,15 +23,16 @@ def learning_rate(train: Train, step: int, total: int) -> float:
 
 
 class Optimisation:
-    def __init__(
-        self, model: nn.Module, train: Train, rate: Callable[[str], float], *, fp16: bool
-    ) -> None:
-        """`model` is on its device. `rate` gives a parameter's multiple of the learning rate."""
+    def __init__(self, model: nn.Module, task: Task, *, fp16: bool) -> None:
+        """`model` is on its device."""
+        train = task.settings.train
         self.model, self.train = model, train
         self.learned = {name: p for name, p in model.named_parameters() if p.requires_grad}
         groups: dict[tuple[bool, float], list[Tensor]] = defaultdict(list)
+        self.clipped_together: dict[str, list[Tensor]] = defaultdict(list)
         for name, parameter in self.learned.items():
-            groups[parameter.ndim <= 1, rate(name)].append(parameter)
+            groups[parameter.ndim <= 1, task.rate(name)].append(parameter)
+            self.clipped_together[task.clipping_group(name)].append(parameter)
         self.optimizer = torch.optim.AdamW(
             [
                 {"params": members, "rate": multiple, **({"weight_decay": 0.0} if vector else {})}
@@ -58,7 +60,8 @@ class Optimisation:
             group["lr"] = self.rate * group["rate"]
         if self.train.clip_norm:
             self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.learned.values(), self.train.clip_norm)
+            for parameters in self.clipped_together.values():
+                nn.utils.clip_grad_norm_(parameters, self.train.clip_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()

@@ -20,7 +20,8 @@ from vqa.workflows.training import train
 
 
 def choose_rows(spec: Spec, preset: str, table: int | None, names: str | None) -> list[Row]:
-    model, rows = spec.name, {row.name: row for row in spec.rows if row.preset in (None, preset)}
+    model = spec.name
+    rows = {r.name: r for r in spec.rows if r.preset in (None, preset) and preset not in r.not_for}
     if table is not None and names:
         raise VqaError("Give --table or --rows, not both.")
     added = [row.name for row in rows.values() if row.preset]

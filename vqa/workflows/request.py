@@ -55,14 +55,27 @@ class Request:
             return self.preset or ("paper" if choose_device(self.device) == "cuda" else "small")
         return self.parent.manifest().preset
 
+    @cached_property
+    def preset_version(self) -> int:
+        """A run that has begun keeps its version of the preset. A new one gets the latest."""
+        folder, preset = self.folder(), self.chosen_preset()
+        if folder.manifest_file.is_file() and (folder.trained or folder.checkpoint_file.exists()):
+            manifest = folder.manifest()
+            if (manifest.model, manifest.preset) == (self.spec.name, preset):
+                return manifest.preset_version
+        return self.spec.preset_version(preset)
+
     def settings(self) -> Settings[Any]:
+        return self._settings(self.preset_version)
+
+    def _settings(self, preset_version: int) -> Settings[Any]:
         preset, inherited = self.chosen_preset(), {}
         if self.parent and self.parent.manifest().preset == preset:
             store, theirs = Store(self.store), self.parent.manifest().dataset
             dataset = choose_dataset(store, self.spec.records, self.dataset, theirs)
             inherited = parents.inherited_settings(self.parent, store, dataset)
         from_file = read_toml(self.config) if self.config else {}
-        chosen = self.spec.settings(preset, inherited, from_file, self.overrides)
+        chosen = self.spec.settings_at(preset, preset_version, inherited, from_file, self.overrides)
         if chosen.job.tensorboard and not importlib.util.find_spec("tensorboard"):
             raise VqaError("job.tensorboard needs TensorBoard. Run `pip install tensorboard`.")
         return chosen
@@ -70,7 +83,7 @@ class Request:
     def folder(self) -> RunFolder:
         if self.run is not None:
             return RunFolder(self.run)
-        seed = self.settings().train.seed
+        seed = self._settings(self.spec.preset_version(self.chosen_preset())).train.seed
         name = f"{self.init.resolve().name}-tuned" if self.init else self.spec.name
         parts = [name, *(self.features if self._names_features() else ())]
         parts += ["best"] * (self.preset == "best" and not self.init) + ["blind"] * self.blind

@@ -43,6 +43,11 @@ class Job:
                 f"{request.chosen_preset()} on {team.device.type}"
                 f"{f' x{team.size}' * (team.size > 1)} ({precision}), in {self.folder.path}."
             )
+            if request.preset_version < self.spec.preset_version(request.chosen_preset()):
+                say(
+                    f"This run began with version {request.preset_version} of the preset, and "
+                    "keeps it. For today's version, choose another --run."
+                )
         self.store = Store(request.store)
         self._read_data()
         self.parser = self._parser()
@@ -124,7 +129,8 @@ class Job:
         recipes = dict(sight.recipes) if sight else {}
         if self.parser:
             recipes["parses"] = self.store.recipe("parses") or {}
-        changed = changes(self.spec.settings(request.chosen_preset()), self.settings)
+        preset = self.spec.settings_at(request.chosen_preset(), request.preset_version)
+        changed = changes(preset, self.settings)
         if idle := [key for key in self.spec.unused(self.settings) if key in changed]:
             self.notes.append(f"{', '.join(idle)}: no effect on {self.spec.name}")
         parts, parent = self.inputs.parts, self.parent
@@ -135,6 +141,7 @@ class Job:
             dataset=self.data.dataset,
             blind=request.blind,
             preset=request.chosen_preset(),
+            preset_version=request.preset_version,
             settings=self.settings.model_dump(mode="json"),
             recipes=recipes,
             shape=sight.shape if sight else None,
@@ -245,7 +252,8 @@ def say_scores(folder: ScoredFolder) -> None:
     for note in folder.results().notes:
         warn(f"Note: {note}.")
     for scores in folder.results().splits:
-        names = [name for name in ("accuracy", "cider", "exact_match") if name in scores.metrics]
+        headlines = "accuracy", "cider", "exact_match", "reply_loss"
+        names = [name for name in headlines if name in scores.metrics]
         shown = ", ".join(f"{name} {scores.metrics[name]:.3f}" for name in names)
         where = f"unlabelled; predictions are in {folder.predictions_file(scores.split)}"
         say(f"{scores.split} ({scores.examples:,}): {shown or where}")

@@ -16,6 +16,7 @@ from vqa.datasets.records import Dialogue, canonical_answer
 from vqa.errors import VqaError
 from vqa.evaluate.metrics import java
 from vqa.evaluate.metrics.accuracy import Example, span_fields
+from vqa.evaluate.metrics.reply_loss import add_reply_loss
 from vqa.evaluate.metrics.resampling import interval, ratio
 
 METRICS = ("bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "cider", "exact_match")
@@ -141,7 +142,7 @@ def score_dialogues(examples: Sequence[Example], stop_words: Sequence[str]) -> d
         sums[name] = _sums(said[name], references, exact, videos)
         found = {key: float(total(rows.sum(0))) for key, (rows, total) in sums[name].items()}
         scores[name] = {key: found.get(key, meteors.get(name)) for key in METRICS}
-    return {
+    result = {
         "examples": len(examples),
         "metrics": scores.pop(""),
         "intervals": {key: interval(*pair) for key, pair in sums[""].items()},
@@ -154,6 +155,8 @@ def score_dialogues(examples: Sequence[Example], stop_words: Sequence[str]) -> d
         },
         "by_video": dict(zip(names.tolist(), sums[""]["cider"][0].tolist(), strict=True)),
     }
+    add_reply_loss(result, examples)
+    return result
 
 
 def each_cider(examples: Sequence[Example], stop_words: Sequence[str]) -> np.ndarray:

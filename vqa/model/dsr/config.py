@@ -40,24 +40,42 @@ class DsrConfig:
     regulariser_weight: float = 0.01
     mcr_epsilon_squared: float = 0.5
     temperature: float = 0.1
-    # Ours, for the preset `best`
-    question_encoder: str = ""  # a frozen, pretrained encoder in place of word embeddings
-    answer_embeddings: bool = False  # answers and options are scored by their text
-    similarity: bool = False  # of the frames to each answer, as a term of its own
-    ground_up_to: int = 0  # answers. With so few, they also describe the frames and place the words
-    words_alone: float = 0.0  # the share of training questions that see only that description
-    pooled_tokens: bool = False  # the backbone's pooled vectors join the global tokens
+    words_in_context: bool = True  # the sampler's context also holds the summed word embeddings
+    # Ours, in the presets `small` and `best`
+    reference_points: Literal["learned", "question"] = "learned"
+    proposals: int = 8  # reference points that the question proposes for each query and head
+    head_reads_samples: bool = False  # the sampled tokens' mean is added to h_cls
+    # Ours, in the preset `best`
+    architecture: Literal["fusion", "phrases"] = "fusion"
+    phrases: int = 2
+    comparison: bool = True  # the answer depends on whether and when each phrase was found
+    mention_weight: float = 0.5  # of the loss that matches a question's phrases with its video
+    question_encoder: str = ""  # a frozen, pretrained text encoder
+    answer_embeddings: bool = False  # answers and options are also known by their encoded text
+    similarity: bool = False  # the frames are compared with each answer through the text tower
+    # Read only by `released.py`, for runs of version 1 of `best`
+    ground_up_to: int = 0
+    words_alone: float = 0.0
+    pooled_tokens: bool = False
 
     @property
-    def beyond_the_paper(self) -> bool:
-        return bool(self.question_encoder) or self.answer_embeddings or self.pooled_tokens
+    def samples_points(self) -> bool:
+        return self.sampling == "deformable" and self.tokens != "global"
+
+    @property
+    def is_first_best(self) -> bool:
+        """Whether these settings describe the model that version 1 of the preset `best` built."""
+        pretrained = bool(self.question_encoder) or self.answer_embeddings or self.pooled_tokens
+        return self.architecture == "fusion" and pretrained
 
     def __post_init__(self) -> None:
         require_at_least(self, 2, "width", "heads")
         require_at_least(self, 1, "hidden", "fusion_layers", "grid_kernel", "queries", "points")
         require_at_least(self, 1, "sampler_layers", "sampler_heads", "sampler_hidden")
-        require_at_least(self, 1, "random_cells", "dense_frames", "sparse_clips")
+        require_at_least(self, 1, "random_cells", "dense_frames", "sparse_clips", "proposals")
+        require_at_least(self, 1, "phrases")
         require_at_least(self, 0, "text_layers", "regulariser_weight", "ground_up_to")
+        require_at_least(self, 0, "mention_weight")
         require_at_least(self, 1e-6, "mcr_epsilon_squared", "temperature")
         require_share(self, "dropout", "attention_dropout", "feature_dropout", "words_alone")
         require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")
@@ -67,3 +85,7 @@ class DsrConfig:
             require(self.width % getattr(self, heads) == 0, f"{heads} must divide width")
         require(self.text_layers > 0 or not self.dependency, "dependency needs a text layer")
         require(self.answer_embeddings or not self.similarity, "similarity needs answer_embeddings")
+        require(
+            self.architecture == "fusion" or self.sampling == "deformable",
+            "the baselines of `sampling` need the preset paper or small",
+        )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from vqa.model.dsr.attention import EncoderLayer
 from vqa.model.dsr.config import DsrConfig
@@ -29,6 +30,7 @@ class DsrOutput(NamedTuple):
     logits: Tensor  # (N, answers), or (N, 1) for an option
     diversity: Tensor | None
     samples: list[Samples] | None
+    mention_loss: Tensor | None = None
 
 
 class Dsr(nn.Module):
@@ -40,6 +42,7 @@ class Dsr(nn.Module):
         self.question = QuestionEncoder(config, vocabulary)
         self.visual = None if grid_shape is None else VisualTokens(config, grid_shape)
         if self.visual is not None:
+            self.sides = self.visual.encoder.sides
             self.visual_type = nn.Parameter(0.02 * torch.randn(width))
             self.visual_norm = nn.Sequential(nn.LayerNorm(width), Dropout(config.dropout))
         self.fusion = nn.ModuleList(
@@ -65,12 +68,19 @@ class Dsr(nn.Module):
         words = self.question(inputs.tokens, mask, inputs.governors)
         if self.visual is None:
             return words, mask, None
-        visual = self.visual(inputs.grids, masked_mean(words, mask), inputs.grouping)
-        return (
-            words,
-            mask,
-            visual._replace(tokens=self.visual_norm(visual.tokens + self.visual_type)),
-        )
+        context = self.context(inputs.tokens, words, mask)
+        visual = self.visual(inputs.grids, context, inputs.grouping)
+        tokens = self.visual_norm(visual.tokens + self.visual_type)
+        return words, mask, visual._replace(tokens=tokens)
+
+    def context(self, tokens: Tensor, words: Tensor, mask: Tensor) -> Tensor:
+        """The question as one vector (N, d), on which the sampler is conditioned."""
+        context = masked_mean(words, mask)
+        if not self.config.words_in_context:
+            return context
+        # The states' mean is at first nearly the same for all questions. This term is not.
+        embeddings = masked_mean(self.question.words(tokens), mask)
+        return context + functional.layer_norm(embeddings, embeddings.shape[-1:], eps=1e-12)
 
     def forward(self, inputs: DsrInput) -> DsrOutput:
         words, mask, visual = self.encode(inputs)
@@ -80,7 +90,10 @@ class Dsr(nn.Module):
 
     def answer(self, words: Tensor, mask: Tensor, seen: Tensor) -> Tensor:
         """The clips' mean logits."""
-        return self.head(self.fuse_clips(words, mask, seen)).mean(1)
+        hidden = self.fuse_clips(words, mask, seen)
+        if self.config.head_reads_samples and self.config.samples_points:
+            hidden = hidden + seen[:, :, -self.config.queries :].mean(2)
+        return self.head(hidden).mean(1)
 
     def fuse_clips(self, words: Tensor, mask: Tensor, seen: Tensor) -> Tensor:
         """From words (N, L, d) and visual tokens (N, clips, n, d), h_cls (N, clips, d)."""

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.diversity import diversity_loss
-from vqa.model.dsr.sampling import ConditionalSampler, Grouping, Samples
+from vqa.model.dsr.sampler import ConditionalSampler
+from vqa.model.dsr.sampling import Grouping, Samples
 from vqa.model.dsr.volume import GridEncoder
 
 
@@ -28,8 +29,8 @@ class VisualTokens(nn.Module):
     def __init__(self, config: DsrConfig, grid_shape: tuple[int, ...]) -> None:
         super().__init__()
         self.config, self.encoder = config, GridEncoder(config, grid_shape)
-        samples = config.sampling == "deformable" and config.tokens != "global"
-        self.sampler = ConditionalSampler(config, self.encoder.sides) if samples else None
+        sides = self.encoder.sides
+        self.sampler = ConditionalSampler(config, sides) if config.samples_points else None
 
     def forward(self, grids: Tensor, context: Tensor, grouping: Grouping) -> Visual:
         config = self.config

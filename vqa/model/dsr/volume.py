@@ -30,8 +30,9 @@ class GridEncoder(nn.Module):
             channels, config.width, config.grid_kernel, padding="same", bias=False
         )
         self.norm = nn.LayerNorm(config.width)
-        self.row = nn.Parameter(0.2 * torch.randn(self.sides[1], 1, config.width))
-        self.column = nn.Parameter(0.2 * torch.randn(self.sides[2], config.width))
+        # As strong as the features, or a sampled token does not say where it was taken.
+        self.row = nn.Parameter(torch.randn(self.sides[1], 1, config.width))
+        self.column = nn.Parameter(torch.randn(self.sides[2], config.width))
         # ClipBERT's clips do not know when they are.
         timed = config.sampling != "sparse"
         self.time = nn.Parameter(sinusoids(frames, config.width, frames)) if timed else None

@@ -37,10 +37,13 @@ class ScgaConfig:
     # Ours, for the preset `best`
     language_model: str = ""  # a pretrained sequence-to-sequence model in place of the decoder
     language_rate: float = 0.1  # its share of the learning rate; 0 keeps it frozen
-    tune_encoder_from: int = 0  # training turns from which its encoder learns too; 0: never
-    video_dropout: float = 0.1  # the share of training questions answered without their video
+    tune_encoder_from: int = 0  # distinct training turns from which its encoder learns; 0: never
     first_word_weight: float = 1.0  # of the graph's own say in an answer's first token
     likeness: bool = False  # the features' text tower has a part in that say
+    word_prior: bool = True  # words that dialogues about similar videos use become likelier
+    # `encoder` is the model of version 1 of `best`, in `released.py`. Only it reads video_dropout.
+    video_enters: Literal["logits", "encoder"] = "logits"
+    video_dropout: float = 0.1
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "width", "heads", "hidden", "decoder_layers")

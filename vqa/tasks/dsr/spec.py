@@ -19,13 +19,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.width": 96,
         "model.heads": 4,
         "model.hidden": 192,
-        "model.fusion_layers": 3,
+        "model.fusion_layers": 2,
         "model.pre_norm": True,
         "model.attention_dropout": 0.0,
         "model.grid_kernel": 1,
         "model.feature_dropout": 0.8,
         "model.feature_power": 0.25,
         "model.standardise": True,
+        "model.reference_points": "question",
+        "model.head_reads_samples": True,
+        "model.queries": 4,
+        "model.points": 3,
         "model.sampler_layers": 1,
         "model.sampler_hidden": 192,
         "train.epochs": 16,
@@ -36,49 +40,54 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.clip_norm": 1.0,
     },
     "best": {
+        "model.architecture": "phrases",
         "model.question_encoder": "sentence-transformers/all-MiniLM-L6-v2",
         "model.answer_embeddings": True,
         "model.similarity": True,
-        "model.ground_up_to": 500,
-        "model.words_alone": 0.5,
-        "model.pooled_tokens": True,
         "model.width": 128,
         "model.heads": 4,
         "model.hidden": 256,
-        "model.fusion_layers": 3,
         "model.text_layers": 1,
-        "model.pre_norm": True,
         "model.attention_dropout": 0.0,
-        "model.grid_kernel": 1,
-        "model.feature_dropout": 0.7,
+        "model.feature_dropout": 0.8,
         "model.standardise": True,
-        "model.queries": 8,
-        "model.sampler_layers": 1,
-        "model.sampler_hidden": 256,
+        "model.reference_points": "question",
+        "model.queries": 4,
+        "model.points": 3,
+        "model.regulariser": "none",
         "train.epochs": "auto",
-        "train.batch_size": 32,
+        "train.auto_steps": 1000,
+        "train.batch_size": 128,
         "train.group": 4,
-        "train.learning_rate": 1e-3,
+        "train.learning_rate": 3e-3,
         "train.weight_decay": 0.05,
         "train.clip_norm": 1.0,
         "train.average": 0.995,
     },
 }
+# The `model` settings that only one of the two architectures reads.
+FUSION_ONLY = (
+    *("fusion_layers", "pre_norm", "grid_kernel", "words_in_context", "head_reads_samples"),
+    *("sampler_layers", "sampler_heads", "sampler_hidden"),
+    *("ground_up_to", "words_alone", "pooled_tokens"),
+)
+PHRASES_ONLY = ("phrases", "comparison", "mention_weight")
 
 
-def _sampling(kind: str, **settings: int) -> dict[str, Any]:
-    return {"sampling": kind, **settings}
+def _baseline(name: str, table: int, paper: float, main: bool = False, **settings: Any) -> Row:
+    """Other visual tokens for the cross-modal transformer, which `best` does not have."""
+    return Row(name, settings, (table,), paper, main=main, not_for=("best",))
 
 
 ROWS = [
     Row("full", {}, (3, 4, 5), 0.5324, main=True),
-    Row("dense-2", _sampling("dense", dense_frames=2), (3,), 0.5021),
-    Row("dense-4", _sampling("dense", dense_frames=4), (3,), 0.5120),
-    Row("dense-8", _sampling("dense", dense_frames=8), (3,), 0.5075),
-    Row("sparse-1", _sampling("sparse", sparse_clips=1), (4,), 0.5057),
-    Row("sparse-2", _sampling("sparse", sparse_clips=2), (4,), 0.5217),
-    Row("sparse-4", _sampling("sparse", sparse_clips=4), (4,), 0.5280, main=True),
-    Row("sparse-16", _sampling("sparse", sparse_clips=16), (4,), 0.5293),
+    _baseline("dense-2", 3, 0.5021, sampling="dense", dense_frames=2),
+    _baseline("dense-4", 3, 0.5120, sampling="dense", dense_frames=4),
+    _baseline("dense-8", 3, 0.5075, sampling="dense", dense_frames=8),
+    _baseline("sparse-1", 4, 0.5057, sampling="sparse", sparse_clips=1),
+    _baseline("sparse-2", 4, 0.5217, sampling="sparse", sparse_clips=2),
+    _baseline("sparse-4", 4, 0.5280, main=True, sampling="sparse", sparse_clips=4),
+    _baseline("sparse-16", 4, 0.5293, sampling="sparse", sparse_clips=16),
     Row("no-dependency", {"dependency": False}, (5,), 0.5226, main=True),
     Row("queries-5", {"queries": 5}, (5,), 0.4755),
     Row("queries-10", {"queries": 10}, (5,), 0.5129),
@@ -88,16 +97,16 @@ ROWS = [
     Row("no-regulariser", {"regulariser": "none"}, (5,), 0.5097, main=True),
     Row("contrastive", {"regulariser": "contrastive"}, (5,), 0.4984),
     Row("mcr", {"regulariser": "mcr"}, (5,), 0.5106),
-    Row("random-57", _sampling("random", random_cells=57), (5,), 0.5181, main=True),
+    _baseline("random-57", 5, 0.5181, main=True, sampling="random", random_cells=57),
     Row("blind", {}, (), None, main=True, blind=True),
+    Row("printed-sampler", {"reference_points": "learned"}, main=True, not_for=("paper",)),
+    Row("no-sampler", {"tokens": "global"}, preset="best"),
+    Row("no-comparison", {"comparison": False}, preset="best"),
+    Row("no-mention-loss", {"mention_weight": 0.0}, preset="best"),
     Row("no-question-encoder", {"question_encoder": ""}, preset="best"),
     Row("no-answer-embeddings", {"answer_embeddings": False, "similarity": False}, preset="best"),
     Row("no-similarity", {"similarity": False}, preset="best"),
-    Row("no-grounding", {"ground_up_to": 0}, preset="best"),
-    Row("no-words-alone", {"words_alone": 0.0}, preset="best"),
-    Row("no-pooled-tokens", {"pooled_tokens": False}, preset="best"),
     Row("no-averaging", {"average": 0.0}, preset="best"),
-    Row("no-sampler", {"tokens": "global"}, preset="best"),
 ]
 
 
@@ -113,13 +122,18 @@ def _downloads(settings: Settings[DsrConfig]) -> dict[str, Callable[[], object]]
 
 
 def _task(settings: Settings[DsrConfig]) -> Any:
-    kind = "pretrained:PretrainedDsrTask" if settings.model.beyond_the_paper else "task:DsrTask"
-    return resolve_name(f"vqa.tasks.dsr.{kind}")
+    if settings.model.architecture == "phrases":
+        return resolve_name("vqa.tasks.dsr.best:PhraseDsrTask")
+    if settings.model.is_first_best:
+        return resolve_name("vqa.tasks.dsr.released:ReleasedDsrTask")
+    return resolve_name("vqa.tasks.dsr.task:DsrTask")
 
 
 def _check(settings: Settings[DsrConfig]) -> None:
     if settings.model.question_encoder and settings.train.pretrained:
         raise VqaError("Use model.question_encoder or train.pretrained, not both.")
+    if settings.model.architecture == "phrases" and settings.train.pretrained:
+        raise VqaError("The preset best takes no weights from BERT. Leave train.pretrained false.")
 
 
 def _unused(settings: Settings[DsrConfig]) -> list[str]:
@@ -128,6 +142,11 @@ def _unused(settings: Settings[DsrConfig]) -> list[str]:
     unused = [f"model.{key}" for kind, key in baselines.items() if kind != model.sampling]
     unused += ["eval.answers"] * (not model.answer_embeddings)
     unused += ["model.words_alone"] * (not model.ground_up_to)
+    other_keys = FUSION_ONLY if model.architecture == "phrases" else PHRASES_ONLY
+    unused += [f"model.{key}" for key in other_keys]
+    if model.reference_points == "learned":
+        unused.append("model.proposals")
+    unused = list(dict.fromkeys(unused))
     return [*unused, *GENERATING, *READING_DIALOGUES, *FROM_BERT * bool(model.question_encoder)]
 
 

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
-from torch import Tensor
+from torch import Tensor, nn
 
 from vqa.datasets.records import Question, canonical_answer
 from vqa.errors import VqaError
@@ -88,9 +88,9 @@ class DsrTask(Task):
         spellings = commonest_spellings(spelled)
         return {"answers": sorted(set(map(canonical_answer, spelled))), "spellings": spellings}
 
-    @classmethod
-    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        how, earlier = context.settings.train, parent.vocabulary() if parent else {}
+    @staticmethod
+    def _bert_tokenizer(context: Context, parent: RunFolder | None) -> Tokenizer:
+        how = context.settings.train
         tokenizer = load_tokenizer(
             parent.checked(parent.tokenizer_file)  # Its pieces are numbers in this tokenizer.
             if parent and parent.manifest().settings["train"]["bert"] == how.bert
@@ -98,6 +98,12 @@ class DsrTask(Task):
         )
         if parent and tokenizer.get_vocab() != load_tokenizer(parent.tokenizer_file).get_vocab():
             raise VqaError(f"{parent.path} has another tokenizer. Keep it, or leave --init out.")
+        return tokenizer
+
+    @classmethod
+    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
+        how, earlier = context.settings.train, parent.vocabulary() if parent else {}
+        tokenizer = cls._bert_tokenizer(context, parent)
         every_piece = earlier["pieces"] is None if parent else how.pretrained
         pieces = None if every_piece else pieces_in(tokenizer, texts_of(train))
         return cls(context, extended(cls._answers(train) | {"pieces": pieces}, earlier), tokenizer)
@@ -130,7 +136,7 @@ class DsrTask(Task):
         notes = scripts.tokenizer_misfit(texts, list(pieces), unknown, size, remedy)
         return notes + (scripts.parser_misfit(texts, self.parser_name) if self.parser else [])
 
-    def build_model(self) -> Dsr:
+    def build_model(self) -> nn.Module:
         shape = self.sight.shape if self.sight else None
         return Dsr(self.settings.model, len(self.text.rows), max(1, len(self.classes)), shape)
 
@@ -212,6 +218,10 @@ class DsrTask(Task):
         if output.diversity is not None:
             logged["diversity"] = output.diversity
             logged["loss"] = answer_loss + self.settings.model.regulariser_weight * output.diversity
+        if output.mention_loss is not None:
+            logged["mention_loss"] = output.mention_loss
+            weight = self.settings.model.mention_weight
+            logged["loss"] = logged["loss"] + weight * output.mention_loss
         if output.samples:
             # Collapsed sampling shows as a spread near 0 cells.
             spread = output.samples[-1].points.detach().flatten(1, 3).std(1, correction=0).mean(0)
@@ -254,15 +264,15 @@ class DsrTask(Task):
         ranked = sorted(named, key=lambda pair: -pair[1])
         return Answer(ranked[0][0], dict(ranked))
 
-    def explain(self, model: Dsr, asked: Asked, path: Path) -> None:
+    def explain(self, model: Any, asked: Asked, path: Path) -> None:
         from vqa.tasks.dsr.figure import Sampled, draw_dsr
 
         record, sampled = asked.record, None
-        if (samples := model(asked.batch.inputs).samples) and model.visual is not None:
+        if samples := model(asked.batch.inputs).samples:
             own_rows = len(samples[-1].points) > 1  # Each option may have a sequence.
             row = record.options.index(asked.answer.text) if own_rows else 0
             points, weights = (x[row].cpu().numpy() for x in samples[-1])
-            shares = (points.reshape(-1, 3) + 0.5) / model.visual.encoder.sides
+            shares = (points.reshape(-1, 3) + 0.5) / model.sides
             sampled = Sampled(shares, weights.ravel())
         parse = self.parser(record.question) if self.parser else None
         draw_dsr(path, record.question, asked.answer.probabilities, parse, asked.frames, sampled)

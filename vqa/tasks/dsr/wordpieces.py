@@ -77,6 +77,12 @@ class WordPieces:
             return ids, list(range(len(ids)))
         return ids, piece_governors(encoding.offsets, self.parser(text).tolist())
 
+    def known_rows(self, text: str) -> list[int]:
+        """The rows of a text's pieces, without the unknown ones. It needs no parse."""
+        pieces = self.tokenizer.encode(text, add_special_tokens=False).ids[: self.max_tokens]
+        rows = (self.rows.get(piece, self.unknown) for piece in pieces)
+        return [row for row in rows if row != self.unknown]
+
     def encode(self, question: str, option: str = "") -> tuple[list[int], list[int]]:
         """[CLS] question option [SEP], and the governors. The option keeps its room."""
         room = self.max_tokens - 2

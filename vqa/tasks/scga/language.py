@@ -1,5 +1,7 @@
 """Makes a `transformers` sequence-to-sequence model ready to learn SCGA's answers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -45,6 +47,18 @@ def encode(language: Any, ids: Tensor, lengths: list[int]) -> Tensor:
             read = language.get_encoder()(input_ids=ids[rows, :longest], attention_mask=said)
         parts.append(functional.pad(read.last_hidden_state, (0, 0, 0, ids.shape[1] - longest)))
     return torch.cat(parts)[order.argsort()]
+
+
+@contextmanager
+def watching_states(language: Any) -> Iterator[list[Tensor]]:
+    """A list whose one item is the decoder's latest states (N, L, E), as its logits read them."""
+    latest: list[Tensor] = []
+
+    def keep(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        latest[:] = inputs[:1]
+
+    with language.get_output_embeddings().register_forward_pre_hook(keep):
+        yield latest
 
 
 def _reorder_own_words(cache: Any, beams: Tensor) -> Any:

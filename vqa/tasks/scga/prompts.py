@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from vqa.datasets.records import Dialogue
-from vqa.model.scga.bridge import QUESTION
+from vqa.model.scga.resolvers import QUESTION
 from vqa.tasks.frozen import Ids
 from vqa.tasks.scga.task import answers_of
 
@@ -17,7 +17,7 @@ class Prompt(NamedTuple):
     ids: Ids
     turns: list[int]  # for each token, its turn; the caption is 0
     history: list[str]  # the turns that fitted
-    answer: str | None
+    answer: str | None  # the true reply, which is scored and never read
 
 
 class Prompts:
@@ -62,5 +62,5 @@ class Prompts:
         pairs = zip(dialogue.turns, answers_of(dialogue), strict=True)
         for number, ((question, said), answer) in enumerate(pairs, 1):
             if number == len(dialogue.turns) if predicting else answer is not None:
-                yield self._prompt(caption, earlier, question, None if predicting else answer)
+                yield self._prompt(caption, earlier, question, answer)
             earlier.append(f"Q: {question} A: {said or ''}")

@@ -32,6 +32,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.encoder_dropout": 0.0,
         "model.tie_embeddings": True,
         "model.visual_gate": True,
+        "model.position_embeddings": True,
         "model.feature_dropout": 0.8,
         "model.feature_power": 0.5,
         "model.standardise": True,
@@ -93,7 +94,7 @@ ROWS = [
     Row("frozen-decoder", {"language_rate": 0.0}, preset="best"),
     Row("no-first-word", {"first_word_weight": 0.0}, preset="best"),
     Row("no-likeness", {"likeness": False}, preset="best"),
-    Row("no-video-dropout", {"video_dropout": 0.0}, preset="best"),
+    Row("no-word-prior", {"word_prior": False}, preset="best"),
     Row(
         "no-graph",
         {"textual_resolver": False, "visual_resolver": False, "video_reasoner": False},
@@ -110,8 +111,11 @@ def _check(settings: Settings[ScgaConfig]) -> None:
 
 
 def _task(settings: Settings[ScgaConfig]) -> Any:
-    kind = "pretrained:PretrainedScgaTask" if settings.model.language_model else "task:ScgaTask"
-    return resolve_name(f"vqa.tasks.scga.{kind}")
+    if not settings.model.language_model:
+        return resolve_name("vqa.tasks.scga.task:ScgaTask")
+    if settings.model.video_enters == "encoder":
+        return resolve_name("vqa.tasks.scga.released:ReleasedScgaTask")
+    return resolve_name("vqa.tasks.scga.best:BestScgaTask")
 
 
 def _unused(settings: Settings[ScgaConfig]) -> list[str]:
@@ -121,6 +125,9 @@ def _unused(settings: Settings[ScgaConfig]) -> list[str]:
             "model.tie_embeddings",
             "data.min_word_count",
             "data.max_history",
+            "model.video_dropout"
+            if settings.model.video_enters == "logits"
+            else "model.word_prior",
         ]
     else:
         ours = (
@@ -129,6 +136,7 @@ def _unused(settings: Settings[ScgaConfig]) -> list[str]:
             "video_dropout",
             "first_word_weight",
             "likeness",
+            "word_prior",
         )
         own = [f"model.{key}" for key in ours]
     return [*own, *FROM_BERT, "eval.answers"]

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from vqa.datasets.records import Dialogue, canonical_answer
+from vqa.files import digest
 from vqa.model.scga.beam import beam_search
 from vqa.model.scga.config import END, NO_HISTORY, PAD, START, UNKNOWN
 from vqa.model.scga.decoder import Packing
@@ -22,7 +23,7 @@ from vqa.model.scga.model import Scga, ScgaInput
 from vqa.model.scga.scoring import multi_label_loss, word_log_probabilities
 from vqa.stores.runs import RunFolder
 from vqa.stores.tables import Table
-from vqa.tasks.base import Asked, Context, Task, Videos, Vocabulary, extended
+from vqa.tasks.base import Asked, Context, ReplyLoss, Task, Videos, Vocabulary, extended
 from vqa.tasks.batching import pad, sample_of_features
 from vqa.tasks.scga import graphs
 from vqa.tasks.scripts import commonest_spellings, sample
@@ -68,6 +69,7 @@ class ScgaTask(Task):
         super().__init__(context, vocabulary)
         self.words: list[str] = vocabulary["words"]
         self.ids = {word: index for index, word in enumerate(self.words)}
+        self.reply_tokens = digest([self.words, self.settings.model.max_tokens])
 
     @classmethod
     def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
@@ -152,7 +154,7 @@ class ScgaTask(Task):
                 kept = "spellings" in self.vocabulary and len(as_written) == len(words)
                 asked.append(as_written if kept else words)
                 questions.append([copies.get(w) or self.ids[w] for w in words] or [UNKNOWN])
-                said = [] if predicting else self._words(answer or "")
+                said = self._words(answer or "")
                 answers.append([copies.get(w) or self.ids.get(w, UNKNOWN) for w in said])
                 owners.append(owner)
                 visible.append(before)
@@ -188,11 +190,18 @@ class ScgaTask(Task):
     def loss(self, model: Any, batch: ScgaBatch) -> dict[str, Tensor]:
         return {"loss": multi_label_loss(*self.logits(model, batch), batch.targets)}
 
+    def _token_losses(self, model: Scga, batch: ScgaBatch) -> Tensor:
+        log_probabilities = word_log_probabilities(*self.logits(model, batch))
+        return -log_probabilities.gather(1, batch.targets[:, None])[:, 0]
+
     def validate(self, model: Scga, batch: ScgaBatch) -> Tensor:
-        chances = word_log_probabilities(*self.logits(model, batch)).gather(
-            1, batch.targets[:, None]
-        )
-        return torch.stack([-chances.sum(), torch.ones_like(chances).sum()])
+        losses = self._token_losses(model, batch)
+        return torch.stack([losses.sum(), torch.ones_like(losses).sum()])
+
+    def reply_losses(self, model: Scga, batch: ScgaBatch) -> list[ReplyLoss]:
+        lengths = (batch.packing.places // batch.packing.length).bincount().tolist()
+        replies = self._token_losses(model, batch).cpu().split(lengths)
+        return [ReplyLoss(float(losses.sum()), len(losses)) for losses in replies]
 
     def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
         loss = sums[0] / sums[1]

@@ -1,7 +1,7 @@
-"""DSR on top of what pretrained models know. This is ours, and not in the paper.
+"""The layers of version 1 of DSR's preset `best`, kept so that its runs still answer.
 
-The dependency attention, the sampler and the fusion are DSR's own. Frozen states stand in for word
-embeddings, and an answer is scored by its text and by its similarity to the frames.
+Today's `best` is in `best.py`. This one is the paper's model with frozen states in place of word
+embeddings, and with answers that are scored by their text and by their similarity to the frames.
 
 Shapes: V videos, T frames, N sequences, L tokens, A answers, d width, E and D the widths of the
 question encoder and of the space that the backbone shares with its text tower.
@@ -13,19 +13,43 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vqa.model.dsr.answers import Widths
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.dsr.grounding import WordGrounding, frames_in_words
 from vqa.model.dsr.model import PAD, Dsr, DsrInput, DsrOutput
 from vqa.model.features import FeatureInput
 from vqa.model.layers import Dropout, masked_mean, precise, sinusoids
 
+FRAME_SCALE = 50  # Cosines between a picture and texts differ by a few hundredths.
+WORD_SCALE = 10
 
-class Widths(NamedTuple):
-    """Each is 0 where there is no such thing."""
 
-    states: int  # E
-    pooled: int  # of the frames' pooled vectors
-    aligned: int  # D
+def frames_in_words(cosines: Tensor, texts: Tensor, offered: Tensor | None) -> Tensor:
+    """The answers' `texts` (A, C), weighted for each frame by `cosines` (N, T, A) -> (N, T, C)."""
+    if offered is not None:  # Other questions' options must not matter.
+        own = (offered[..., None] == torch.arange(len(texts), device=texts.device)).any(1)
+        cosines = cosines.masked_fill(~own[:, None], -torch.inf)
+    return (FRAME_SCALE * cosines).softmax(-1) @ texts
+
+
+class WordGrounding(nn.Module):
+    """Tells each word of the question whether the video shows it, when, and for how long.
+
+    Attention can find that out too, but takes many times the steps to learn how.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(3, width, bias=False)
+        nn.init.normal_(self.project.weight)
+
+    def forward(self, states: Tensor, mask: Tensor, frames: Tensor) -> Tensor:
+        """(N, L, E), (N, L) and the frames in words (N, T, E) -> (N, L, d)"""
+        # A state is mostly its sentence's; what is left is the word's.
+        words = functional.normalize(states - masked_mean(states, mask)[:, None], dim=-1)
+        match = words @ frames.transpose(1, 2)
+        times = torch.linspace(-1, 1, frames.shape[1], device=frames.device, dtype=match.dtype)
+        when = (WORD_SCALE * match).softmax(-1) @ times
+        return self.project(torch.stack([when, 2 * match.amax(-1), 2 * match.mean(-1)], -1))
 
 
 class Candidates(NamedTuple):
@@ -34,7 +58,7 @@ class Candidates(NamedTuple):
     offered: Tensor | None = None  # (N, options) each question's own among them, or -1
 
 
-class PretrainedInput(NamedTuple):
+class ReleasedInput(NamedTuple):
     base: DsrInput
     states: Tensor | None  # (N, L, E)
     pooled: Tensor | None  # (V, T, D)
@@ -91,7 +115,7 @@ class FrameSimilarity(nn.Module):
         return self.SCALE * functional.softplus(self.gate(cls)) * (seen @ aligned.T)
 
 
-class PretrainedDsr(Dsr):
+class ReleasedDsr(Dsr):
     def __init__(
         self,
         config: DsrConfig,
@@ -130,7 +154,7 @@ class PretrainedDsr(Dsr):
         if grid_shape and (self.pooled_input or self.similarity):
             self.time = nn.Parameter(sinusoids(grid_shape[0], width, grid_shape[0]))
 
-    def _in_words(self, inputs: PretrainedInput) -> Tensor | None:
+    def _in_words(self, inputs: ReleasedInput) -> Tensor | None:
         """(N, T, E + D): the frames, told in the training answers or in a question's options."""
         if not (self.frame_words and self.scorer and self.similarity) or inputs.pooled is None:
             return None
@@ -144,7 +168,7 @@ class PretrainedDsr(Dsr):
                 return frames_in_words(cosines, self.scorer.centred(texts), None)[video]
             return frames_in_words(cosines[video], self.scorer.centred(texts), offered)
 
-    def _words(self, inputs: PretrainedInput, mask: Tensor, told: Tensor | None) -> Tensor:
+    def _words(self, inputs: ReleasedInput, mask: Tensor, told: Tensor | None) -> Tensor:
         if self.words is None or inputs.states is None:
             return self.question(inputs.base.tokens, mask, inputs.base.governors)
         states = inputs.states.to(self.question.norm.weight.dtype)
@@ -159,7 +183,7 @@ class PretrainedDsr(Dsr):
         return share.bernoulli() if self.training else share
 
     def _see(
-        self, inputs: PretrainedInput, words: Tensor, mask: Tensor, told: Tensor | None
+        self, inputs: ReleasedInput, words: Tensor, mask: Tensor, told: Tensor | None
     ) -> tuple[Tensor, DsrOutput]:
         """A token for each frame (N, T, d); and h_cls (N, d), in place of logits."""
         assert self.visual is not None
@@ -184,7 +208,7 @@ class PretrainedDsr(Dsr):
         cls = self.fuse_clips(words, mask, self.visual_norm(tokens + self.visual_type)).mean(1)
         return frames, DsrOutput(cls, visual.diversity, visual.samples)
 
-    def forward(self, inputs: PretrainedInput) -> DsrOutput:  # type: ignore[override]
+    def forward(self, inputs: ReleasedInput) -> DsrOutput:  # type: ignore[override]
         mask = inputs.base.tokens != PAD
         told = self._in_words(inputs)
         words = self._words(inputs, mask, told)
