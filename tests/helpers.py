@@ -207,6 +207,15 @@ def assert_same_gradients(model, fast_loss, literal_loss):
     )
 
 
+@torch.no_grad()
+def jostled(model):
+    """With noise on its weights, so that no layer that starts at zero hides a fault."""
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    return model
+
+
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1

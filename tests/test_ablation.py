@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.helpers import flags
+from tests.helpers import flags, jostled
 from vqa.tasks.table import TASKS
 from vqa.workflows.request import Request
 from vqa.workflows.training import Job
@@ -20,7 +20,7 @@ def test_every_row_gives_every_parameter_a_gradient(toy, model, row):
     how = {"overrides": toy.tiny(model) | row.settings, "blind": row.blind, "preset": "small"}
     job = Job(Request(model=model, store=toy.store, dataset="open" * (model == "dsr"), **how))
     task, network, videos = job.build()
-    task.loss(network, task.batch(list(job.train[:12]), videos))["loss"].backward()
+    task.loss(jostled(network), task.batch(list(job.train[:12]), videos))["loss"].backward()
     assert [
         name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()
     ] == []

@@ -16,12 +16,12 @@ from safetensors.torch import load_file
 import vqa
 from tests import helpers, tiny_models
 from tests.helpers import predictions
+from tests.reference import scga_best as literal
 from vqa import pretrained
 from vqa.extract.networks.hub_backbone import HubBackbone
 from vqa.extract.networks.packed import pack
 from vqa.extract.recipes import RecipeOptions, grid_recipe
 from vqa.extract.video import frames
-from vqa.model.dsr.grounding import WordGrounding
 from vqa.model.scga.lookup import Likeness, Mentions, WordLookup
 from vqa.stores.runs import RunFolder
 from vqa.tasks.frozen import FrozenTexts
@@ -189,38 +189,12 @@ def built(hub, model, dataset="", blind=False, **more):
 
 
 @torch.no_grad()
-def test_a_word_is_told_whether_and_when_the_video_shows_it():
-    grounding = WordGrounding(3)
-    grounding.project.weight.copy_(torch.eye(3))
-    words, frames = torch.eye(4)[None], torch.eye(4)[None, [1, 1, 1, 0]]
-    when, whether, how_long = grounding(words, torch.ones(1, 4, dtype=bool), frames)[0].T
-    assert when[0] > 0.9 and when[1] < 0
-    assert whether[:2].min() > 0 > whether[2:].max()
-    assert how_long[1] > how_long[0] > how_long[2]
-
-
-@torch.no_grad()
 def test_other_questions_options_change_no_score(hub):
     records, task, network, videos = built(hub, "dsr", "choice")
     stranger = replace(records[-1], options=("amber", "cat", "what", "came", "first"))
     batches = (task.batch([records[0], *more], videos) for more in ([], [stranger]))
     alone, among = (task.logits(task.forward(network.eval(), one), one)[0] for one in batches)
     torch.testing.assert_close(among[: len(alone)], alone)
-
-
-@pytest.mark.parametrize(("most", "grounded"), [(2, False), (3, True)])
-def test_frames_are_described_only_by_few_enough_answers(hub, most, grounded):
-    _, task, network, _ = built(hub, "dsr", "open", ground_up_to=most)
-    assert len(task.answers) == 3 and (network.frame_words is not None) == grounded
-
-
-@pytest.mark.parametrize(("share", "learns"), [(0.0, True), (0.999999, False)])
-def test_a_question_with_words_alone_sees_no_other_feature(hub, share, learns):
-    records, task, network, videos = built(hub, "dsr", "open", words_alone=share)
-    task.loss(network, task.batch(records[:12], videos))["answer_loss"].backward()
-    for layer in (network.visual.encoder.conv, network.pooled_project):
-        assert layer.weight.grad.any() == learns
-    assert network.frame_words.weight.grad.any()
 
 
 def test_a_word_learns_to_be_found_in_the_graph_within_a_few_steps():
@@ -293,6 +267,44 @@ def test_an_encoder_that_learned_is_kept_by_the_run_and_its_child(hub):
     assert predictions(child) == predictions(parent)
 
 
+def test_the_language_model_is_its_blind_twins_and_the_report_pairs_their_reply_losses(cli, hub):
+    runs = [hub.train("scga", name, blind=name == "blind", epochs=1) for name in ("run", "blind")]
+    seeing, blind = (load_file(RunFolder(run).weights_file) for run in runs)
+    torch.testing.assert_close({name: seeing[name] for name in blind}, blind, rtol=0, atol=0)
+    (row,) = json.loads(cli("report", "run", "--json").out)
+    for control in ("swapped_video", "blind"):
+        test = row["reply_loss_against"][control]
+        difference = row["metrics"]["reply_loss"] - row["controls"][control]["reply_loss"]
+        assert test["difference"] == pytest.approx(difference, abs=1e-9)
+        assert test["interval"][0] <= test["difference"] <= test["interval"][1]
+    assert "Reply loss" in cli("report", "run").text
+
+
+@torch.no_grad()
+def test_reply_loss_and_generation_use_the_logits_of_the_literal_model(hub):
+    records, task, network, videos = built(hub, "scga", beam=1)
+    helpers.jostled(network.bridge).prior_weight.fill_(0.5)
+    batch = task.batch(records[:14], videos, predicting=True)
+    written, losses = task.predict(network.eval(), batch), task.reply_losses(network, batch)
+    for record, text, loss in list(zip(records, written, losses, strict=False))[::6]:
+        alone = task.batch([record], videos, predicting=True)
+        target = alone.targets[0]
+        logits = literal.next_token_logits(network, alone, target[:-1].tolist())
+        nats = torch.nn.functional.cross_entropy(logits, target, reduction="sum")
+        assert loss == (pytest.approx(float(nats), rel=1e-4), len(target))
+        greedy, end = [], task.tokenizer.eos_token_id
+        while len(greedy) < 6 and end not in greedy:
+            ranked = literal.next_token_logits(network, alone, greedy)[-1].argsort(descending=True)
+            greedy.append(next(token for token in ranked.tolist() if greedy or token != end))
+        assert " ".join(task.tokenizer.decode(greedy, skip_special_tokens=True).split()) == text
+
+
+def test_repeated_turns_do_not_count_as_much_text(hub):
+    distinct = 3 + 2  # Each topic's first turn, and a yes and a no.
+    for least, tuned in ((distinct, True), (distinct + 1, False)):
+        assert built(hub, "scga", tune_encoder_from=least)[1].vocabulary["own_encoder"] == tuned
+
+
 def test_features_without_a_text_tower_are_taken_and_noted(hub, toy):
     run = RunFolder(hub.train("dsr", "run", store=toy.store, epochs=1))
     assert any("no text tower" in note for note in run.manifest().notes)
@@ -301,7 +313,11 @@ def test_features_without_a_text_tower_are_taken_and_noted(hub, toy):
 def test_a_video_that_does_not_help_is_not_listened_to(hub, monkeypatch):
     kind = TASKS["scga"].task(TASKS["scga"].settings("best"))
     real = kind.summarise
-    monkeypatch.setattr(kind, "summarise", lambda task, sums: real(task, [*sums[:2], 2 * sums[0]]))
+
+    def worse_with_the_video(task, sums):
+        return real(task, [*sums[:2], *(2 * sums[1] for _ in sums[2:])])
+
+    monkeypatch.setattr(kind, "summarise", worse_with_the_video)
     results = RunFolder(hub.train("scga", "run", epochs=8)).results()
     assert "did not help" in results.notes[0]
     assert results.splits[0].controls["swapped_video"] == results.splits[0].metrics
@@ -330,7 +346,7 @@ ROWS = [
     pytest.param(name, row, id=f"{name}-{row.name}")
     for name, spec in TASKS.items()
     for row in spec.rows
-    if row.preset or row.name in ("full", "blind", "sparse-2")
+    if row.preset or row.name in ("full", "blind", "printed-sampler", "local-only", "mcr")
 ]
 
 

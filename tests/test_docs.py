@@ -83,7 +83,7 @@ def test_the_demo_trains_both_models_and_shows_no_published_figure(
     monkeypatch.setattr(demo, "VIDEOS", {"train": 5, "test": 2})
     monkeypatch.setattr(demo, "SETTINGS", {k: v | {"epochs": 2} for k, v in demo.SETTINGS.items()})
     said = cli("demo").text
-    assert "DSR on balls, test: 12 questions" in said and "test: 8 dialogues" in said
+    assert "DSR on balls, test: 20 questions" in said and "test: 8 dialogues" in said
     assert "swapped" in said and "Published" not in said
     assert cli("demo").text.count("already finished") == 2
     assert "holds other files" in cli("demo", "--folder", "vqa-demo/runs", code=1).text

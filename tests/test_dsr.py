@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.helpers import assert_same_gradients
+from tests.helpers import assert_same_gradients, jostled
 from tests.reference import dsr as literal
 from tests.reference.inputs import dsr_batch
 from vqa.hub import BERT, pretrained_file
@@ -14,7 +14,9 @@ from vqa.model.dsr.buckets import logits_by_length
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.diversity import maximal_coding_rate, soft_orthogonality
 from vqa.model.dsr.model import Dsr, DsrInput
-from vqa.model.dsr.sampling import ConditionalSampler, Grouping, Samples, trilinear_sum
+from vqa.model.dsr.proposals import propose
+from vqa.model.dsr.sampler import ConditionalSampler
+from vqa.model.dsr.sampling import Grouping, Samples, trilinear_sum
 from vqa.model.features import FeatureInput
 from vqa.model.products import FastCpuProducts
 
@@ -44,10 +46,11 @@ def build(shape=SHAPE, **changes):
         (SHAPE, {}),
         (SHAPE, {"regulariser": "mcr", "pre_norm": True, "grid_kernel": 1}),
         ((2, 14, 14, 6), {"regulariser": "contrastive", "dependency": False}),
+        (SHAPE, {"reference_points": "question", "head_reads_samples": True, "exploration": False}),
     ],
 )
 def test_equals_the_literal_equations(shape, changes):
-    model, inputs = build(shape, **changes), dsr_batch([3, 1, 2], shape, 20)
+    model, inputs = jostled(build(shape, **changes)), dsr_batch([3, 1, 2], shape, 20)
     fast, (logits, diversity) = model(inputs), literal.forward(model, inputs)
     torch.testing.assert_close((fast.logits, fast.diversity), (logits, diversity))
     assert_same_gradients(
@@ -153,6 +156,31 @@ def test_trilinear_sampling_by_hand():
         values, Samples(points, torch.ones(1, 4, 1, 1)), Grouping(torch.tensor([0]), 1)
     )
     assert taken.flatten().tolist() == [23, 10.5, 11.5, 0]
+
+
+def test_the_best_cells_are_proposed_and_exploring_draws_cells_by_their_softmax():
+    scores = torch.full((2000, 1, 1, 2, 3, 4), -30.0)
+    scores[..., 1, 2, 3], scores[..., 0, 1, 2] = torch.tensor(3.0).log(), 0
+    best = propose(scores, 2, explore=False)
+    assert best.points[0, 0, 0].tolist() == [[1, 2, 3], [0, 1, 2]]
+    assert best.weights[0].flatten().tolist() == pytest.approx([0.75, 0.25])
+    drawn = propose(scores, 1, explore=True)
+    assert drawn.points[..., 0].mean() == pytest.approx(0.75, abs=0.03)
+
+
+@torch.no_grad()
+def test_questions_have_unlike_contexts_from_the_start():
+    def likeness(model):
+        inputs = dsr_batch([40], SHAPE, 1000, (8, 8))
+        mask = inputs.tokens != 0
+        words = model.question(inputs.tokens, mask, inputs.governors)
+        return torch.corrcoef(model.context(inputs.tokens, words, mask)).mean()
+
+    with_words, without = (
+        likeness(Dsr(replace(CONFIG, width=64, words_in_context=words), 1000, 7, SHAPE))
+        for words in (True, False)
+    )
+    assert with_words < 0.5 * without
 
 
 def test_regularisers_prefer_diverse_tokens_at_any_scale():

@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 
 import vqa
 from tests import helpers
+from tests.helpers import jostled
 from vqa.stores.runs import RunFolder
 from vqa.tasks.dsr.task import DsrTask
 from vqa.train.loop import Loop
@@ -28,7 +29,10 @@ def gradients(model, store, settings, *, devices=1, whole=False):
     how = {"dataset": "open" * (model == "dsr"), "preset": "small", "devices": devices}
     job = Job(Request(model=model, store=Path(store), overrides=settings, **how))
     task, network, videos = job.build()
-    network.double().eval()  # Nothing is drawn at random, which each part would do for itself.
+    torch.manual_seed(0)
+    jostled(
+        network
+    ).double().eval()  # Nothing is drawn at random, which each part would do for itself.
     network.training = True
     with job.team.launched():
         loop = Loop(job.team, task, network, job.folder, (job.train, job.val), videos)

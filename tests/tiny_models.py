@@ -62,11 +62,11 @@ def bert(folder):
     return _saved(folder, transformers.BertModel(config), _tokenizer(folder))
 
 
-def t5(folder):
+def t5(folder, more_words=()):
     torch.manual_seed(0)
     sizes = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 1, "num_heads": 4}
     marks = {"decoder_start_token_id": 0, "eos_token_id": 3, "pad_token_id": 0}
-    config = transformers.T5Config(vocab_size=80, **sizes, **marks)
+    config = transformers.T5Config(vocab_size=80 + len(more_words), **sizes, **marks)
     words = "think", "of", "fine", "is", "it", "there", "yes", "no", ":", "question"
-    tokenizer = _tokenizer(folder, "$A [SEP]", words)
+    tokenizer = _tokenizer(folder, "$A [SEP]", (*words, *more_words))
     return _saved(folder, transformers.T5ForConditionalGeneration(config), tokenizer)

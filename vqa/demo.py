@@ -24,15 +24,23 @@ COLOURS = {
 }
 VIDEOS = {"train": 72, "test": 24}
 SIDE, SCENE_FRAMES = 128, 8
+CORNERS = {  # the pixel, across and down, near which a ball rolls
+    "top left": (32, 32),
+    "top right": (96, 32),
+    "bottom left": (32, 96),
+    "bottom right": (96, 96),
+}
 RECIPE: dict[str, Any] = {
-    "grid_frames": 6,
-    "grid_size": 96,
+    "grid_frames": 4,
+    "grid_size": 224,
     "object_frames": 2,
     "objects": 3,
     "min_score": 0.0,
 }
+PRESETS = {"dsr": "best", "scga": "small"}
 SETTINGS: dict[str, dict[str, Any]] = {
-    "dsr": {"epochs": 24, "queries": 6, "width": 64, "fusion_layers": 2, "batch_size": 24},
+    # Each question needs one look, and the picture of a single query is easy to read.
+    "dsr": {"epochs": 20, "batch_size": 24, "queries": 1, "points": 1, "feature_dropout": 0.5},
     "scga": {
         "epochs": 20,
         "width": 64,
@@ -44,18 +52,17 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def _draw(path: Path, colours: list[str], generator: random.Random) -> None:
-    """A ball of one colour rolls by, and then a ball of another."""
+def _draw(path: Path, balls: dict[str, str], generator: random.Random) -> None:
+    """Each ball in turn rolls through its corner. `balls` maps colours to corners."""
     with av.open(str(path), "w") as file:
         stream = file.add_stream(
             "libx264", 8, {"crf": "18", "preset": "veryfast"}, width=SIDE, height=SIDE
         )
         grey = (generator.randint(20, 90),) * 3
-        for colour in colours:
-            radius, y = generator.randint(24, 36), generator.randint(44, 84)
-            for x in np.linspace(
-                generator.randint(36, 56), generator.randint(72, 92), SCENE_FRAMES
-            ):
+        for colour, corner in balls.items():
+            radius = generator.randint(21, 25)
+            middle, y = (centre + generator.randint(-3, 3) for centre in CORNERS[corner])
+            for x in np.linspace(middle - 4, middle + 4, SCENE_FRAMES):
                 picture = Image.new("RGB", (SIDE, SIDE), grey)
                 ImageDraw.Draw(picture).ellipse(
                     (x - radius, y - radius, x + radius, y + radius), COLOURS[colour]
@@ -64,11 +71,13 @@ def _draw(path: Path, colours: list[str], generator: random.Random) -> None:
         file.mux(stream.encode())
 
 
-def _questions(colours: list[str]) -> Iterator[tuple[str, str, str]]:
-    yield "What colour came first?", colours[0], "order"
-    yield "What colour came last?", colours[1], "order"
+def _questions(balls: dict[str, str]) -> Iterator[tuple[str, str, str]]:
+    for when, (colour, corner) in zip(("first", "last"), balls.items(), strict=True):
+        yield f"What colour came {when}?", colour, "order"
+        yield f"Where was the ball that came {when}?", corner, "place"
+        yield f"Where was the {colour} ball?", corner, "place"
     for colour in COLOURS:
-        yield f"Was there a {colour} ball?", "yes" if colour in colours else "no", "exists"
+        yield f"Was there a {colour} ball?", "yes" if colour in balls else "no", "exists"
 
 
 def _dialogue(video: str, topic: str, colours: list[str]) -> dict[str, Any]:
@@ -84,8 +93,9 @@ def _make_data(folder: Path) -> None:
         dialogs = []
         for video in (f"{split}{index:03}" for index in range(count)):
             colours = generator.sample(list(COLOURS), 2)
-            _draw(folder / f"{video}.mp4", colours, generator)
-            rows += [(video, split, *question) for question in _questions(colours)]
+            balls = dict(zip(colours, generator.sample(list(CORNERS), 2), strict=True))
+            _draw(folder / f"{video}.mp4", balls, generator)
+            rows += [(video, split, *question) for question in _questions(balls)]
             dialogs += [_dialogue(video, topic, colours) for topic in COLOURS]
         write_json(folder / f"{split}_dialogues.json", {"dialogs": dialogs})
     with (folder / "balls.csv").open("w", newline="") as file:
@@ -114,6 +124,8 @@ def run_demo(folder: Path) -> list[Path]:
         )
     extract_features(videos, store=store, detector="detr", parser=parser, **RECIPE)
     return [
-        train_model(model, store, run=folder / "runs" / model, preset="small", settings=settings)
+        train_model(
+            model, store, run=folder / "runs" / model, preset=PRESETS[model], settings=settings
+        )
         for model, settings in SETTINGS.items()
     ]

@@ -56,15 +56,62 @@ def deformable_attention(module, z, reference, volume):
     return module.out(mixed.reshape(count, -1, z.shape[1]).mT)
 
 
+def interpolate(volume, points):
+    """X(p): one volume (T, h, w, c) at points (n, 3) -> (n, c)"""
+    grid = (2 * (points + 0.5) / points.new_tensor(volume.shape[:3]) - 1).flip(-1)
+    taken = F.grid_sample(
+        volume.permute(3, 0, 1, 2)[None], grid[None, None, None], align_corners=False
+    )
+    return taken[0, :, 0, 0].T
+
+
+def best_cells(scores, count):
+    """The coordinates of the best cells of (T, h, w), and the softmax of their scores."""
+    cells = torch.cartesian_prod(*map(torch.arange, scores.shape))
+    best = scores.flatten().argsort(descending=True)[:count]
+    return cells[best].to(scores.dtype), scores.flatten()[best].softmax(0)
+
+
+def points_around(module, z, head, references, shares):
+    """Eq. 2's points and weights for one query z and one head, around each reference point."""
+    offsets = module.offsets(z).view(module.heads, module.points, 3)[head] * module.unit
+    weights = module.weights(z).view(module.heads, module.points)[head].softmax(0)
+    points = torch.cat([reference + offsets for reference in references])
+    return points, torch.cat([share * weights for share in shares])
+
+
+def proposing_attention(module, z, volume):
+    """Eq. 2 around proposed points, one question, query and head at a time."""
+
+    def one_head(query, video, head):
+        q, k, v = (
+            layer(x).chunk(module.heads, -1)[head]
+            for layer, x in ((module.query, query), (module.key, video), (module.value, video))
+        )
+        references = best_cells(k @ q / len(q) ** 0.5, module.config.proposals)
+        points, weights = points_around(module.offsets, query, head, *references)
+        return weights @ interpolate(v, points)
+
+    tokens = [
+        torch.cat([one_head(query, video, head) for head in range(module.heads)])
+        for queries, video in zip(z, volume, strict=True)
+        for query in queries
+    ]
+    return module.out(torch.stack(tokens).view_as(z))
+
+
 def sampled_tokens(sampler, context, volume):
-    reference = sampler.reference.sigmoid() * sampler.sides - 0.5
+    def sample(module, z):
+        if sampler.reference is None:
+            return proposing_attention(module, z, volume)
+        reference = sampler.reference.sigmoid() * sampler.sides - 0.5
+        return deformable_attention(module, z, reference, volume)
+
     z = sampler.queries + context[:, None]
     for layer in sampler.layers:
         first, second, third = layer.residuals
         z = residual(first, z, lambda y, at=layer: self_attention(at.among_queries, y))
-        z = residual(
-            second, z, lambda y, at=layer: deformable_attention(at.deformable, y, reference, volume)
-        )
+        z = residual(second, z, lambda y, at=layer: sample(at.deformable, y))
         z = residual(third, z, layer.feed_forward)
     return z
 
@@ -96,10 +143,17 @@ def forward(model, inputs):
         x = encoder_layer(layer, x, mask, inputs.governors)
     volume = dense_map(model.visual.encoder, inputs.grids[video])
     context = (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+    if model.config.words_in_context:
+        summed = (text.words(inputs.tokens) * mask[..., None]).sum(1)
+        centred = summed - summed.mean(1, keepdim=True)
+        context = context + centred / centred.std(1, correction=0, keepdim=True)
     local = sampled_tokens(model.visual.sampler, context, volume)
     norm, dropout = model.visual_norm
     seen = drop(norm(torch.cat([volume.mean((2, 3)), local], 1) + model.visual_type), dropout)
     x, mask = torch.cat([x, seen], 1), F.pad(mask, (0, seen.shape[1]), value=True)
     for layer in model.fusion:
         x = encoder_layer(layer, x, mask)
-    return model.head(model.final_norm(x)[:, 0]), diversity(model.config, local, volume, video)
+    hidden = model.final_norm(x)[:, 0]
+    if model.config.head_reads_samples:
+        hidden = hidden + seen[:, volume.shape[1] :].mean(1)
+    return model.head(hidden), diversity(model.config, local, volume, video)

@@ -17,4 +17,4 @@ def demo(
 
     report(runs := run_demo(folder))
     video = folder / "videos" / "test000.mp4"
-    say(f'Next: vqa ask {video} "What colour came first?" --run {runs[0]}')
+    say(f'Next: vqa ask {video} "What colour came first?" --run {runs[0]} --explain why.png')

@@ -93,9 +93,8 @@ class PhraseDsr(nn.Module):
         values = video.cells + self.positions.places()
         return trilinear_sum(values[..., None, :], samples, grouping)
 
-    def _read(self, question: Tensor, whole: Tensor, sampled: Tensor | None) -> Tensor:
-        """What the answer should look like (N, d). The question weighs the tokens."""
-        gates = self.read_gates(question).sigmoid()
+    def _read(self, gates: Tensor, whole: Tensor, sampled: Tensor | None) -> Tensor:
+        """What the answer should look like (N, d). `gates` (N, 1 + Q) weigh the tokens."""
         seen = torch.zeros_like(whole)
         if self.config.tokens != "local":
             seen = seen + gates[:, :1] * whole
@@ -120,12 +119,14 @@ class PhraseDsr(nn.Module):
 
         samples = sampled = diversity = None
         if self.sampler is not None:
-            samples = self.sampler(question, locations, self.positions)
+            salience = video.salience().index_select(0, grouping.video)
+            samples = self.sampler(question, locations, self.positions, salience)
             sampled = self._sampled_tokens(video, samples, grouping)
             if self.config.regulariser != "none":
                 volume = video.cells + video.mean[:, None, None, None]
                 diversity = diversity_loss(self.config, sampled, volume, grouping.video)
-        seen = self._read(question, video.mean.index_select(0, grouping.video), sampled)
+        gates = self.read_gates(question).sigmoid()
+        seen = self._read(gates, video.mean.index_select(0, grouping.video), sampled)
 
         logits = self._score(hidden, answers) + seen @ bag_of_words(self.looks, answers.tokens).T
         if self.similarity is not None:
@@ -133,5 +134,7 @@ class PhraseDsr(nn.Module):
             logits = logits + self.similarity(
                 question, inputs.pooled, grouping.video, samples, texts
             )
-        layers = None if samples is None else [samples]
+        layers = None
+        if samples is not None:  # Each point's weight in the answer includes its query's gate.
+            layers = [Samples(samples.points, samples.weights * gates[:, 1:, None, None])]
         return DsrOutput(logits, diversity, layers, mention_loss(locations, grouping.video))

@@ -44,12 +44,13 @@ class DsrConfig:
     # Ours, in the presets `small` and `best`
     reference_points: Literal["learned", "question"] = "learned"
     proposals: int = 8  # reference points that the question proposes for each query and head
+    exploration: bool = True  # In training they are drawn by their scores, and not the best taken.
     head_reads_samples: bool = False  # the sampled tokens' mean is added to h_cls
     # Ours, in the preset `best`
     architecture: Literal["fusion", "phrases"] = "fusion"
     phrases: int = 2
     comparison: bool = True  # the answer depends on whether and when each phrase was found
-    mention_weight: float = 0.5  # of the loss that matches a question's phrases with its video
+    mention_weight: float = 1.0  # of the loss that matches a question's phrases with its video
     question_encoder: str = ""  # a frozen, pretrained text encoder
     answer_embeddings: bool = False  # answers and options are also known by their encoded text
     similarity: bool = False  # the frames are compared with each answer through the text tower

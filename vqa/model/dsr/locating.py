@@ -19,10 +19,17 @@ from vqa.model.dsr.sampling import Grouping, match_cells
 from vqa.model.features import FeatureInput
 from vqa.model.layers import precise, sinusoids, zero_linear
 
+CELL_SCALE = 2  # Cells of one video differ less than videos do.
+
 
 class Video(NamedTuple):
     mean: Tensor  # (V, d): what the whole video shows
     cells: Tensor  # (V, T, h, w, d): how each cell differs from that
+
+    def salience(self) -> Tensor:
+        """(V, T, h, w): the log of how much each cell stands out, against the rest of its frame."""
+        size = (precise(self.cells.detach()).norm(dim=-1) + 1e-6).log()
+        return size - size.mean((2, 3), keepdim=True)
 
 
 class Locations(NamedTuple):
@@ -96,7 +103,7 @@ class PhraseLocator(nn.Module):
         """`word_looks` (N, L, d) is what each token of the question looks like."""
         looks = phrases.membership @ word_looks
         appearance = match_cells(looks[:, :, None], video.cells[..., None, :], grouping)
-        appearance = precise(appearance[:, :, 0])
+        appearance = CELL_SCALE * precise(appearance[:, :, 0])
         scores = appearance + positions.match(self.position_query(phrases.meanings))
         times = scores.flatten(3).logsumexp(-1).softmax(-1)
         cells = appearance.flatten(2)

@@ -43,9 +43,10 @@ class PhraseFinder(nn.Module):
 
     def _position_prior(self, mask: Tensor) -> Tensor:
         """Logits (N, L, P) that share out the tokens in order."""
-        phrases, device = self.assign.out_features, mask.device
-        position = torch.arange(mask.shape[1], device=device) / (mask.sum(1, keepdim=True) - 1)
-        centres = (torch.arange(phrases, device=device) + 0.5) / phrases
+        phrases, dtype = self.assign.out_features, self.assign.weight.dtype
+        places = torch.arange(mask.shape[1], device=mask.device, dtype=dtype)
+        position = places / (mask.sum(1, keepdim=True) - 1)
+        centres = (torch.arange(phrases, device=mask.device, dtype=dtype) + 0.5) / phrases
         return -POSITION_PRIOR * (position[..., None] - centres).square()
 
     def forward(self, tokens: Tensor, governors: Tensor, states: Tensor | None) -> Phrases:

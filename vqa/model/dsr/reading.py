@@ -14,6 +14,7 @@ from vqa.model.dsr.sampling import Samples
 from vqa.model.layers import zero_linear
 
 RELATION_SCALE = 4  # Probabilities are small beside the other terms, which are logits.
+SALIENCE_SCALE = 6  # A cell that stands out twice as much starts 64 times as likely.
 
 
 class QuestionReferences(nn.Module):
@@ -21,11 +22,14 @@ class QuestionReferences(nn.Module):
 
     The terms are the phrases' own scores, a position that the question names, and the frame's
     relation to each phrase: before it, after it or during it. The question weighs them.
+
+    Salience is added to these. A deep network's background cells also hint at the answer, and a
+    query that starts anywhere settles on one of them.
     """
 
     def __init__(self, config: DsrConfig) -> None:
         super().__init__()
-        self.shape, self.proposals = (config.queries, config.phrases), config.proposals
+        self.config, self.shape = config, (config.queries, config.phrases)
         self.phrase_weights = zero_linear(config.width, config.queries * config.phrases)
         self.after_weights = zero_linear(config.width, config.queries * config.phrases)
         self.during_weights = zero_linear(config.width, config.queries * config.phrases)
@@ -34,7 +38,9 @@ class QuestionReferences(nn.Module):
             self.phrase_weights.bias.uniform_(0, 1)
             self.position_queries.weight.mul_(0.1)
 
-    def forward(self, question: Tensor, locations: Locations, positions: Positions) -> Samples:
+    def forward(
+        self, question: Tensor, locations: Locations, positions: Positions, salience: Tensor
+    ) -> Samples:
         phrase, after, during = (
             layer(question).unflatten(1, self.shape)
             for layer in (self.phrase_weights, self.after_weights, self.during_weights)
@@ -43,7 +49,9 @@ class QuestionReferences(nn.Module):
         position_queries = self.position_queries(question).unflatten(1, (self.shape[0], -1))
         by_relation = RELATION_SCALE * (after @ locations.elapsed + during @ locations.times)
         scores = by_phrase + positions.match(position_queries) + by_relation[..., None, None]
-        return propose(scores[:, None], self.proposals, explore=self.training)
+        scores = scores + SALIENCE_SCALE * salience[:, None]
+        explore = self.training and self.config.exploration
+        return propose(scores[:, None], self.config.proposals, explore=explore)
 
 
 class LearnedReferences(nn.Module):
@@ -56,7 +64,9 @@ class LearnedReferences(nn.Module):
         self.reference = nn.Parameter(initial_references(config.queries))
         self.register_buffer("sides", torch.tensor(sides), persistent=False)
 
-    def forward(self, question: Tensor, locations: Locations, positions: Positions) -> Samples:
+    def forward(
+        self, question: Tensor, locations: Locations, positions: Positions, salience: Tensor
+    ) -> Samples:
         points = (self.reference.sigmoid() * self.sides - 0.5)[:, None]
         points = points.expand(len(question), 1, -1, -1, -1)
         return Samples(points, torch.ones_like(points[..., 0]))
@@ -71,8 +81,10 @@ class PointSampler(nn.Module):
         )
         self.offsets = Offsets(config.width, config.queries, config.points, sides)
 
-    def forward(self, question: Tensor, locations: Locations, positions: Positions) -> Samples:
+    def forward(
+        self, question: Tensor, locations: Locations, positions: Positions, salience: Tensor
+    ) -> Samples:
         """Points (N, Q, 1, K, 3): each query has one head, as wide as the model."""
-        references = self.references(question, locations, positions)
+        references = self.references(question, locations, positions, salience)
         points, weights = self.offsets(question[:, None], references)
         return Samples(points.transpose(1, 2), weights.transpose(1, 2))

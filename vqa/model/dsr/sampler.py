@@ -65,7 +65,7 @@ class ProposingAttention(nn.Module):
 
     def __init__(self, config: DsrConfig, sides: tuple[int, ...]) -> None:
         super().__init__()
-        self.heads, self.proposals = config.sampler_heads, config.proposals
+        self.config, self.heads = config, config.sampler_heads
         self.key = nn.Linear(config.width, config.width, bias=False)
         self.offsets = Offsets(config.width, self.heads, config.points, sides)
         self.value = nn.Linear(config.width, config.width, bias=False)  # W'
@@ -81,7 +81,8 @@ class ProposingAttention(nn.Module):
         head_queries = self.query(queries).unflatten(-1, (self.heads, -1))
         keys = self.key(volume).unflatten(-1, (self.heads, -1))
         scores = match_cells(head_queries * keys.shape[-1] ** -0.5, keys, grouping)
-        samples = self.offsets(queries, propose(scores, self.proposals, explore=self.training))
+        explore = self.training and self.config.exploration
+        samples = self.offsets(queries, propose(scores, self.config.proposals, explore=explore))
         values = self.value(volume).unflatten(-1, (self.heads, -1))
         return self.out(trilinear_sum(values, samples, grouping)), samples
 

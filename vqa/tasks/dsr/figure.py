@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from vqa.tasks.drawing import (
+    INK,
     LINK,
     MOST_WORDS,
     POINT,
@@ -45,6 +46,19 @@ def _arcs(panel: Any, question: str, parse: np.ndarray) -> None:
     axes.set(xlim=(0, max(ends[-1], 60)), ylim=(-0.3, 1.1))
 
 
+def _scatter(strip: list[Any], sampled: Sampled) -> None:
+    """Points that would hide each other are drawn as one, with their weights added."""
+    when, row, column = sampled.points.T
+    places = np.stack([np.floor(when * len(strip)), (30 * row).round(), (30 * column).round()], 1)
+    spots, spot_of_point = np.unique(places, axis=0, return_inverse=True)
+    weights = np.bincount(spot_of_point.ravel(), sampled.weights)
+    for index, axes in enumerate(strip):
+        here = spots[:, 0] == index
+        y, x = spots[here, 1:].T / 30
+        sizes = 400 * weights[here] / weights.max()
+        axes.scatter(x, y, sizes, "white", alpha=0.85, edgecolors=INK, linewidths=0.6)
+
+
 def _timeline(panel: Any, strip: list[Any], seconds: np.ndarray, sampled: Sampled) -> None:
     """Under each shown frame, the weight on the stored frames that it stands for."""
     mass, _ = np.histogram(sampled.points[:, 0], len(seconds), (0, 1), weights=sampled.weights)
@@ -79,7 +93,8 @@ def draw_dsr(
     shown: Any,
     sampled: Sampled | None,
 ) -> None:
-    heights = [0.8, row_height(shown, STRIP) + 0.35] if shown else [0.8]
+    across = min(max(len(shown.seconds), 4), STRIP) if shown else STRIP
+    heights = [0.8, row_height(shown, across) + 0.35] if shown else [0.8]
     heights += [1.2] * bool(sampled) + [1.9] * (parse is not None)
     with panels_of(path, heights) as panels:
         best = (f"{short(text, 40)} ({chance:.0%})" for text, chance in islice(chances.items(), 3))
@@ -92,21 +107,9 @@ def draw_dsr(
                 if sampled
                 else "This variant samples no points"
             )
-            strip = frame_cells(panels.pop(0), shown, picks, STRIP, title)
+            strip = frame_cells(panels.pop(0), shown, picks, across, title)
         if sampled:
-            when, row, column = sampled.points.T
-            for index, axes in enumerate(strip):
-                here = np.floor(when * count) == index
-                sizes = 110 * sampled.weights[here] / sampled.weights.max()
-                axes.scatter(
-                    column[here],
-                    row[here],
-                    sizes,
-                    POINT,
-                    alpha=0.75,
-                    edgecolors="white",
-                    linewidths=0.3,
-                )
+            _scatter(strip, sampled)
             below = panels.pop(0)
         if parse is not None:
             _arcs(panels.pop(0), question, parse)

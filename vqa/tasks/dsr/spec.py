@@ -49,14 +49,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.hidden": 256,
         "model.text_layers": 1,
         "model.attention_dropout": 0.0,
-        "model.feature_dropout": 0.8,
+        "model.feature_dropout": 0.85,
         "model.standardise": True,
         "model.reference_points": "question",
         "model.queries": 4,
         "model.points": 3,
         "model.regulariser": "none",
         "train.epochs": "auto",
-        "train.auto_steps": 1000,
+        "train.auto_steps": 1250,
         "train.batch_size": 128,
         "train.group": 4,
         "train.learning_rate": 3e-3,
@@ -145,7 +145,7 @@ def _unused(settings: Settings[DsrConfig]) -> list[str]:
     other_keys = FUSION_ONLY if model.architecture == "phrases" else PHRASES_ONLY
     unused += [f"model.{key}" for key in other_keys]
     if model.reference_points == "learned":
-        unused.append("model.proposals")
+        unused += ["model.proposals", "model.exploration"]
     unused = list(dict.fromkeys(unused))
     return [*unused, *GENERATING, *READING_DIALOGUES, *FROM_BERT * bool(model.question_encoder)]
 
