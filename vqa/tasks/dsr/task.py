@@ -264,19 +264,6 @@ class DsrTask(Task):
         ranked = sorted(named, key=lambda pair: -pair[1])
         return Answer(ranked[0][0], dict(ranked))
 
-    def _cell_centre(self, sides: tuple[int, ...]) -> np.ndarray:
-        """Where in its own span a cell's view is centred, for time, row and column.
-
-        A ResNet's strided convolutions centre each cell on its top left corner.
-        """
-        assert self.sight is not None
-        resnets = (
-            str(recipe.get("backbone")).startswith("resnet") and not recipe.get("cells")
-            for recipe in self.sight.recipes.values()
-        )
-        shift = 0.5 * sides[1] / self.sight.shape[1] if all(resnets) else 0
-        return np.array([0.5, 0.5 - shift, 0.5 - shift])
-
     def explain(self, model: Any, asked: Asked, path: Path) -> None:
         from vqa.tasks.dsr.figure import Sampled, draw_dsr
 
@@ -285,7 +272,7 @@ class DsrTask(Task):
             own_rows = len(samples[-1].points) > 1  # Each option may have a sequence.
             row = record.options.index(asked.answer.text) if own_rows else 0
             points, weights = (x[row].cpu().numpy() for x in samples[-1])
-            shares = (points.reshape(-1, 3) + self._cell_centre(model.sides)) / model.sides
+            shares = (points.reshape(-1, 3) + 0.5) / model.sides
             sampled = Sampled(shares, weights.ravel())
         parse = self.parser(record.question) if self.parser else None
         draw_dsr(path, record.question, asked.answer.probabilities, parse, asked.frames, sampled)
