@@ -346,7 +346,7 @@ ROWS = [
     pytest.param(name, row, id=f"{name}-{row.name}")
     for name, spec in TASKS.items()
     for row in spec.rows
-    if row.preset or row.name in ("full", "blind", "printed-sampler", "local-only", "mcr")
+    if row.preset or row.name in ("full", "blind", "local-only", "mcr")
 ]
 
 

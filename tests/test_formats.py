@@ -10,7 +10,8 @@ import zarr
 
 import vqa
 from tests.helpers import snapshot
-from vqa.stores import runs, store
+from vqa.stores import migrations, runs, store
+from vqa.tasks.table import TASKS
 
 FROZEN = Path(__file__).parent / "formats"
 VERSIONS = range(1, max(store.FORMAT_VERSION, runs.FORMAT_VERSION) + 1)
@@ -83,6 +84,18 @@ def test_runs_predict_and_serve_as_parents_with_unchanged_numbers(cli, model, no
     child = vqa.train_model(model, "store", init=f"runs/{model}", settings=tiny)
     for folder in (Path(again["predictions"]).parents[1], child):
         assert load(folder / "predictions/test.json") == load(f"runs/{model}/predictions/test.json")
+
+
+@pytest.mark.parametrize("model", ["dsr", "scga"])
+@pytest.mark.parametrize("preset", ["paper", "small", "best"])
+def test_every_first_preset_is_what_its_runs_are_read_as(model, preset):
+    """So the command that began such a run still resumes it."""
+    settings = TASKS[model].settings_at(preset, 1).model_dump(mode="json")
+    added = "words_in_context", "reference_points", "head_reads_samples", "architecture"
+    stored = {k: v for k, v in settings["model"].items() if k not in (*added, "video_enters")}
+    upgraded = migrations.upgraded_model_settings(model, 2, stored)
+    read = TASKS[model].settings(None, settings | {"model": upgraded})
+    assert read.model_dump(mode="json") == settings
 
 
 def test_a_run_says_whether_it_knows_what_it_read_and_a_store_stays_as_it_is(cli):

@@ -23,10 +23,11 @@ from vqa.workflows.request import Request
 from vqa.workflows.training import Job
 
 pytestmark = pytest.mark.usefixtures("no_java")
+UNEVEN = 0, 1, 5, 7, 12  # the rows at which a step's groups start
 
 
-def gradients(model, store, settings, *, devices=1, whole=False):
-    how = {"dataset": "open" * (model == "dsr"), "preset": "small", "devices": devices}
+def gradients(model, store, settings, *, devices=1, whole=False, preset="small", groups=UNEVEN):
+    how = {"dataset": "open" * (model == "dsr"), "preset": preset, "devices": devices}
     job = Job(Request(model=model, store=Path(store), overrides=settings, **how))
     task, network, videos = job.build()
     torch.manual_seed(0)
@@ -36,7 +37,7 @@ def gradients(model, store, settings, *, devices=1, whole=False):
     network.training = True
     with job.team.launched():
         loop = Loop(job.team, task, network, job.folder, (job.train, job.val), videos)
-        step = [np.arange(start, end) for start, end in ((0, 1), (1, 5), (5, 7), (7, 12), (12, 13))]
+        step = np.split(np.arange(13), groups[1:])
         if whole:
             task.loss(network, task.batch(list(job.train[:13]), videos))["loss"].backward()
         else:
@@ -54,6 +55,16 @@ def assert_equal(found, expected):
 def test_in_parts(toy, model, parts):
     whole = gradients(model, toy.store, toy.tiny(model), whole=True)
     assert_equal(gradients(model, toy.store, toy.tiny(model, accumulate=parts)), whole)
+
+
+@pytest.mark.parametrize("power", [1, 0.5])
+def test_the_mention_loss_has_the_whole_steps_videos_in_every_part(toy, power):
+    settings = toy.tiny("dsr", question_encoder="", accumulate=13, feature_power=power)
+    found, expected = (
+        gradients("dsr", toy.store, settings, whole=whole, preset="best", groups=range(0, 14, 2))
+        for whole in (False, True)
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-6)  # The means are fp32.
 
 
 def test_over_two_processes(toy):

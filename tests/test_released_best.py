@@ -29,6 +29,7 @@ def test_they_predict_answer_and_serve_as_parents_with_unchanged_answers(dataset
     child = vqa.train_model(RUNS[dataset], "store", init=run.path, settings=tiny)
     for folder in (Path(again["predictions"]).parents[1], child):
         assert predictions(folder) == predictions(run.path)
+    assert RunFolder(child).manifest().preset_version == 1
     example = next(run.lines(run.examples_file("test")))
     given = {key: example[key] for key in ("options", "history") if key in example}
     asked = f"videos/{example['video']}.mp4", example["question"]

@@ -22,6 +22,10 @@ def _converted(features: Tensor, weight: Tensor) -> Tensor:
     return result
 
 
+def signed_power(x: Tensor, power: float) -> Tensor:
+    return x if power == 1 else x.abs().pow_(power).copysign_(x)
+
+
 class FeatureInput(nn.Module):
     """Stored features (V, ..., C) for a first layer, with aids for small training sets."""
 
@@ -35,19 +39,16 @@ class FeatureInput(nn.Module):
             self.register_buffer("mean", torch.zeros(channels))
             self.register_buffer("scale", torch.ones(channels))
 
-    def _compress(self, x: Tensor) -> Tensor:
-        return x if self.power == 1 else x.abs().pow_(self.power).copysign_(x)
-
     def fit(self, sample: Tensor) -> None:
         """Take the channels' statistics from rows (n, C) of the training videos."""
         if self.standardise and len(sample) > 1:
-            spread, mean = torch.std_mean(self._compress(sample.float()), 0)
+            spread, mean = torch.std_mean(signed_power(sample.float(), self.power), 0)
             self.mean.copy_(mean)
             # A channel that is almost never active must not be blown up.
             self.scale.copy_(1 / (spread + 0.3 * spread.mean() + 1e-6))
 
     def forward(self, features: Tensor, weight: Tensor) -> Tensor:
-        x = self._compress(_converted(features, weight))
+        x = signed_power(_converted(features, weight), self.power)
         # Whole channels of a video are dropped, as its other frames would give one away.
         scale = self.dropout(x.new_ones(len(x), *[1] * (x.ndim - 2), x.shape[-1]))
         if self.standardise:

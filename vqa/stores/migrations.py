@@ -5,22 +5,20 @@ from typing import Any
 Values = dict[str, Any]
 
 # `model` settings that run format 3 added, with the values that give an older run its own model.
-_ADDED_IN_FORMAT_3: dict[str, Values] = {
-    "dsr": {
-        "words_in_context": False,
-        "reference_points": "learned",
-        "head_reads_samples": False,
-        "architecture": "fusion",
-    },
-    "scga": {"video_enters": "encoder"},
+_FIRST_DSR: Values = {
+    "words_in_context": False,
+    "reference_points": "learned",
+    "head_reads_samples": False,
+    "architecture": "fusion",
 }
+_FIRST_SCGA_BEST: Values = {"video_enters": "encoder"}
 
 # Version 1 of each preset that has changed since. A later version goes at the end of its list.
 _EARLIER_PRESETS: dict[tuple[str, str], list[Values]] = {
-    ("dsr", "paper"): [{"model": _ADDED_IN_FORMAT_3["dsr"], "train": {"pretrained": True}}],
+    ("dsr", "paper"): [{"model": _FIRST_DSR, "train": {"pretrained": True}}],
     ("dsr", "small"): [
         {
-            "model": _ADDED_IN_FORMAT_3["dsr"]
+            "model": _FIRST_DSR
             | {
                 "width": 96,
                 "heads": 4,
@@ -47,7 +45,7 @@ _EARLIER_PRESETS: dict[tuple[str, str], list[Values]] = {
     ],
     ("dsr", "best"): [
         {
-            "model": _ADDED_IN_FORMAT_3["dsr"]
+            "model": _FIRST_DSR
             | {
                 "question_encoder": "sentence-transformers/all-MiniLM-L6-v2",
                 "answer_embeddings": True,
@@ -82,8 +80,7 @@ _EARLIER_PRESETS: dict[tuple[str, str], list[Values]] = {
     ],
     ("scga", "small"): [
         {
-            "model": _ADDED_IN_FORMAT_3["scga"]
-            | {
+            "model": {
                 "width": 128,
                 "hidden": 512,
                 "decoder_layers": 2,
@@ -110,7 +107,7 @@ _EARLIER_PRESETS: dict[tuple[str, str], list[Values]] = {
     ],
     ("scga", "best"): [
         {
-            "model": _ADDED_IN_FORMAT_3["scga"]
+            "model": _FIRST_SCGA_BEST
             | {
                 "language_model": "google/flan-t5-small",
                 "width": 128,
@@ -147,6 +144,8 @@ def earlier_presets(model: str, preset: str) -> list[Values]:
 
 
 def upgraded_model_settings(model: str, run_format: int, settings: Values) -> Values:
-    if run_format >= 3:
-        return settings
-    return _ADDED_IN_FORMAT_3.get(model, {}) | settings
+    if run_format < 3 and model == "dsr":
+        return _FIRST_DSR | settings
+    if run_format < 3 and model == "scga" and settings.get("language_model"):
+        return _FIRST_SCGA_BEST | settings
+    return settings

@@ -133,6 +133,12 @@ class Task(ABC):
         self, records: Sequence[Any], videos: Videos | None, *, predicting: bool = False
     ) -> Any: ...
 
+    def part_of_step(
+        self, records: Sequence[Any], videos: Videos | None, other_clips: Sequence[str]
+    ) -> Any:
+        """A training batch. `other_clips` are the videos that only the step's other parts have."""
+        return self.batch(records, videos)
+
     @abstractmethod
     def loss(self, model: Any, batch: Any) -> dict[str, Tensor]:
         """`loss`, and other scalars to log."""

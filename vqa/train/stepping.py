@@ -24,6 +24,7 @@ class Part(NamedTuple):
     batch: Any
     share: float  # of the terms that the step's loss averages, over all processes
     last: bool
+    step: Sequence[np.ndarray] = ()  # all of the step's groups
 
 
 class Stepper:
@@ -47,16 +48,17 @@ class Stepper:
             total = sum(self.terms[rows].sum() for rows in groups)
             parts = [rows for rows in self._cut(groups) if self.terms[rows].any()]
             for rows in parts:
-                yield Part(rows, float(self.terms[rows].sum() / total), rows is parts[-1])
+                yield Part(rows, float(self.terms[rows].sum() / total), rows is parts[-1], groups)
             if not parts:
                 yield Part(None, 0.0, True)
 
     def _load(self, part: Part) -> Part:
         if part.batch is None:
             return part
-        return part._replace(
-            batch=self.task.batch([self.table[i] for i in part.batch], self.videos)
-        )
+        records = [self.table[row] for row in part.batch]
+        clips = {self.table[group[0]].clip for group in part.step}
+        other_clips = sorted(clips - {record.clip for record in records})
+        return part._replace(batch=self.task.part_of_step(records, self.videos, other_clips))
 
     def _backward(self, parts: Iterator[Part], index: int) -> dict[str, Tensor]:
         seed = np.random.SeedSequence([self.train.seed, index, self.team.rank]).generate_state(1)
@@ -64,7 +66,7 @@ class Stepper:
         sums, last = dict[str, Tensor](), False
         while not last:
             asked = time.monotonic()
-            batch, share, last = next(parts)
+            batch, share, last, _ = next(parts)
             self.waited += time.monotonic() - asked
             if share:
                 with autocast(self.team.device, self.train.precision):

@@ -12,7 +12,7 @@ from vqa.hardware import choose_device
 from vqa.stores.runs import RunFolder
 from vqa.stores.store import Store
 from vqa.tasks import table
-from vqa.tasks.settings import Settings, read_toml
+from vqa.tasks.settings import Settings, flatten, full_name, read_toml
 from vqa.tasks.spec import Spec
 from vqa.train.splits import choose_dataset
 from vqa.workflows import parents
@@ -57,33 +57,45 @@ class Request:
 
     @cached_property
     def preset_version(self) -> int:
-        """A run that has begun keeps its version of the preset. A new one gets the latest."""
+        """A run that has begun keeps its version of the preset, and a child takes its parent's."""
         folder, preset = self.folder(), self.chosen_preset()
         if folder.manifest_file.is_file() and (folder.trained or folder.checkpoint_file.exists()):
             manifest = folder.manifest()
             if (manifest.model, manifest.preset) == (self.spec.name, preset):
                 return manifest.preset_version
+        if self.parent and self.parent.manifest().preset == preset:
+            return self.parent.manifest().preset_version
         return self.spec.preset_version(preset)
 
     def settings(self) -> Settings[Any]:
-        return self._settings(self.preset_version)
-
-    def _settings(self, preset_version: int) -> Settings[Any]:
         preset, inherited = self.chosen_preset(), {}
         if self.parent and self.parent.manifest().preset == preset:
             store, theirs = Store(self.store), self.parent.manifest().dataset
             dataset = choose_dataset(store, self.spec.records, self.dataset, theirs)
             inherited = parents.inherited_settings(self.parent, store, dataset)
         from_file = read_toml(self.config) if self.config else {}
-        chosen = self.spec.settings_at(preset, preset_version, inherited, from_file, self.overrides)
+        chosen = self.spec.settings_at(
+            preset, self.preset_version, inherited, from_file, self.overrides
+        )
         if chosen.job.tensorboard and not importlib.util.find_spec("tensorboard"):
             raise VqaError("job.tensorboard needs TensorBoard. Run `pip install tensorboard`.")
         return chosen
 
+    def _seed(self) -> int:
+        """It names the run's folder, and so is needed before the other settings are known."""
+        layers = read_toml(self.config) if self.config else {}, self.overrides
+        seeds = [
+            {key: value}
+            for layer in layers
+            for key, value in flatten(layer).items()
+            if full_name(self.spec.config, key) == "train.seed"
+        ]
+        return self.spec.settings(self.chosen_preset(), *seeds).train.seed
+
     def folder(self) -> RunFolder:
         if self.run is not None:
             return RunFolder(self.run)
-        seed = self._settings(self.spec.preset_version(self.chosen_preset())).train.seed
+        seed = self._seed()
         name = f"{self.init.resolve().name}-tuned" if self.init else self.spec.name
         parts = [name, *(self.features if self._names_features() else ())]
         parts += ["best"] * (self.preset == "best" and not self.init) + ["blind"] * self.blind

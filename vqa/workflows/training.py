@@ -45,8 +45,8 @@ class Job:
             )
             if request.preset_version < self.spec.preset_version(request.chosen_preset()):
                 say(
-                    f"This run began with version {request.preset_version} of the preset, and "
-                    "keeps it. For today's version, choose another --run."
+                    f"This run keeps version {request.preset_version} of the preset, with which it "
+                    "or its parent began. For today's, choose another --run, without --init."
                 )
         self.store = Store(request.store)
         self._read_data()

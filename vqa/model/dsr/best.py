@@ -30,6 +30,7 @@ class PhraseInput(NamedTuple):
     states: Tensor | None  # (N, L, E)
     pooled: Tensor | None  # (V, T, D)
     answers: Answers | None  # the batch's options, or answers to add to the training answers
+    other_videos: Tensor | None = None  # (V', C): mean features, for the mention loss alone
 
 
 class PhraseDsr(nn.Module):
@@ -115,7 +116,7 @@ class PhraseDsr(nn.Module):
 
         hidden = question
         if self.comparison is not None:
-            hidden = hidden + self.comparison(question, locations, grouping.video)
+            hidden = hidden + self.comparison(question, locations)
 
         samples = sampled = diversity = None
         if self.sampler is not None:
@@ -137,4 +138,7 @@ class PhraseDsr(nn.Module):
         layers = None
         if samples is not None:  # Each point's weight in the answer includes its query's gate.
             layers = [Samples(samples.points, samples.weights * gates[:, 1:, None, None])]
-        return DsrOutput(logits, diversity, layers, mention_loss(locations, grouping.video))
+        means = video.mean
+        if inputs.other_videos is not None:
+            means = torch.cat([means, self.video.embed(inputs.other_videos)])
+        return DsrOutput(logits, diversity, layers, mention_loss(locations, means, grouping.video))

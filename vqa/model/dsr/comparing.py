@@ -22,23 +22,22 @@ class Comparison(nn.Module):
         nn.init.normal_(self.embed.weight, std=0.5)
         nn.init.ones_(self.gate.bias)
 
-    def measure(self, locations: Locations, video: Tensor) -> Tensor:
+    def measure(self, locations: Locations) -> Tensor:
         """Four numbers for each phrase and two for each pair, all near 0 if nothing was found."""
         times = locations.times
         frames = times.shape[-1]
         clock = torch.linspace(-2, 2, frames, device=times.device, dtype=times.dtype)
         expected_time = (times * clock).sum(-1)
         brevity = (times * (times * frames + 1e-6).log()).sum(-1)  # KL divergence from uniform
-        presence = locations.presence.take_along_dim(video[:, None, None], 2)[..., 0]
 
         first, second = self.pairs
         first_is_earlier = (locations.elapsed[:, first] * times[:, second]).sum(-1)
         order = 4 * (first_is_earlier - 0.5)
         overlap = ((times[:, first] * times[:, second]).sum(-1) * frames + 0.01).log()
         return torch.cat(
-            [expected_time, locations.best_match, presence, brevity, order, overlap], 1
+            [expected_time, locations.best_match, locations.presence, brevity, order, overlap], 1
         )
 
-    def forward(self, question: Tensor, locations: Locations, video: Tensor) -> Tensor:
-        """The question (N, d) and each question's video (N,) -> (N, d)"""
-        return self.embed(self.measure(locations, video)) * self.gate(question)
+    def forward(self, question: Tensor, locations: Locations) -> Tensor:
+        """The question (N, d) and where its phrases were found -> (N, d)"""
+        return self.embed(self.measure(locations)) * self.gate(question)

@@ -36,7 +36,8 @@ class Locations(NamedTuple):
     scores: Tensor  # (N, P, T, h, w): how well each cell fits the phrase, in looks and position
     times: Tensor  # (N, P, T): the same, as a distribution over the frames
     best_match: Tensor  # (N, P): a soft maximum over the cells, by looks alone
-    presence: Tensor  # (N, P, V): how well the phrase fits each video of the batch as a whole
+    presence: Tensor  # (N, P): how well the phrase fits the video as a whole
+    looks: Tensor  # (N, P, d): what was looked for
 
     @property
     def elapsed(self) -> Tensor:
@@ -59,8 +60,12 @@ class VideoEncoder(nn.Module):
         with torch.no_grad():  # Whatever it starts with stays as noise in every match.
             self.project.weight.mul_(0.1)
 
+    def embed(self, features: Tensor) -> Tensor:
+        """(V, ..., C) -> (V, ..., d)"""
+        return self.project(self.input(features, self.project.weight))
+
     def forward(self, grids: Tensor) -> Video:
-        cells = self.project(self.input(grids, self.project.weight))
+        cells = self.embed(grids)
         mean = cells.mean((1, 2, 3))
         return Video(mean, cells - mean[:, None, None, None])
 
@@ -108,13 +113,14 @@ class PhraseLocator(nn.Module):
         times = scores.flatten(3).logsumexp(-1).softmax(-1)
         cells = appearance.flatten(2)
         best_match = cells.logsumexp(-1) - math.log(cells.shape[-1])
-        return Locations(scores, times, best_match, precise(looks @ video.mean.T))
+        presence = precise(looks @ video.mean.index_select(0, grouping.video)[..., None])[..., 0]
+        return Locations(scores, times, best_match, presence, looks)
 
 
-def mention_loss(locations: Locations, video: Tensor) -> Tensor:
-    """Cross-entropy of each question's own video (N,) among the batch's, as in Eq. 5.
+def mention_loss(locations: Locations, means: Tensor, video: Tensor) -> Tensor:
+    """Cross-entropy of each question's own `video` (N,) among the `means` (V, d), as in Eq. 5.
 
     A question mostly mentions what its video shows. That teaches what words look like far sooner
     than the answers do, and the same looks then find the words in time.
     """
-    return functional.cross_entropy(locations.presence.sum(1), video)
+    return functional.cross_entropy(precise(locations.looks.sum(1) @ means.T), video)

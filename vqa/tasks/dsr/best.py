@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
 
@@ -11,6 +12,7 @@ from vqa.datasets.records import Question, canonical_answer
 from vqa.model.dsr.answers import Answers
 from vqa.model.dsr.best import PhraseDsr, PhraseInput
 from vqa.model.dsr.model import PAD, DsrOutput
+from vqa.model.features import signed_power
 from vqa.stores.runs import RunFolder
 from vqa.stores.tables import Table
 from vqa.tasks.base import Context, Videos, Vocabulary, extended
@@ -25,6 +27,10 @@ TEXT_LAYERS = ("phrases.encoder.words.", "phrases.project_states.", "looks.", "s
 
 class PhraseDsrTask(EncodedTextTask):
     feature_layers = ("video.", "similarity.centre")
+
+    def __init__(self, context: Context, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
+        super().__init__(context, vocabulary, tokenizer)
+        self.means: dict[str, Tensor] = {}
 
     @classmethod
     def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
@@ -91,6 +97,24 @@ class PhraseDsrTask(EncodedTextTask):
             answers,
         )
         return DsrBatch(inputs, options, self.targets(records))
+
+    def _mean_feature(self, clip: str, videos: Videos) -> Tensor:
+        """The feature that the model's input turns into the mean of the video's cells."""
+        if clip not in self.means:
+            power, cells = self.settings.model.feature_power, videos(clip).features
+            mean = signed_power(torch.from_numpy(cells).float(), power).mean((0, 1, 2))
+            self.means[clip] = signed_power(mean, 1 / power)
+        return self.means[clip]
+
+    def part_of_step(
+        self, records: Sequence[Question], videos: Videos | None, other_clips: Sequence[str]
+    ) -> DsrBatch:
+        """The mention loss sets a question against all videos of the step, on any device."""
+        batch = self.batch(records, videos)
+        if not (videos and other_clips and self.settings.model.mention_weight):
+            return batch
+        means = torch.stack([self._mean_feature(clip, videos) for clip in other_clips])
+        return batch._replace(inputs=batch.inputs._replace(other_videos=means))
 
     def forward(self, model: Any, batch: DsrBatch) -> DsrOutput:
         return model(batch.inputs)

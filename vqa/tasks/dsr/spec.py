@@ -94,12 +94,13 @@ ROWS = [
     Row("queries-50", {"queries": 50}, (5,), 0.5204),
     Row("global-only", {"tokens": "global"}, (5,), 0.5064, main=True),
     Row("local-only", {"tokens": "local"}, (5,), 0.4572, main=True),
-    Row("no-regulariser", {"regulariser": "none"}, (5,), 0.5097, main=True),
+    Row("no-regulariser", {"regulariser": "none"}, (5,), 0.5097, main=True, not_for=("best",)),
     Row("contrastive", {"regulariser": "contrastive"}, (5,), 0.4984),
     Row("mcr", {"regulariser": "mcr"}, (5,), 0.5106),
     _baseline("random-57", 5, 0.5181, main=True, sampling="random", random_cells=57),
     Row("blind", {}, (), None, main=True, blind=True),
-    Row("printed-sampler", {"reference_points": "learned"}, main=True, not_for=("paper",)),
+    Row("printed-sampler", {"reference_points": "learned"}, main=True, not_for=("paper", "best")),
+    Row("printed-sampler", {"reference_points": "learned"}, main=True, preset="best"),
     Row("no-sampler", {"tokens": "global"}, preset="best"),
     Row("no-comparison", {"comparison": False}, preset="best"),
     Row("no-mention-loss", {"mention_weight": 0.0}, preset="best"),
@@ -134,6 +135,11 @@ def _check(settings: Settings[DsrConfig]) -> None:
         raise VqaError("Use model.question_encoder or train.pretrained, not both.")
     if settings.model.architecture == "phrases" and settings.train.pretrained:
         raise VqaError("The preset best takes no weights from BERT. Leave train.pretrained false.")
+    if settings.model.is_first_best and settings.model.words_in_context:
+        raise VqaError(
+            "question_encoder, answer_embeddings and pooled_tokens are not for this preset. Leave "
+            "them out, or use --preset best."
+        )
 
 
 def _unused(settings: Settings[DsrConfig]) -> list[str]:

@@ -141,7 +141,7 @@ class BestScgaTask(LanguageModelTask):
                 yield part
 
     def loss(self, model: Any, batch: LanguageBatch) -> dict[str, Tensor]:
-        """The graph trains without the prior, which fits the training videos too well."""
+        """The whole video's prior has no part in training, and gets its weight on validation."""
         parts, tokens = list(self._scored_parts(model, batch)), len(batch.places)
         blind = torch.stack([part.blind_losses.sum() for part in parts]).sum() / tokens
         if model.bridge is None:

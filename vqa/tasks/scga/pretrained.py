@@ -237,7 +237,7 @@ class LanguageModelTask(Task):
         from transformers.modeling_outputs import BaseModelOutput
 
         how = self.settings.eval
-        with pretrained.quietly(), pretrained.any_shape():
+        with hub.quietly(), pretrained.any_shape():
             replies = model.language.generate(
                 encoder_outputs=BaseModelOutput(last_hidden_state=states),
                 attention_mask=batch.text.turns != PADDING,

@@ -137,6 +137,7 @@ def _unused(settings: Settings[ScgaConfig]) -> list[str]:
             "first_word_weight",
             "likeness",
             "word_prior",
+            "video_enters",
         )
         own = [f"model.{key}" for key in ours]
     return [*own, *FROM_BERT, "eval.answers"]
