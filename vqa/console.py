@@ -42,6 +42,11 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 video" and "1,200 videos"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

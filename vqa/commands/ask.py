@@ -32,7 +32,7 @@ def _typed() -> Iterator[str]:
     if at_terminal := sys.stdin.isatty():
         warn("Type a question. Ctrl-D or `quit` ends the conversation.")
     while True:
-        print("> " * at_terminal, end="", file=sys.stderr, flush=True)
+        print("> " if at_terminal else "", end="", file=sys.stderr, flush=True)
         line = sys.stdin.readline()
         if not line or line.strip().lower() in ("quit", "exit"):
             return

@@ -23,7 +23,7 @@ def doctor(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
         if not as_json:
             say(
                 f"{one.state:<8}{one.check:<10}{one.detail}"
-                + f"\n{'':<18}{one.remedy}" * bool(one.remedy)
+                + (f"\n{'':<18}{one.remedy}" if one.remedy else "")
             )
     healthy = all(one.state != "fault" for one in findings)
     if as_json:

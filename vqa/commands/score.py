@@ -90,7 +90,7 @@ def score(
         print_json(result)
     else:
         where = ", ".join(filter(None, [result["dataset"], result["split"]]))
-        rule = f", match: {result['protocol']['match']}" * (match != Match.exact)
+        rule = "" if match == Match.exact else f", match: {result['protocol']['match']}"
         formats.show(scores.sheets(f"{where}, {result['examples']:,} examples{rule}", [result]))
     if save:
         warn(f"Kept as {save}. See `vqa report`.")

@@ -45,7 +45,9 @@ class Trained:
         own, chosen = (
             spec.settings(None, manifest.settings, more) for more in ({}, overrides or {})
         )
-        changed = [*changes(own, chosen), *["train.seed"] * (own.train.seed != chosen.train.seed)]
+        changed = list(changes(own, chosen))
+        if own.train.seed != chosen.train.seed:
+            changed.append("train.seed")
         if fixed := [key for key in changed if not key.startswith("eval.")]:
             raise VqaError(
                 f"{fixed[0]} was fixed by training. Only `eval` and `job` settings can be given "

@@ -184,7 +184,7 @@ def _match(path: Path, pairs: list[tuple[str, Any]], names: list[str]) -> dict[s
     }
     if any(faults.values()):
         counts = (
-            f"{len(found):,} {kind}{f' ({some(found, 3)})' * bool(found)}"
+            f"{len(found):,} {kind} ({some(found, 3)})" if found else f"0 {kind}"
             for kind, found in faults.items()
         )
         raise VqaError(

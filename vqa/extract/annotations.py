@@ -44,9 +44,10 @@ def _stored(store: Store, dataset: str, fingerprint: str) -> list[str]:
 def _fingerprints(source: Source, files: list[str]) -> tuple[str, str]:
     """As format 1 had it; and for records that its reader would have made otherwise."""
     choices = source.reading.remembered()
-    plain = digest(
-        [files, source.split, source.attributes, source.reading.columns, *[choices] * bool(choices)]
-    )
+    deciding: list[object] = [files, source.split, source.attributes, source.reading.columns]
+    if choices:
+        deciding.append(choices)
+    plain = digest(deciding)
     return plain, digest([plain, 2])
 
 

@@ -83,8 +83,12 @@ def _patterns(asked: list[str], there: list[str]) -> Iterator[tuple[str, str]]:
         for new in dict.fromkeys(_affixes(there)):
             ending = "an extension" if "." in old[1] + new[1] else "a suffix"
             for hole, cause in holes.items():
-                causes = ["a prefix" * (old[0] != new[0]), cause, ending * (old[1] != new[1])]
-                source = f"{old[0]}{{}}{old[1]}=" * any(old)
+                causes = [
+                    "a prefix" if old[0] != new[0] else "",
+                    cause,
+                    ending if old[1] != new[1] else "",
+                ]
+                source = f"{old[0]}{{}}{old[1]}=" if any(old) else ""
                 if not re.search("[{}=]", "".join(old + new)):
                     yield source + new[0] + hole + new[1], " and ".join(filter(None, causes))
 

@@ -221,8 +221,9 @@ def extract(options: Options, guest: Guest | None = None) -> Extraction:
     result = Extraction(tally.extracted, total - tally.extracted - len(tally.failed), tally.failed)
     if found:
         spans = sum(span is not None for video in mine.values() for span in video.spans)
+        with_spans = f", with {spans:,} spans" if spans else ""
         say(
-            f"{len(mine):,} videos{f', with {spans:,} spans' * bool(spans)}: {result.extracted:,} "
+            f"{len(mine):,} videos{with_spans}: {result.extracted:,} "
             f"extracted, {result.already_done:,} already done, {len(result.failed):,} failed, in "
             f"{duration(time.monotonic() - began)}. Store: {store.path}"
         )

@@ -68,8 +68,9 @@ def attend_in_buckets(
     if mask is not None:
         mask = functional.pad(mask[(None,) * (4 - mask.ndim)], (0, more_keys), value=False)
         # Added rows may attend anywhere: one that may not would be NaN, and so would the gradient.
-        added = more_asking * (mask.shape[2] > 1), more_rows * (mask.shape[0] > 1)
-        mask = functional.pad(mask, (0, 0, 0, added[0], 0, 0, 0, added[1]), value=True)
+        added_queries = more_asking if mask.shape[2] > 1 else 0
+        added_rows = more_rows if mask.shape[0] > 1 else 0
+        mask = functional.pad(mask, (0, 0, 0, added_queries, 0, 0, 0, added_rows), value=True)
     q, k, v = (
         functional.pad(x, (0, 0, 0, more, 0, 0, 0, more_rows)) if more or more_rows else x
         for x, more in ((q, more_asking), (k, more_keys), (v, more_keys))

@@ -74,7 +74,8 @@ def _kind(result: Result) -> tuple[str, ...]:
         result["_data"],
         *(str(data[k]) for k in ("protocol", "fraction", "holdout", "split_seed")),
     ]
-    return result["dataset"], key, result["_tokens"] * (key != "accuracy"), *split
+    tokens = "" if key == "accuracy" else result["_tokens"]
+    return result["dataset"], key, tokens, *split
 
 
 def sheets(runs: Sequence[Result]) -> Iterator[Sheet]:

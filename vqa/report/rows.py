@@ -148,7 +148,7 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
             "model": manifest.model,
             "records": manifest.records or TASKS[manifest.model].records,
             "blind": manifest.blind,
-            "notes": [*notes, *stored.notes, *[UNTIED] * untied],
+            "notes": [*notes, *stored.notes, *([UNTIED] if untied else [])],
             "seed": seed,
             **_officially_scored(folder, scores.model_dump(exclude_unset=True)),
             "source": source,

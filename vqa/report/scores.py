@@ -88,7 +88,7 @@ def _controls(results: Sequence[Result], key: str, title: str) -> Iterator[Sheet
             title,
             header,
             rows,
-            [f"{explained[:1].upper()}{explained[1:]}."] * bool(explained),
+            [f"{explained[:1].upper()}{explained[1:]}."] if explained else [],
             beside_scores=True,
         )
 
@@ -100,11 +100,15 @@ def _breakdown(results: Sequence[Result]) -> Iterator[Sheet]:
         for kind in GROUP_NAMES
         if len(groups.get(kind, ())) > 1 or kind in groups.keys() & {"type", "steps"}
     ]
-    notes = ["By the answer, binary means yes, no, before or after."] * ("answer_word" in kinds)
-    for start in range(0, len(results) * bool(kinds), RUNS_ACROSS):
+    if not kinds:
+        return
+    notes = []
+    if "answer_word" in kinds:
+        notes.append("By the answer, binary means yes, no, before or after.")
+    for start in range(0, len(results), RUNS_ACROSS):
         shown = results[start : start + RUNS_ACROSS]
         rows = [
-            [GROUP_NAMES[kind] * (index == 0), name, f"{part['examples']:,}"]
+            [GROUP_NAMES[kind] if index == 0 else "", name, f"{part['examples']:,}"]
             + [number("accuracy", one["breakdown"][kind][name]["accuracy"]) for one in shown]
             for kind in kinds
             for index, (name, part) in enumerate(groups[kind].items())

@@ -92,7 +92,7 @@ def _protocol(result: Result) -> str:
         protocol["fraction"] < 1 and f"{protocol['fraction']:.0%} of the data",
         f"{protocol['training_records']:,} training records",
         f"preset {protocol['preset']} (version {protocol['preset_version']})"
-        + f", but {changed}" * bool(changed),
+        + (f", but {changed}" if changed else ""),
         f"initial weights: {protocol['initial_weights']}",
         "captions" in protocol and f"{'with' if protocol['captions'] else 'no'} captions",
         "scorer" in result and f"references: {result['scorer']['references']}",

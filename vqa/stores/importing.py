@@ -145,7 +145,7 @@ class _Import:
         if how != self.how or (earlier.exists() and not earlier.samefile(entry.file)):
             raise VqaError(
                 f"{self.name} already has other features for {entry.video}, from {earlier}"
-                f"{' with another --key or --axes' * (how != self.how)}. Choose another --name."
+                f"{' with another --key or --axes' if how != self.how else ''}. Choose another --name."
             )
 
     def one(self, store: Store, entry: Entry, *, failed_before: bool) -> bool:

@@ -34,7 +34,7 @@ def _check_mergeable(stores: Sequence[Store], features: Sequence[str]) -> None:
     for store in stores:
         for feature in features:
             # Extracted sets share a video's file, and each imported one has its own.
-            own = f" in {feature}" * ("imported" in (store.recipe(feature) or {}))
+            own = f" in {feature}" if "imported" in (store.recipe(feature) or {}) else ""
             for video in ledger.usable(store, feature):
                 if attributes := store.attributes(feature, video):
                     key = f"video {video}{own}"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from vqa.console import counted
 from vqa.errors import some
 
 Stamps = dict[str, dict[str, str]]  # feature set -> video -> what its features were made from
@@ -23,7 +24,7 @@ def changes(was: Stamps, now: Stamps) -> list[str]:
         for name, stamps in now.items()
     }
     return [
-        f"the {name} of {len(videos):,} video{'s' * (len(videos) > 1)} changed ({some(videos, 3)})"
+        f"the {name} of {counted(len(videos), 'video')} changed ({some(videos, 3)})"
         for name, videos in changed.items()
         if videos
     ]

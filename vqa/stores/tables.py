@@ -243,7 +243,7 @@ def naming(store: Store, dataset: str, split: str) -> Table:
     attributes = split_attributes(store, dataset, split)
     names = [
         "video",
-        *["alias"] * (attributes["kind"] == "questions"),
+        *(["alias"] if attributes["kind"] == "questions" else []),
         *attributes.get("fields", ()),
     ]
     return Table({name: read_column(store, dataset, split, name) for name in names}, attributes)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from vqa.console import counted
 from vqa.errors import VqaError
 
 MEETING = "VQA_RENDEZVOUS"  # where processes that we start ourselves meet
@@ -54,10 +55,9 @@ def _under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> Place:
     line = corrected(f"srun --nodes={nodes} --ntasks={size} --ntasks-per-node={devices}")
     other = f"--nodes {hosts} --devices {tasks // hosts}"
     raise VqaError(
-        f"srun started {tasks} tasks on {hosts} node{'s' * (hosts > 1)}, and --nodes {nodes} "
+        f"srun started {tasks} tasks on {counted(hosts, 'node')}, and --nodes {nodes} "
         f"--devices {devices} asks for {size}. Ask for cores with --cpus-per-task, and run: {line}"
-        + f" (or, to use every task, add {other})"
-        * even
+        + (f" (or, to use every task, add {other})" if even else "")
     )
 
 

@@ -171,7 +171,8 @@ class Loop:
             shown = ", ".join(
                 f"{name.replace('_', ' ')} {value:.3f}" for name, value in figures.items()
             )
-            say(f"Epoch {at.epoch}/{epochs}: {shown}, {duration(at.seconds)}{' (best)' * better}")
+            best = " (best)" if better else ""
+            say(f"Epoch {at.epoch}/{epochs}: {shown}, {duration(at.seconds)}{best}")
         self.epoch_losses = []
 
     def _end_epoch(self, epochs: int) -> None:

@@ -37,7 +37,8 @@ def _buckets(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
         if sum(one.numel() for one in bucket) >= _BUCKET:
             yield bucket
             bucket = []
-    yield from [bucket] * bool(bucket)
+    if bucket:
+        yield bucket
 
 
 class Team:

@@ -91,7 +91,7 @@ def _unlike(spec: Spec, one: tuple[Row, Result], other: tuple[Row, Result]) -> l
         for _, result in (one, other)
     )
     same = test_set(one[1]) == test_set(other[1]) and same_videos(one[1], other[1])
-    return differences(was, now) or ["other test examples or videos"] * (not same)
+    return differences(was, now) or ([] if same else ["other test examples or videos"])
 
 
 def measure(base: Request, rows: list[Row], seeds: int, *, hide_test: bool) -> list[dict[str, Any]]:
@@ -139,10 +139,7 @@ def measure(base: Request, rows: list[Row], seeds: int, *, hide_test: bool) -> l
 
 
 def sheet(spec: Spec, measured: list[dict[str, Any]], *, hide_test: bool) -> Sheet:
-    keys, has_paper = (
-        _metrics(spec) * (not hide_test),
-        any(one["paper"] is not None for one in measured),
-    )
+    keys = [] if hide_test else _metrics(spec)
     theirs = "{:.2%}" if spec.records == "questions" else "{:.3f}"
     chosen_by = next((key for one in measured for key in one.get("validation", ())), "score")
     rows = [
@@ -151,7 +148,6 @@ def sheet(spec: Spec, measured: list[dict[str, Any]], *, hide_test: bool) -> She
             f"{one['seeds']}/{one['seeds_wanted']}",
             number(chosen_by, one.get("validation", {}).get(chosen_by)),
             *(number(key, one.get(name)) for key in keys for name in (key, f"{key}_sd")),
-            *["" if one["paper"] is None else theirs.format(one["paper"])] * has_paper,
         ]
         for one in measured
     ]
@@ -161,11 +157,16 @@ def sheet(spec: Spec, measured: list[dict[str, Any]], *, hide_test: bool) -> She
     names = [
         name for key in keys for name in (key if key == "accuracy" else METRIC_NAMES[key], "sd")
     ]
-    header = ["row", "seeds", f"validation\n{chosen_by}", *names, *["paper"] * has_paper]
-    notes = [
-        f"The paper's figure is its {spec.paper_metric}: compare the order of the rows, not the "
-        "values."
-    ] * has_paper
+    header = ["row", "seeds", f"validation\n{chosen_by}", *names]
+    notes = []
+    if any(one["paper"] is not None for one in measured):
+        header.append("paper")
+        for row, one in zip(rows, measured, strict=True):
+            row.append("" if one["paper"] is None else theirs.format(one["paper"]))
+        notes.append(
+            f"The paper's figure is its {spec.paper_metric}: compare the order of the rows, not "
+            "the values."
+        )
     if noted := dict.fromkeys(note for one in measured for note in one["notes"]):
         notes.append(f"Of these runs: {'; '.join(noted)}.")
     return Sheet(f"{spec.name.upper()} ablations{where}", header, rows, notes)

@@ -42,7 +42,9 @@ def trained_on(store: Store, dataset: str, manifest: Manifest) -> bool:
 
 def inherited_settings(parent: RunFolder, store: Store, dataset: str) -> dict[str, Any]:
     manifest = parent.manifest()
-    left = _NOT_INHERITED + _OF_ITS_DATA * (not trained_on(store, dataset, manifest))
+    left = list(_NOT_INHERITED)
+    if not trained_on(store, dataset, manifest):
+        left += _OF_ITS_DATA
     return {
         key: value
         for key, value in flatten(manifest.settings).items()

@@ -100,7 +100,8 @@ def _records(
         how = how if same else how.model_copy(update={"protocol": "balanced", "fraction": 1.0})
         return replace(splits.as_stored(store, dataset, how, wanted), scored=wanted)
     notes = [note for note in own.notes if any(note.startswith(f"{s} carved") for s in wanted)]
-    notes += ["val also chose the checkpoint"] * ("val" in wanted)
+    if "val" in wanted:
+        notes.append("val also chose the checkpoint")
     return replace(
         own, parts={split: own.parts[split] for split in wanted}, scored=wanted, notes=notes
     )

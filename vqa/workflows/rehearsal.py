@@ -90,7 +90,7 @@ def rehearse(request: Request) -> None:
     )
     if job.team.device.type == "cuda":
         memory = f"{size(torch.cuda.max_memory_allocated())} on each GPU; {memory}"
-    parts = f", each in {loop.stepper.parts} parts" * (loop.stepper.parts > 1)
+    parts = f", each in {loop.stepper.parts} parts" if loop.stepper.parts > 1 else ""
     say(f"Steps: {total:,}, in {epochs:,} epochs of {len(steps):,}{parts}.")
     say(f"Memory, with the largest batch: {memory}.")
     say(

@@ -98,8 +98,13 @@ class Request:
         seed = self._seed()
         name = f"{self.init.resolve().name}-tuned" if self.init else self.spec.name
         parts = [name, *(self.features if self._names_features() else ())]
-        parts += ["best"] * (self.preset == "best" and not self.init) + ["blind"] * self.blind
-        return RunFolder(Path("runs", "-".join(parts) + f"-seed{seed}" * bool(seed)))
+        if self.preset == "best" and not self.init:
+            parts.append("best")
+        if self.blind:
+            parts.append("blind")
+        if seed:
+            parts.append(f"seed{seed}")
+        return RunFolder(Path("runs", "-".join(parts)))
 
     def _names_features(self) -> bool:
         return not self.blind and list(self.features) != [self.spec.features[0]]

@@ -39,9 +39,9 @@ class Job:
         precision = concrete(self.settings.train.precision, team.device.type)
         if team.leads:
             say(
-                f"Training {self.spec.name}{' blind' * request.blind} with preset "
+                f"Training {self.spec.name}{' blind' if request.blind else ''} with preset "
                 f"{request.chosen_preset()} on {team.device.type}"
-                f"{f' x{team.size}' * (team.size > 1)} ({precision}), in {self.folder.path}."
+                f"{f' x{team.size}' if team.size > 1 else ''} ({precision}), in {self.folder.path}."
             )
             if request.preset_version < self.spec.preset_version(request.chosen_preset()):
                 say(
@@ -100,9 +100,9 @@ class Job:
                 splits.leaks(inputs.parts, [split]),
                 parents.already_seen(own, inputs, split),
             )
-            self.notes += named or [
-                f"{copies:,} {split} videos are copies of ones in train"
-            ] * bool(copies)
+            self.notes += named
+            if copies and not named:
+                self.notes.append(f"{copies:,} {split} videos are copies of ones in train")
         for split in self.data.scored if self.parent else ():
             if self.parent and (
                 seen := parents.already_seen(parents.trained_files(self.parent), inputs, split)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vqa.console import Progress, say, warn
+from vqa.console import Progress, counted, say, warn
 from vqa.errors import some
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster import worker
@@ -34,7 +34,7 @@ def load_networks(client: Any, job: worker.Job) -> tuple[worker.Job, str]:
     if job.threads is None and any(device == "cuda" for device, _ in kinds):
         job = replace(job, decoders=DECODERS)
     described = "; ".join(sorted({", ".join(kind) for kind in kinds}))
-    return job, f"{len(kinds)} worker{'s' * (len(kinds) != 1)} ({described})"
+    return job, f"{counted(len(kinds), 'worker')} ({described})"
 
 
 def extract_all(client: Any, job: worker.Job, videos: Sequence[worker.Video]) -> Tally:
@@ -55,7 +55,8 @@ def extract_all(client: Any, job: worker.Job, videos: Sequence[worker.Video]) ->
             tally.extracted += outcome.written
             tally.failed |= failed
             cut, elsewhere = cut + outcome.cut, elsewhere + (not outcome.written and not failed)
-            flat += [video.id] * outcome.read_as_sdr
+            if outcome.read_as_sdr:
+                flat.append(video.id)
             progress.advance()
     if elsewhere:
         say(f"{elsewhere:,} videos were done by other jobs.")

@@ -195,7 +195,7 @@ class _Extraction:
         clips = [clip for clip, names in self.wanted.items() if set(names) & set(features)]
         parts = [clip for clip in clips if clip != self.video.id]
         for own, asked in (
-            ([self.video.id] * (self.video.id in clips), None),
+            ([self.video.id] if self.video.id in clips else [], None),
             (parts, list(filter(None, map(spans.get, parts)))),
         ):
             if own:

@@ -75,6 +75,6 @@ class Thumbnails:
 
     def summary(self) -> str:
         others = "".join(f"; {n:,} {state}" for state, n in self.counts.items() if state != "found")
-        remedy = ". If they moved, give --videos DIR" * bool(others and not self.folder)
+        remedy = ". If they moved, give --videos DIR" if others and not self.folder else ""
         found = sum(n for state, n in self.counts.items() if state.startswith("found"))
         return f"Frames of {found:,} of {self.counts.total():,} videos were found{others}{remedy}."

@@ -82,7 +82,8 @@ def _timeline(panel: Any, strip: list[Any], seconds: np.ndarray, sampled: Sample
         )
         axes.tick_params("y", direction="in", pad=-22)
         axes.grid(axis="y", lw=0.4)
-        axes.spines[["top", "right", *["left"] * bool(index)]].set_visible(False)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines["left"].set_visible(index == 0)
 
 
 def draw_dsr(
@@ -95,7 +96,10 @@ def draw_dsr(
 ) -> None:
     across = min(max(len(shown.seconds), 4), STRIP) if shown else STRIP
     heights = [0.8, row_height(shown, across) + 0.35] if shown else [0.8]
-    heights += [1.2] * bool(sampled) + [1.9] * (parse is not None)
+    if sampled:
+        heights.append(1.2)
+    if parse is not None:
+        heights.append(1.9)
     with panels_of(path, heights) as panels:
         best = (f"{short(text, 40)} ({chance:.0%})" for text, chance in islice(chances.items(), 3))
         blank(panels.pop(0), short(question, 130)).text(0, 0.4, "     ".join(best), fontsize=12)

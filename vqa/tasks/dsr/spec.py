@@ -146,14 +146,17 @@ def _unused(settings: Settings[DsrConfig]) -> list[str]:
     model = settings.model
     baselines = {"random": "random_cells", "dense": "dense_frames", "sparse": "sparse_clips"}
     unused = [f"model.{key}" for kind, key in baselines.items() if kind != model.sampling]
-    unused += ["eval.answers"] * (not model.answer_embeddings)
-    unused += ["model.words_alone"] * (not model.ground_up_to)
+    if not model.answer_embeddings:
+        unused.append("eval.answers")
+    if not model.ground_up_to:
+        unused.append("model.words_alone")
+    if model.question_encoder:
+        unused += FROM_BERT
     other_keys = FUSION_ONLY if model.architecture == "phrases" else PHRASES_ONLY
     unused += [f"model.{key}" for key in other_keys]
     if model.reference_points == "learned":
         unused += ["model.proposals", "model.exploration"]
-    unused = list(dict.fromkeys(unused))
-    return [*unused, *GENERATING, *READING_DIALOGUES, *FROM_BERT * bool(model.question_encoder)]
+    return list(dict.fromkeys([*unused, *GENERATING, *READING_DIALOGUES]))
 
 
 SPEC = Spec(

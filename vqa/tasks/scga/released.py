@@ -112,8 +112,9 @@ class ReleasedScgaTask(LanguageModelTask):
             model.bridge.uses_video.fill_(figures["gain_from_video"] > 0)
 
     def remarks(self, model: Any) -> list[str]:
-        deaf = model.bridge is not None and not model.bridge.uses_video
-        return ["the video did not help on validation, so answers are given without it"] * deaf
+        if model.bridge is None or model.bridge.uses_video:
+            return []
+        return ["the video did not help on validation, so answers are given without it"]
 
     def predict(self, model: Any, batch: LanguageBatch) -> list[Any]:
         states, vote = self._read(model, batch, self.encoded(model, batch))
