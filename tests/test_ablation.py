@@ -4,8 +4,8 @@ import pytest
 
 from tests.helpers import flags, jostled
 from vqa.tasks.table import TASKS
-from vqa.workflows.request import Request
-from vqa.workflows.training import Job
+from vqa.workflows.request import TrainingRequest
+from vqa.workflows.training import TrainingJob
 
 ROWS = [
     pytest.param(name, row, id=f"{name}-{row.name}")
@@ -18,7 +18,9 @@ ROWS = [
 @pytest.mark.parametrize(("model", "row"), ROWS)
 def test_every_row_gives_every_parameter_a_gradient(toy, model, row):
     how = {"overrides": toy.tiny(model) | row.settings, "blind": row.blind, "preset": "small"}
-    job = Job(Request(model=model, store=toy.store, dataset="open" * (model == "dsr"), **how))
+    job = TrainingJob(
+        TrainingRequest(model=model, store=toy.store, dataset="open" * (model == "dsr"), **how)
+    )
     task, network, videos = job.build()
     task.loss(jostled(network), task.batch(list(job.train[:12]), videos))["loss"].backward()
     assert [

@@ -28,8 +28,8 @@ from vqa.tasks.frozen import FrozenTexts
 from vqa.tasks.scga.mentions import Words
 from vqa.tasks.table import TASKS
 from vqa.train.loop import Loop
-from vqa.workflows.request import Request
-from vqa.workflows.training import Job
+from vqa.workflows.request import TrainingRequest
+from vqa.workflows.training import TrainingJob
 
 pytestmark = pytest.mark.usefixtures("no_java")
 SMALL = {"width": 32, "hidden": 32, "feature_dropout": 0, "precision": "fp32", "batch_size": 16}
@@ -184,7 +184,7 @@ def test_an_answer_that_training_never_had_is_a_candidate(hub):
 
 def built(hub, model, dataset="", blind=False, **more):
     how = {"overrides": hub.tiny[model] | more, "preset": "best", "dataset": dataset}
-    job = Job(Request(model=model, store=hub.store, blind=blind, **how))
+    job = TrainingJob(TrainingRequest(model=model, store=hub.store, blind=blind, **how))
     return list(job.train), *job.build()
 
 

@@ -21,9 +21,9 @@ from vqa.extract.networks.loaded import Networks
 from vqa.stores.runs import RunFolder
 from vqa.tasks.dsr.task import DsrTask
 from vqa.train import rendezvous
+from vqa.train.distributed_context import DistributedContext
 from vqa.train.launch import find_place
 from vqa.train.loop import Loop
-from vqa.train.team import Team
 
 JOB = {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 EXTRACT = "extract", "--videos", "videos", "--features", "grids", "--grid-frames", 1
@@ -87,7 +87,7 @@ def test_one_gpu_for_each_task_gets_the_remedy(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     with pytest.raises(vqa.VqaError, match="--gpus-per-node=4 in place of --gpus-per-task"):
-        Team(4, 1, "cuda")
+        DistributedContext(4, 1, "cuda")
 
 
 def test_a_rendezvous_says_what_it_waits_for(monkeypatch, capsys):

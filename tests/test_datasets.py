@@ -23,7 +23,7 @@ def read(path, index=0, **columns):
 
 
 def score(predictions, references):
-    return outside.score(outside.Request(predictions=predictions, references=references))
+    return outside.score(outside.ScoringRequest(predictions=predictions, references=references))
 
 
 def written(path, text):

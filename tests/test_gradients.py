@@ -19,8 +19,8 @@ from tests.helpers import jostled
 from vqa.stores.runs import RunFolder
 from vqa.tasks.dsr.task import DsrTask
 from vqa.train.loop import Loop
-from vqa.workflows.request import Request
-from vqa.workflows.training import Job
+from vqa.workflows.request import TrainingRequest
+from vqa.workflows.training import TrainingJob
 
 pytestmark = pytest.mark.usefixtures("no_java")
 UNEVEN = 0, 1, 5, 7, 12  # the rows at which a step's groups start
@@ -28,15 +28,15 @@ UNEVEN = 0, 1, 5, 7, 12  # the rows at which a step's groups start
 
 def gradients(model, store, settings, *, devices=1, whole=False, preset="small", groups=UNEVEN):
     how = {"dataset": "open" * (model == "dsr"), "preset": preset, "devices": devices}
-    job = Job(Request(model=model, store=Path(store), overrides=settings, **how))
+    job = TrainingJob(TrainingRequest(model=model, store=Path(store), overrides=settings, **how))
     task, network, videos = job.build()
     torch.manual_seed(0)
     jostled(
         network
     ).double().eval()  # Nothing is drawn at random, which each part would do for itself.
     network.training = True
-    with job.team.launched():
-        loop = Loop(job.team, task, network, job.folder, (job.train, job.val), videos)
+    with job.world.launched():
+        loop = Loop(job.world, task, network, job.folder, (job.train, job.val), videos)
         step = np.split(np.arange(13), groups[1:])
         if whole:
             task.loss(network, task.batch(list(job.train[:13]), videos))["loss"].backward()

@@ -12,7 +12,7 @@ import vqa
 from tests.helpers import COLOURS, flip_a_bit, predictions
 from vqa.stores.features import Grids, Vectors
 from vqa.stores.runs import RunFolder
-from vqa.tasks import sight
+from vqa.tasks import feature_view
 
 pytestmark = pytest.mark.usefixtures("no_java")
 
@@ -166,7 +166,9 @@ def test_sets_of_different_lengths_join_moment_by_moment():
     )
     clips = Vectors(np.arange(8.0).reshape(2, 4, 1).astype(np.float16))
     shapes = {"a": [grids.features.shape], "b": [clips.features.shape]}
-    seen = sight.plan({"a": "grids", "b": "vectors"}, {}, shapes, {}, 4)({"a": grids, "b": clips})
+    seen = feature_view.plan({"a": "grids", "b": "vectors"}, {}, shapes, {}, 4)(
+        {"a": grids, "b": clips}
+    )
     assert seen.features.shape == (4, 2, 1, 2)
     assert seen.features[:, 1, 0].tolist() == [[0, 0.5], [0, 2.5], [1, 4.5], [1, 6.5]]
 

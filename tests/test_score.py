@@ -154,7 +154,7 @@ def test_accuracy_is_the_share_of_right_answers_in_any_order(tmp_path_factory, p
     folder = tmp_path_factory.mktemp("score")
     rows = [(n, f"v{n % 3}", "What?", gold) for n, (gold, _) in enumerate(pairs)]
     said = [(n, f" {own.upper()} ", gold) for n, (gold, own) in enumerate(pairs)]
-    request = outside.Request(
+    request = outside.ScoringRequest(
         predictions=write_csv(
             folder / "p.csv", [("id", "prediction", "answer"), *chance.sample(said, len(said))]
         ),

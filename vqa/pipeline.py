@@ -125,10 +125,10 @@ def train_model(
     device: str | None = None,
 ) -> Path:
     """`vqa train`, with `settings` for `--set`. Returns the folder of the finished run."""
-    from vqa.workflows.request import Request
+    from vqa.workflows.request import TrainingRequest
     from vqa.workflows.training import train
 
-    request = Request(
+    request = TrainingRequest(
         model=os.fspath(model),
         store=_store(store),
         dataset=dataset,
@@ -176,7 +176,7 @@ def predict(
     from vqa.report import collect
     from vqa.workflows import prediction
 
-    request = prediction.Request(
+    request = prediction.PredictionRequest(
         run=Path(run),
         store=_path(store),
         dataset=dataset,

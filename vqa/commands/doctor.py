@@ -15,7 +15,7 @@ def doctor(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
     Example:
       srun --gpus=1 --time=5 vqa doctor
     """
-    from vqa.workflows.checkup import examine
+    from vqa.workflows.doctor import examine
 
     findings = []
     for one in examine(store):

@@ -72,7 +72,7 @@ def score(
         raise VqaError(
             "--control is NAME=FILE, each with a name of its own, as in blind=blind.json."
         )
-    request = outside.Request(
+    request = outside.ScoringRequest(
         predictions=predictions,
         references=references,
         edition=edition and edition.value,

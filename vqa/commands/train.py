@@ -26,16 +26,16 @@ from vqa.commands.flags import (
 from vqa.commands.requeue import requeueing
 
 if TYPE_CHECKING:
-    from vqa.workflows.request import Request
+    from vqa.workflows.request import TrainingRequest
 
 
 def request_of(
     assignments: list[str] | None, seed: int | None, features: str | None, **options: Any
-) -> "Request":
+) -> "TrainingRequest":
     from vqa.hardware import choose_device, keep_freed_memory
     from vqa.stores.features import listed
     from vqa.tasks.settings import parse_assignments
-    from vqa.workflows.request import Request
+    from vqa.workflows.request import TrainingRequest
 
     if choose_device(options["device"]) == "cpu":
         keep_freed_memory()
@@ -43,7 +43,7 @@ def request_of(
         {} if seed is None else {"train.seed": seed}
     )
     options["preset"] = options["preset"] and options["preset"].value
-    return Request(overrides=overrides, features=listed(features), **options)
+    return TrainingRequest(overrides=overrides, features=listed(features), **options)
 
 
 def train(
@@ -84,6 +84,11 @@ def train(
     options = dict(locals())
     del options["requeue"], options["dry_run"]
     with requeueing(requeue):
-        from vqa.workflows import rehearsal, training
+        from vqa.workflows import training
+        from vqa.workflows.dry_run import estimate_training
 
-        (rehearsal.rehearse if dry_run else training.train)(request_of(**options))
+        request = request_of(**options)
+        if dry_run:
+            estimate_training(request)
+        else:
+            training.train(request)

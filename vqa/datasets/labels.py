@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from vqa.console import warn
 from vqa.datasets.records import Question, Record
-from vqa.datasets.source import Source
+from vqa.datasets.source import AnnotationSource
 
 PLACEHOLDERS = frozenset(
     {"na", "n/a", "#n/a", "<na>", "n.a.", "nan", "null", "-1", "-", "--", "?", "??", "???", "tbd"}
@@ -14,7 +14,7 @@ PLACEHOLDERS = frozenset(
 )
 
 
-def watching(source: Source) -> Iterator[tuple[str | None, Record]]:
+def watching(source: AnnotationSource) -> Iterator[tuple[str | None, Record]]:
     """The source's records. At their end, a note counts the answers that look like placeholders."""
     counts = Counter[str]()
     for split, record in source.read():

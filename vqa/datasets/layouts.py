@@ -15,7 +15,7 @@ from vqa.datasets.files.reader import SUFFIXES, read_rows
 from vqa.datasets.files.rows import NotAnnotations, column
 from vqa.datasets.reading import Reading, renamed
 from vqa.datasets.records import Question, Record, split_word
-from vqa.datasets.source import File, Source, split_in_name
+from vqa.datasets.source import AnnotationSource, File, split_in_name
 from vqa.errors import VqaError
 from vqa.files import walk
 
@@ -34,7 +34,7 @@ def parse_columns(pairs: Iterable[str], roles: Collection[str] = own.ROLES) -> d
     return columns
 
 
-def _as_asked(source: Source, reading: Reading) -> Iterator[tuple[str | None, Record]]:
+def _as_asked(source: AnnotationSource, reading: Reading) -> Iterator[tuple[str | None, Record]]:
     """The choices that mean the same in every layout."""
     for split, record in source.read():
         if reading.video_names:
@@ -53,7 +53,7 @@ def _as_asked(source: Source, reading: Reading) -> Iterator[tuple[str | None, Re
         yield split, record
 
 
-def recognise(path: Path, reading: Reading | None = None) -> list[Source]:
+def recognise(path: Path, reading: Reading | None = None) -> list[AnnotationSource]:
     reading, path = reading or Reading(), shards(path)[0]
     columns = reading.columns
     asked, videos = (
@@ -78,13 +78,13 @@ def recognise(path: Path, reading: Reading | None = None) -> list[Source]:
     ]
 
 
-def again(source: Source, reading: Reading) -> Source:
+def again(source: AnnotationSource, reading: Reading) -> AnnotationSource:
     """The same file in the same place of the same data set, read in another way."""
     twin = next(one for one in recognise(source.path, reading) if one.benchmark == source.benchmark)
     return replace(source, read=twin.read, reading=reading)
 
 
-def _with_split(source: Source, given: str | None) -> Source:
+def _with_split(source: AnnotationSource, given: str | None) -> AnnotationSource:
     split = given or split_in_name(source.path)
     if split is None and source.official:
         raise NotAnnotations(
@@ -94,7 +94,7 @@ def _with_split(source: Source, given: str | None) -> Source:
     return replace(source, split=split or "train", assumed=split is None)
 
 
-def _among(paths: Iterable[Path], reading: Reading) -> list[Source]:
+def _among(paths: Iterable[Path], reading: Reading) -> list[AnnotationSource]:
     sources = []
     for path in paths:
         if (
@@ -109,7 +109,7 @@ def _among(paths: Iterable[Path], reading: Reading) -> list[Source]:
     return sources
 
 
-def _named(argument: str, reading: Reading) -> list[Source]:
+def _named(argument: str, reading: Reading) -> list[AnnotationSource]:
     label, equals, rest = argument.partition("=")
     split, path = None, Path(argument)
     if equals and not path.exists():
@@ -128,7 +128,7 @@ def _named(argument: str, reading: Reading) -> list[Source]:
     return [_with_split(source, split) for source in recognise(path, reading)]
 
 
-def _joined(sources: list[Source]) -> list[Source]:
+def _joined(sources: list[AnnotationSource]) -> list[AnnotationSource]:
     """A user's files for different splits are one data set, whatever their names."""
     theirs = [source for source in sources if not source.official]
     theirs = list({(one.path, one.split): one for one in theirs}.values())  # Shards are one file.
@@ -138,7 +138,7 @@ def _joined(sources: list[Source]) -> list[Source]:
     return [one if one.official else replace(one, dataset=names["train"]) for one in sources]
 
 
-def _renamed(sources: list[Source], dataset: str) -> list[Source]:
+def _renamed(sources: list[AnnotationSource], dataset: str) -> list[AnnotationSource]:
     names = {source.dataset for source in sources}
     if dataset.lower() in names and all(source.official for source in sources):
         # It only chooses among a benchmark's tasks, as in `vqa run`.
@@ -154,7 +154,7 @@ def find_sources(
     nearby: Iterable[Path],
     reading: Reading,
     dataset: str | None = None,
-) -> list[Source]:
+) -> list[AnnotationSource]:
     """The files that were named, and those lying among the videos that they do not displace."""
     named = [source for argument in arguments for source in _named(argument, reading)]
     paths = {source.path.resolve() for source in named}
@@ -166,7 +166,7 @@ def find_sources(
     taken = {(source.dataset, source.split) for source in named}
     sources = named + [source for source in found if (source.dataset, source.split) not in taken]
 
-    slots: dict[tuple[str, str | None], dict[Path, Source]] = defaultdict(dict)
+    slots: dict[tuple[str, str | None], dict[Path, AnnotationSource]] = defaultdict(dict)
     for source in sources:
         slots[source.dataset, source.split][source.path.resolve()] = source
     for (name, split), files in slots.items():

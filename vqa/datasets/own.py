@@ -12,7 +12,7 @@ from vqa.datasets.files.rows import NotAnnotations, Row, column, first_of, whole
 from vqa.datasets.options import as_list, choices, option_columns, options_of
 from vqa.datasets.reading import Reading
 from vqa.datasets.records import Question, canonical_answer, path_of, shortest_names, split_word
-from vqa.datasets.source import File, Source
+from vqa.datasets.source import AnnotationSource, File
 from vqa.datasets.spans import SpanColumns
 from vqa.errors import VqaError, some
 
@@ -212,7 +212,7 @@ def _read(file: File) -> Iterator[tuple[str | None, Question]]:
         asked[video] += 1
 
 
-def recognise(file: File) -> list[Source]:
+def recognise(file: File) -> list[AnnotationSource]:
     for role in ("question", "video"):
         if not first_of(
             file.first.cells, filter(None, [file.reading.columns.get(role), *NAMES[role]])
@@ -227,7 +227,7 @@ def recognise(file: File) -> list[Source]:
         if word and not split_word(word)
     )
     return [
-        Source(
+        AnnotationSource(
             name or "questions",
             file.path,
             lambda: _read(file),

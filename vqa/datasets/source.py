@@ -25,7 +25,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class Source:
+class AnnotationSource:
     dataset: str
     path: Path
     # Each record with its own split, or None where the file's name decides.

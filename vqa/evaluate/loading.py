@@ -13,8 +13,8 @@ from vqa.stores.manifests import Manifest
 from vqa.stores.runs import RunFolder
 from vqa.tasks import table
 from vqa.tasks.base import Context, Parser, Task
+from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import Settings, changes
-from vqa.tasks.sight import Sight
 from vqa.tasks.spec import Spec
 from vqa.train import checkpoint
 
@@ -57,7 +57,11 @@ class Trained:
 
     def load(self, parser: Parser | None, device: torch.device) -> tuple[Task, Any]:
         context = Context(
-            self.settings, Sight.of_run(self.manifest), parser, device, self.manifest.parser_name
+            self.settings,
+            FeatureView.of_run(self.manifest),
+            parser,
+            device,
+            self.manifest.parser_name,
         )
         task = self.spec.task(self.settings).restore(context, self.folder)
         model = task.build_model()

@@ -22,12 +22,12 @@ from vqa.evaluate import predictions
 from vqa.evaluate.metrics import relaxed
 from vqa.evaluate.metrics.accuracy import Example, content_digest, question_example, score_questions
 from vqa.files import replacing, sha256, sole_writer, write_json
-from vqa.stores.manifests import OutsideManifest, RecordKind, Results, Scores, Source
+from vqa.stores.manifests import OutsideManifest, RecordKind, Results, ScoredSource, Scores
 from vqa.stores.runs import FORMAT_VERSION, OutsideFolder, holder_of, write_sealed
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ScoringRequest:
     predictions: Path
     references: Path
     edition: str | None = None
@@ -55,7 +55,7 @@ def _is_coco(path: Path) -> bool:
     return b'"annotations"' in data and b'"images"' in data
 
 
-def _references(request: Request, answers: Mapping[str, Any]) -> References:
+def _references(request: ScoringRequest, answers: Mapping[str, Any]) -> References:
     path, split = request.references, request.split
     with reading(path):
         is_multiref = "multiref" in path.name.lower() or _is_coco(path)
@@ -114,7 +114,7 @@ def _relaxed(path: Path, records: Sequence[Any], given: Mapping[str, Any]) -> li
 
 
 def _answers(
-    request: Request, given: predictions.Predictions, records: list[Record]
+    request: ScoringRequest, given: predictions.Predictions, records: list[Record]
 ) -> tuple[list[Any], dict[str, Any]]:
     """As they are scored, and as they were written."""
     written = predictions.matched(given, records)
@@ -147,7 +147,7 @@ def _read(path: Path, column: str | None) -> predictions.Predictions:
 
 
 def _examples(
-    request: Request, given: predictions.Predictions, records: list[Record]
+    request: ScoringRequest, given: predictions.Predictions, records: list[Record]
 ) -> list[Example]:
     make: Any = question_example
     if isinstance(records[0], Dialogue):
@@ -168,7 +168,7 @@ def _examples(
     return examples
 
 
-def _score(request: Request, examples: list[Example]) -> dict[str, Any]:
+def _score(request: ScoringRequest, examples: list[Example]) -> dict[str, Any]:
     if "references" not in examples[0]:
         return score_questions(examples)
     from vqa.evaluate.metrics.captions import score_dialogues
@@ -183,7 +183,11 @@ def _score(request: Request, examples: list[Example]) -> dict[str, Any]:
 
 
 def _save(
-    request: Request, path: Path, gold: References, examples: list[Example], scored: dict[str, Any]
+    request: ScoringRequest,
+    path: Path,
+    gold: References,
+    examples: list[Example],
+    scored: dict[str, Any],
 ) -> None:
     folder, split = OutsideFolder(path), gold.split or split_in_name(request.references) or "test"
     kind: RecordKind = "dialogues" if "references" in examples[0] else "questions"
@@ -191,7 +195,7 @@ def _save(
     coverage = {"predicted": len(examples), "missing_video": 0}
     if bare := len(examples) - scored["examples"]:
         coverage["unlabelled"] = bare
-    source = Source(
+    source = ScoredSource(
         file=request.references.name,
         edition=request.edition or avsd.edition_of(request.references),
         digest=content,
@@ -235,7 +239,7 @@ def _save(
     raise VqaError(f"{path} holds other work, and is left as it is. Choose another --save.")
 
 
-def score(request: Request) -> dict[str, Any]:
+def score(request: ScoringRequest) -> dict[str, Any]:
     if bad := [name for name in request.controls if not re.fullmatch(r"\w{1,40}", name)]:
         raise VqaError(
             f"A control's name is a word, such as blind or swapped_video; not {bad[0]!r}."

@@ -17,13 +17,13 @@ from vqa.evaluate import controls, journal
 from vqa.evaluate.metrics.accuracy import Example, content_digest, question_example, score_questions
 from vqa.evaluate.metrics.captions import dialogue_example, score_dialogues
 from vqa.files import digest, replacing, write_json
-from vqa.stores.manifests import Results, Scores, Source, Training
+from vqa.stores.manifests import Results, ScoredSource, Scores, Training
 from vqa.stores.runs import ScoredFolder, write_sealed
 from vqa.stores.tables import Table
 from vqa.tasks.base import Task, Videos
 from vqa.train import passes
+from vqa.train.distributed_context import DistributedContext, autocast
 from vqa.train.inputs import Inputs
-from vqa.train.team import Team, autocast
 
 
 class Prediction(NamedTuple):
@@ -34,7 +34,7 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluator:
-    team: Team
+    world: DistributedContext
     task: Task
     model: Any
     answerer: str  # the hashes of its weights and of any code of the user's
@@ -53,30 +53,30 @@ class Evaluator:
 
     def _predict(self, split: str, videos: Videos | None, label: str) -> list[Prediction]:
         """A prediction for each record. Its answer is None where it has no video."""
-        team, task, whole = self.team, self.task, self.inputs.parts[split]
+        world, task, whole = self.world, self.task, self.inputs.parts[split]
         rows = np.flatnonzero(self.inputs.has_video(whole))
         table, how = whole.take(rows), task.settings.eval
         decided_by = [self.answerer, how.model_dump(mode="json"), self.inputs.stamps([split])]
         key = digest([*decided_by, table.attributes["source"], split, label, Prediction._fields])
-        kept = journal.Journal(self.folder.progress_folder, key, team.rank)
+        kept = journal.Journal(self.folder.progress_folder, key, world.rank)
         plan = passes.plan(task, table, predicting=True) if len(table) else []
-        done = team.gather(kept.read() if team.leads else None)[0]
-        if done and team.leads:
+        done = world.gather(kept.read() if world.is_main else None)[0]
+        if done and world.is_main:
             say(f"{label}: resuming after {len(done):,} of {len(plan):,} batches.")
-        todo = [index for index in range(len(plan)) if index not in done][team.rank :: team.size]
+        todo = [index for index in range(len(plan)) if index not in done][world.rank :: world.size]
         with_loss = bool(task.reply_tokens and table.attributes["labelled"])
         work, mine = partial(self._predict_batch, with_loss=with_loss), {}
         found = passes.over(
-            team, task, table, videos, [plan[i] for i in todo], work, predicting=True
+            world, task, table, videos, [plan[i] for i in todo], work, predicting=True
         )
-        bar = Progress(label, len(todo), "batches", quiet=not team.leads)
-        with bar, autocast(team.device, how.eval_precision):
+        bar = Progress(label, len(todo), "batches", quiet=not world.is_main)
+        with bar, autocast(world.device, how.eval_precision):
             for index, parts in zip(todo, found, strict=True):
                 mine[index] = list(chain(*parts))
                 kept.write(index, mine[index])
                 bar.advance()
         predictions = [Prediction(None)] * len(whole)
-        for index, given in chain(done.items(), *(share.items() for share in team.gather(mine))):
+        for index, given in chain(done.items(), *(share.items() for share in world.gather(mine))):
             for row, fields in zip(rows[plan[index]].tolist(), given, strict=True):
                 predictions[row] = Prediction(*fields)
         return predictions
@@ -137,7 +137,7 @@ class Evaluator:
                     bool,
                 )
                 coverage["unseen_answers"] = int(unseen.sum())
-        source = Source(
+        source = ScoredSource(
             file=facts["source"]["name"],
             edition=facts.get("edition"),
             digest=digest([facts["source"]["fingerprint"], table.columns["id"].used()]),
@@ -158,7 +158,7 @@ class Evaluator:
         self.task.prepare(table, predicting=True)
         predictions = self._predict(split, self.videos, f"Predicting {split}")
         others = self._controls(split)
-        if not self.team.leads:
+        if not self.world.is_main:
             return None
         layout = layout_of(self.dataset, table.attributes)
         submission = benchmark(layout, table.attributes["kind"]).submission
@@ -176,7 +176,7 @@ class Evaluator:
         """Finish the folder. `others` are more files of it, whose hashes its results keep."""
         self.model.eval()
         folder, scores = self.folder, list(filter(None, map(self._evaluate, splits)))
-        if self.team.leads:
+        if self.world.is_main:
             files = [*map(folder.predictions_file, splits), *map(folder.examples_file, splits)]
             results = Results(
                 notes=self.task.remarks(self.model),
@@ -186,4 +186,4 @@ class Evaluator:
             )
             write_sealed(folder.results_file, results)
             journal.clear(folder.progress_folder)
-        self.team.any(False)  # No process goes on before the folder is finished.
+        self.world.any(False)  # No process goes on before the folder is finished.

@@ -8,7 +8,7 @@ from vqa.console import say, warn
 from vqa.datasets import labels
 from vqa.datasets.layouts import again
 from vqa.datasets.reading import Reading
-from vqa.datasets.source import Source
+from vqa.datasets.source import AnnotationSource
 from vqa.errors import VqaError, some
 from vqa.files import digest, sha256
 from vqa.stores import nodes, tables
@@ -41,7 +41,7 @@ def _stored(store: Store, dataset: str, fingerprint: str) -> list[str]:
     return []
 
 
-def _fingerprints(source: Source, files: list[str]) -> tuple[str, str]:
+def _fingerprints(source: AnnotationSource, files: list[str]) -> tuple[str, str]:
     """As format 1 had it; and for records that its reader would have made otherwise."""
     choices = source.reading.remembered()
     deciding: list[object] = [files, source.split, source.attributes, source.reading.columns]
@@ -51,7 +51,7 @@ def _fingerprints(source: Source, files: list[str]) -> tuple[str, str]:
     return plain, digest([plain, 2])
 
 
-def _read(source: Source, fingerprints: tuple[str, str], content: str) -> Tables:
+def _read(source: AnnotationSource, fingerprints: tuple[str, str], content: str) -> Tables:
     builders, differs = dict[str, TableBuilder](), False
     for own_split, record in labels.watching(source):
         differs |= (
@@ -95,7 +95,9 @@ def _read(source: Source, fingerprints: tuple[str, str], content: str) -> Tables
     return read
 
 
-def _as_before(source: Source, origins: dict[tuple[str, str], dict[str, Any]]) -> Source:
+def _as_before(
+    source: AnnotationSource, origins: dict[tuple[str, str], dict[str, Any]]
+) -> AnnotationSource:
     """With the choices that were made for this file earlier, where this command makes none."""
     same = (
         one
@@ -113,7 +115,7 @@ def _as_before(source: Source, origins: dict[tuple[str, str], dict[str, Any]]) -
 
 
 def _new_or_kept(
-    store: Store | None, source: Source, fingerprints: tuple[str, str], content: str
+    store: Store | None, source: AnnotationSource, fingerprints: tuple[str, str], content: str
 ) -> tuple[Tables, list[str]]:
     """The file's tables; or, if the store has them, their splits."""
     for fingerprint in reversed(fingerprints):
@@ -130,10 +132,10 @@ def _new_or_kept(
     return _read(source, fingerprints, content), []
 
 
-def read_changed(store: Store | None, sources: Iterable[Source]) -> Tables:
+def read_changed(store: Store | None, sources: Iterable[AnnotationSource]) -> Tables:
     """Read every new or changed file before anything is written, so a bad row loses nothing."""
     read: Tables = {}
-    owners: dict[tuple[str, str], Source] = {}
+    owners: dict[tuple[str, str], AnnotationSource] = {}
     origins = _origins(store) if store else {}
     for source in sources:
         files = [sha256(path) for path in (source.path, *source.companions)]

@@ -8,14 +8,14 @@ from pathlib import Path
 from vqa.console import duration, say, warn
 from vqa.datasets.layouts import find_sources, parse_columns
 from vqa.datasets.reading import Reading, placeholders
-from vqa.datasets.source import Source
+from vqa.datasets.source import AnnotationSource
 from vqa.errors import DamageError, VqaError
 from vqa.extract import annotations, parsing, planning, sets
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster import videos, worker
 from vqa.extract.estimate import estimate
-from vqa.extract.guest import Guest
 from vqa.extract.recipes import RecipeOptions, Resolved
+from vqa.extract.run_extraction import RunExtraction
 from vqa.extract.video.discover import find_videos
 from vqa.extract.video.frames import DEADLINE_SECONDS
 from vqa.files import digest
@@ -101,20 +101,25 @@ def _parser(options: Options, store: Store | None, *, needed: bool) -> tuple[Rec
     return recipe, folder
 
 
-def _sources(options: Options, nearby: list[Path], guest: Guest | None) -> list[Source]:
+def _sources(
+    options: Options, nearby: list[Path], run_extraction: RunExtraction | None
+) -> list[AnnotationSource]:
     hidden = [options.unlabelled] if isinstance(options.unlabelled, str) else options.unlabelled
     reading = Reading(
         parse_columns(options.columns), options.spans, placeholders(hidden), options.video_names
     )
     sources = find_sources(options.annotations, nearby, reading, options.dataset)
-    return guest.sources(sources) if guest else sources
+    return run_extraction.sources(sources) if run_extraction else sources
 
 
 def _store_records(
-    options: Options, sources: list[Source], read: annotations.Tables, guest: Guest | None
+    options: Options,
+    sources: list[AnnotationSource],
+    read: annotations.Tables,
+    run_extraction: RunExtraction | None,
 ) -> tuple[Store, tuple[Recipe, Path] | None]:
     """The store, which now exists; and the parser, if it has anything to do."""
-    store, wanted = Store.find(options.store), not guest or options.parser is not None
+    store, wanted = Store.find(options.store), not run_extraction or options.parser is not None
     new_questions = any(
         table.attributes["kind"] == "questions" and not (store and parses.is_declined(store, name))
         for (name, _), table in read.items()
@@ -149,7 +154,7 @@ def _work(
         options.workers, max(len(todo), len(blocks)), device
     )
     how = options.precision, options.deadline, None if options.scheduler else threads
-    job = worker.Job(store.path.absolute(), specs, *how, device or options.device)
+    job = worker.ExtractionJob(store.path.absolute(), specs, *how, device or options.device)
     with cluster.connect(options.scheduler, workers, tasks_each) as client:
         if todo:
             job, where = videos.load_networks(client, job)
@@ -169,22 +174,22 @@ def _work(
         return videos.extract_all(client, job, todo)
 
 
-def extract(options: Options, guest: Guest | None = None) -> Extraction:
+def extract(options: Options, run_extraction: RunExtraction | None = None) -> Extraction:
     began, shard = time.monotonic(), parse_shard(options.shard)
     paths, nearby = find_videos(options.videos) if options.videos else ({}, [])
     if options.videos and not paths:
         raise VqaError(f"{options.videos} holds no videos or folders of frames. Check --videos.")
-    sources = _sources(options, nearby, guest)
+    sources = _sources(options, nearby, run_extraction)
     existing = Store.find(options.store) if paths or sources else Store(options.store)
-    if guest:
-        specs = guest.specs if paths else {}
+    if run_extraction:
+        specs = run_extraction.specs if paths else {}
     else:
         asked = sets.choose(existing, listed(options.features), listed(options.name))
         specs = sets.resolve(options, existing, asked if paths else {})
-    _check_recipes(specs, existing, "auto" if guest else options.precision)
+    _check_recipes(specs, existing, "auto" if run_extraction else options.precision)
     read = annotations.read_changed(existing, sources)
-    if guest:
-        guest.admit(existing, read, paths)
+    if run_extraction:
+        run_extraction.admit(existing, read, paths)
     found = planning.survey(existing, paths if specs else {}, read)
     mine = {name: video for name, video in found.items() if planning.in_shard(name, shard)}
     todo, total = (
@@ -200,7 +205,7 @@ def extract(options: Options, guest: Guest | None = None) -> Extraction:
             estimate(specs, options.precision, options.device, options.deadline, clips, total)
         return Extraction(0, total - len(clips), {})
 
-    store, parser = _store_records(options, sources, read, guest)
+    store, parser = _store_records(options, sources, read, run_extraction)
     del read
     planning.forget_spans(store, list(specs), mine)
 

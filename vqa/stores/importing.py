@@ -143,9 +143,10 @@ class _Import:
     def _refuse_namesake(self, entry: Entry, earlier: Path, how: str) -> None:
         """Only a new version of the same array may take its place."""
         if how != self.how or (earlier.exists() and not earlier.samefile(entry.file)):
+            flags = " with another --key or --axes" if how != self.how else ""
             raise VqaError(
-                f"{self.name} already has other features for {entry.video}, from {earlier}"
-                f"{' with another --key or --axes' if how != self.how else ''}. Choose another --name."
+                f"{self.name} already has other features for {entry.video}, from {earlier}{flags}. "
+                "Choose another --name."
             )
 
     def one(self, store: Store, entry: Entry, *, failed_before: bool) -> bool:

@@ -92,7 +92,7 @@ class Training(BaseModel):
     validation: dict[str, float] = {}
 
 
-class Source(BaseModel):
+class ScoredSource(BaseModel):
     file: str
     edition: str | None
     digest: str  # Runs with the same one were scored on the same examples.
@@ -110,7 +110,7 @@ class Scores(BaseModel):
     metrics: dict[str, float | None]
     controls: dict[str, dict[str, float | None]]
     coverage: dict[str, int]
-    source: Source
+    source: ScoredSource
     intervals: dict[str, list[float] | None] | None = None
     breakdown: dict[str, dict[str, dict[str, Any]]] | None = None
     scorer: dict[str, Any] | None = None

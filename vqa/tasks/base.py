@@ -14,8 +14,8 @@ from vqa.errors import VqaError
 from vqa.files import write_json
 from vqa.stores.runs import RunFolder
 from vqa.stores.tables import Table
+from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import Settings
-from vqa.tasks.sight import Sight
 
 Videos = Callable[[str], Any]  # what the model sees of a video, by its id
 Parser = Callable[[str], np.ndarray]
@@ -39,7 +39,7 @@ class ReplyLoss(NamedTuple):
 @dataclass(frozen=True)
 class Context:
     settings: Settings[Any]
-    sight: Sight | None  # None for a blind model
+    view: FeatureView | None  # None for a blind model
     parser: Parser | None = None
     device: torch.device = CPU  # for its frozen parts
     parser_name: str = ""
@@ -77,7 +77,7 @@ class Task(ABC):
     reply_tokens: str | None = None
 
     def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
-        self.settings, self.sight, self.parser = context.settings, context.sight, context.parser
+        self.settings, self.view, self.parser = context.settings, context.view, context.parser
         self.vocabulary, self.parser_name = vocabulary, context.parser_name
 
     @classmethod

@@ -62,7 +62,7 @@ class Eval(_Section):
     answers: tuple[str, ...] = ()  # to choose among, besides those of training
 
 
-class Job(_Section):
+class JobSettings(_Section):
     """Settings that change no result, and so may change when a run resumes."""
 
     log_every: int = Field(default=20, ge=1)
@@ -77,7 +77,7 @@ class Settings(_Section, Generic[Config]):
     train: Train
     data: Data
     eval: Eval
-    job: Job
+    job: JobSettings
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from vqa.stores.store import Recipe
+from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.frozen import FrozenTexts, Ids, Pinned
-from vqa.tasks.sight import Sight
 
 PROMPT = "a photo of {}"  # Such models were trained on captions, not on bare words.
 
@@ -23,9 +23,9 @@ class TextTower:
         self.frozen = FrozenTexts(f"{recipe['backbone']}'s text tower", key, self._load, device)
 
     @classmethod
-    def of(cls, sight: Sight | None, device: torch.device) -> Self | None:
+    def of(cls, view: FeatureView | None, device: torch.device) -> Self | None:
         """That of the set whose pooled vectors the model sees, if it has one."""
-        recipe = sight.recipes[sight.pooled[0]] if sight and sight.pooled else {}
+        recipe = view.recipes[view.pooled[0]] if view and view.pooled else {}
         return cls(recipe, device) if recipe.get("text_tower") else None
 
     @cached_property

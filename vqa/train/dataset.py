@@ -75,7 +75,7 @@ class QuestionDataset(Dataset[dict[str, Any]]):
             raise VqaError(f"Choose with dataset=NAME. {store} has: {', '.join(held) or 'none'}.")
         parts = splits.for_training(self._store, dataset, Data()).parts
         inputs = Inputs(self._store, dataset, {features: features}, parts, allow_missing=False)
-        parts, self._sight = inputs.parts, inputs.plan(0)
+        parts, self._view = inputs.parts, inputs.plan(0)
         if split not in parts:
             raise VqaError(f"{dataset} has no {split} split. It has: {', '.join(parts)}.")
         self._table = parts[split]
@@ -93,7 +93,7 @@ class QuestionDataset(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         record, last = self._table[index], self._last
         if last is None or last[0] != record.clip:
-            seen = self._sight({self._feature: self._store.read(self._feature, record.clip)})
+            seen = self._view({self._feature: self._store.read(self._feature, record.clip)})
             last = self._last = record.clip, seen
         # torch's default collation takes neither None nor dicts whose keys differ.
         fields = {

@@ -17,8 +17,8 @@ from vqa.stores.names import Names, Stored
 from vqa.stores.stamps import Stamps, file_of, stamp_of
 from vqa.stores.store import Store
 from vqa.stores.tables import Table
-from vqa.tasks import sight
-from vqa.tasks.sight import Sight
+from vqa.tasks import feature_view
+from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.spec import Spec
 
 
@@ -148,11 +148,11 @@ class Inputs:
         known = [facts[first] for facts in self.facts.values()]
         return next((one["precision"] for one in known if one["extracted"]), None)
 
-    def plan(self, frames: int) -> Sight:
+    def plan(self, frames: int) -> FeatureView:
         videos, store = self.videos(["train"]), self.store
         first = {name: store.read(stored, videos[0]) for name, stored in self.sets.items()}
         pooled = {name: getattr(value, "pooled", None) for name, value in first.items()}
-        return sight.plan(
+        return feature_view.plan(
             {name: store.kind(stored) for name, stored in self.sets.items()},
             {name: store.recipe(stored) or {} for name, stored in self.sets.items()},
             {name: [facts[v]["shape"] for v in videos] for name, facts in self.facts.items()},
@@ -160,7 +160,7 @@ class Inputs:
             frames,
         )
 
-    def reader(self, seen: Sight | None, cache_gb: float) -> "VideoCache | None":
+    def reader(self, seen: FeatureView | None, cache_gb: float) -> "VideoCache | None":
         return VideoCache(self, seen, cache_gb * 1e9) if seen else None
 
     def read(self, name: str, video: str) -> Any:
@@ -177,8 +177,8 @@ class Inputs:
 class VideoCache:
     """What a model sees of each video. The latest that fit are kept."""
 
-    def __init__(self, inputs: Inputs, seen: Sight, limit_bytes: float) -> None:
-        self.inputs, self.sight, self.room = inputs, seen, limit_bytes
+    def __init__(self, inputs: Inputs, seen: FeatureView, limit_bytes: float) -> None:
+        self.inputs, self.view, self.room = inputs, seen, limit_bytes
         self.held: OrderedDict[str, Any] = OrderedDict()
         self.lock = threading.Lock()
 
@@ -187,7 +187,7 @@ class VideoCache:
             if video in self.held:
                 self.held.move_to_end(video)
                 return self.held[video]
-        value = self.sight({name: self.inputs.read(name, video) for name in self.sight.sets})
+        value = self.view({name: self.inputs.read(name, video) for name in self.view.sets})
         with self.lock:
             if video not in self.held:
                 self.held[video] = value

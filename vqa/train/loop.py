@@ -17,10 +17,10 @@ from vqa.stores.runs import RunFolder, validation_of
 from vqa.stores.tables import Table
 from vqa.tasks.base import Task, Videos
 from vqa.train import checkpoint, feed, passes
+from vqa.train.distributed_context import DistributedContext, autocast, concrete
 from vqa.train.log import Log
 from vqa.train.optimisation import Optimisation
 from vqa.train.stepping import Step, Stepper
-from vqa.train.team import Team, autocast, concrete
 
 AUTO_EPOCHS = 1, 24
 
@@ -28,18 +28,18 @@ AUTO_EPOCHS = 1, 24
 class Loop:
     def __init__(
         self,
-        team: Team,
+        world: DistributedContext,
         task: Task,
         model: nn.Module,
         folder: RunFolder,
         tables: tuple[Table, Table],
         videos: Videos | None,
     ) -> None:
-        self.team, self.task, self.settings, self.folder = team, task, task.settings, folder
-        (self.train, self.val), self.videos, self.model = tables, videos, model.to(team.device)
-        self.precision = concrete(self.settings.train.precision, team.device.type)
+        self.world, self.task, self.settings, self.folder = world, task, task.settings, folder
+        (self.train, self.val), self.videos, self.model = tables, videos, model.to(world.device)
+        self.precision = concrete(self.settings.train.precision, world.device.type)
         self.state = Optimisation(model, task, fp16=self.precision == "fp16")
-        self.stepper = Stepper(team, task, self.state, self.train, videos)
+        self.stepper = Stepper(world, task, self.state, self.train, videos)
         self.questions = task.count_questions(self.train)
         self.at = checkpoint.Position()
         self.log: Log | None = None
@@ -49,7 +49,7 @@ class Loop:
 
     def steps(self, epoch: int) -> list[Step]:
         train, codes = self.settings.train, self.train.clips.codes
-        how = train.group, train.batch_size, self.team.size, [train.seed, epoch]
+        how = train.group, train.batch_size, self.world.size, [train.seed, epoch]
         return feed.epoch_steps(codes, self.questions, *how)
 
     def total_steps(self, an_epoch: int) -> int:
@@ -59,7 +59,7 @@ class Loop:
         return min(steps, train.max_steps or steps)
 
     def _stop_unless_finite(self, finite: bool, what: str) -> None:
-        if self.team.any(not finite)[0]:
+        if self.world.any(not finite)[0]:
             raise VqaError(
                 f"The {what} stopped being finite by step {self.at.step}. The last good checkpoint "
                 f"stays in {self.folder.path}. Train a new --run with a lower learning_rate."
@@ -72,7 +72,7 @@ class Loop:
         rows = [torch.stack(list(step.values())) for step in self.recent if step]
         sums = torch.stack(rows).sum(0).tolist() if rows else []
         mine = dict(zip(next(filter(None, self.recent), {}), sums, strict=True))
-        shares = self.team.gather(mine)
+        shares = self.world.gather(mine)
         means = {
             name: sum(share.get(name, 0) for share in shares) / len(self.recent)
             for name in max(shares, key=len)
@@ -95,22 +95,22 @@ class Loop:
         self._check_weights()
         if self.stepper.parts > self.settings.train.accumulate:
             self.at.parts = self.stepper.parts
-        if self.team.leads:
+        if self.world.is_main:
             sync(self.folder.log_file)
             checkpoint.save(self.folder.checkpoint_file, self.state, self.at)
-        self.team.any(False)  # No process goes on, or exits, before the file is whole.
+        self.world.any(False)  # No process goes on, or exits, before the file is whole.
         self.saved = time.monotonic()
 
     def _save_if_asked(self) -> None:
         due = time.monotonic() - self.saved >= 60 * self.settings.job.checkpoint_minutes
-        stopping, overdue = self.team.any(self.team.signalled, due)
+        stopping, overdue = self.world.any(self.world.signalled, due)
         if stopping or overdue:
             self._save()
         self._stop_if(stopping)
 
     def _stop_if(self, signalled: int) -> None:
         if signalled:
-            raise Stopped(max(signalled, self.team.signalled), f"saved at step {self.at.step}")
+            raise Stopped(max(signalled, self.world.signalled), f"saved at step {self.at.step}")
 
     def _step(self, figures: dict[str, Tensor], total: int) -> None:
         self.recent.append(figures)
@@ -123,7 +123,7 @@ class Loop:
         left = steps[done:][: max(0, total - self.at.step)]
         self.model.train()
         label = f"Epoch {self.at.epoch + 1}"
-        bar = Progress(label, done + len(left), "steps", quiet=not self.team.leads, done=done)
+        bar = Progress(label, done + len(left), "steps", quiet=not self.world.is_main, done=done)
         with bar, closing(self.stepper.gradients(left, self.at.step)) as gradients:
             self.flushed = time.monotonic()
             for figures in gradients:
@@ -136,21 +136,21 @@ class Loop:
 
     def _validate(self) -> list[float] | None:
         """None if a signal cut it short."""
-        team, sums = self.team, list[Tensor]()
+        world, sums = self.world, list[Tensor]()
         self.model.eval()
-        team.follow_leader(self.model.buffers())
-        mine = passes.plan(self.task, self.val, predicting=False)[team.rank :: team.size]
+        world.follow_leader(self.model.buffers())
+        mine = passes.plan(self.task, self.val, predicting=False)[world.rank :: world.size]
         work = partial(self.task.validate, self.model)
-        with autocast(team.device, self.precision):
+        with autocast(world.device, self.precision):
             for found in passes.over(
-                team, self.task, self.val, self.videos, mine, work, predicting=False
+                world, self.task, self.val, self.videos, mine, work, predicting=False
             ):
                 sums += [one.double() for one in found]
-                if team.signalled:
+                if world.signalled:
                     break
-        if team.any(team.signalled)[0]:
+        if world.any(world.signalled)[0]:
             return None
-        shares = team.gather(torch.stack(sums).sum(0).tolist() if sums else None)
+        shares = world.gather(torch.stack(sums).sum(0).tolist() if sums else None)
         return list(np.sum([share for share in shares if share], 0).tolist())
 
     def _keep_if_best(self, sums: list[float], epochs: int) -> None:
@@ -163,7 +163,7 @@ class Loop:
         at.epoch, at.step_in_epoch = at.epoch + 1, 0
         if better:
             at.best, at.best_epoch, at.best_figures = key, at.epoch, figures
-        if self.team.leads:
+        if self.world.is_main:
             if better:
                 checkpoint.save_weights(self.folder.weights_file, self.model, at.epoch)
             if self.epoch_losses:
@@ -184,13 +184,13 @@ class Loop:
             self._save_if_asked()
 
     def _set_up(self) -> None:
-        team, folder = self.team, self.folder
+        world, folder = self.world, self.folder
         if resuming := folder.checkpoint_file.exists():
             self.at = checkpoint.load(folder.checkpoint_file, self.state)
             self.stepper.parts = max(self.stepper.parts, self.at.parts)
-        team.follow_leader([*self.state.learned.values(), *self.state.average.values()])
+        world.follow_leader([*self.state.learned.values(), *self.state.average.values()])
         self.saved = time.monotonic()
-        if team.leads:
+        if world.is_main:
             if resuming:
                 say(f"Resuming at step {self.at.step}.")
             self.log = Log(folder, self.at, tensorboard=self.settings.job.tensorboard)
@@ -202,7 +202,7 @@ class Loop:
                 f"these devices would make {steps:,}. Repeat its --devices and --nodes."
             )
         self.at.steps_an_epoch = steps
-        if self.team.leads and self.questions / steps > self.settings.train.batch_size:
+        if self.world.is_main and self.questions / steps > self.settings.train.batch_size:
             warn(
                 f"Note: steps average {self.questions / steps:.0f} questions, above batch_size, "
                 "as each device takes at least one group."
@@ -216,8 +216,8 @@ class Loop:
             epochs=at.epoch,
             best_epoch=at.best_epoch,
             seconds=at.seconds,
-            device=self.team.device.type,
-            processes=self.team.size,
+            device=self.world.device.type,
+            processes=self.world.size,
             precision=self.precision,
             parameters=sum(parameter.numel() for parameter in self.model.parameters()),
             validation=figures or self.folder.training().validation,
@@ -225,7 +225,7 @@ class Loop:
 
     def run(self) -> Training:
         """Train to the end. The best weights are then in the run's folder."""
-        with self.team.catching_signals():
+        with self.world.catching_signals():
             self._set_up()
             steps = self.steps(self.at.epoch)
             self._check_steps(len(steps))
@@ -239,5 +239,5 @@ class Loop:
                 steps = steps if self.at.finished else self.steps(self.at.epoch)
         if self.log:
             self.log.close()
-        self._stop_if(self.team.any(self.team.signalled)[0])
+        self._stop_if(self.world.any(self.world.signalled)[0])
         return self._summary()

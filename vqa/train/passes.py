@@ -11,7 +11,7 @@ from vqa.errors import out_of_memory
 from vqa.stores.tables import Table
 from vqa.tasks.base import Task, Videos
 from vqa.train import feed
-from vqa.train.team import Team
+from vqa.train.distributed_context import DistributedContext
 
 T = TypeVar("T")
 
@@ -21,12 +21,12 @@ def plan(task: Task, table: Table, *, predicting: bool) -> list[np.ndarray]:
     size = task.settings.eval.eval_batch_size
     if not predicting:  # A dialogue is then several questions.
         size = max(1, size * len(table) // task.count_questions(table))
-    most = task.videos_at_once if task.sight else size
+    most = task.videos_at_once if task.view else size
     return feed.evaluation_batches(table.clips.codes, size, most)
 
 
 def over(
-    team: Team,
+    world: DistributedContext,
     task: Task,
     table: Table,
     videos: Videos | None,
@@ -48,8 +48,8 @@ def over(
             if not out_of_memory(error) or len(rows) == 1:
                 raise
         halves = np.array_split(rows, 2)
-        return [one for h in halves for one in attempt(h, feed.to_device(make(h), team.device))]
+        return [one for h in halves for one in attempt(h, feed.to_device(make(h), world.device))]
 
-    loaded = feed.load_ahead(make, batches, team.device, team.loaders(task.settings.job.loaders))
+    loaded = feed.load_ahead(make, batches, world.device, world.loaders(task.settings.job.loaders))
     with closing(loaded):
         yield from map(attempt, batches, loaded)

@@ -14,8 +14,8 @@ from vqa.errors import out_of_memory
 from vqa.stores.tables import Table
 from vqa.tasks.base import Task, Videos
 from vqa.train import feed
+from vqa.train.distributed_context import DistributedContext, autocast
 from vqa.train.optimisation import Optimisation
-from vqa.train.team import Team, autocast
 
 Step = list[np.ndarray]  # groups of rows, each about one video
 
@@ -29,15 +29,26 @@ class Part(NamedTuple):
 
 class Stepper:
     def __init__(
-        self, team: Team, task: Task, state: Optimisation, table: Table, videos: Videos | None
+        self,
+        world: DistributedContext,
+        task: Task,
+        state: Optimisation,
+        table: Table,
+        videos: Videos | None,
     ) -> None:
-        self.team, self.task, self.state, self.table, self.videos = team, task, state, table, videos
+        self.world, self.task, self.state, self.table, self.videos = (
+            world,
+            task,
+            state,
+            table,
+            videos,
+        )
         self.terms, self.train = task.loss_terms(table), task.settings.train
         self.parts, self.waited = self.train.accumulate, 0.0
 
     def _cut(self, groups: Step) -> list[np.ndarray]:
         """This process's rows. A video's questions stay together for as long as they can."""
-        mine = groups[self.team.rank :: self.team.size]
+        mine = groups[self.world.rank :: self.world.size]
         if self.parts <= len(mine):
             return [np.concatenate(mine[part :: self.parts]) for part in range(self.parts)]
         pieces = (np.array_split(rows, min(len(rows), self.parts // len(mine))) for rows in mine)
@@ -61,7 +72,7 @@ class Stepper:
         return part._replace(batch=self.task.part_of_step(records, self.videos, other_clips))
 
     def _backward(self, parts: Iterator[Part], index: int) -> dict[str, Tensor]:
-        seed = np.random.SeedSequence([self.train.seed, index, self.team.rank]).generate_state(1)
+        seed = np.random.SeedSequence([self.train.seed, index, self.world.rank]).generate_state(1)
         torch.manual_seed(int(seed[0]))
         sums, last = dict[str, Tensor](), False
         while not last:
@@ -69,7 +80,7 @@ class Stepper:
             batch, share, last, _ = next(parts)
             self.waited += time.monotonic() - asked
             if share:
-                with autocast(self.team.device, self.train.precision):
+                with autocast(self.world.device, self.train.precision):
                     figures = self.task.loss(self.state.model, batch)
                 self.state.scaler.scale(share * figures["loss"]).backward()
                 sums = {k: sums.get(k, 0) + share * v.detach().float() for k, v in figures.items()}
@@ -83,9 +94,11 @@ class Stepper:
         The processes add up only after all parts, so one that runs out of memory can start its
         share again in smaller parts while the others wait.
         """
-        done, loaders = 0, self.team.loaders(self.task.settings.job.loaders)
+        done, loaders = 0, self.world.loaders(self.task.settings.job.loaders)
         while done < len(steps):
-            ahead = feed.load_ahead(self._load, self._plan(steps[done:]), self.team.device, loaders)
+            ahead = feed.load_ahead(
+                self._load, self._plan(steps[done:]), self.world.device, loaders
+            )
             with closing(ahead):
                 while done < len(steps):
                     try:
@@ -94,8 +107,8 @@ class Stepper:
                         if not out_of_memory(error) or max(map(len, self._cut(steps[done]))) == 1:
                             raise
                         break
-                    if self.team.size > 1:
-                        self.team.add_up(self.state.gradients())
+                    if self.world.size > 1:
+                        self.world.add_up(self.state.gradients())
                     done += 1
                     yield figures
             if done < len(steps):

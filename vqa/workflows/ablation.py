@@ -15,7 +15,7 @@ from vqa.report.rows import Result, rows_of
 from vqa.report.sheet import METRIC_NAMES, Sheet, number
 from vqa.tasks.settings import flatten, full_name
 from vqa.tasks.spec import Row, Spec
-from vqa.workflows.request import Request
+from vqa.workflows.request import TrainingRequest
 from vqa.workflows.training import train
 
 
@@ -50,7 +50,7 @@ def choose_rows(spec: Spec, preset: str, table: int | None, names: str | None) -
     ]
 
 
-def _request(base: Request, row: Row, seed: int) -> Request:
+def _request(base: TrainingRequest, row: Row, seed: int) -> TrainingRequest:
     assert base.run is not None
     overrides = {**base.overrides, **row.settings, "train.seed": seed}
     return replace(
@@ -58,7 +58,7 @@ def _request(base: Request, row: Row, seed: int) -> Request:
     )
 
 
-def train_rows(base: Request, rows: list[Row], seeds: int, shard: str | None) -> list[str]:
+def train_rows(base: TrainingRequest, rows: list[Row], seeds: int, shard: str | None) -> list[str]:
     """A whole table of one seed comes before the next seed. Returns the runs that failed."""
     index, count = parse_shard(shard)
     requests = [_request(base, row, seed) for seed, row in product(range(seeds), rows)]
@@ -94,7 +94,9 @@ def _unlike(spec: Spec, one: tuple[Row, Result], other: tuple[Row, Result]) -> l
     return differences(was, now) or ([] if same else ["other test examples or videos"])
 
 
-def measure(base: Request, rows: list[Row], seeds: int, *, hide_test: bool) -> list[dict[str, Any]]:
+def measure(
+    base: TrainingRequest, rows: list[Row], seeds: int, *, hide_test: bool
+) -> list[dict[str, Any]]:
     measured, first = [], None
     for row in rows:
         runs = [_request(base, row, seed).folder() for seed in range(seeds)]

@@ -14,15 +14,15 @@ from vqa.datasets.spans import span_of
 from vqa.errors import VideoError, VqaError
 from vqa.evaluate.loading import Trained
 from vqa.extract import parsing
-from vqa.extract.guest import REMEDY, recipes_of
 from vqa.extract.networks.loaded import Networks
+from vqa.extract.run_extraction import REMEDY, recipes_of
 from vqa.extract.video import discover, frames
 from vqa.hardware import choose_device
 from vqa.stores.store import require_same_recipe
 from vqa.tasks.base import Answer, Asked
-from vqa.tasks.sight import nearest
+from vqa.tasks.feature_view import nearest
+from vqa.train.distributed_context import autocast
 from vqa.train.feed import to_device
-from vqa.train.team import autocast
 
 PathLike = str | os.PathLike[str]
 
@@ -80,19 +80,19 @@ class Run:
     def _watch(self, video: Path, span: Span | None) -> tuple[frames.Frames | None, Any]:
         if not video.exists():
             raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
-        if self._networks is None or (sight := self._task.sight) is None:
+        if self._networks is None or (view := self._task.view) is None:
             return None, None
         key = video.resolve(), discover.stamp(video), span
         if self._seen is None or self._seen[0] != key:
             try:
                 shown = self._networks.decode(video, span)
                 lead = next(
-                    (n for n, kind in sight.sets.items() if kind == "objects"), next(iter(shown))
+                    (n for n, kind in view.sets.items() if kind == "objects"), next(iter(shown))
                 )
                 self._seen = (
                     key,
-                    _resampled(shown[lead], sight.shape[0]),
-                    sight(self._networks(shown)),
+                    _resampled(shown[lead], view.shape[0]),
+                    view(self._networks(shown)),
                 )
             except VideoError as error:
                 raise VideoError(f"{video}: {error}") from None

@@ -6,8 +6,8 @@ from dataclasses import replace
 from vqa.errors import RecipeError, VqaError
 from vqa.evaluate.loading import Trained
 from vqa.extract import parsing
-from vqa.extract.guest import REMEDY, Guest, recipes_of
 from vqa.extract.job import Options, extract
+from vqa.extract.run_extraction import REMEDY, RunExtraction, recipes_of
 from vqa.stores import tables
 from vqa.stores.store import Store, require_same_recipe
 from vqa.workflows.matching import stored_name
@@ -36,19 +36,19 @@ def bring_in(
         recipe, _ = parsing.parser_recipe(options.parser, pinned)
         require_same_recipe("parses", pinned, recipe, owner, REMEDY)
         parser = recipe["sources"]["parser"]
-    guest = Guest(specs, run.spec.records)
+    run_extraction = RunExtraction(specs, run.spec.records)
     precision = "fp32" if manifest.feature_precision == "fp32" else "auto"
-    extract(replace(options, parser=parser, precision=precision), guest)
+    extract(replace(options, parser=parser, precision=precision), run_extraction)
     held = tables.datasets(Store(options.store))
     ours = {
         (source.dataset, split)
-        for source in guest.brought
+        for source in run_extraction.brought
         for split, facts in held.get(source.dataset, {}).items()
-        if facts["kind"] == guest.kind and facts["source"]["name"] == source.path.name
+        if facts["kind"] == run_extraction.kind and facts["source"]["name"] == source.path.name
     }
     names = sorted({dataset for dataset, _ in ours})
     if not names:
-        raise VqaError(f"No {guest.kind} came with these videos. Give --annotations PATH.")
+        raise VqaError(f"No {run_extraction.kind} came with these videos. Give --annotations PATH.")
     if len(names) > 1 and options.dataset not in names:
         raise VqaError(f"These files hold {', '.join(names)}. Name one file with --annotations.")
     dataset = str(options.dataset) if len(names) > 1 else names[0]

@@ -14,8 +14,8 @@ from vqa.stores.runs import RunFolder
 from vqa.stores.stamps import file_of
 from vqa.stores.store import Store, identity
 from vqa.tasks.base import Task
+from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import flatten
-from vqa.tasks.sight import Sight
 from vqa.train import checkpoint
 from vqa.train.inputs import Inputs
 
@@ -52,7 +52,7 @@ def inherited_settings(parent: RunFolder, store: Store, dataset: str) -> dict[st
     }
 
 
-def _same_features(one: Sight | None, other: Sight | None) -> bool:
+def _same_features(one: FeatureView | None, other: FeatureView | None) -> bool:
     recipes = [seen and list(map(identity, seen.recipes.values())) for seen in (one, other)]
     return recipes[0] == recipes[1]
 
@@ -67,7 +67,7 @@ def carry_over(parent: RunFolder, task: Task, model: nn.Module) -> list[str]:
         if isinstance(entries, list) and isinstance(earlier.get(name), list)
     }
     growth = {0, *(added for _, added in lists.values())}
-    same = _same_features(Sight.of_run(parent.manifest()), task.sight)
+    same = _same_features(FeatureView.of_run(parent.manifest()), task.view)
     state, fresh = model.state_dict(), []
     for name, ours in state.items():
         old = theirs.get(name)

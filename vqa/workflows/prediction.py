@@ -21,15 +21,15 @@ from vqa.stores.stamps import changes as changed_features
 from vqa.stores.store import Store, require_same_recipe
 from vqa.tasks.settings import changes
 from vqa.train import splits
+from vqa.train.distributed_context import DistributedContext
 from vqa.train.inputs import Inputs
-from vqa.train.team import Team
 from vqa.workflows import matching, parents
 from vqa.workflows.parses import parser_for
 from vqa.workflows.training import say_scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class PredictionRequest:
     run: Path
     store: Path | None = None
     dataset: str | None = None
@@ -57,7 +57,7 @@ class Request:
             )
 
 
-def _store_path(request: Request, run: Trained) -> Path:
+def _store_path(request: PredictionRequest, run: Trained) -> Path:
     if given := request.store or os.environ.get("VQA_STORE"):
         return Path(given)
     own, here = Path(run.manifest.store), Path("features.zarr")
@@ -67,7 +67,7 @@ def _store_path(request: Request, run: Trained) -> Path:
     return here if elsewhere else own
 
 
-def _extracted(request: Request, run: Trained, path: Path) -> tuple[str, list[str]]:
+def _extracted(request: PredictionRequest, run: Trained, path: Path) -> tuple[str, list[str]]:
     from vqa.extract.job import Options
     from vqa.workflows.new_videos import bring_in
 
@@ -79,7 +79,7 @@ def _extracted(request: Request, run: Trained, path: Path) -> tuple[str, list[st
 
 
 def _records(
-    request: Request, run: Trained, store: Store, dataset: str, among: Sequence[str]
+    request: PredictionRequest, run: Trained, store: Store, dataset: str, among: Sequence[str]
 ) -> splits.Splits:
     """With only the splits to score."""
     own, how = matching.own_splits(store, run, dataset), run.settings.data
@@ -134,7 +134,7 @@ def _differences(folder: EvaluationFolder, now: EvaluationManifest, inputs: Inpu
 
 
 def _folder(
-    request: Request, run: Trained, now: EvaluationManifest, inputs: Inputs
+    request: PredictionRequest, run: Trained, now: EvaluationManifest, inputs: Inputs
 ) -> EvaluationFolder:
     """A name of our choosing steps aside for an earlier evaluation; the user's is refused."""
     folder = EvaluationFolder(request.out or run.folder.evaluations_folder / now.name)
@@ -151,7 +151,7 @@ def _folder(
 
 
 def _describe(
-    request: Request, run: Trained, store: Store, data: splits.Splits, inputs: Inputs
+    request: PredictionRequest, run: Trained, store: Store, data: splits.Splits, inputs: Inputs
 ) -> EvaluationManifest:
     manifest, notes = run.manifest, list(data.notes)
     changed = changes(run.spec.settings(None, manifest.settings), run.settings)
@@ -185,9 +185,12 @@ def _describe(
     )
 
 
-def predict(request: Request) -> EvaluationFolder:
+def predict(request: PredictionRequest) -> EvaluationFolder:
     run = Trained.open(request.run, request.model, request.overrides)
-    team, path = Team(request.devices, request.nodes, request.device), _store_path(request, run)
+    world, path = (
+        DistributedContext(request.devices, request.nodes, request.device),
+        _store_path(request, run),
+    )
     dataset, among = request.dataset, list[str]()
     if request.videos or request.annotations:
         dataset, among = _extracted(request, run, path)
@@ -204,22 +207,22 @@ def predict(request: Request) -> EvaluationFolder:
     described = _describe(request, run, store, data, inputs)
     folder = _folder(request, run, described, inputs)
     if folder.finished:
-        if team.leads:
+        if world.is_main:
             say(f"{folder.path} is already finished, and is left as it is.")
         return folder
 
-    task, model = run.load(parser, team.device)
+    task, model = run.load(parser, world.device)
     described.notes += task.notes(inputs.parts)
     if (priors := matching.priors_of(run, store)) is None:
         described.notes.append("no commonest answers: the run's training records were not found")
     elif "options" in (first := next(iter(inputs.parts.values()))).columns:
         priors = priors if priors.choices == any(first.columns["options"].used()) else None
-    videos = inputs.reader(task.sight, run.settings.job.cache_gb)
+    videos = inputs.reader(task.view, run.settings.job.cache_gb)
     for table in inputs.parts.values():
         task.prepare(table, predicting=True)
     busy = f"Another job is writing {folder.path}. Wait for it, or choose another --name."
-    with team.launched(), sole_writer(folder.path, busy) if team.leads else nullcontext():
-        if team.leads:
+    with world.launched(), sole_writer(folder.path, busy) if world.is_main else nullcontext():
+        if world.is_main:
             if folder.finished or _differences(folder, described, inputs):
                 raise VqaError(f"Another job has just written {folder.path}. Run this again.")
             write_json(folder.inputs_file, {"stamps": inputs.stamps(inputs.parts)})
@@ -228,9 +231,9 @@ def predict(request: Request) -> EvaluationFolder:
             for note in described.notes:
                 warn(f"Note: {note}.")
         weights = f"{described.weights_sha256} {described.code}"
-        evaluator = Evaluator(team, task, model, weights, priors, dataset, inputs, videos, folder)
+        evaluator = Evaluator(world, task, model, weights, priors, dataset, inputs, videos, folder)
         evaluator.run(data.scored, run.folder.training())
-    if team.leads:
+    if world.is_main:
         say_scores(folder)
         say(f"Finished {folder.path}.")
     return folder

@@ -19,7 +19,7 @@ from vqa.workflows import parents
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class TrainingRequest:
     model: str
     store: Path
     dataset: str | None = None

@@ -18,30 +18,31 @@ from vqa.stores.manifests import Manifest, Parent
 from vqa.stores.runs import FORMAT_VERSION, RunFolder, ScoredFolder, write_sealed
 from vqa.stores.store import Store
 from vqa.tasks.base import Context, Parser, Task, Videos
+from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import changes
-from vqa.tasks.sight import Sight
 from vqa.train import checkpoint, splits
+from vqa.train.distributed_context import DistributedContext, concrete
 from vqa.train.inputs import Inputs, choose_sets
 from vqa.train.loop import Loop
-from vqa.train.team import Team, concrete
 from vqa.workflows import continuing, parents
 from vqa.workflows.parses import Unparsed, parser_for
-from vqa.workflows.request import Request
+from vqa.workflows.request import TrainingRequest
 
 
-class Job:
+class TrainingJob:
     """Making one checks the request, and writes nothing."""
 
-    def __init__(self, request: Request, *, rehearsing: bool = False) -> None:
+    def __init__(self, request: TrainingRequest, *, dry_run: bool = False) -> None:
         self.request, self.spec, self.settings = request, request.spec, request.settings()
-        self.team = team = Team(request.devices, request.nodes, request.device)
+        self.world = world = DistributedContext(request.devices, request.nodes, request.device)
         self.folder, self.parent = request.folder(), request.parent
-        precision = concrete(self.settings.train.precision, team.device.type)
-        if team.leads:
+        precision = concrete(self.settings.train.precision, world.device.type)
+        if world.is_main:
+            model = f"{self.spec.name} blind" if request.blind else self.spec.name
+            devices = f"{world.device.type} x{world.size}" if world.size > 1 else world.device.type
             say(
-                f"Training {self.spec.name}{' blind' if request.blind else ''} with preset "
-                f"{request.chosen_preset()} on {team.device.type}"
-                f"{f' x{team.size}' if team.size > 1 else ''} ({precision}), in {self.folder.path}."
+                f"Training {model} with preset {request.chosen_preset()} on {devices} "
+                f"({precision}), in {self.folder.path}."
             )
             if request.preset_version < self.spec.preset_version(request.chosen_preset()):
                 say(
@@ -51,10 +52,10 @@ class Job:
         self.store = Store(request.store)
         self._read_data()
         self.parser = self._parser()
-        self.sight = self.inputs.plan(self.settings.data.frames) if self.inputs.sets else None
+        self.view = self.inputs.plan(self.settings.data.frames) if self.inputs.sets else None
         self.manifest = self._describe()
         self.earlier = None
-        if not rehearsing:
+        if not dry_run:
             self.earlier = continuing.earlier(self.folder, self.spec, self.manifest, self.inputs)
 
     def _read_data(self) -> None:
@@ -125,8 +126,8 @@ class Job:
         return None
 
     def _describe(self) -> Manifest:
-        request, sight, sources = self.request, self.sight, self.data.sources
-        recipes = dict(sight.recipes) if sight else {}
+        request, view, sources = self.request, self.view, self.data.sources
+        recipes = dict(view.recipes) if view else {}
         if self.parser:
             recipes["parses"] = self.store.recipe("parses") or {}
         preset = self.spec.settings_at(request.chosen_preset(), request.preset_version)
@@ -144,7 +145,7 @@ class Job:
             preset_version=request.preset_version,
             settings=self.settings.model_dump(mode="json"),
             recipes=recipes,
-            shape=sight.shape if sight else None,
+            shape=view.shape if view else None,
             feature_precision=self.inputs.precision(),
             store=str(self.store.path.absolute()),
             data=digest([sources["train"], sources.get("val"), self.dropped]),
@@ -153,8 +154,8 @@ class Job:
             notes=self.notes,
             records=self.spec.records,
             records_digest=digest([sources["train"], sources.get("val")]),
-            features=dict(sight.sets) if sight else {},
-            pooled=sight.pooled if sight else None,
+            features=dict(view.sets) if view else {},
+            pooled=view.pooled if view else None,
             changed={key: value for key, value in changed.items() if key not in idle},
             parent=Parent(run=str(parent.path), weights_sha256=sha256(parent.weights_file))
             if parent
@@ -165,9 +166,9 @@ class Job:
 
     def build(self) -> tuple[Task, Any, Videos | None]:
         """The task and its model, as training starts or resumes with them."""
-        sight = Sight.of_run(self.earlier) if self.earlier else self.sight
+        view = FeatureView.of_run(self.earlier) if self.earlier else self.view
         context = Context(
-            self.settings, sight, self.parser, self.team.device, self.manifest.parser_name
+            self.settings, view, self.parser, self.world.device, self.manifest.parser_name
         )
         kind = self.spec.task(self.settings)
         if self.earlier:
@@ -176,21 +177,21 @@ class Job:
             task = kind.fit(context, self.train, self.parent)
         self.manifest.notes += task.notes(self.inputs.parts)
         self.manifest.facts = task.facts()
-        if self.team.leads:
+        if self.world.is_main:
             parts = {"train": self.train, "val": self.val}
             parts |= {split: self.inputs.parts[split] for split in self.data.scored}
             counts = ", ".join(f"{len(table):,} {split}" for split, table in parts.items())
-            seen = f", with {' and '.join(sight.sets)}" if sight else ""
+            seen = f", with {' and '.join(view.sets)}" if view else ""
             say(f"{self.data.dataset}: {counts}{seen}.")
             for note in self.manifest.notes:
                 warn(f"Note: {note}.")
-        videos = self.inputs.reader(sight, self.settings.job.cache_gb)
+        videos = self.inputs.reader(view, self.settings.job.cache_gb)
         torch.manual_seed(self.settings.train.seed)
         model = task.build_model()
         if not self.earlier:
             task.initialise(model, self.train, videos)
             for line in parents.carry_over(self.parent, task, model) if self.parent else ():
-                if self.team.leads:
+                if self.world.is_main:
                     say(line)
         return task, model, videos
 
@@ -216,32 +217,32 @@ class Job:
         write_sealed(folder.manifest_file, manifest)
 
     def run(self) -> None:
-        team, folder = self.team, self.folder
+        world, folder = self.world, self.folder
         task, model, videos = self.build()
         priors, trained = Priors.of(self.train), self.earlier is not None and folder.trained
         training = folder.training() if trained else None
         for table in () if trained else (self.train, self.val):
             task.prepare(table)
         busy = f"Another job is training {folder.path}. Choose another --run."
-        with team.launched(), sole_writer(folder.path, busy) if team.leads else nullcontext():
-            if team.leads:
+        with world.launched(), sole_writer(folder.path, busy) if world.is_main else nullcontext():
+            if world.is_main:
                 self._begin(task, priors)
             if training is None:
-                training = Loop(team, task, model, folder, (self.train, self.val), videos).run()
-            elif team.leads:
+                training = Loop(world, task, model, folder, (self.train, self.val), videos).run()
+            elif world.is_main:
                 say(f"{folder.path} is trained, so it only predicts.")
-            checkpoint.load_weights(folder.weights_file, model.to(team.device))
-            if team.leads:
+            checkpoint.load_weights(folder.weights_file, model.to(world.device))
+            if world.is_main:
                 write_sealed(folder.training_file, training)
                 folder.checkpoint_file.unlink(missing_ok=True)  # Three times the weights' size.
             weights, dataset = f"{sha256(folder.weights_file)} {self.spec.code}", self.data.dataset
             evaluator = Evaluator(
-                team, task, model, weights, priors, dataset, self.inputs, videos, folder
+                world, task, model, weights, priors, dataset, self.inputs, videos, folder
             )
             evaluator.run(
                 self.data.scored, training, *filter(lambda p: p.exists(), [folder.log_file])
             )
-        if team.leads:
+        if world.is_main:
             if not self.request.hide_test:
                 say_scores(folder)
             took = f"{duration(training.seconds)} of training, " if training.seconds else ""
@@ -259,11 +260,11 @@ def say_scores(folder: ScoredFolder) -> None:
         say(f"{scores.split} ({scores.examples:,}): {shown or where}")
 
 
-def train(request: Request) -> RunFolder:
-    job = Job(request)
+def train(request: TrainingRequest) -> RunFolder:
+    job = TrainingJob(request)
     if not job.folder.finished:
         job.run()
-    elif job.team.leads:
+    elif job.world.is_main:
         job.folder.results()  # Refuses one that is damaged.
         say(f"{job.folder.path} is already finished, and is left as it is. See `vqa report`.")
     return job.folder

@@ -7,7 +7,7 @@ from vqa.datasets.benchmark import Answered, Benchmark
 from vqa.datasets.files.reader import read_rows
 from vqa.datasets.files.rows import Row
 from vqa.datasets.records import Question, video_of
-from vqa.datasets.source import File, Source
+from vqa.datasets.source import AnnotationSource, File
 
 COMPANIONS = r"(train|val|test)_a\.json"
 _TYPES = (
@@ -31,7 +31,7 @@ def _answers(path: Path) -> dict[str, Row]:
     return rows
 
 
-def recognise(file: File) -> list[Source]:
+def recognise(file: File) -> list[AnnotationSource]:
     fields = {"video_name", "question", "question_id"}
     if not (file.has(*fields) and file.path.stem.lower().endswith("_q")):
         return []
@@ -57,7 +57,7 @@ def recognise(file: File) -> list[Source]:
                 Question(name, f"v_{video}", row.text("question"), answer, alias=video, tags=tags),
             )
 
-    return [Source("activitynet-qa", file.path, read, companions=companions)]
+    return [AnnotationSource("activitynet-qa", file.path, read, companions=companions)]
 
 
 def _submission(answered: Answered) -> list[dict[str, str]]:

@@ -6,7 +6,7 @@ from typing import Any
 from vqa.datasets.benchmark import Benchmark, Figures, Result
 from vqa.datasets.files.rows import Row, whole_number
 from vqa.datasets.records import Question, video_of
-from vqa.datasets.source import File, Source
+from vqa.datasets.source import AnnotationSource, File
 
 _TAGS = ("ans_type", "semantic", "structural", "steps", "novel_comp", "more_steps")
 _FLAGS = ("novel_comp", "more_steps")
@@ -32,7 +32,7 @@ def _tags(row: Row) -> dict[str, Any]:
     return tags
 
 
-def recognise(file: File) -> list[Source]:
+def recognise(file: File) -> list[AnnotationSource]:
     def from_json() -> Iterator[tuple[None, Question]]:
         for row in file.rows():
             text = row.text("question"), row.optional("answer")
@@ -54,13 +54,15 @@ def recognise(file: File) -> list[Source]:
             first.key.startswith(f"{first.name('video_id')}-") and set(first.cells) <= _BARE
         )
         if _tags(first) or keyed_alike:
-            return [Source("agqa", file.path, from_json)]
+            return [AnnotationSource("agqa", file.path, from_json)]
     if file.has("key", "question", "vid_id", "gif_name", "description"):
         subset = next(
             (name for end, name in _SUBSETS.items() if file.path.stem.lower().endswith(end)), None
         )
         return [
-            Source("agqa", file.path, from_csv, attributes={"subset": subset} if subset else {})
+            AnnotationSource(
+                "agqa", file.path, from_csv, attributes={"subset": subset} if subset else {}
+            )
         ]
     return []
 

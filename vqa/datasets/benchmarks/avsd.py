@@ -10,7 +10,7 @@ from typing import Any
 from vqa.datasets.benchmark import SCGA_PAPER, Answered, Benchmark, Figures, Result
 from vqa.datasets.files.rows import Row, load_json, reading
 from vqa.datasets.records import MAX_TURNS, Dialogue, path_of, shortest_names
-from vqa.datasets.source import File, Source
+from vqa.datasets.source import AnnotationSource, File
 from vqa.errors import VqaError, some
 
 COMPANIONS = r"stopwords\.txt|.*_multiref\.json"
@@ -82,7 +82,7 @@ def _dialogue(row: Row, video: str) -> Dialogue:
     return Dialogue(f"{video}_{len(turns) - 1}", video, caption or None, turns, tuple(answers[-1]))
 
 
-def recognise(file: File) -> list[Source]:
+def recognise(file: File) -> list[AnnotationSource]:
     if not file.has("image_id", "dialog"):
         return []
     multiref = file.path.with_name(f"{file.path.stem}_multiref.json")
@@ -104,7 +104,7 @@ def recognise(file: File) -> list[Source]:
             yield None, replace(one, id=name, references=references.get(name, one.references))
 
     attributes = {"edition": edition_of(file.path), "stop_words": stop_words(file.path)}
-    return [Source("avsd", file.path, read, companions=companions, attributes=attributes)]
+    return [AnnotationSource("avsd", file.path, read, companions=companions, attributes=attributes)]
 
 
 def submission(answered: Answered) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 from vqa.datasets.benchmark import Benchmark, accuracies
 from vqa.datasets.files.rows import reading
 from vqa.datasets.records import Question, video_id
-from vqa.datasets.source import File, Source, split_in_name
+from vqa.datasets.source import AnnotationSource, File, split_in_name
 
 COMPANIONS = r"youtube_mapping\.txt"
 
@@ -17,7 +17,7 @@ def _youtube_names(path: Path) -> dict[str, str]:
         return {pair[1].lower(): video_id(pair[0]) for pair in pairs if len(pair) == 2}
 
 
-def recognise(file: File) -> list[Source]:
+def recognise(file: File) -> list[AnnotationSource]:
     fields = set(file.first.cells) - {"category_id", "answer"}
     numbered = isinstance(file.first.cells.get("video_id"), int)
     if fields != {"id", "video_id", "question"} or not numbered:
@@ -45,7 +45,11 @@ def recognise(file: File) -> list[Source]:
                 ),
             )
 
-    return [Source("msrvtt-qa" if msrvtt else "msvd-qa", file.path, read, companions=companions)]
+    return [
+        AnnotationSource(
+            "msrvtt-qa" if msrvtt else "msvd-qa", file.path, read, companions=companions
+        )
+    ]
 
 
 BENCHMARKS = {  # DSR's Table 2

@@ -5,10 +5,10 @@ from typing import Any
 
 from vqa.datasets.benchmark import Answered, Benchmark
 from vqa.datasets.records import Question, video_of
-from vqa.datasets.source import File, Source
+from vqa.datasets.source import AnnotationSource, File
 
 
-def recognise(file: File) -> list[Source]:
+def recognise(file: File) -> list[AnnotationSource]:
     if not file.has("video", "frame_count", "qid", "a0", "a4"):
         return []
 
@@ -27,7 +27,7 @@ def recognise(file: File) -> list[Source]:
                 ),
             )
 
-    return [Source("nextqa", file.path, read)]
+    return [AnnotationSource("nextqa", file.path, read)]
 
 
 def _submission(answered: Answered) -> Any:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from vqa.datasets.benchmark import Benchmark, accuracies
 from vqa.datasets.files.rows import NotAnnotations
 from vqa.datasets.records import Question, video_of
-from vqa.datasets.source import File, Source
+from vqa.datasets.source import AnnotationSource, File
 
 _TASKS = {"ACTION": "action", "TRANS": "transition", "FRAMEQA": "frameqa", "COUNT": "count"}
 _FRAMEQA_TYPES = {"0": "object", "1": "number", "2": "colour", "3": "location"}
 
 
-def recognise(file: File) -> list[Source]:
+def recognise(file: File) -> list[AnnotationSource]:
     if not file.has("gif_name", "question", "vid_id"):
         return []
     # Despite its name, `vid_id` is the task and a serial number.
@@ -35,7 +35,7 @@ def recognise(file: File) -> list[Source]:
                 options = tuple(row.text(f"a{number}") for number in range(1, 6))
                 yield None, Question(*asked, options=options, choice=row.choice("answer", 5))
 
-    return [Source(f"tgif-{task}", file.path, read)]
+    return [AnnotationSource(f"tgif-{task}", file.path, read)]
 
 
 _PUBLISHED = {  # DSR's Table 2

@@ -8,7 +8,7 @@ from pathlib import Path
 from vqa.datasets.benchmark import SCGA_PAPER, Benchmark, Result, accuracies
 from vqa.datasets.files.rows import Row, reading
 from vqa.datasets.records import Dialogue, Question, Span, video_of
-from vqa.datasets.source import File, Source
+from vqa.datasets.source import AnnotationSource, File
 from vqa.datasets.spans import seconds, span_of
 from vqa.errors import VqaError, some
 
@@ -35,7 +35,7 @@ def _span(row: Row) -> Span | None:
     return span if span and span[1] is not None and span[0] < span[1] else None
 
 
-def recognise(file: File) -> list[Source]:
+def recognise(file: File) -> list[AnnotationSource]:
     if not file.has("q", "qid", "vid_name", "a0", "a4"):
         return []
     subtitles = _subtitles(file.path.parent)
@@ -84,11 +84,13 @@ def recognise(file: File) -> list[Source]:
                 ),
             )
 
-    sources = [Source("tvqa", file.path, questions)]
+    sources = [AnnotationSource("tvqa", file.path, questions)]
     if subtitles:
         _cues.cache_clear()
         companions = tuple(subtitles.values())
-        sources.append(Source("tvqa-dialogue", file.path, dialogues, companions=companions))
+        sources.append(
+            AnnotationSource("tvqa-dialogue", file.path, dialogues, companions=companions)
+        )
     return sources
 
 

@@ -22,7 +22,7 @@ class Tally:
     failed: dict[str, str] = field(default_factory=dict)
 
 
-def load_networks(client: Any, job: worker.Job) -> tuple[worker.Job, str]:
+def load_networks(client: Any, job: worker.ExtractionJob) -> tuple[worker.ExtractionJob, str]:
     """Load on every worker first, so that bad weights stop the job before it writes a thing."""
     futures = [
         client.submit(
@@ -37,7 +37,7 @@ def load_networks(client: Any, job: worker.Job) -> tuple[worker.Job, str]:
     return job, f"{counted(len(kinds), 'worker')} ({described})"
 
 
-def extract_all(client: Any, job: worker.Job, videos: Sequence[worker.Video]) -> Tally:
+def extract_all(client: Any, job: worker.ExtractionJob, videos: Sequence[worker.Video]) -> Tally:
     store, tally, cut, elsewhere, flat = Store(job.store), Tally(), 0, 0, []
     with Progress("Extracting", len(videos), "videos") as progress:
         for (_, video), outcome in cluster.run_all(

@@ -33,7 +33,7 @@ _STORE_IS_UNUSABLE = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, err
 
 
 @dataclass(frozen=True)
-class Job:
+class ExtractionJob:
     store: Path
     specs: dict[str, Resolved]
     precision: str
@@ -96,7 +96,7 @@ def _decoders(count: int) -> threading.Semaphore:
     return threading.Semaphore(count)
 
 
-def networks(job: Job) -> "Networks":
+def networks(job: ExtractionJob) -> "Networks":
     """Loaded once a worker, including one that joins or restarts midway."""
     key = digest([{name: spec.recipe for name, spec in job.specs.items()}, job.precision])
     with _loading:
@@ -124,7 +124,7 @@ def networks(job: Job) -> "Networks":
         return _loaded[key]
 
 
-def describe_worker(job: Job) -> tuple[str, str]:
+def describe_worker(job: ExtractionJob) -> tuple[str, str]:
     loaded = networks(job)
     return loaded.device.type, loaded.precision
 
@@ -153,7 +153,7 @@ def missing(store: Store, features: list[str], video: Video, *, deep: bool) -> d
 class _Extraction:
     """Of one video. Whatever is still in `wanted` when it stops has failed."""
 
-    def __init__(self, job: Job, store: Store, video: Video) -> None:
+    def __init__(self, job: ExtractionJob, store: Store, video: Video) -> None:
         self.job, self.store, self.video, self.outcome = job, store, video, Outcome()
         self.wanted = {clip: list(job.specs) for clip in video.clips}
 
@@ -260,7 +260,7 @@ def _is_sticky(error: BaseException) -> bool:
     )
 
 
-def extract_video(job: Job, video: Video) -> Outcome:
+def extract_video(job: ExtractionJob, video: Video) -> Outcome:
     if not job.decoders:
         return _extract_video(job, video)
     from distributed import secede
@@ -270,7 +270,7 @@ def extract_video(job: Job, video: Video) -> Outcome:
         return _extract_video(job, video)
 
 
-def _extract_video(job: Job, video: Video) -> Outcome:
+def _extract_video(job: ExtractionJob, video: Video) -> Outcome:
     store = Store(job.store)
     extraction = _Extraction(job, store, video)
     try:

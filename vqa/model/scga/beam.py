@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from vqa.model.scga.config import END, NO_HISTORY, PAD, START, UNKNOWN
-from vqa.model.scga.decoder import Memory, Source
+from vqa.model.scga.decoder import MaskedStates, Memory
 from vqa.model.scga.model import Scga, ScgaInput
 from vqa.model.scga.scoring import word_log_probabilities
 
@@ -73,5 +73,5 @@ def beam_search(
         if len(going) < len(live):
             live, said, scores, question = live[going], said[going], scores[going], question[going]
             memories = [[Memory(*(x[going] for x in one)) for one in layer] for layer in memories]
-            pointer = Source(*(x[going] for x in pointer))
+            pointer = MaskedStates(*(x[going] for x in pointer))
     return best

@@ -16,7 +16,7 @@ from vqa.model.layers import Residual, attend, feed_forward, join_heads, split_h
 from vqa.model.scga.config import ScgaConfig
 
 
-class Source(NamedTuple):
+class MaskedStates(NamedTuple):
     states: Tensor  # (N, S, d)
     mask: Tensor  # (N, S)
 
@@ -54,7 +54,7 @@ class Attention(nn.Module):
     def _keys_and_values(self, projected: Tensor) -> tuple[Tensor, ...]:
         return split_heads(projected, self.head_width).chunk(2, 1)
 
-    def remember(self, source: Source) -> Memory:
+    def remember(self, source: MaskedStates) -> Memory:
         keys, values = self._keys_and_values(self.key_value(source.states))
         # A video may have no objects: attend to its padding, whose values are made nothing.
         some = source.mask.any(1)[:, None, None, None]
@@ -99,7 +99,7 @@ class DecoderLayer(nn.Module):
     def _attentions(self) -> list[Attention]:
         return [module for module in self.sources if isinstance(module, Attention)]
 
-    def remember(self, sources: list[Source]) -> list[Memory]:
+    def remember(self, sources: list[MaskedStates]) -> list[Memory]:
         return [
             one.remember(source) for one, source in zip(self._attentions(), sources, strict=True)
         ]
@@ -131,11 +131,11 @@ class PointerHead(nn.Module):
         self.bias = nn.Parameter(prior.repeat(vocabulary))
         self.pointer_bias = nn.Parameter(prior.clone())
 
-    def remember(self, question: Source) -> Source:
-        return Source(self.g_q(question.states) * self.scale, question.mask)
+    def remember(self, question: MaskedStates) -> MaskedStates:
+        return MaskedStates(self.g_q(question.states) * self.scale, question.mask)
 
     def forward(
-        self, z: Tensor, question: Source, embeddings: Tensor, packing: Packing | None
+        self, z: Tensor, question: MaskedStates, embeddings: Tensor, packing: Packing | None
     ) -> tuple[Tensor, Tensor]:
         """Eq. 20 and 21: logits of the vocabulary (..., W) and of the question's words (..., S)."""
         z = self.norm(z)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from vqa.model.layers import masked_mean
 from vqa.model.scga.config import PAD, ScgaConfig
-from vqa.model.scga.decoder import DecoderLayer, Memory, Packing, PointerHead, Source
+from vqa.model.scga.decoder import DecoderLayer, MaskedStates, Memory, Packing, PointerHead
 from vqa.model.scga.encoders import HistorySelector, ObjectEncoder, TextEncoder
 from vqa.model.scga.graph import GraphAttention, neighbourhoods
 
@@ -32,7 +32,7 @@ class ScgaInput(NamedTuple):
 
 
 class Resolved(NamedTuple):
-    sources: list[Source]  # h_rd, q* and, unless blind, v*_st
+    sources: list[MaskedStates]  # h_rd, q* and, unless blind, v*_st
     turn: Tensor  # (N,) the chosen turn of history
     text_attention: Tensor | None  # (N, K, S, L)
 
@@ -58,7 +58,9 @@ class Scga(nn.Module):
         )
         self.head = PointerHead(config, vocabulary)
 
-    def _key_history(self, question: Source, inputs: ScgaInput) -> tuple[Source, Tensor]:
+    def _key_history(
+        self, question: MaskedStates, inputs: ScgaInput
+    ) -> tuple[MaskedStates, Tensor]:
         """Eq. 2 to 6: h_rd, and which turn it is. Without the resolver, the previous turn."""
         history, said = self.text(inputs.history), inputs.history != PAD
         if self.selector is None:
@@ -67,16 +69,18 @@ class Scga(nn.Module):
         else:
             pooled = masked_mean(*question)
             key, turn = self.selector(pooled, history, said, inputs.dialogue, inputs.visible)
-        return Source(key, said[inputs.dialogue, turn]), turn
+        return MaskedStates(key, said[inputs.dialogue, turn]), turn
 
-    def _textual_resolver(self, question: Source, key: Source) -> tuple[Source, Tensor | None]:
+    def _textual_resolver(
+        self, question: MaskedStates, key: MaskedStates
+    ) -> tuple[MaskedStates, Tensor | None]:
         """Eq. 7 to 10: q*, and its attention to the key history."""
         if self.textual is None:
             return question, None
         states, attention = self.textual(question.states, key.states, key.mask[:, None, None])
-        return Source(states, question.mask), attention
+        return MaskedStates(states, question.mask), attention
 
-    def _visual_resolver(self, objects: Tensor, question: Source) -> Tensor:
+    def _visual_resolver(self, objects: Tensor, question: MaskedStates) -> Tensor:
         """Eq. 11 and 12: v*."""
         if self.visual is None:
             return objects
@@ -91,7 +95,7 @@ class Scga(nn.Module):
 
     def resolve(self, inputs: ScgaInput) -> Resolved:
         """Everything before the decoder."""
-        question = Source(self.text(inputs.question), inputs.question != PAD)  # Eq. 1
+        question = MaskedStates(self.text(inputs.question), inputs.question != PAD)  # Eq. 1
         key, turn = self._key_history(question, inputs)
         question, attention = self._textual_resolver(question, key)
         if self.objects is None:
@@ -102,10 +106,10 @@ class Scga(nn.Module):
         objects = self.objects(videos.features, videos.boxes_xywh).index_select(0, videos.video)
         objects = self._visual_resolver(objects, question)
         objects = self._video_reasoner(objects, videos)
-        seen = Source(objects, videos.valid[videos.video])
+        seen = MaskedStates(objects, videos.valid[videos.video])
         return Resolved([key, question, seen], turn, attention)
 
-    def remember(self, sources: list[Source]) -> tuple[list[list[Memory]], Source]:
+    def remember(self, sources: list[MaskedStates]) -> tuple[list[list[Memory]], MaskedStates]:
         layers = (layer for layer in self.layers if isinstance(layer, DecoderLayer))
         return [layer.remember(sources) for layer in layers], self.head.remember(sources[1])
 

@@ -50,7 +50,7 @@ class PhraseDsrTask(EncodedTextTask):
         return torch.from_numpy(pad([self.text.known_rows(text) or [PAD] for text in texts]))
 
     def build_model(self) -> PhraseDsr:
-        shape = self.sight.shape if self.sight else None
+        shape = self.view.shape if self.view else None
         answers = self._tokens(self.answers or [])
         return PhraseDsr(self.settings.model, len(self.text.rows), answers, shape, self.widths)
 

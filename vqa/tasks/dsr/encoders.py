@@ -40,15 +40,15 @@ def pin_encoder(name: str) -> tuple[dict[str, Any], Tokenizer]:
 class EncodedTextTask(DsrTask):
     def __init__(self, context: Context, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
         super().__init__(context, vocabulary, tokenizer)
-        config, sight, self.device = self.settings.model, self.sight, context.device
+        config, view, self.device = self.settings.model, self.view, context.device
         self.all_pieces = WordPieces(tokenizer, None, None, config.max_tokens)
         self.encoder = None
         if encoder := vocabulary.get("encoder"):
             self.source = Pinned(encoder["source"], encoder["sha256"], ENCODER_OPTION)
             key = f"states {encoder['sha256']}"
             self.encoder = FrozenTexts(config.question_encoder, key, self._load, self.device)
-        self.tower = TextTower.of(sight, self.device) if config.answer_embeddings else None
-        pooled = sight.pooled[1] if sight and sight.pooled else 0
+        self.tower = TextTower.of(view, self.device) if config.answer_embeddings else None
+        pooled = view.pooled[1] if view and view.pooled else 0
         self.widths = Widths(
             encoder["width"] if encoder else 0, pooled, pooled if self.tower else 0
         )
@@ -127,7 +127,7 @@ class EncodedTextTask(DsrTask):
         notes = super().notes(tables)
         if self.extra_answers and not (self.by_text and self.answers):
             raise VqaError("eval.answers needs a run on open questions with answer_embeddings.")
-        if self.sight and self.settings.model.answer_embeddings and not self.tower:
+        if self.view and self.settings.model.answer_embeddings and not self.tower:
             notes.append(
                 "these features have no text tower, so frames are not compared with answers "
                 "through one (SigLIP's and CLIP's have one)"

@@ -36,7 +36,7 @@ class ReleasedDsrTask(EncodedTextTask):
             self.encoder.prepare(self.encoder_ids(*pair) for pair in pairs)
 
     def build_model(self) -> ReleasedDsr:
-        shape = self.sight.shape if self.sight else None
+        shape = self.view.shape if self.view else None
         sizes = len(self.text.rows), len(self.classes), shape, self.widths
         return ReleasedDsr(self.settings.model, *sizes)
 

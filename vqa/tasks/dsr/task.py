@@ -137,7 +137,7 @@ class DsrTask(Task):
         return notes + (scripts.parser_misfit(texts, self.parser_name) if self.parser else [])
 
     def build_model(self) -> nn.Module:
-        shape = self.sight.shape if self.sight else None
+        shape = self.view.shape if self.view else None
         return Dsr(self.settings.model, len(self.text.rows), max(1, len(self.classes)), shape)
 
     def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:

@@ -54,7 +54,7 @@ class OwnTask(Task):
         return cls(context, extended(lists, parent.vocabulary() if parent else {}))
 
     def build_model(self) -> nn.Module:
-        shape = self.sight.shape if self.sight else None
+        shape = self.view.shape if self.view else None
         return self.model_class(self.settings.model, self.vocabulary, shape)
 
     def batch(

@@ -98,7 +98,7 @@ class BestScgaTask(LanguageModelTask):
         quiet = not is_first_process()
         with Progress("Fitting the word prior", len(names), "videos", quiet=quiet) as bar:
             for name in names:
-                nodes = graphs.nodes_of(videos(name), self.sight)
+                nodes = graphs.nodes_of(videos(name), self.view)
                 if nodes.valid.any():
                     features = torch.from_numpy(nodes.features).flatten(0, 1).float()
                     means.append(masked_mean(features, torch.from_numpy(nodes.valid).flatten()))

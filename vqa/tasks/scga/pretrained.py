@@ -87,12 +87,10 @@ class LanguageModelTask(Task):
         key = f"encoder {known['sha256']}"
         frozen = FrozenTexts(config.language_model, key, self._load, self.device)
         self.frozen = None if vocabulary["own_encoder"] else frozen
-        tower = TextTower.of(self.sight, self.device)
+        tower = TextTower.of(self.view, self.device)
         wanted = config.likeness and config.first_word_weight
         self.words = Words(self.tokenizer, tower) if tower and wanted else None
-        self.aligned = (
-            self.sight.pooled[1] if self.words and self.sight and self.sight.pooled else 0
-        )
+        self.aligned = self.view.pooled[1] if self.words and self.view and self.view.pooled else 0
         self.reply_tokens = digest([sorted(self.tokenizer.get_vocab().items()), config.max_tokens])
 
     def _load(self) -> Callable[[Tensor], Tensor]:
@@ -105,7 +103,7 @@ class LanguageModelTask(Task):
             "captions": self.vocabulary["captions"],
             "initial_weights": f"{name}, its encoder frozen" if self.frozen else name,
         }
-        return own | graphs.facts(self.sight)
+        return own | graphs.facts(self.view)
 
     def notes(self, tables: Mapping[str, Table]) -> list[str]:
         turns = scripts.sample(next(iter(tables.values())).columns["turns"].used())
@@ -130,7 +128,7 @@ class LanguageModelTask(Task):
     def build_model(self) -> Speaker:
         config, language = self.settings.model, self.source.model("AutoModelForSeq2SeqLM")
         adapt(language, config, cached=self.frozen is not None)
-        if shape := graphs.node_shape(self.sight):
+        if shape := graphs.node_shape(self.view):
             return Speaker(language, self.build_bridge(language.config.d_model, shape))
         if not config.language_rate:
             raise VqaError("A blind run with language_rate=0 has nothing to learn. Raise it.")
@@ -138,9 +136,7 @@ class LanguageModelTask(Task):
 
     def fit_to_features(self, objects: Any, likeness: Any, train: Table, videos: Videos) -> None:
         if self.settings.model.standardise or likeness is not None:
-            nodes = sample_of_features(
-                train, lambda name: graphs.nodes_of(videos(name), self.sight)
-            )
+            nodes = sample_of_features(train, lambda name: graphs.nodes_of(videos(name), self.view))
             objects.input.fit(nodes)
             if likeness is not None:
                 likeness.fit(nodes)
@@ -182,7 +178,7 @@ class LanguageModelTask(Task):
         targets = [torch.tensor(self.prompts.target(one.answer or "")) for one in prompts]
         padded = pad_sequence(targets, True, IGNORED)
         seen = (
-            graphs.batch([name for name, _ in asked], videos, self.sight, self.settings.model)
+            graphs.batch([name for name, _ in asked], videos, self.view, self.settings.model)
             if videos
             else None
         )
@@ -291,5 +287,5 @@ class LanguageModelTask(Task):
             asked.record.turns[-1][0],
             found,
             asked.frames,
-            *graphs.drawable(asked.seen, self.sight),
+            *graphs.drawable(asked.seen, self.view),
         )

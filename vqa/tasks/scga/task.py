@@ -88,7 +88,7 @@ class ScgaTask(Task):
         return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}))
 
     def facts(self) -> dict[str, Any]:
-        return {"captions": self.vocabulary["captions"], **graphs.facts(self.sight)}
+        return {"captions": self.vocabulary["captions"], **graphs.facts(self.view)}
 
     def notes(self, tables: Mapping[str, Table]) -> list[str]:
         turns = next(iter(tables.values())).columns["turns"].used()
@@ -101,13 +101,11 @@ class ScgaTask(Task):
         return []
 
     def build_model(self) -> nn.Module:
-        return Scga(self.settings.model, len(self.words), graphs.node_shape(self.sight))
+        return Scga(self.settings.model, len(self.words), graphs.node_shape(self.view))
 
     def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
         if videos and self.settings.model.standardise:
-            nodes = sample_of_features(
-                train, lambda name: graphs.nodes_of(videos(name), self.sight)
-            )
+            nodes = sample_of_features(train, lambda name: graphs.nodes_of(videos(name), self.view))
             model.objects.input.fit(nodes)
 
     def loss_terms(self, table: Table) -> np.ndarray:
@@ -170,7 +168,7 @@ class ScgaTask(Task):
             torch.tensor(visible),
             videos
             and graphs.batch(
-                [records[i].clip for i in owners], videos, self.sight, self.settings.model
+                [records[i].clip for i in owners], videos, self.view, self.settings.model
             ),
         )
         return ScgaBatch(
@@ -253,5 +251,5 @@ class ScgaTask(Task):
             edges=None if videos is None else videos.edges[0].cpu().numpy(),
         )
         draw_scga(
-            path, record.turns[-1][0], found, asked.frames, *graphs.drawable(asked.seen, self.sight)
+            path, record.turns[-1][0], found, asked.frames, *graphs.drawable(asked.seen, self.view)
         )

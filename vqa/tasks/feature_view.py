@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Sight:
+class FeatureView:
     sets: Mapping[str, Kind]
     recipes: Mapping[str, Recipe]
     shape: Shape  # (frames, height, width, channels), or (frames, objects, channels)
@@ -27,7 +27,7 @@ class Sight:
         return "objects" in self.sets.values()
 
     @classmethod
-    def of_run(cls, manifest: Manifest) -> "Sight | None":
+    def of_run(cls, manifest: Manifest) -> "FeatureView | None":
         if manifest.shape is None:
             return None
         recipes = {name: manifest.recipes[name] for name in manifest.features}
@@ -90,7 +90,7 @@ def plan(
     shapes: Mapping[str, Sequence[Shape]],
     pooled: Mapping[str, int],
     frames: int,
-) -> Sight:
+) -> FeatureView:
     """`shapes` are those of each set's training videos; `pooled`, the widths of such vectors."""
     boxed = [name for name, kind in sets.items() if kind == "objects"]
     if len(boxed) > 1:
@@ -106,4 +106,4 @@ def plan(
     cells = shapes[boxed[0]][0][1:2] if boxed else max(grids, key=prod, default=(1, 1))
     shape = frames or max(lengths), *cells, sum(shapes[name][0][-1] for name in sets)
     aligned = sorted(pooled.items(), key=lambda item: not recipes[item[0]].get("text_tower"))
-    return Sight(sets, recipes, shape, aligned[0] if aligned and not boxed else None)
+    return FeatureView(sets, recipes, shape, aligned[0] if aligned and not boxed else None)

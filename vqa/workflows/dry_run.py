@@ -13,11 +13,11 @@ import torch
 from vqa.console import duration, say, size
 from vqa.stores.tables import Table
 from vqa.train import passes
+from vqa.train.distributed_context import autocast
 from vqa.train.loop import Loop
 from vqa.train.stepping import Step
-from vqa.train.team import autocast
-from vqa.workflows.request import Request
-from vqa.workflows.training import Job
+from vqa.workflows.request import TrainingRequest
+from vqa.workflows.training import TrainingJob
 
 TIMED_STEPS = 4
 
@@ -51,27 +51,27 @@ def _step_seconds(loop: Loop, steps: list[Step], total: int) -> float:
     with closing(loop.stepper.gradients(largest + steps[:TIMED_STEPS], 0)) as gradients:
         for index, _ in enumerate(gradients):
             loop.state.step(index, max(total, index + 1))
-            times.append(_now(loop.team.device))
+            times.append(_now(loop.world.device))
     return statistics.median(np.diff(times[len(largest) - 1 :]).tolist())
 
 
 def _pass_seconds(loop: Loop, table: Table, *, predicting: bool) -> float:
-    task, team, plan = loop.task, loop.team, passes.plan(loop.task, table, predicting=predicting)
+    task, world, plan = loop.task, loop.world, passes.plan(loop.task, table, predicting=predicting)
     work = partial(task.predict if predicting else task.validate, loop.model.eval())
     precision = task.settings.eval.eval_precision if predicting else loop.precision
-    began = _now(team.device)
-    with autocast(team.device, precision):
-        list(passes.over(team, task, table, loop.videos, plan[:1], work, predicting=predicting))
-    return (_now(team.device) - began) * len(plan) / team.size
+    began = _now(world.device)
+    with autocast(world.device, precision):
+        list(passes.over(world, task, table, loop.videos, plan[:1], work, predicting=predicting))
+    return (_now(world.device) - began) * len(plan) / world.size
 
 
-def rehearse(request: Request) -> None:
-    job = Job(request, rehearsing=True)
+def estimate_training(request: TrainingRequest) -> None:
+    job = TrainingJob(request, dry_run=True)
     task, model, videos = job.build()
     for table in (job.train, job.val):
         task.prepare(table)
-    with job.team.launched():
-        loop = Loop(job.team, task, model, job.folder, (job.train, job.val), videos)
+    with job.world.launched():
+        loop = Loop(job.world, task, model, job.folder, (job.train, job.val), videos)
         steps = loop.steps(0)
         total = loop.total_steps(len(steps))
         step, epochs = _step_seconds(loop, steps, total), -(-total // len(steps))
@@ -80,7 +80,7 @@ def rehearse(request: Request) -> None:
         tests = sum(len(job.inputs.parts[split]) for split in job.data.scored) / len(job.val)
         tests *= 3 if videos and job.settings.eval.controls else 1
         prediction = tests * _pass_seconds(loop, job.val, predicting=True)
-    if not job.team.leads:
+    if not job.world.is_main:
         return
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
@@ -88,7 +88,7 @@ def rehearse(request: Request) -> None:
     memory = (
         f"{size(peak)} a process, and up to {job.settings.job.cache_gb:g} GB more of cached videos"
     )
-    if job.team.device.type == "cuda":
+    if job.world.device.type == "cuda":
         memory = f"{size(torch.cuda.max_memory_allocated())} on each GPU; {memory}"
     parts = f", each in {loop.stepper.parts} parts" if loop.stepper.parts > 1 else ""
     say(f"Steps: {total:,}, in {epochs:,} epochs of {len(steps):,}{parts}.")

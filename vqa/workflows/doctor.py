@@ -58,7 +58,7 @@ def _gradients(network: Any, device: str, precision: str) -> Any:
     import torch
 
     from vqa.model.layers import attend
-    from vqa.train.team import autocast
+    from vqa.train.distributed_context import autocast
 
     network = copy.deepcopy(network).to(device)
     images = torch.randn(4, 3, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)

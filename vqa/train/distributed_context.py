@@ -41,7 +41,7 @@ def _buckets(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
         yield bucket
 
 
-class Team:
+class DistributedContext:
     def __init__(self, devices: int = 1, nodes: int = 1, device: str | None = None) -> None:
         kind, self.place = choose_device(device), find_place(devices, nodes)
         self.rank, self.size, self.devices = self.place.rank, self.place.size, self.place.local_size
@@ -56,7 +56,7 @@ class Team:
                 f"--devices {self.devices} cannot be had: {found} GPUs are here. {remedy}"
             )
         self.device = torch.device(f"cuda:{self.place.local_rank}" if kind == "cuda" else kind)
-        self.leads = self.rank == 0
+        self.is_main = self.rank == 0
         self.signalled = 0  # the number of a signal that asked us to stop
 
     @contextmanager

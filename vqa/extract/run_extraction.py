@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vqa.datasets.source import Source
+from vqa.datasets.source import AnnotationSource
 from vqa.errors import VqaError, some
 from vqa.extract.annotations import Tables
 from vqa.extract.recipes import RESOLVERS, RecipeOptions, Resolved
@@ -44,12 +44,12 @@ def recipes_of(
 
 
 @dataclass
-class Guest:
+class RunExtraction:
     specs: dict[str, Resolved]
     kind: str  # of records
-    brought: list[Source] = field(default_factory=list)
+    brought: list[AnnotationSource] = field(default_factory=list)
 
-    def sources(self, found: list[Source]) -> list[Source]:
+    def sources(self, found: list[AnnotationSource]) -> list[AnnotationSource]:
         """A sheet that names no split is there to be predicted, not trained on."""
         named = [source for source in found if not source.nearby] or found
         self.brought = [replace(one, split="test") if one.assumed else one for one in named]
