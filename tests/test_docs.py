@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,23 @@ def test_every_setting_is_documented(model):
 def test_the_public_api_is_what_the_manual_lists():
     listed = re.findall(r"^\| `(\w+)", (DOCS / "api.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(name for name in vqa.__all__ if getattr(vqa, name))
+
+
+@pytest.mark.parametrize("model", TASKS)
+@pytest.mark.parametrize("preset", ["paper", "small", "best"])
+def test_the_listed_settings_are_explained_and_are_the_presets(cli, model, preset):
+    listed = cli("settings", model, "--preset", preset).out
+    assert all(re.search(r"  # \w.*\.$", line) for line in listed.splitlines()[1:])
+    spec, values = TASKS[model], tomllib.loads(listed)
+    assert values["train"]["learning_rate"] == spec.settings(preset).train.learning_rate
+    assert spec.settings(preset, values) == spec.settings(preset)
+
+
+@pytest.mark.parametrize("model", TASKS)
+@pytest.mark.parametrize("key", ["lr", "learning_rte", "train.lr"])
+def test_a_wrong_setting_suggests_the_nearest(model, key):
+    with pytest.raises(vqa.VqaError, match=r"Did you mean train\.learning_rate\?"):
+        TASKS[model].settings("small", {key: 1})
 
 
 def test_the_example_loop_runs(cli, toy, tmp_path):

@@ -18,6 +18,7 @@ from vqa.commands import (
     report,
     run,
     score,
+    settings,
     store,
     train,
 )
@@ -58,7 +59,8 @@ def root(
     """
 
 
-for module in (extract, train, predict, report, run, score, ask, ablate, fetch, doctor, demo):
+COMMANDS = extract, train, predict, report, run, score, ask, ablate, settings, fetch, doctor, demo
+for module in COMMANDS:
     name = module.__name__.rpartition(".")[2]
     app.command(name)(getattr(module, name))
 

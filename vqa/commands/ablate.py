@@ -37,11 +37,16 @@ def ablate(
     dataset: Dataset = None,
     features: FeatureSets = None,
     table: Annotated[
-        int | None, Option(help="The paper's table. Default: 5 (DSR), 2 (SCGA).")
+        int | None, Option(help="The number of the paper's table. Default: 5 for DSR, 2 for SCGA.")
     ] = None,
-    rows: Annotated[str | None, Option(help="Rows by name, with commas; or main, or all.")] = None,
-    seeds: Annotated[int, Option(min=1, help="How many seeds, from 0.")] = 3,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Train share I of N, from 0.")] = None,
+    rows: Annotated[
+        str | None, Option(help="The rows to train: their names with commas, or main, or all.")
+    ] = None,
+    seeds: Annotated[int, Option(min=1, help="Number of seeds for each row.")] = 3,
+    shard: Annotated[
+        str | None,
+        Option(metavar="I/N", help="Train shard I of N, counted from 0, for job arrays."),
+    ] = None,
     run: Annotated[Path | None, Option(help="The runs' folder. Default: ablations/MODEL")] = None,
     preset: PresetFlag = None,
     config: Config = None,

@@ -45,7 +45,7 @@ def extract(
     ] = None,
     detector: DetectorFlag = Detector.auto,
     precision: Annotated[
-        Precision, Option(help="auto takes bf16 where the hardware has it.")
+        Precision, Option(help="The networks' precision. auto uses bf16 if the hardware has it.")
     ] = Precision.auto,
     parser: Parser = None,
     dataset: Annotated[str | None, Option(help="Store the annotations under this name.")] = None,
@@ -55,33 +55,61 @@ def extract(
     video_names: VideoNames = None,
     workers: Workers = None,
     scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Use this dask cluster.")
+        str | None,
+        Option(metavar="ADDRESS", help="The address of a dask scheduler to send the work to."),
     ] = None,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Do share I of N, from 0.")] = None,
+    shard: Annotated[
+        str | None,
+        Option(metavar="I/N", help="Process shard I of N, counted from 0, for job arrays."),
+    ] = None,
     deadline: Annotated[float, Option(help="Seconds that decoding one video may take.")] = 600,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Estimate videos, bytes, files and time.")
+        bool,
+        Option("--dry-run", help="Estimate the time and disk space needed, and extract nothing."),
     ] = False,
     device: DeviceFlag = None,
     requeue: Requeue = False,
     backbone: Backbone = None,
-    backbone_weights: Annotated[Path | None, recipe_option("A local file of its weights.")] = None,
-    grid_frames: Annotated[int | None, recipe_option("Frames a video.", 32)] = None,
-    grid_size: Annotated[int | None, recipe_option("Pixels a side.", 224)] = None,
+    backbone_weights: Annotated[
+        Path | None, recipe_option("A local file of the image model's weights.")
+    ] = None,
+    grid_frames: Annotated[
+        int | None, recipe_option("Number of frames to sample from each video for grids.", 32)
+    ] = None,
+    grid_size: Annotated[
+        int | None,
+        recipe_option("Width and height, in pixels, to which frames are resized for grids.", 224),
+    ] = None,
     grid_cells: Annotated[
         int | None,
         recipe_option(
-            "Average a grid down to this many cells a side. Default: 4 for a hub model, else all."
+            "Pool each grid to this many rows and columns. Default: 4 for a hub model, else all."
         ),
     ] = None,
-    detector_config: Annotated[str | None, recipe_option("A detectron2 YAML or zoo name.")] = None,
-    detector_weights: Annotated[Path | None, recipe_option("A local file of its weights.")] = None,
-    object_frames: Annotated[int | None, recipe_option("Frames a video.", 15)] = None,
-    objects: Annotated[int | None, recipe_option("Objects a frame.", 6)] = None,
-    object_size: Annotated[int | None, recipe_option("The shorter side, in pixels.")] = None,
-    proposals: Annotated[int | None, recipe_option("Faster R-CNN's regions a frame.")] = None,
-    min_score: Annotated[float | None, recipe_option("The least score of an object.", 0.05)] = None,
-    folder_fps: Annotated[float | None, recipe_option("The rate of folders of frames.", 3)] = None,
+    detector_config: Annotated[
+        str | None, recipe_option("A detectron2 config: a YAML file, or a name in its model zoo.")
+    ] = None,
+    detector_weights: Annotated[
+        Path | None, recipe_option("A local file of the detector's weights.")
+    ] = None,
+    object_frames: Annotated[
+        int | None, recipe_option("Number of frames to sample from each video for objects.", 15)
+    ] = None,
+    objects: Annotated[
+        int | None, recipe_option("Number of objects to keep in each frame.", 6)
+    ] = None,
+    object_size: Annotated[
+        int | None, recipe_option("Length of a frame's shorter side, in pixels, for the detector.")
+    ] = None,
+    proposals: Annotated[
+        int | None, recipe_option("Number of regions that Faster R-CNN proposes in each frame.")
+    ] = None,
+    min_score: Annotated[
+        float | None, recipe_option("Drop objects whose detection score is below this.", 0.05)
+    ] = None,
+    folder_fps: Annotated[
+        float | None, recipe_option("Frames per second of videos that are folders of images.", 3)
+    ] = None,
 ) -> None:
     """Put videos' features and annotations into a store.
 

@@ -51,28 +51,47 @@ class Format(StrEnum):
 
 def recipe_option(text: str, default: float | None = None) -> Any:
     """Its value is None unless given, so that a store's own recipe can fill it in."""
-    return Option(help=f"Recipe. {text}{f' Default: {default}.' if default else ''}")
+    if default:
+        text += f" Default: {default}."
+    return Option(help=f"{text} The feature set remembers this.")
 
 
 DEFAULT_STORE = Path("features.zarr")
-StorePath = Annotated[Path, Option(envvar="VQA_STORE", help="The zarr store.")]
+StorePath = Annotated[
+    Path,
+    Option(
+        envvar="VQA_STORE", help="The folder that holds the extracted features and the questions."
+    ),
+]
 Videos = Annotated[
-    Path | None, Option(metavar="DIR", help="Videos, and any annotations among them.")
+    Path | None,
+    Option(metavar="DIR", help="A folder of videos. Question files in it are read too."),
 ]
 Annotations = Annotated[
-    list[str] | None, Option(metavar="[SPLIT=]PATH", help="A file or folder. Repeat it for more.")
+    list[str] | None,
+    Option(
+        metavar="[SPLIT=]PATH", help="A file or folder of questions or dialogues. May be repeated."
+    ),
 ]
 Columns = Annotated[
-    list[str] | None, Option(metavar="ROLE=NAME", help="Map a column, as in question=Frage.")
+    list[str] | None,
+    Option(metavar="ROLE=NAME", help="Say which column holds what, as in question=Frage."),
 ]
 DetectorFlag = Annotated[
-    Detector, Option(envvar="VQA_DETECTOR", case_sensitive=False, help="Finds the objects.")
+    Detector,
+    Option(envvar="VQA_DETECTOR", case_sensitive=False, help="The object detector to use."),
 ]
 Backbone = Annotated[
-    list[str] | None, recipe_option("A timm or hub model, or a folder, in place of ResNet-50.")
+    list[str] | None,
+    recipe_option("The image model: a timm name, a hub name or a folder. Default: ResNet-50."),
 ]
-Parser = Annotated[str | None, Option(help="A spaCy model's name or folder, or none.")]
-Workers = Annotated[int | None, Option(min=1, help="Default: one a GPU, or one a core.")]
+Parser = Annotated[
+    str | None, Option(help="The spaCy model that parses questions: a name, a folder, or none.")
+]
+Workers = Annotated[
+    int | None,
+    Option(min=1, help="Number of extraction processes. Default: one for each GPU or core."),
+]
 Model = Annotated[
     str, Argument(callback=_known_model, help="dsr, scga, an installed model, or FILE.py.")
 ]
@@ -80,52 +99,78 @@ ModelFile = Annotated[
     Path | None, Option("--model", metavar="FILE.py", help="The run's model, if it is your own.")
 ]
 FeatureSets = Annotated[
-    str | None, Option(metavar="NAME[,NAME]", help="A feature set, or several to join along time.")
+    str | None,
+    Option(
+        metavar="NAME[,NAME]", help="The feature set to read. Several are joined frame by frame."
+    ),
 ]
 DeviceFlag = Annotated[
     str | None,
     Option(
-        metavar="auto|cpu|cuda", envvar="VQA_DEVICE", callback=_known_device, help="Default: auto."
+        metavar="auto|cpu|cuda",
+        envvar="VQA_DEVICE",
+        callback=_known_device,
+        help="The kind of device to run on. Default: auto.",
     ),
 ]
-Nodes = Annotated[int, Option(min=1, help="Nodes, under srun or torchrun.")]
+Nodes = Annotated[int, Option(min=1, help="Number of nodes, when launched by srun or torchrun.")]
 Requeue = Annotated[
-    bool, Option("--requeue", help="On SLURM's USR1, save and go back into the queue.")
+    bool, Option("--requeue", help="When SLURM sends USR1, save and put the job back in the queue.")
 ]
-MovedWeights = Annotated[Path | None, Option(help="The run's backbone or detector, if moved.")]
-MovedConfig = Annotated[Path | None, Option(help="The run's detector config, if moved.")]
-MovedParser = Annotated[str | None, Option(help="The run's spaCy model, if moved.")]
+MovedWeights = Annotated[
+    Path | None, Option(help="Where the run's backbone or detector weights are, if they moved.")
+]
+MovedConfig = Annotated[
+    Path | None, Option(help="Where the run's detector config is, if it moved.")
+]
+MovedParser = Annotated[str | None, Option(help="Where the run's spaCy model is, if it moved.")]
 Spans = Annotated[
     bool | None,
     Option(
-        "--spans/--no-spans", help="Use start and end times. Default: a sheet's, and not TVQA's."
+        "--spans/--no-spans",
+        help="Show the model only each question's start to end. Default: on, except for TVQA.",
     ),
 ]
 Unlabelled = Annotated[
     list[str] | None,
-    Option(metavar="TEXT", help="An answer that only hides a label, such as NA. Repeat it."),
+    Option(
+        metavar="TEXT",
+        help="Treat this answer as missing, such as NA in a hidden test set. May be repeated.",
+    ),
 ]
 VideoNames = Annotated[
     str | None,
-    Option(metavar="[FROM=]TO", help="From a sheet's names to the files': 'video{}', '{:05}'."),
+    Option(
+        metavar="[FROM=]TO",
+        help="A pattern that turns the questions' video ids into file names, such as 'video{}'.",
+    ),
 ]
 ByValidation = Annotated[
     bool, Option("--validation", help="Rank by validation score, and hide the test scores.")
 ]
-Dataset = Annotated[str | None, Option(help="Needed if the store has several that fit.")]
+Dataset = Annotated[str | None, Option(help="The data set to use, if the store has several.")]
 RunPath = Annotated[Path | None, Option(help="The run's folder. Default: runs/MODEL")]
-PresetFlag = Annotated[Preset | None, Option(help="Default: paper on a GPU, small on a CPU.")]
-Config = Annotated[Path | None, Option(metavar="FILE.toml", help="See docs/settings.md.")]
-Assignments = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. Repeat it for more.")
+PresetFlag = Annotated[
+    Preset | None,
+    Option(help="The settings to start from. Default: paper on a GPU, small on a CPU."),
 ]
-Seed = Annotated[int | None, Option(help="Default: 0.")]
-Devices = Annotated[int, Option(min=1, help="GPUs, or CPU processes, on each node.")]
+Config = Annotated[
+    Path | None, Option(metavar="FILE.toml", help="A file of settings. `vqa settings` lists them.")
+]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated."),
+]
+Seed = Annotated[int | None, Option(help="The random seed. Default: 0.")]
+Devices = Annotated[int, Option(min=1, help="Number of GPUs, or of CPU processes, on each node.")]
 Blind = Annotated[bool, Option("--blind", help="Train without video, as a control.")]
 AllowMissing = Annotated[
-    bool, Option("--allow-missing", help="Go on without missing videos; in a test they are wrong.")
+    bool,
+    Option(
+        "--allow-missing", help="Go on if videos are missing. Their test questions count as wrong."
+    ),
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 FormatFlag = Annotated[
-    Format | None, Option("--format", case_sensitive=False, help="For a document.")
+    Format | None, Option("--format", case_sensitive=False, help="Print the tables in this format.")
 ]

@@ -34,18 +34,30 @@ def predict(
     run: Annotated[Path, Argument(help="A finished run.")],
     store: Annotated[
         Path | None,
-        Option(envvar="VQA_STORE", help="Default: the run's own; with --videos, features.zarr."),
+        Option(
+            envvar="VQA_STORE",
+            help="The store to read. Default: the run's, or features.zarr with --videos.",
+        ),
     ] = None,
     dataset: Dataset = None,
-    split: Annotated[str | None, Option(help="Default: the test splits, or the only one.")] = None,
+    split: Annotated[
+        str | None,
+        Option(help="The split to predict. Default: the test splits, or the only split."),
+    ] = None,
     features: Annotated[
-        str | None, Option(help="The store's names for the run's imported sets.")
+        str | None,
+        Option(help="This store's names for the imported feature sets that the run reads."),
     ] = None,
     assignments: Annotated[
-        list[str] | None, Option("--set", metavar="eval.KEY=VALUE", help="Repeat it for more.")
+        list[str] | None,
+        Option("--set", metavar="eval.KEY=VALUE", help="Change an eval setting. May be repeated."),
     ] = None,
-    name: Annotated[str | None, Option(help="Of this evaluation. Default: DATASET-SPLIT")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Default: RUN/evals/NAME")] = None,
+    name: Annotated[
+        str | None, Option(help="A name for this evaluation. Default: DATASET-SPLIT")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder to write to. Default: RUN/evals/NAME")
+    ] = None,
     videos: Videos = None,
     annotations: Annotations = None,
     column: Columns = None,

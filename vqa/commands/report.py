@@ -21,10 +21,12 @@ def report(
     ] = None,
     as_json: Json = False,
     html: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write one offline page.")
+        Path | None,
+        Option(metavar="FILE", help="Also write the report as one HTML page that works offline."),
     ] = None,
     videos: Annotated[
-        Path | None, Option(help="For the page's frames, if the videos moved.")
+        Path | None,
+        Option(help="Where the videos are, if they moved. The page shows their frames."),
     ] = None,
     layout: FormatFlag = None,
     validation: ByValidation = False,

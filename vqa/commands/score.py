@@ -30,12 +30,17 @@ def score(
     references: Annotated[Path, Option(metavar="FILE", help="The benchmark's labelled file.")],
     edition: Annotated[
         Edition | None,
-        Option(case_sensitive=False, help="AVSD's stop words. Default: by file name."),
+        Option(
+            case_sensitive=False,
+            help="Which AVSD challenge's stop words to use. Default: from the file name.",
+        ),
     ] = None,
-    split: Annotated[str | None, Option(help="For a file with several. Default: test.")] = None,
+    split: Annotated[
+        str | None, Option(help="The split to score, if the file has several. Default: test.")
+    ] = None,
     column: Annotated[
         list[str] | None,
-        Option(metavar="ROLE=NAME", help="Map a column, as in prediction=response."),
+        Option(metavar="ROLE=NAME", help="Say which column holds what, as in prediction=response."),
     ] = None,
     unlabelled: Unlabelled = None,
     match: Annotated[
@@ -43,10 +48,14 @@ def score(
     ] = Match.exact,
     control: Annotated[
         list[str] | None,
-        Option(metavar="NAME=FILE", help="The same model's, as in blind=FILE. Repeat it."),
+        Option(
+            metavar="NAME=FILE",
+            help="The model's predictions under a control, as in blind=FILE. May be repeated.",
+        ),
     ] = None,
     save: Annotated[
-        Path | None, Option(metavar="RUN", help="Keep them as a run, for `vqa report`.")
+        Path | None,
+        Option(metavar="RUN", help="Save the scores as a run that `vqa report` can compare."),
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -66,7 +66,8 @@ def train(
     allow_missing: AllowMissing = False,
     requeue: Requeue = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Measure a few steps; write no run.")
+        bool,
+        Option("--dry-run", help="Estimate time and memory from a few steps, and write no run."),
     ] = False,
 ) -> None:
     """Train a model from a store, then predict and score its test split.

@@ -1,4 +1,12 @@
-"""Checks on a model's config. Each error names the option."""
+"""Describing and checking the fields of a model's config. Each error names the setting."""
+
+from dataclasses import field
+from typing import Any
+
+
+def setting(default: Any, meaning: str) -> Any:
+    """A field of a config. `vqa settings` prints its meaning."""
+    return field(default=default, metadata={"meaning": meaning})
 
 
 def require(condition: bool, problem: str) -> None:

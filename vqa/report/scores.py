@@ -9,7 +9,7 @@ from vqa.report.sheet import METRIC_NAMES, Sheet, number, span
 
 CONTROL_NAMES = {
     "commonest_answer": "commonest\nanswer",
-    "commonest_to_question": "... to the\nquestion",
+    "commonest_to_question": "commonest\nfor question",
     "swapped_video": "swapped\nvideo",
     "shuffled_frames": "shuffled\nframes",
     "blind": "blind\nrun",
@@ -25,7 +25,7 @@ GROUP_NAMES = {
 RUNS_ACROSS = 3  # columns of runs that fit 80 characters
 _EXPLAINED = {
     "commonest_answer": "commonest answer: always training's most frequent one",
-    "commonest_to_question": "to the question: the most frequent one to the very same question",
+    "commonest_to_question": "commonest for question: the same, for this very question",
     "swapped_video": "swapped video: the same model, shown another video",
     "shuffled_frames": "shuffled frames: the same model, shown the frames out of order",
     "blind": "blind run: a model trained without video",

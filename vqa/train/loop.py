@@ -119,11 +119,11 @@ class Loop:
         self.at.step_in_epoch += 1
 
     def _train_epoch(self, steps: list[Step], total: int) -> None:
-        done = self.at.step_in_epoch
-        left = steps[done:][: max(0, total - self.at.step)]
+        left = steps[self.at.step_in_epoch :][: max(0, total - self.at.step)]
         self.model.train()
-        label = f"Epoch {self.at.epoch + 1}"
-        bar = Progress(label, done + len(left), "steps", quiet=not self.world.is_main, done=done)
+        # It counts the steps of the whole run, so that the time left is the whole run's.
+        label, quiet = f"Epoch {self.at.epoch + 1}", not self.world.is_main
+        bar = Progress(label, total, "steps", quiet=quiet, done=self.at.step)
         with bar, closing(self.stepper.gradients(left, self.at.step)) as gradients:
             self.flushed = time.monotonic()
             for figures in gradients:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from vqa.console import duration, say, size
+from vqa.console import counted, duration, say, size
 from vqa.stores.tables import Table
 from vqa.train import passes
 from vqa.train.distributed_context import autocast
@@ -91,7 +91,7 @@ def estimate_training(request: TrainingRequest) -> None:
     if job.world.device.type == "cuda":
         memory = f"{size(torch.cuda.max_memory_allocated())} on each GPU; {memory}"
     parts = f", each in {loop.stepper.parts} parts" if loop.stepper.parts > 1 else ""
-    say(f"Steps: {total:,}, in {epochs:,} epochs of {len(steps):,}{parts}.")
+    say(f"Steps: {total:,}, in {counted(epochs, 'epoch')} of {counted(len(steps), 'step')}{parts}.")
     say(f"Memory, with the largest batch: {memory}.")
     say(
         f"Time: about {duration(total * step + validation + prediction)}. Training "

@@ -24,7 +24,7 @@ def _for_tasks(overrides: Mapping[str, Any]) -> Parts:
         for preset in spec.presets:
             parts |= spec.downloads(spec.settings(preset, own))
     if unknown := [k for k in overrides if not any(one.has_setting(k) for one in TASKS.values())]:
-        raise VqaError(f"No model has the setting {unknown[0]}. See docs/settings.md.")
+        raise VqaError(f"No model has the setting {unknown[0]}. `vqa settings` lists them.")
     return parts
 
 

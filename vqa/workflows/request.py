@@ -18,6 +18,12 @@ from vqa.train.splits import choose_dataset
 from vqa.workflows import parents
 
 
+def default_preset(spec: Spec, device: str | None) -> str:
+    if len(spec.presets) == 1:
+        return next(iter(spec.presets))
+    return "paper" if choose_device(device) == "cuda" else "small"
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingRequest:
     model: str
@@ -49,11 +55,11 @@ class TrainingRequest:
         return parents.open_parent(self.init, self.spec.name) if self.init else None
 
     def chosen_preset(self) -> str:
-        if len(self.spec.presets) == 1:
-            return next(iter(self.spec.presets))
-        if self.preset or self.parent is None:
-            return self.preset or ("paper" if choose_device(self.device) == "cuda" else "small")
-        return self.parent.manifest().preset
+        if self.preset and len(self.spec.presets) > 1:
+            return self.preset
+        if self.parent:
+            return self.parent.manifest().preset
+        return default_preset(self.spec, self.device)
 
     @cached_property
     def preset_version(self) -> int:

@@ -3,61 +3,93 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from vqa.model.checks import require, require_at_least, require_share
+from vqa.model.checks import require, require_at_least, require_share, setting
 
 
 @dataclass(frozen=True)
 class DsrConfig:
-    width: int = 768
-    heads: int = 12
-    hidden: int = 3072
-    fusion_layers: int = 12
-    pre_norm: bool = False
-    dropout: float = 0.1
-    attention_dropout: float = 0.1
-    max_tokens: int = 128
+    width: int = setting(768, "Width of the model's hidden states.")
+    heads: int = setting(12, "Number of attention heads in each transformer layer.")
+    hidden: int = setting(3072, "Width of the feed-forward layers.")
+    fusion_layers: int = setting(12, "Number of layers in the cross-modal transformer.")
+    pre_norm: bool = setting(False, "Normalise before each sublayer. BERT's weights need false.")
+    dropout: float = setting(0.1, "Dropout on hidden states.")
+    attention_dropout: float = setting(0.1, "Dropout on attention weights.")
+    max_tokens: int = setting(128, "Most tokens in a question together with its option.")
     # Dependency attention module (section 3.3)
-    text_layers: int = 2
-    dependency: bool = True
+    text_layers: int = setting(2, "Number of layers in the dependency attention module.")
+    dependency: bool = setting(True, "One attention head follows the dependency parse.")
     # Grid encoder
-    grid_kernel: int = 3
-    feature_dropout: float = 0.0
-    standardise: bool = False
-    feature_power: float = 1.0
+    grid_kernel: int = setting(3, "Kernel size of the grid encoder's convolution.")
+    feature_dropout: float = setting(
+        0.0, "Share of a video's feature channels that are dropped in training."
+    )
+    standardise: bool = setting(
+        False, "Centre and scale each feature channel by its statistics in the training videos."
+    )
+    feature_power: float = setting(1.0, "Raise the features' magnitudes to this power first.")
     # Visual tokens (section 3.2, and the baselines of Tables 3 to 5)
-    sampling: Literal["deformable", "random", "dense", "sparse"] = "deformable"
-    tokens: Literal["both", "global", "local"] = "both"
-    queries: int = 25
-    sampler_layers: int = 4
-    sampler_heads: int = 4
-    sampler_hidden: int = 1024
-    points: int = 8
-    random_cells: int = 57
-    dense_frames: int = 8
-    sparse_clips: int = 4
+    sampling: Literal["deformable", "random", "dense", "sparse"] = setting(
+        "deformable", "deformable, or one of the baselines random, dense and sparse."
+    )
+    tokens: Literal["both", "global", "local"] = setting(
+        "both", "Visual tokens to use: global, local (sampled) or both."
+    )
+    queries: int = setting(25, "Number of the sampler's queries.")
+    sampler_layers: int = setting(4, "Number of deformable attention layers.")
+    sampler_heads: int = setting(4, "Number of heads in deformable attention.")
+    sampler_hidden: int = setting(1024, "Width of the sampler's feed-forward layers.")
+    points: int = setting(8, "Number of points sampled around each reference point.")
+    random_cells: int = setting(57, "Number of cells that sampling=random takes.")
+    dense_frames: int = setting(8, "Number of frames that sampling=dense takes.")
+    sparse_clips: int = setting(4, "Number of two-frame clips that sampling=sparse takes.")
     # Diversity (Eq. 3 to 5)
-    regulariser: Literal["so", "mcr", "contrastive", "none"] = "so"
-    regulariser_weight: float = 0.01
-    mcr_epsilon_squared: float = 0.5
-    temperature: float = 0.1
-    words_in_context: bool = True  # the sampler's context also holds the summed word embeddings
+    regulariser: Literal["so", "mcr", "contrastive", "none"] = setting(
+        "so", "Loss that keeps sampled tokens apart: so, mcr, contrastive or none."
+    )
+    regulariser_weight: float = setting(0.01, "Weight of the regulariser's loss.")
+    mcr_epsilon_squared: float = setting(0.5, "The squared epsilon of Eq. 4.")
+    temperature: float = setting(0.1, "The temperature of Eq. 5.")
+    words_in_context: bool = setting(
+        True, "Add the summed word embeddings to the sampler's context."
+    )
     # Ours, in the presets `small` and `best`
-    reference_points: Literal["learned", "question"] = "learned"
-    proposals: int = 8  # reference points that the question proposes for each query and head
-    exploration: bool = True  # In training they are drawn by their scores, and not the best taken.
-    head_reads_samples: bool = False  # the sampled tokens' mean is added to h_cls
+    reference_points: Literal["learned", "question"] = setting(
+        "learned", "learned (the same for every question), or proposed by the question."
+    )
+    proposals: int = setting(
+        8, "Number of reference points that the question proposes for each head."
+    )
+    exploration: bool = setting(
+        True, "In training, draw the proposals by their scores instead of taking the best."
+    )
+    head_reads_samples: bool = setting(
+        False, "Add the mean of the sampled tokens to the answer head's input."
+    )
     # Ours, in the preset `best`
-    architecture: Literal["fusion", "phrases"] = "fusion"
-    phrases: int = 2
-    comparison: bool = True  # the answer depends on whether and when each phrase was found
-    mention_weight: float = 1.0  # of the loss that matches a question's phrases with its video
-    question_encoder: str = ""  # a frozen, pretrained text encoder
-    answer_embeddings: bool = False  # answers and options are also known by their encoded text
-    similarity: bool = False  # the frames are compared with each answer through the text tower
+    architecture: Literal["fusion", "phrases"] = setting(
+        "fusion", "fusion is the paper's model, and phrases is that of the preset best."
+    )
+    phrases: int = setting(2, "Number of phrases that a question is split into.")
+    comparison: bool = setting(
+        True, "Let the answer depend on whether and when each phrase was found."
+    )
+    mention_weight: float = setting(
+        1.0, "Weight of the loss that matches a question's phrases with its video."
+    )
+    question_encoder: str = setting(
+        "", "Hub name or folder of a frozen text encoder for questions."
+    )
+    answer_embeddings: bool = setting(
+        False, "Also score answers and options by their encoded text."
+    )
+    similarity: bool = setting(
+        False, "Compare the frames with each answer through the features' text tower."
+    )
     # Read only by `released.py`, for runs of version 1 of `best`
-    ground_up_to: int = 0
-    words_alone: float = 0.0
-    pooled_tokens: bool = False
+    ground_up_to: int = setting(0, "Only for runs of version 1 of the preset best.")
+    words_alone: float = setting(0.0, "Only for runs of version 1 of the preset best.")
+    pooled_tokens: bool = setting(False, "Only for runs of version 1 of the preset best.")
 
     @property
     def samples_points(self) -> bool:
