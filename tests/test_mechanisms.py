@@ -17,7 +17,7 @@ def dsr_accuracy(preset, **settings):
     tokenizer = helpers.write_tokenizer(Path("bert"), WORDS)
     sizes = {"bert": str(tokenizer), "batch_size": 32, "learning_rate": 6e-3, "dependency": False}
     if preset == "best":
-        sizes |= {"question_encoder": "", "epochs": 11}
+        sizes |= {"question_encoder": "", "epochs": 10, "queries": 2}
     else:
         sizes |= {"fusion_layers": 1, "text_layers": 0, "sampler_hidden": 32, "epochs": 12}
     run = Path("runs", "-".join([preset, *settings]))
@@ -29,7 +29,7 @@ def scga_exact_match(preset, **settings):
     sizes = {"batch_size": 32, "learning_rate": 1e-2, "max_length": 3, "beam": 1, "group": 2}
     if preset == "best":
         language_model = tiny_models.t5(Path("t5").absolute(), (*planted.THINGS, "next", "to"))
-        sizes |= {"language_model": str(language_model), "language_rate": 1, "epochs": 8}
+        sizes |= {"language_model": str(language_model), "language_rate": 1, "epochs": 6}
     else:
         sizes |= {"decoder_layers": 1, "epochs": 8}
     run = Path("runs", "-".join([preset, *settings]))
@@ -40,8 +40,9 @@ def scga_exact_match(preset, **settings):
 @pytest.mark.parametrize("preset", ["small", "best"])
 def test_dsrs_sampler_reads_the_place_that_the_question_names(preset):
     planted.write_questions(planted.what_is_where)
-    assert dsr_accuracy(preset) > 0.95
-    assert dsr_accuracy(preset, tokens="global") < 0.45  # One of a frame's three things is 1/3.
+    # The comparison's few numbers also carry something of a cell, so it is off in both runs.
+    assert dsr_accuracy(preset, comparison=False) > 0.95
+    assert dsr_accuracy(preset, comparison=False, tokens="global") < 0.45  # One of a frame's three things is 1/3.
 
 
 def test_dsr_best_tells_order_by_comparing_when_it_found_the_phrases():

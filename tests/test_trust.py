@@ -305,7 +305,7 @@ def test_agqas_other_files_and_edition_are_named(cli, toy):
 def test_changed_and_idle_settings_are_in_the_protocol(cli, toy):
     assert "eval.beam: no effect on dsr" in cli(*toy.command("dsr", "runs/dsr", beam=3)).text
     said = cli("report").text
-    assert "preset small, but model.width=32" in said and "beam=3" not in said
+    assert "preset small (version 2), but model.width=32" in said and "beam=3" not in said
 
 
 def test_sizes_past_their_limits_are_refused_quickly(cli, toy):

@@ -31,11 +31,10 @@ def added_logits(bridge, text, states, videos, decoder_states):
     """For one dialogue without padding, whose nodes are all valid: (L, reply words)."""
     features = videos.features[0].to(states.dtype)
     objects = bridge.resolvers.objects(videos.features, videos.boxes_xywh)[0]
-    affinity = torch.stack([log_ratio(bridge.prior, one) for one in features]) + bridge.looks(
-        objects
-    )
+    by_prior = torch.stack([log_ratio(bridge.prior, one) for one in features])
+    affinity = by_prior + 0.05 * bridge.looks(objects)
     in_prompt = torch.isin(bridge.words, text.ids)
-    named = affinity[:, in_prompt].amax(1).clamp(min=0)
+    named = by_prior[:, in_prompt].amax(1).clamp(min=0)
     marked = objects + named[:, None] * bridge.mark
     resolved = bridge.resolvers.resolve(text, states, marked[None], videos)
     reader, heads = bridge.reader, bridge.config.heads
@@ -50,7 +49,13 @@ def added_logits(bridge, text, states, videos, decoder_states):
         graph = vote if position == 0 else 0
         each_head = reader.gates(token), reader.query(token).chunk(heads), keys.chunk(heads, 1)
         for gate, q, k in zip(*each_head, strict=True):
-            graph = graph + gate * (k @ q / len(q) ** 0.5).softmax(0) @ affinity / heads
+            graph = (
+                graph
+                + gate
+                * (4 * F.cosine_similarity(k - k.mean(0), q[None])).softmax(0)
+                @ affinity
+                / heads
+            )
         rows.append(bridge.graph_weight * graph + bridge.prior_weight * prior)
     return torch.stack(rows)
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from vqa.model.layers import masked_mean, precise, split_heads, zero_linear
 from vqa.model.scga.config import ScgaConfig
@@ -20,6 +21,11 @@ from vqa.model.scga.lookup import Likeness, WordLookup
 from vqa.model.scga.model import VideoGraphs
 from vqa.model.scga.resolvers import PADDING, QUESTION, Resolved, Resolvers, Text
 from vqa.model.scga.word_prior import WordPrior
+
+# Adam moves the weights of words that mean nothing visual as fast as any others. At full speed,
+# that noise drowns the prior.
+LEARNED_SCALE = 0.05
+ATTENTION_SCALE = 4
 
 
 class Evidence(NamedTuple):
@@ -37,7 +43,11 @@ class Evidence(NamedTuple):
 
 
 class GraphReader(nn.Module):
-    """Each token of the reply attends to the graph, as in Eq. 19. A gate weighs each head."""
+    """Each token of the reply attends to the graph, as in Eq. 19. A gate weighs each head.
+
+    The scores are cosines, so they are bounded. Unbounded ones saturate on whatever helps while the
+    language model is still poor, and then never move again.
+    """
 
     def __init__(self, config: ScgaConfig, width: int) -> None:
         super().__init__()
@@ -49,9 +59,13 @@ class GraphReader(nn.Module):
     def forward(self, decoder_states: Tensor, evidence: Evidence) -> Tensor:
         """(N, L, E) -> each token's weight on each node (N, L, n)"""
         tokens = self.states(decoder_states) + evidence.context[:, None]
-        queries = split_heads(self.query(tokens), self.head_width)
-        keys = split_heads(self.key(evidence.nodes), self.head_width)
-        scores = queries @ keys.mT * self.head_width**-0.5
+        keys = self.key(evidence.nodes)
+        keys = keys - masked_mean(keys, evidence.valid)[:, None]
+        queries, keys = (
+            functional.normalize(precise(split_heads(part, self.head_width)), dim=-1)
+            for part in (self.query(tokens), keys)
+        )
+        scores = ATTENTION_SCALE * queries @ keys.mT
         attention = scores.masked_fill(~evidence.valid[:, None, None], -torch.inf).softmax(-1)
         return (self.gates(tokens).mT[..., None] * attention).mean(1)
 
@@ -79,7 +93,7 @@ class VideoLogits(nn.Module):
         self.config, (ids, texts), d = config, zip(*reply_words, strict=True), config.width
         self.prior = WordPrior(object_shape[-1], len(ids)) if config.word_prior else None
         self.looks = zero_linear(d, len(ids), bias=False)
-        self.mark = nn.Parameter(torch.randn(d))
+        self.mark = nn.Parameter(torch.randn(d)) if config.video_reasoner else None
         self.resolvers = Resolvers(config, width, object_shape)
         self.reader = GraphReader(config, width)
         self.lookup = WordLookup(vocabulary, d, texts) if config.first_word_weight else None
@@ -98,12 +112,12 @@ class VideoLogits(nn.Module):
         columns = self.column[text.ids].masked_fill(text.turns == PADDING, count)
         return columns.new_zeros(len(columns), count + 1).scatter(1, columns, 1)[:, :count].bool()
 
-    def _affinity(self, objects: Tensor, videos: VideoGraphs) -> Tensor:
-        """(V, n, W): the prior's verdict on each node alone, and a learned correction to it."""
-        affinity = precise(self.looks(objects))
-        if self.prior is not None:
-            affinity = affinity + self.prior(videos.features)
-        return affinity * videos.valid[..., None]
+    def _affinity(self, objects: Tensor, videos: VideoGraphs) -> tuple[Tensor, Tensor]:
+        """How well each word names each node (V, n, W): by the prior, and with what is learned."""
+        learned = LEARNED_SCALE * precise(self.looks(objects))
+        prior = learned.detach() if self.prior is None else self.prior(videos.features)
+        valid = videos.valid[..., None]
+        return prior * valid, (learned if self.prior is None else prior + learned) * valid
 
     def _word_prior(self, videos: VideoGraphs, in_prompt: Tensor) -> Tensor:
         """(N, W). The language model already favours its prompt's words, so those get none."""
@@ -124,11 +138,11 @@ class VideoLogits(nn.Module):
     def look(self, text: Text, states: Tensor, videos: VideoGraphs) -> tuple[Evidence, Resolved]:
         """From the encoder's states (N, S, E)."""
         objects = self.resolvers.objects(videos.features, videos.boxes_xywh)
-        affinity = self._affinity(objects, videos).index_select(0, videos.video)
+        by_prior, affinity = (part[videos.video] for part in self._affinity(objects, videos))
         in_prompt = self._in_prompt(text)
-        # An object that the dialogue has named is marked, so that the graph can start from it.
-        named = (affinity.detach() * in_prompt[:, None]).amax(-1, keepdim=True)
-        nodes = objects.index_select(0, videos.video) + named * self.mark
+        nodes = objects.index_select(0, videos.video)
+        if self.mark is not None:  # The graph starts from the objects that the dialogue has named.
+            nodes = nodes + (by_prior * in_prompt[:, None]).amax(-1, keepdim=True) * self.mark
         resolved = self.resolvers.resolve(text, states.detach(), nodes, videos)
         evidence = Evidence(
             context=masked_mean(resolved.words, text.turns == QUESTION),
@@ -170,5 +184,5 @@ class BlindTokens(NamedTuple):
     def losses_with(self, added: Tensor) -> Tensor:
         """Each token's cross-entropy (P,), once `added` (P, W) is added to the words' logits."""
         total = torch.logaddexp((self.words + added).logsumexp(1), self.others)
-        to_target = nn.functional.pad(added, (0, 1)).gather(1, self.columns[:, None])[:, 0]
+        to_target = functional.pad(added, (0, 1)).gather(1, self.columns[:, None])[:, 0]
         return self.losses - to_target + total

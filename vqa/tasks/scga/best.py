@@ -33,7 +33,7 @@ from vqa.tasks.scga.task import answers_of
 REPLY_WORDS = 4096  # the commonest tokens, which are those that the video may favour
 PRIOR_VIDEOS = 10_000  # at most, to fit the word prior on
 # Validation tries each pair of weights: the graph's, and the word prior's. The first is blind.
-WEIGHTS = list(product((0.0, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75, 1.0)))
+WEIGHTS = list(product((0.0, 0.125, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75, 1.0)))
 
 
 class ScoredPart(NamedTuple):
