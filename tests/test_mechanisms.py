@@ -42,7 +42,8 @@ def test_dsrs_sampler_reads_the_place_that_the_question_names(preset):
     planted.write_questions(planted.what_is_where)
     # The comparison's few numbers also carry something of a cell, so it is off in both runs.
     assert dsr_accuracy(preset, comparison=False) > 0.95
-    assert dsr_accuracy(preset, comparison=False, tokens="global") < 0.45  # One of a frame's three things is 1/3.
+    # A guess among a frame's three things gets 1/3.
+    assert dsr_accuracy(preset, comparison=False, tokens="global") < 0.45
 
 
 def test_dsr_best_tells_order_by_comparing_when_it_found_the_phrases():
