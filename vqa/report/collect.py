@@ -117,6 +117,7 @@ def _add_blind(result: Result, candidates: Sequence[Result]) -> None:
             parent,
             *same,
             other["seed"] == result["seed"],
+            _same_reply_tokens(result, other),  # An old run has a reply loss only once evaluated.
         )
 
     fitting = [
