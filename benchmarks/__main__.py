@@ -8,7 +8,7 @@ import platform
 
 import torch
 
-from vqa.hardware import best_precision, cores, keep_freed_memory
+from vqa.common.hardware import best_precision, cores, keep_freed_memory
 
 PARTS = {
     "network": "networks",

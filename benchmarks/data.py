@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib import cbook
 from PIL import Image
 
-from vqa.stores.features import Grids
-from vqa.stores.store import Store
+from vqa.stores.features.kinds import Grids
+from vqa.stores.features.store import Store
 
 _THINGS = "cup door book towel chair phone shoe blanket laptop sandwich broom mirror".split()  # noqa: SIM905
 _DOINGS = "holding opening taking throwing washing watching tidying closing".split()  # noqa: SIM905

@@ -15,12 +15,12 @@ from torch import Tensor
 from benchmarks import data
 from benchmarks.timing import Row, once, race
 from vqa import extract_features
+from vqa.common.hardware import best_precision, cores, keep_freed_memory
 from vqa.extract.networks.loaded import Networks
 from vqa.extract.recipes import RecipeOptions, grid_recipe
-from vqa.extract.video import decoder
-from vqa.extract.video.sampling import Rules
-from vqa.hardware import best_precision, cores, keep_freed_memory
-from vqa.hub import quietly
+from vqa.media import decoder
+from vqa.media.sampling import Rules
+from vqa.pretrained.hub import quietly
 
 SIGLIP = "google/siglip-base-patch16-224"
 

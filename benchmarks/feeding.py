@@ -13,12 +13,12 @@ import torch
 import vqa
 from benchmarks import data
 from benchmarks.timing import Row, race
-from vqa.stores import tables
-from vqa.stores.parses import Parses
-from vqa.stores.runs import RunFolder
+from vqa.runtime import feed as feeder
+from vqa.stores.features import tables
+from vqa.stores.features.parses import Parses
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import Context
 from vqa.tasks.table import TASKS
-from vqa.train import feed as feeder
 
 VIDEOS, EACH = 32, 16
 

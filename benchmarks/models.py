@@ -14,7 +14,7 @@ from benchmarks.timing import Row, race
 from tests.reference import dsr as literal_dsr
 from tests.reference import inputs
 from tests.reference import scga as literal_scga
-from vqa.hardware import best_precision
+from vqa.common.hardware import best_precision
 from vqa.model.dsr.buckets import logits_by_length
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.model import Dsr

@@ -10,8 +10,8 @@ import torch
 import torchvision
 
 from benchmarks.timing import Row, race
+from vqa.common.hardware import best_precision
 from vqa.extract.networks import resnet
-from vqa.hardware import best_precision
 
 
 def network(device: torch.device) -> Iterator[Row]:

@@ -9,7 +9,7 @@ import torch
 from benchmarks import data
 from benchmarks.timing import Row, Usage, run_vqa
 from tests.helpers import SMALL_GRIDS, clock_video
-from vqa.stores.store import Store
+from vqa.stores.features.store import Store
 
 
 def _agqa(folder: Path, share: int) -> tuple[Usage, Usage]:

@@ -73,7 +73,7 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture
 def no_java(monkeypatch):
-    monkeypatch.setattr("vqa.evaluate.metrics.java.installed", lambda: False)
+    monkeypatch.setattr("vqa.metrics.java.installed", lambda: False)
 
 
 @pytest.fixture

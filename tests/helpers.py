@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-from vqa.stores.features import Grids, Objects
-from vqa.stores.store import Store
+from vqa.stores.features.kinds import Grids, Objects
+from vqa.stores.features.store import Store
 
 COLOURS = ("red", "green", "blue")
 PAINT = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}

@@ -6,8 +6,8 @@ import numpy as np
 
 import vqa
 from tests.helpers import write_csv, write_json
-from vqa.stores.features import Grids, Objects
-from vqa.stores.store import Store
+from vqa.stores.features.kinds import Grids, Objects
+from vqa.stores.features.store import Store
 
 THINGS = ("cup", "book", "lamp", "shoe", "key", "pen")
 PLACES = ("left", "middle", "right")

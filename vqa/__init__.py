@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vqa.errors import VqaError
-    from vqa.extract.video.frames import read_frames
+    from vqa.common.errors import VqaError
+    from vqa.media.frames import read_frames
     from vqa.pipeline import extract_features, import_features, open_store, predict, train_model
-    from vqa.tasks.own.model import Model
+    from vqa.tasks.custom.model import Model
     from vqa.train.dataset import QuestionDataset
     from vqa.workflows.asking import load_run
 
@@ -30,15 +30,15 @@ __all__ = [
 
 # Imported on first use, so that `vqa --help` and the decoder process never load torch.
 _HOMES = {
-    "Model": "tasks.own.model",
+    "Model": "tasks.custom.model",
     "import_features": "pipeline",
     "predict": "pipeline",
     "QuestionDataset": "train.dataset",
-    "VqaError": "errors",
+    "VqaError": "common.errors",
     "extract_features": "pipeline",
     "load_run": "workflows.asking",
     "open_store": "pipeline",
-    "read_frames": "extract.video.frames",
+    "read_frames": "media.frames",
     "train_model": "pipeline",
 }
 

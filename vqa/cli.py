@@ -22,9 +22,9 @@ from vqa.commands import (
     store,
     train,
 )
-from vqa.console import say, warn
-from vqa.errors import SHARING, VqaError, out_of_memory
-from vqa.hardware import share_cores
+from vqa.common.console import say, warn
+from vqa.common.errors import SHARING, VqaError, out_of_memory
+from vqa.common.hardware import share_cores
 
 app = typer.Typer(
     no_args_is_help=True,

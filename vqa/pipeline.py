@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vqa.stores import tables
-from vqa.stores.features import Features, Grids, Objects, listed
-from vqa.stores.store import Store
+from vqa.stores.features import tables
+from vqa.stores.features.kinds import Features, Grids, Objects, listed
+from vqa.stores.features.store import Store
 
 if TYPE_CHECKING:
     from vqa.datasets.records import Dialogue, Question
     from vqa.extract.job import Extraction
-    from vqa.stores.importing import Imported
+    from vqa.stores.exchange.importing import Imported
 
 PathLike = str | os.PathLike[str]
 
@@ -101,7 +101,7 @@ def import_features(
     axes: str | None = None,
 ) -> "Imported":
     """`vqa store import`. A bad array raises nothing: its video is in the result's `failed`."""
-    from vqa.stores import importing
+    from vqa.stores.exchange import importing
 
     return importing.import_features(Path(path), name, _store(store), key=key, axes=axes)
 

@@ -58,7 +58,7 @@ if __name__ == "__main__":
     with (
         tempfile.TemporaryDirectory() as folder,
         chdir(folder),
-        mock.patch("vqa.hub.portable", str),
+        mock.patch("vqa.pretrained.hub.portable", str),
     ):
         fill()
         shutil.make_archive(str(target.with_suffix("")), "zip")

@@ -27,8 +27,8 @@ from vqa.commands.flags import (
 )
 from vqa.commands.requeue import requeueing
 from vqa.commands.train import request_of
-from vqa.console import print_json
-from vqa.errors import VqaError, some
+from vqa.common.console import print_json
+from vqa.common.errors import VqaError, some
 
 
 def ablate(

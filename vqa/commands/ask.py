@@ -18,8 +18,8 @@ from vqa.commands.flags import (
     MovedParser,
     MovedWeights,
 )
-from vqa.console import say, warn
-from vqa.errors import VqaError
+from vqa.common.console import say, warn
+from vqa.common.errors import VqaError
 
 if TYPE_CHECKING:
     from vqa.tasks.base import Answer

@@ -3,7 +3,7 @@
 import typer
 
 from vqa.commands.flags import DEFAULT_STORE, Json, StorePath
-from vqa.console import print_json, say
+from vqa.common.console import print_json, say
 
 
 def doctor(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:

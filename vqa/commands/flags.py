@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from vqa.hardware import DEVICES
+from vqa.common.hardware import DEVICES
 
 SOME_VIDEOS_FAILED = 3
 

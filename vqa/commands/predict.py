@@ -27,7 +27,7 @@ from vqa.commands.flags import (
     Videos,
 )
 from vqa.commands.requeue import requeueing
-from vqa.console import print_json
+from vqa.common.console import print_json
 
 
 def predict(
@@ -96,7 +96,7 @@ def predict(
     }
     with requeueing(requeue), redirect_stdout(sys.stderr if as_json else sys.stdout):
         from vqa import pipeline
-        from vqa.hardware import choose_device, is_first_process, keep_freed_memory
+        from vqa.common.hardware import choose_device, is_first_process, keep_freed_memory
         from vqa.report import formats, sheets
         from vqa.tasks.settings import parse_assignments
 

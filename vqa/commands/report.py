@@ -12,7 +12,7 @@ from vqa.commands.flags import (
     FormatFlag,
     Json,
 )
-from vqa.console import print_json, warn
+from vqa.common.console import print_json, warn
 
 
 def report(
@@ -48,8 +48,8 @@ def report(
         raise typer.BadParameter("the page shows test scores: give --validation or --html.")
     results = collect.collect(collect.finished_runs(runs or []))
     if html:  # First, as a reader such as `head` may close the output early.
-        from vqa.extract.video.thumbnails import Thumbnails
         from vqa.report.page import write_page
+        from vqa.report.thumbnails import Thumbnails
 
         write_page(html, results, frames := Thumbnails(videos))
         warn(f"Wrote {html}. {frames.summary()}")

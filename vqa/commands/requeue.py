@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vqa.console import say, warn
-from vqa.errors import Stopped, VqaError
-from vqa.hardware import is_first_process
+from vqa.common.console import say, warn
+from vqa.common.errors import Stopped, VqaError
+from vqa.common.hardware import is_first_process
 
 REQUEUED = 75  # EX_TEMPFAIL. A script with `set -e` does not go on to its next command.
 

@@ -56,9 +56,9 @@ def run(
       vqa run dsr --videos charades/ --annotations agqa/
     """
     options = dict(locals())
-    from vqa.hardware import is_first_process
+    from vqa.common.hardware import is_first_process
     from vqa.pipeline import extract_features
-    from vqa.train.launch import find_place
+    from vqa.runtime.launch import find_place
     from vqa.workflows.training import train
 
     for name in ("videos", "annotations", "detector", "parser", "column", "workers"):

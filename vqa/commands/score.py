@@ -10,8 +10,8 @@ from vqa.commands.flags import (
     Json,
     Unlabelled,
 )
-from vqa.console import print_json, warn
-from vqa.errors import VqaError
+from vqa.common.console import print_json, warn
+from vqa.common.errors import VqaError
 
 
 class Edition(StrEnum):

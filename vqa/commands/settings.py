@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from vqa.commands.flags import Model, Preset
-from vqa.console import say
+from vqa.common.console import say
 
 
 def settings(

@@ -8,18 +8,18 @@ import typer
 from typer import Argument, Option
 
 from vqa.commands.flags import DEFAULT_STORE, SOME_VIDEOS_FAILED, Json, StorePath
-from vqa.console import print_json, say
-from vqa.errors import VqaError
+from vqa.common.console import print_json, say
+from vqa.common.errors import VqaError
 
 if TYPE_CHECKING:
-    from vqa.stores.store import Store
+    from vqa.stores.features.store import Store
 
 app = typer.Typer(no_args_is_help=True, help="Inspect, check, join, import or export.")
 Sets = Annotated[str | None, Option(metavar="NAME[,NAME]", help="Feature sets. Default: all.")]
 
 
 def _sets(store: "Store", features: str | None) -> list[str]:
-    from vqa.stores.features import listed
+    from vqa.stores.features.kinds import listed
 
     for name in listed(features):
         store.kind(name)  # Refuses a set that the store lacks.
@@ -30,8 +30,8 @@ def _sets(store: "Store", features: str | None) -> list[str]:
 def info(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
     """Count done, failed and pending videos; show recipes, sizes and data sets."""
     from vqa.report import formats, inventory
-    from vqa.stores import audit
-    from vqa.stores.store import Store
+    from vqa.stores.features import audit
+    from vqa.stores.features.store import Store
 
     facts = audit.info(Store(store))
     if as_json:
@@ -43,8 +43,8 @@ def info(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
 @app.command()
 def verify(store: StorePath = DEFAULT_STORE, features: Sets = None, as_json: Json = False) -> None:
     """Check every checksum. The next extract repairs what is damaged."""
-    from vqa.stores import audit
-    from vqa.stores.store import Store
+    from vqa.stores.features import audit
+    from vqa.stores.features.store import Store
 
     found = audit.verify(opened := Store(store), _sets(opened, features), quiet=as_json)
     if as_json:
@@ -73,9 +73,9 @@ def merge(
     Example:
       vqa store merge node1.zarr node2.zarr --store features.zarr
     """
-    from vqa.stores.features import listed
-    from vqa.stores.merge import merge
-    from vqa.stores.store import Store
+    from vqa.stores.exchange.merge import merge
+    from vqa.stores.features.kinds import listed
+    from vqa.stores.features.store import Store
 
     copied = merge([Store(path) for path in sources], store, listed(features), quiet=as_json)
     if as_json:
@@ -103,8 +103,8 @@ def export(
     Example:
       vqa store export features.h5 --features grids
     """
-    from vqa.stores.export import export
-    from vqa.stores.store import Store
+    from vqa.stores.exchange.export import export
+    from vqa.stores.features.store import Store
 
     names = _sets(opened := Store(store), features) or ["features"]
     chosen = layout or ("hdf5" if out.suffix.lower() in (".h5", ".hdf5") else "npy")
@@ -135,7 +135,7 @@ def import_(
       vqa store import i3d_rgb/ --name i3d
       vqa store import msvd-qa_motion_feat.h5 --name motion
     """
-    from vqa.stores.importing import import_features
+    from vqa.stores.exchange.importing import import_features
 
     done = import_features(path, name, store, key=key, axes=axes, quiet=as_json)
     if as_json:

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 def request_of(
     assignments: list[str] | None, seed: int | None, features: str | None, **options: Any
 ) -> "TrainingRequest":
-    from vqa.hardware import choose_device, keep_freed_memory
-    from vqa.stores.features import listed
+    from vqa.common.hardware import choose_device, keep_freed_memory
+    from vqa.stores.features.kinds import listed
     from vqa.tasks.settings import parse_assignments
     from vqa.workflows.request import TrainingRequest
 

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from vqa.console import warn
+from vqa.common.console import warn
 from vqa.datasets.records import Question, Record
 from vqa.datasets.source import AnnotationSource
 

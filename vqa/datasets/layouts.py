@@ -7,7 +7,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from vqa.console import warn
+from vqa.common.console import warn
+from vqa.common.errors import VqaError
+from vqa.common.files import walk
 from vqa.datasets import own
 from vqa.datasets.benchmarks import LAYOUTS, is_companion
 from vqa.datasets.files.parquet_rows import shards
@@ -16,8 +18,6 @@ from vqa.datasets.files.rows import NotAnnotations, column
 from vqa.datasets.reading import Reading, renamed
 from vqa.datasets.records import Question, Record, split_word
 from vqa.datasets.source import AnnotationSource, File, split_in_name
-from vqa.errors import VqaError
-from vqa.files import walk
 
 _NO_RECORDS = re.compile(r"(readme|licen|~\$).*")
 

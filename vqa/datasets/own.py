@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vqa.console import warn
+from vqa.common.console import warn
+from vqa.common.errors import VqaError, some
 from vqa.datasets.files.parquet_rows import shards
 from vqa.datasets.files.rows import NotAnnotations, Row, column, first_of, whole_number
 from vqa.datasets.options import as_list, choices, option_columns, options_of
@@ -14,7 +15,6 @@ from vqa.datasets.reading import Reading
 from vqa.datasets.records import Question, canonical_answer, path_of, shortest_names, split_word
 from vqa.datasets.source import AnnotationSource, File
 from vqa.datasets.spans import SpanColumns
-from vqa.errors import VqaError, some
 
 NAMES = {
     "question": ("question", "q", "questions", "query", "question_text"),

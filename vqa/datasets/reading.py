@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from vqa.errors import VqaError
+from vqa.common.errors import VqaError
 
 _HOLE = re.compile(r"\{(?::(0\d+|lower|upper))?\}")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vqa.errors import VqaError
+from vqa.common.errors import VqaError
 
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"

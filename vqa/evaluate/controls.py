@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from vqa.datasets.records import Dialogue, Record, canonical_answer, split_clip
-from vqa.stores.features import arrays_of
-from vqa.stores.tables import Table
+from vqa.stores.features.kinds import arrays_of
+from vqa.stores.features.tables import Table
 from vqa.tasks.base import Videos
 
 

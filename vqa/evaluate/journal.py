@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from vqa.files import digest
+from vqa.common.files import digest
 
 
 class Journal:

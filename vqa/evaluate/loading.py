@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from vqa.console import warn
-from vqa.errors import VqaError
-from vqa.stores.manifests import Manifest
-from vqa.stores.runs import RunFolder
+from vqa.common.console import warn
+from vqa.common.errors import VqaError
+from vqa.runtime.weights import load_weights
+from vqa.stores.runs.folders import RunFolder
+from vqa.stores.runs.manifests import Manifest
 from vqa.tasks import table
 from vqa.tasks.base import Context, Parser, Task
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import Settings, changes
 from vqa.tasks.spec import Spec
-from vqa.train import checkpoint
 
 
 @dataclass(frozen=True)
@@ -65,5 +65,5 @@ class Trained:
         )
         task = self.spec.task(self.settings).restore(context, self.folder)
         model = task.build_model()
-        checkpoint.load_weights(self.folder.weights_file, model)
+        load_weights(self.folder.weights_file, model)
         return task, model.to(device).eval()

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from vqa import __version__
-from vqa.console import warn
+from vqa.common.console import warn
+from vqa.common.errors import VqaError, some
+from vqa.common.files import replacing, sha256, sole_writer, write_json
 from vqa.datasets import labels
 from vqa.datasets.benchmarks import avsd, benchmark
 from vqa.datasets.files.rows import Row, reading
@@ -17,13 +19,11 @@ from vqa.datasets.layouts import recognise
 from vqa.datasets.reading import Reading
 from vqa.datasets.records import Dialogue, Question, Record, is_labelled, shared_id, split_word
 from vqa.datasets.source import split_in_name
-from vqa.errors import VqaError, some
 from vqa.evaluate import predictions
-from vqa.evaluate.metrics import relaxed
-from vqa.evaluate.metrics.accuracy import Example, content_digest, question_example, score_questions
-from vqa.files import replacing, sha256, sole_writer, write_json
-from vqa.stores.manifests import OutsideManifest, RecordKind, Results, ScoredSource, Scores
-from vqa.stores.runs import FORMAT_VERSION, OutsideFolder, holder_of, write_sealed
+from vqa.metrics import relaxed
+from vqa.metrics.accuracy import Example, content_digest, question_example, score_questions
+from vqa.stores.runs.folders import FORMAT_VERSION, OutsideFolder, holder_of, write_sealed
+from vqa.stores.runs.manifests import OutsideManifest, RecordKind, Results, ScoredSource, Scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +151,7 @@ def _examples(
 ) -> list[Example]:
     make: Any = question_example
     if isinstance(records[0], Dialogue):
-        from vqa.evaluate.metrics.captions import dialogue_example as make
+        from vqa.metrics.captions import dialogue_example as make
     answers, written = _answers(request, given, records)
     others = {
         name: _answers(request, _read(path, request.column), records)[0]
@@ -171,7 +171,7 @@ def _examples(
 def _score(request: ScoringRequest, examples: list[Example]) -> dict[str, Any]:
     if "references" not in examples[0]:
         return score_questions(examples)
-    from vqa.evaluate.metrics.captions import score_dialogues
+    from vqa.metrics.captions import score_dialogues
 
     stop_words = avsd.stop_words(request.references, request.edition)
     if not (request.edition or avsd.edition_of(request.references)):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vqa.console import warn
+from vqa.common.console import warn
+from vqa.common.errors import VqaError, some
 from vqa.datasets import own
 from vqa.datasets.benchmarks import avsd
 from vqa.datasets.files.reader import read_rows
@@ -22,7 +23,6 @@ from vqa.datasets.records import (
     path_of,
     shortest_names,
 )
-from vqa.errors import VqaError, some
 
 _IDS = ("question_id", "qid", "key", "id", "name", "image_id")
 _SURE = ("prediction", "pred", "predicted", "predicted_answer")

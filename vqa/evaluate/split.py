@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vqa.console import Progress, say
+from vqa.common.console import Progress, say
+from vqa.common.files import digest, replacing, write_json
 from vqa.datasets.benchmarks import avsd, benchmark, layout_of
 from vqa.datasets.records import Dialogue, canonical_answer
 from vqa.evaluate import controls, journal
-from vqa.evaluate.metrics.accuracy import Example, content_digest, question_example, score_questions
-from vqa.evaluate.metrics.captions import dialogue_example, score_dialogues
-from vqa.files import digest, replacing, write_json
-from vqa.stores.manifests import Results, ScoredSource, Scores, Training
-from vqa.stores.runs import ScoredFolder, write_sealed
-from vqa.stores.tables import Table
+from vqa.metrics.accuracy import Example, content_digest, question_example, score_questions
+from vqa.metrics.captions import dialogue_example, score_dialogues
+from vqa.runtime import passes
+from vqa.runtime.distributed_context import DistributedContext, autocast
+from vqa.runtime.inputs import Inputs
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import ScoredFolder, write_sealed
+from vqa.stores.runs.manifests import Results, ScoredSource, Scores, Training
 from vqa.tasks.base import Task, Videos
-from vqa.train import passes
-from vqa.train.distributed_context import DistributedContext, autocast
-from vqa.train.inputs import Inputs
 
 
 class Prediction(NamedTuple):

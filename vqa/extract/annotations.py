@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from itertools import combinations
 from typing import Any
 
-from vqa.console import say, warn
+from vqa.common.console import say, warn
+from vqa.common.errors import VqaError, some
+from vqa.common.files import digest, sha256
 from vqa.datasets import labels
 from vqa.datasets.layouts import again
 from vqa.datasets.reading import Reading
 from vqa.datasets.source import AnnotationSource
-from vqa.errors import VqaError, some
-from vqa.files import digest, sha256
-from vqa.stores import nodes, tables
-from vqa.stores.store import Store
-from vqa.stores.tables import Table, TableBuilder
+from vqa.stores.features import nodes, tables
+from vqa.stores.features.store import Store
+from vqa.stores.features.tables import Table, TableBuilder
 
 Tables = dict[tuple[str, str], Table]  # by data set and split
 

@@ -9,12 +9,12 @@ from itertools import takewhile
 
 import numpy as np
 
-from vqa.console import say, warn
+from vqa.common.console import say, warn
+from vqa.common.errors import VqaError, some
 from vqa.datasets.reading import renamed
 from vqa.datasets.records import Span
-from vqa.errors import VqaError, some
-from vqa.stores.names import Ambiguous, Names
-from vqa.stores.tables import Table
+from vqa.stores.features.names import Ambiguous, Names
+from vqa.stores.features.tables import Table
 
 SAMPLED = 500
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from vqa.console import duration, say, size
+from vqa.common.console import duration, say, size
+from vqa.common.errors import VideoError
+from vqa.common.hardware import choose_device
 from vqa.datasets.records import Span
-from vqa.errors import VideoError
 from vqa.extract.recipes import Resolved
-from vqa.hardware import choose_device
-from vqa.stores.store import write_features
+from vqa.stores.features.store import write_features
 
 SAMPLES = 3
 FILES_PER_ARRAY = 3  # a folder, its metadata and its chunk

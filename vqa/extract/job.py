@@ -5,24 +5,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vqa.console import duration, say, warn
+from vqa.common.console import duration, say, warn
+from vqa.common.errors import DamageError, VqaError
+from vqa.common.files import digest
+from vqa.common.hardware import choose_device, parse_shard
 from vqa.datasets.layouts import find_sources, parse_columns
 from vqa.datasets.reading import Reading, placeholders
 from vqa.datasets.source import AnnotationSource
-from vqa.errors import DamageError, VqaError
 from vqa.extract import annotations, parsing, planning, sets
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster import videos, worker
 from vqa.extract.estimate import estimate
 from vqa.extract.recipes import RecipeOptions, Resolved
 from vqa.extract.run_extraction import RunExtraction
-from vqa.extract.video.discover import find_videos
-from vqa.extract.video.frames import DEADLINE_SECONDS
-from vqa.files import digest
-from vqa.hardware import choose_device, parse_shard
-from vqa.stores import claims, ledger, nodes, parses, tables
-from vqa.stores.features import listed
-from vqa.stores.store import Recipe, Store
+from vqa.media.discover import find_videos
+from vqa.media.frames import DEADLINE_SECONDS
+from vqa.stores.features import claims, ledger, nodes, parses, tables
+from vqa.stores.features.kinds import listed
+from vqa.stores.features.store import Recipe, Store
 
 PRECISIONS = ("auto", "fp32", "bf16")
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from vqa.console import warn
+from vqa.common.console import warn
+from vqa.common.errors import some
 from vqa.datasets.records import path_of
-from vqa.errors import some
-from vqa.extract.video.discover import content_hash, place_of
-from vqa.stores.names import Stored, agreement, folder_of
+from vqa.media.discover import content_hash, place_of
+from vqa.stores.features.names import Stored, agreement, folder_of
 
 
 def _name(video: str) -> str:

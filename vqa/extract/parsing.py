@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from vqa.console import Progress, say
-from vqa.errors import VqaError
+from vqa.common.console import Progress, say
+from vqa.common.errors import VqaError
+from vqa.common.files import digest
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster.worker import Outcome
-from vqa.files import digest
-from vqa.hub import require_network
-from vqa.stores import claims, parses, tables
-from vqa.stores.store import Recipe, Store
+from vqa.pretrained.hub import require_network
+from vqa.stores.features import claims, parses, tables
+from vqa.stores.features.store import Recipe, Store
 
 DEFAULT_PARSER = "en_core_web_sm"
 BLOCK_TEXTS = 4000

@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from vqa.common.errors import DamageError, VqaError
 from vqa.datasets.records import split_clip
-from vqa.errors import DamageError, VqaError
 from vqa.extract import coverage, naming
 from vqa.extract.annotations import Tables
 from vqa.extract.cluster import worker
 from vqa.extract.cluster.worker import Video
-from vqa.extract.video.discover import place_of
-from vqa.stores import ledger, nodes, tables
-from vqa.stores.names import Names, Stored
-from vqa.stores.store import Store
+from vqa.media.discover import place_of
+from vqa.stores.features import ledger, nodes, tables
+from vqa.stores.features.names import Names, Stored
+from vqa.stores.features.store import Store
 
 
 def in_shard(name: str, shard: tuple[int, int]) -> bool:

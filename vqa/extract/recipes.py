@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vqa import hub
-from vqa.console import warn
-from vqa.errors import VqaError
+from vqa.common.console import warn
+from vqa.common.errors import VqaError
+from vqa.common.files import digest, sha256
 from vqa.extract.networks import zoo
-from vqa.extract.video.frames import MAX_FRAMES
-from vqa.extract.video.sampling import FOLDER_FPS
-from vqa.files import digest, sha256
-from vqa.hub import checked, pretrained_file
-from vqa.stores.features import Kind
-from vqa.stores.store import Recipe
+from vqa.media.frames import MAX_FRAMES
+from vqa.media.sampling import FOLDER_FPS
+from vqa.pretrained import hub
+from vqa.pretrained.hub import checked, pretrained_file
+from vqa.stores.features.kinds import Kind
+from vqa.stores.features.store import Recipe
 
 RESNET50 = "resnet50.a1_in1k"
 DETR = "facebook/detr-resnet-50"

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from vqa.common.errors import VqaError, some
 from vqa.datasets.source import AnnotationSource
-from vqa.errors import VqaError, some
 from vqa.extract.annotations import Tables
 from vqa.extract.recipes import RESOLVERS, RecipeOptions, Resolved
-from vqa.extract.video.discover import content_hash
-from vqa.stores import tables
-from vqa.stores.manifests import Manifest
-from vqa.stores.names import Stored
-from vqa.stores.store import Store, require_same_recipe
+from vqa.media.discover import content_hash
+from vqa.stores.features import tables
+from vqa.stores.features.names import Stored
+from vqa.stores.features.store import Store, require_same_recipe
+from vqa.stores.runs.manifests import Manifest
 
 REMEDY = "Give the files that it was trained with."
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vqa.errors import VqaError
+from vqa.common.errors import VqaError
 from vqa.extract.recipes import RESOLVERS, RecipeOptions, Resolved
-from vqa.stores.features import DEFAULT_SETS, Kind, set_name
-from vqa.stores.store import Store
+from vqa.stores.features.kinds import DEFAULT_SETS, Kind, set_name
+from vqa.stores.features.store import Store
 
 
 def _kind(store: Store | None, name: str) -> Kind:

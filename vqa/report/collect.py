@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from vqa.console import warn
-from vqa.errors import VqaError, differences, some
-from vqa.evaluate.metrics.accuracy import content_digest
-from vqa.evaluate.metrics.resampling import paired_test
+from vqa.common.console import warn
+from vqa.common.errors import VqaError, differences, some
+from vqa.metrics.accuracy import content_digest
+from vqa.metrics.resampling import paired_test
 from vqa.report.published import published
 from vqa.report.rows import Result, headline, label, rows_of
-from vqa.stores.runs import Folder, RunFolder, find_runs, folder_at
-from vqa.stores.stamps import changes
+from vqa.stores.features.stamps import changes
+from vqa.stores.runs.folders import Folder, RunFolder, find_runs, folder_at
 
 
 def finished_runs(paths: Sequence[Path]) -> list[Folder]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from vqa.console import plain
+from vqa.common.console import plain
 from vqa.report.sheet import Sheet
 
 _LATEX = {

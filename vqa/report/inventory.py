@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vqa.console import size
+from vqa.common.console import size
 from vqa.report.sheet import Sheet
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vqa.datasets.records import clip_id
-from vqa.evaluate.metrics.accuracy import Example, accepts
+from vqa.metrics.accuracy import Example, accepts
 from vqa.report.rows import Result
 
 MOST_TYPES, MOST_CONFUSIONS = 40, 8
@@ -42,7 +42,7 @@ def spelled(example: Example, answer: Any) -> Any:
 
 def _dialogue_scores(group: Sequence[Result]) -> tuple[np.ndarray, np.ndarray]:
     """One rule says what is right for all runs, so that they can be compared."""
-    from vqa.evaluate.metrics.captions import each_cider, matches_exactly
+    from vqa.metrics.captions import each_cider, matches_exactly
 
     scores, exact = [], []
     for result in group:

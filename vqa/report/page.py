@@ -11,15 +11,15 @@ from typing import Any, Protocol
 import jinja2
 import numpy as np
 
-from vqa.console import plain
+from vqa.common.console import plain
+from vqa.common.files import clear_partials, write_text
 from vqa.datasets.records import shortest_names
-from vqa.files import clear_partials, write_text
 from vqa.report import sheets
 from vqa.report.collect import by_test_set, ranked
 from vqa.report.outcomes import Outcomes
 from vqa.report.rows import Result, label
-from vqa.stores.runs import RunFolder
-from vqa.stores.stamps import file_of
+from vqa.stores.features.stamps import file_of
+from vqa.stores.runs.folders import RunFolder
 
 MOST_POINTS = 300
 CURVES = {

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vqa.evaluate.metrics import java
-from vqa.files import digest
-from vqa.stores.manifests import Manifest, Scores
-from vqa.stores.runs import Folder, OutsideFolder, RunFolder
-from vqa.stores.store import identity
+from vqa.common.files import digest
+from vqa.metrics import java
+from vqa.stores.features.store import identity
+from vqa.stores.runs.folders import Folder, OutsideFolder, RunFolder
+from vqa.stores.runs.manifests import Manifest, Scores
 from vqa.tasks.settings import changes
 from vqa.tasks.table import TASKS
 
@@ -65,7 +65,7 @@ def _officially_scored(folder: Folder, scores: Result) -> Result:
     """A node without Java could not give the official scores; this machine may."""
     if scores["metrics"].get("meteor", 0) is not None or not java.installed():
         return scores
-    from vqa.evaluate.metrics.captions import score_dialogues
+    from vqa.metrics.captions import score_dialogues
 
     examples = list(folder.lines(folder.examples_file(scores["split"])))
     return scores | score_dialogues(examples, scores["scorer"]["stop_words"])

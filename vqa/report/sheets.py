@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from vqa.errors import some
+from vqa.common.errors import some
 from vqa.report import choosing, scores
 from vqa.report.collect import by_test_set, ranked
 from vqa.report.rows import Result, headline, label

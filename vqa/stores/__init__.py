@@ -1,1 +1,1 @@
-"""The feature store. No other package knows that it is zarr."""
+"""The file formats of feature stores and runs. No other package imports zarr."""

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vqa.errors import VqaError
-from vqa.files import write_json
-from vqa.stores.runs import RunFolder
-from vqa.stores.tables import Table
+from vqa.common.errors import VqaError
+from vqa.common.files import write_json
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import Settings
 

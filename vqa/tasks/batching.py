@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from vqa.stores.features import Objects
-from vqa.stores.tables import Table
+from vqa.stores.features.kinds import Objects
+from vqa.stores.features.tables import Table
 
 SAMPLED_VIDEOS, SAMPLED_ROWS = 256, 64
 

@@ -12,9 +12,9 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from vqa.console import plain, warn
-from vqa.errors import VqaError
-from vqa.files import replacing
+from vqa.common.console import plain, warn
+from vqa.common.errors import VqaError
+from vqa.common.files import replacing
 
 INK, POINT, LINK, BOX = "#1f2933", "#ff3d2e", "#1f78d1", "#ffd21f"
 MOST_WORDS = 32

@@ -6,10 +6,10 @@ from math import prod
 
 import numpy as np
 
-from vqa.errors import VqaError
-from vqa.stores.features import Features, Grids, Kind, Objects, Vectors, arrays_of
-from vqa.stores.manifests import Manifest
-from vqa.stores.store import Recipe
+from vqa.common.errors import VqaError
+from vqa.stores.features.kinds import Features, Grids, Kind, Objects, Vectors, arrays_of
+from vqa.stores.features.store import Recipe
+from vqa.stores.runs.manifests import Manifest
 
 MOST_FRAMES = 32  # of features without a length of their own, unless data.frames says otherwise
 Shape = tuple[int, ...]

@@ -11,11 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vqa import hub, pretrained, tensor_files
-from vqa.console import Progress
-from vqa.errors import DamageError, VqaError
-from vqa.files import clear_partials, digest
-from vqa.hardware import is_first_process
+from vqa.common.console import Progress
+from vqa.common.errors import DamageError, VqaError
+from vqa.common.files import clear_partials, digest
+from vqa.common.hardware import is_first_process
+from vqa.pretrained import hub
+from vqa.pretrained import models as pretrained
+from vqa.stores import tensor_files
 
 BLOCK_TEXTS = 1024
 TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}

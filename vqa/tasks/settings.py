@@ -10,8 +10,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from vqa.errors import VqaError
-from vqa.hub import BERT
+from vqa.common.errors import VqaError
+from vqa.pretrained.hub import BERT
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Config = TypeVar("Config")

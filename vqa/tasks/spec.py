@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from vqa.errors import VqaError
+from vqa.common.errors import VqaError
 from vqa.stores import migrations
-from vqa.stores.features import Kind
-from vqa.stores.manifests import RecordKind
+from vqa.stores.features.kinds import Kind
+from vqa.stores.runs.manifests import RecordKind
 from vqa.tasks import settings
 from vqa.tasks.settings import Settings
 

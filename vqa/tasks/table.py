@@ -6,8 +6,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from vqa.errors import VqaError
-from vqa.stores.manifests import Manifest
+from vqa.common.errors import VqaError
+from vqa.stores.runs.manifests import Manifest
 from vqa.tasks.dsr.spec import SPEC as DSR
 from vqa.tasks.scga.spec import SPEC as SCGA
 from vqa.tasks.spec import Spec
@@ -29,7 +29,7 @@ def unknown(name: str) -> str:
 
 
 def _outside(name: str) -> Any:
-    return resolve_name(f"vqa.tasks.own.loading:{name}")  # It imports torch.
+    return resolve_name(f"vqa.tasks.custom.loading:{name}")  # It imports torch.
 
 
 def _installed(name: str) -> Spec | None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vqa.stores.store import Recipe
+from vqa.stores.features.store import Recipe
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.frozen import FrozenTexts, Ids, Pinned
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from vqa import tensor_files
-from vqa.errors import VqaError
+from vqa.runtime.weights import fill_model
+from vqa.stores import tensor_files
 from vqa.train.optimisation import Optimisation
 
 
@@ -29,29 +29,6 @@ class Position:
     parts: int = 1  # that a step had to be cut into, to fit
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    return tensor_files.read(path, "Copy it again, or train a new --run.")[0]
-
-
-def save_weights(path: Path, model: nn.Module, epoch: int) -> None:
-    tensor_files.write(path, model.state_dict(), {"epoch": epoch})
-
-
-def _fill(model: nn.Module, state: dict[str, Tensor], path: Path) -> None:
-    try:
-        model.load_state_dict(state)
-    except RuntimeError as error:
-        cause = " ".join(str(error).split())[:300]
-        raise VqaError(
-            f"{path} does not fit the model ({cause}). Use the code and the files that it was "
-            "trained with."
-        ) from None
-
-
-def load_weights(path: Path, model: nn.Module) -> None:
-    _fill(model, read_weights(path), path)
-
-
 def save(path: Path, state: Optimisation, at: Position) -> None:
     tensors = {f"model.{name}": value for name, value in state.model.state_dict().items()}
     tensors |= {f"average.{name}": value for name, value in state.average.items()}
@@ -66,7 +43,7 @@ def load(path: Path, state: Optimisation) -> Position:
     for key, value in tensors.items():
         owner, _, name = key.partition(".")
         owners[owner][name] = value.clone()
-    _fill(state.model, owners.pop("model"), path)
+    fill_model(state.model, owners.pop("model"), path)
     for name, value in owners.pop("average", {}).items():
         state.average[name].copy_(value)
     moments = {int(index): values for index, values in owners.items()}

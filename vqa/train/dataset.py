@@ -9,13 +9,13 @@ import torch
 from torch.utils.data import Dataset, default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map  # Its documented way in.
 
-from vqa.errors import VqaError
-from vqa.stores import tables
-from vqa.stores.features import arrays_of
-from vqa.stores.store import Store
+from vqa.common.errors import VqaError
+from vqa.runtime.inputs import Inputs
+from vqa.stores.features import tables
+from vqa.stores.features.kinds import arrays_of
+from vqa.stores.features.store import Store
 from vqa.tasks.settings import Data
 from vqa.train import splits
-from vqa.train.inputs import Inputs
 
 # For a field that only some records of a split have.
 _MISSING = {"start": math.nan, "end": math.nan, "caption": "", "answer": "", "choice": -1}

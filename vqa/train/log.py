@@ -3,8 +3,8 @@
 import json
 import zlib
 
-from vqa.errors import DamageError
-from vqa.stores.runs import RunFolder
+from vqa.common.errors import DamageError
+from vqa.stores.runs.folders import RunFolder
 from vqa.train.checkpoint import Position
 
 

@@ -9,15 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vqa.console import Progress, duration, say, warn
-from vqa.errors import Stopped, VqaError
-from vqa.files import sync
-from vqa.stores.manifests import Training
-from vqa.stores.runs import RunFolder, validation_of
-from vqa.stores.tables import Table
+from vqa.common.console import Progress, duration, say, warn
+from vqa.common.errors import Stopped, VqaError
+from vqa.common.files import sync
+from vqa.runtime import feed, passes
+from vqa.runtime.distributed_context import DistributedContext, autocast, concrete
+from vqa.runtime.weights import save_weights
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder, validation_of
+from vqa.stores.runs.manifests import Training
 from vqa.tasks.base import Task, Videos
-from vqa.train import checkpoint, feed, passes
-from vqa.train.distributed_context import DistributedContext, autocast, concrete
+from vqa.train import checkpoint
 from vqa.train.log import Log
 from vqa.train.optimisation import Optimisation
 from vqa.train.stepping import Step, Stepper
@@ -165,7 +167,7 @@ class Loop:
             at.best, at.best_epoch, at.best_figures = key, at.epoch, figures
         if self.world.is_main:
             if better:
-                checkpoint.save_weights(self.folder.weights_file, self.model, at.epoch)
+                save_weights(self.folder.weights_file, self.model, at.epoch)
             if self.epoch_losses:
                 figures = {"loss": float(np.mean(self.epoch_losses))} | figures
             shown = ", ".join(

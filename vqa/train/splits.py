@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from vqa.common.errors import VqaError
 from vqa.datasets.benchmarks import benchmark, layout_of
-from vqa.errors import VqaError
-from vqa.stores import tables
-from vqa.stores.manifests import TEST_CARVED
-from vqa.stores.store import Store
-from vqa.stores.tables import Table
+from vqa.stores.features import tables
+from vqa.stores.features.store import Store
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.manifests import TEST_CARVED
 from vqa.tasks.settings import Data
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vqa.console import warn
-from vqa.errors import out_of_memory
-from vqa.stores.tables import Table
+from vqa.common.console import warn
+from vqa.common.errors import out_of_memory
+from vqa.runtime import feed
+from vqa.runtime.distributed_context import DistributedContext, autocast
+from vqa.stores.features.tables import Table
 from vqa.tasks.base import Task, Videos
-from vqa.train import feed
-from vqa.train.distributed_context import DistributedContext, autocast
 from vqa.train.optimisation import Optimisation
 
 Step = list[np.ndarray]  # groups of rows, each about one video

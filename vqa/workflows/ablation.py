@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from vqa.console import warn
-from vqa.errors import Stopped, VqaError, differences, some
-from vqa.hardware import parse_shard
+from vqa.common.console import warn
+from vqa.common.errors import Stopped, VqaError, differences, some
+from vqa.common.hardware import parse_shard
 from vqa.report.choosing import merit
 from vqa.report.collect import are_seeds, how_trained, same_videos, test_set
 from vqa.report.rows import Result, rows_of

@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from vqa.common.errors import VqaError
+from vqa.common.hardware import choose_device
 from vqa.datasets.records import MAX_TEXT_CHARACTERS, Dialogue, Question, Span
 from vqa.datasets.spans import span_of
-from vqa.errors import VideoError, VqaError
 from vqa.evaluate.loading import Trained
 from vqa.extract import parsing
-from vqa.extract.networks.loaded import Networks
-from vqa.extract.run_extraction import REMEDY, recipes_of
-from vqa.extract.video import discover, frames
-from vqa.hardware import choose_device
-from vqa.stores.store import require_same_recipe
+from vqa.extract.run_extraction import REMEDY
+from vqa.media import frames
+from vqa.runtime.distributed_context import autocast
+from vqa.runtime.feed import to_device
+from vqa.stores.features.store import require_same_recipe
 from vqa.tasks.base import Answer, Asked
-from vqa.tasks.feature_view import nearest
-from vqa.train.distributed_context import autocast
-from vqa.train.feed import to_device
+from vqa.workflows.watching import VideoWatcher
 
 PathLike = str | os.PathLike[str]
 
@@ -40,11 +39,6 @@ def _span(start: float | None, end: float | None) -> Span | None:
     return span_of(start, end)
 
 
-def _resampled(shown: frames.Frames, count: int) -> frames.Frames:
-    rows = nearest(len(shown.seconds), count)
-    return frames.Frames(shown.pixels[rows], shown.seconds[rows])
-
-
 class Run:
     """Made by `load_run`. Networks stay loaded, and the latest video's features are kept."""
 
@@ -59,16 +53,13 @@ class Run:
         manifest, owner = trained.manifest, str(trained.folder.path)
         self.model: str = manifest.model
         self._converses = trained.spec.records == "dialogues"
-        self._device, self._networks, self._parser = torch.device(choose_device(device)), None, None
-        self._seen: tuple[Any, frames.Frames, Any] | None = None
+        self._device, self._parser = torch.device(choose_device(device)), None
         if pinned := manifest.recipes.get("parses"):
             recipe, self._parser = parsing.parser_recipe(parser, pinned)
             require_same_recipe("parses", pinned, recipe, owner, REMEDY)
-        if specs := recipes_of(manifest, owner, weights, detector_config):
-            precision = manifest.feature_precision or "auto"
-            if precision == "fp16" and self._device.type == "cpu":
-                precision = "fp32"
-            self._networks = Networks(specs, precision, self._device)
+        self._watcher = None
+        if manifest.features:
+            self._watcher = VideoWatcher(manifest, owner, weights, detector_config, self._device)
         self._task, self._network = trained.load(
             self._parse if self._parser else None, self._device
         )
@@ -80,23 +71,9 @@ class Run:
     def _watch(self, video: Path, span: Span | None) -> tuple[frames.Frames | None, Any]:
         if not video.exists():
             raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
-        if self._networks is None or (view := self._task.view) is None:
+        if self._watcher is None or self._task.view is None:
             return None, None
-        key = video.resolve(), discover.stamp(video), span
-        if self._seen is None or self._seen[0] != key:
-            try:
-                shown = self._networks.decode(video, span)
-                lead = next(
-                    (n for n, kind in view.sets.items() if kind == "objects"), next(iter(shown))
-                )
-                self._seen = (
-                    key,
-                    _resampled(shown[lead], view.shape[0]),
-                    view(self._networks(shown)),
-                )
-            except VideoError as error:
-                raise VideoError(f"{video}: {error}") from None
-        return self._seen[1:]
+        return self._watcher.watch(video, span, self._task.view)
 
     def _record(
         self,

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from vqa.console import warn
-from vqa.errors import VqaError, differences, some
-from vqa.stores.manifests import Manifest
-from vqa.stores.runs import RunFolder
-from vqa.stores.stamps import changes
-from vqa.stores.store import identity
+from vqa.common.console import warn
+from vqa.common.errors import VqaError, differences, some
+from vqa.runtime.inputs import Inputs
+from vqa.stores.features.stamps import changes
+from vqa.stores.features.store import identity
+from vqa.stores.runs.folders import RunFolder
+from vqa.stores.runs.manifests import Manifest
 from vqa.tasks.settings import validate
 from vqa.tasks.spec import Spec
-from vqa.train.inputs import Inputs
 
 UNTIED = "it began under run format 1, so which features it read is unknown"
 TWO_CODES = "its model's code changed while it trained"

@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from vqa import hardware
-from vqa.console import size
-from vqa.environment import environment
-from vqa.errors import SHARING, VqaError
-from vqa.files import scratch_in, sync
+from vqa.common import hardware
+from vqa.common.console import size
+from vqa.common.environment import environment
+from vqa.common.errors import SHARING, VqaError
+from vqa.common.files import scratch_in, sync
 
 LEAST_FREE_BYTES = 1e9
 
@@ -58,7 +58,7 @@ def _gradients(network: Any, device: str, precision: str) -> Any:
     import torch
 
     from vqa.model.layers import attend
-    from vqa.train.distributed_context import autocast
+    from vqa.runtime.distributed_context import autocast
 
     network = copy.deepcopy(network).to(device)
     images = torch.randn(4, 3, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)
@@ -89,7 +89,7 @@ def _decoders() -> Iterator[Finding]:
     import av
     import numpy as np
 
-    from vqa.extract.video import frames
+    from vqa.media import frames
 
     with tempfile.TemporaryDirectory() as folder:
         for suffix in ("mp4", "ts"):  # The first is decord's, and the second PyAV's.
@@ -139,7 +139,7 @@ def _weights() -> Iterator[Finding]:
 
 
 def _java() -> Iterator[Finding]:
-    from vqa.evaluate.metrics import java
+    from vqa.metrics import java
 
     try:
         java.ptb_tokens(["It runs."])
@@ -156,8 +156,8 @@ def _java() -> Iterator[Finding]:
 def _store(path: Path) -> Iterator[Finding]:
     import psutil
 
-    from vqa.stores import nodes
-    from vqa.stores.store import Store
+    from vqa.stores.features import nodes
+    from vqa.stores.features.store import Store
 
     store, real = Store.find(path), path.resolve()
     folder = (

@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from vqa.console import counted, duration, say, size
-from vqa.stores.tables import Table
-from vqa.train import passes
-from vqa.train.distributed_context import autocast
+from vqa.common.console import counted, duration, say, size
+from vqa.runtime import passes
+from vqa.runtime.distributed_context import autocast
+from vqa.stores.features.tables import Table
 from vqa.train.loop import Loop
 from vqa.train.stepping import Step
 from vqa.workflows.request import TrainingRequest

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from vqa.console import say, warn
-from vqa.errors import VqaError
+from vqa.common.console import say, warn
+from vqa.common.errors import VqaError
 from vqa.extract import parsing
 from vqa.extract.networks import zoo
 from vqa.extract.recipes import RESNET50, RecipeOptions, grid_recipe, object_recipe
-from vqa.hub import pretrained_folder
+from vqa.pretrained.hub import pretrained_folder
 from vqa.tasks.table import TASKS
 
 Parts = dict[str, Callable[[], object]]

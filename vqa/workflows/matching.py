@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vqa.console import warn
-from vqa.errors import RecipeError, VqaError, some
+from vqa.common.console import warn
+from vqa.common.errors import RecipeError, VqaError, some
 from vqa.evaluate.controls import Priors
 from vqa.evaluate.loading import Trained
-from vqa.stores import tables
-from vqa.stores.store import Store, identity, require_same_recipe
+from vqa.runtime.inputs import Inputs
+from vqa.stores.features import tables
+from vqa.stores.features.store import Store, identity, require_same_recipe
 from vqa.train import splits
-from vqa.train.inputs import Inputs
 from vqa.workflows import parents
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vqa.errors import RecipeError, VqaError
+from vqa.common.errors import RecipeError, VqaError
 from vqa.evaluate.loading import Trained
 from vqa.extract import parsing
 from vqa.extract.job import Options, extract
 from vqa.extract.run_extraction import REMEDY, RunExtraction, recipes_of
-from vqa.stores import tables
-from vqa.stores.store import Store, require_same_recipe
+from vqa.stores.features import tables
+from vqa.stores.features.store import Store, require_same_recipe
 from vqa.workflows.matching import stored_name
 
 

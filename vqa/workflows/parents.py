@@ -6,18 +6,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from vqa.errors import VqaError, some
-from vqa.files import digest
-from vqa.stores import tables
-from vqa.stores.manifests import Manifest
-from vqa.stores.runs import RunFolder
-from vqa.stores.stamps import file_of
-from vqa.stores.store import Store, identity
+from vqa.common.errors import VqaError, some
+from vqa.common.files import digest
+from vqa.runtime.inputs import Inputs
+from vqa.runtime.weights import read_weights
+from vqa.stores.features import tables
+from vqa.stores.features.stamps import file_of
+from vqa.stores.features.store import Store, identity
+from vqa.stores.runs.folders import RunFolder
+from vqa.stores.runs.manifests import Manifest
 from vqa.tasks.base import Task
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import flatten
-from vqa.train import checkpoint
-from vqa.train.inputs import Inputs
 
 # These say how one run went, or which part of one data set it took.
 _NOT_INHERITED = ("train.seed", "train.max_steps", "train.accumulate", "train.precision")
@@ -60,7 +60,7 @@ def _same_features(one: FeatureView | None, other: FeatureView | None) -> bool:
 @torch.no_grad()
 def carry_over(parent: RunFolder, task: Task, model: nn.Module) -> list[str]:
     """Copy what fits, and say what did and did not. Vocabularies only grow, at their ends."""
-    theirs, earlier = checkpoint.read_weights(parent.weights_file), parent.vocabulary()
+    theirs, earlier = read_weights(parent.weights_file), parent.vocabulary()
     lists = {
         name: (len(earlier[name]), len(entries) - len(earlier[name]))
         for name, entries in task.vocabulary.items()

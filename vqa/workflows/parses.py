@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from vqa.errors import VqaError
-from vqa.stores.parses import Parses
-from vqa.stores.store import Store
-from vqa.stores.tables import Table
+from vqa.common.errors import VqaError
+from vqa.stores.features.parses import Parses
+from vqa.stores.features.store import Store
+from vqa.stores.features.tables import Table
 from vqa.tasks.base import Parser
 
 

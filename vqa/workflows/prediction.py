@@ -8,21 +8,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from vqa.console import say, warn
+from vqa.common.console import say, warn
+from vqa.common.errors import VqaError, differences, some
+from vqa.common.files import digest, sha256, sole_writer, write_json
 from vqa.datasets.records import split_word
-from vqa.errors import VqaError, differences, some
 from vqa.evaluate.loading import Trained
 from vqa.evaluate.split import Evaluator
-from vqa.files import digest, sha256, sole_writer, write_json
-from vqa.stores import tables
-from vqa.stores.manifests import EvaluationManifest
-from vqa.stores.runs import EvaluationFolder, write_sealed
-from vqa.stores.stamps import changes as changed_features
-from vqa.stores.store import Store, require_same_recipe
+from vqa.runtime.distributed_context import DistributedContext
+from vqa.runtime.inputs import Inputs
+from vqa.stores.features import tables
+from vqa.stores.features.stamps import changes as changed_features
+from vqa.stores.features.store import Store, require_same_recipe
+from vqa.stores.runs.folders import EvaluationFolder, write_sealed
+from vqa.stores.runs.manifests import EvaluationManifest
 from vqa.tasks.settings import changes
 from vqa.train import splits
-from vqa.train.distributed_context import DistributedContext
-from vqa.train.inputs import Inputs
 from vqa.workflows import matching, parents
 from vqa.workflows.parses import parser_for
 from vqa.workflows.training import say_scores

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from vqa.errors import VqaError
-from vqa.hardware import choose_device
-from vqa.stores.runs import RunFolder
-from vqa.stores.store import Store
+from vqa.common.errors import VqaError
+from vqa.common.hardware import choose_device
+from vqa.stores.features.store import Store
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import table
 from vqa.tasks.settings import Settings, flatten, full_name, read_toml
 from vqa.tasks.spec import Spec

@@ -8,21 +8,22 @@ import tomli_w
 import torch
 
 from vqa import __version__
-from vqa.console import duration, say, warn
-from vqa.errors import VqaError
+from vqa.common.console import duration, say, warn
+from vqa.common.errors import VqaError
+from vqa.common.files import digest, sha256, sole_writer, write_json, write_text
 from vqa.evaluate.controls import Priors
 from vqa.evaluate.split import Evaluator
-from vqa.files import digest, sha256, sole_writer, write_json, write_text
-from vqa.stores import parses
-from vqa.stores.manifests import Manifest, Parent
-from vqa.stores.runs import FORMAT_VERSION, RunFolder, ScoredFolder, write_sealed
-from vqa.stores.store import Store
+from vqa.runtime.distributed_context import DistributedContext, concrete
+from vqa.runtime.inputs import Inputs, choose_sets
+from vqa.runtime.weights import load_weights
+from vqa.stores.features import parses
+from vqa.stores.features.store import Store
+from vqa.stores.runs.folders import FORMAT_VERSION, RunFolder, ScoredFolder, write_sealed
+from vqa.stores.runs.manifests import Manifest, Parent
 from vqa.tasks.base import Context, Parser, Task, Videos
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import changes
-from vqa.train import checkpoint, splits
-from vqa.train.distributed_context import DistributedContext, concrete
-from vqa.train.inputs import Inputs, choose_sets
+from vqa.train import splits
 from vqa.train.loop import Loop
 from vqa.workflows import continuing, parents
 from vqa.workflows.parses import Unparsed, parser_for
@@ -231,7 +232,7 @@ class TrainingJob:
                 training = Loop(world, task, model, folder, (self.train, self.val), videos).run()
             elif world.is_main:
                 say(f"{folder.path} is trained, so it only predicts.")
-            checkpoint.load_weights(folder.weights_file, model.to(world.device))
+            load_weights(folder.weights_file, model.to(world.device))
             if world.is_main:
                 write_sealed(folder.training_file, training)
                 folder.checkpoint_file.unlink(missing_ok=True)  # Three times the weights' size.

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from vqa.common.errors import VqaError, some
 from vqa.datasets.benchmark import SCGA_PAPER, Answered, Benchmark, Figures, Result
 from vqa.datasets.files.rows import Row, load_json, reading
 from vqa.datasets.records import MAX_TURNS, Dialogue, path_of, shortest_names
 from vqa.datasets.source import AnnotationSource, File
-from vqa.errors import VqaError, some
 
 COMPANIONS = r"stopwords\.txt|.*_multiref\.json"
 UNDISCLOSED = "__UNDISCLOSED__"

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from vqa.common.errors import VqaError, some
 from vqa.datasets.benchmark import SCGA_PAPER, Benchmark, Result, accuracies
 from vqa.datasets.files.rows import Row, reading
 from vqa.datasets.records import Dialogue, Question, Span, video_of
 from vqa.datasets.source import AnnotationSource, File
 from vqa.datasets.spans import seconds, span_of
-from vqa.errors import VqaError, some
 
 
 @lru_cache(maxsize=4096)

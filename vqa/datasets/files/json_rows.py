@@ -11,9 +11,9 @@ from typing import IO, Any
 
 import ijson
 
+from vqa.common.errors import VqaError
 from vqa.datasets.files.rows import NotAnnotations, Row, column, load_json
 from vqa.datasets.records import split_word
-from vqa.errors import VqaError
 
 
 def _json_stream(path: Path) -> IO[bytes]:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from vqa.common.errors import VqaError
 from vqa.datasets.files.rows import NotAnnotations, Row, check_unpacked, column
-from vqa.errors import VqaError
 
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})(?:-[0-9a-f]+)?\.parquet")
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import ijson
 
+from vqa.common.errors import VqaError
 from vqa.datasets.records import MAX_TEXT_CHARACTERS
-from vqa.errors import VqaError
 
 MAX_UNPACKED_BYTES = 1 << 30
 

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from vqa.common.errors import VqaError
 from vqa.datasets.files.rows import NotAnnotations, Row, column
 from vqa.datasets.records import MAX_TEXT_CHARACTERS
-from vqa.errors import VqaError
 
 HEADER_WITHIN_ROWS = 30
 

@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from vqa.common.errors import VqaError
 from vqa.datasets.files.rows import NotAnnotations, Row, check_unpacked, column
 from vqa.datasets.files.table_rows import HEADER_WITHIN_ROWS, no_header, under_header
 from vqa.datasets.records import split_word
-from vqa.errors import VqaError
 
 HANDMADE_BYTES = 30e6  # unpacked. A larger one is streamed, which shows no merges or formulas.
 

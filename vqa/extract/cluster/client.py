@@ -11,11 +11,11 @@ from typing import Any
 
 import psutil
 
-from vqa.console import duration, silenced, warn
-from vqa.environment import environment
-from vqa.errors import VqaError, some
+from vqa.common.console import duration, silenced, warn
+from vqa.common.environment import environment
+from vqa.common.errors import VqaError, some
+from vqa.common.hardware import cores
 from vqa.extract.cluster.worker import Outcome
-from vqa.hardware import cores
 
 BROKEN_WORKERS = 3  # that are replaced, and one more for every ten videos done
 WORKER_BYTES = 2.5e9

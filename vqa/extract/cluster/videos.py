@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vqa.console import Progress, counted, say, warn
-from vqa.errors import some
+from vqa.common.console import Progress, counted, say, warn
+from vqa.common.errors import some
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster import worker
-from vqa.stores import ledger
-from vqa.stores.store import Store
+from vqa.stores.features import ledger
+from vqa.stores.features.store import Store
 
 DECODERS = 8  # that feed each GPU of a user's cluster
 

@@ -15,16 +15,17 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from vqa.common.errors import VideoError, VqaError, out_of_memory
+from vqa.common.files import digest
+from vqa.common.hardware import choose_device
 from vqa.datasets.records import Span, clip_id, split_clip
-from vqa.errors import VideoError, VqaError, out_of_memory
 from vqa.extract.recipes import Resolved
-from vqa.extract.video import discover
-from vqa.extract.video.frames import Shown
-from vqa.files import digest
-from vqa.hardware import choose_device
-from vqa.stores import claims, ledger, nodes
-from vqa.stores.features import NOT_TONE_MAPPED, Features
-from vqa.stores.store import Store, identity
+from vqa.media import discover
+from vqa.media.frames import Shown
+from vqa.media.limits import NOT_TONE_MAPPED
+from vqa.stores.features import claims, ledger, nodes
+from vqa.stores.features.kinds import Features
+from vqa.stores.features.store import Store, identity
 
 if TYPE_CHECKING:
     from vqa.extract.networks.loaded import Networks

@@ -13,8 +13,8 @@ from torchvision.ops import box_convert, roi_align
 from vqa.extract.networks import resnet
 from vqa.extract.networks.detections import Found
 from vqa.extract.networks.pixels import IMAGENET, Normalise, resize, upload
-from vqa.extract.networks.weights import load_all, read_weights
-from vqa.stores.store import Recipe
+from vqa.pretrained.weights import load_all, read_weights
+from vqa.stores.features.store import Recipe
 
 WIDTH, HEADS, LAYERS, HIDDEN, QUERIES, CLASSES = 256, 8, 6, 2048, 100, 91
 _BACKBONE = "model.backbone.conv_encoder.model."

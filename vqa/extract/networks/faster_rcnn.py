@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vqa.errors import VqaError
+from vqa.common.errors import VqaError
 from vqa.extract.networks import resnet
 from vqa.extract.networks.detections import Found
 from vqa.extract.networks.pixels import resize, upload
 from vqa.extract.networks.regions import roi_align
-from vqa.extract.networks.weights import load_all, read_weights
 from vqa.extract.networks.zoo import read_config
-from vqa.stores.store import Recipe
+from vqa.pretrained.weights import load_all, read_weights
+from vqa.stores.features.store import Recipe
 
 REGIONS = {"cpu": 32, "cuda": 500}  # at once; on a CPU, their activations stay in the cache
 

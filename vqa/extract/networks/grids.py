@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.errors import VqaError
+from vqa.common.errors import VqaError
 from vqa.extract.networks import resnet
 from vqa.extract.networks.pixels import IMAGENET, Normalise, resize, upload
-from vqa.extract.networks.weights import load_all, read_weights
 from vqa.extract.recipes import RESNET50
-from vqa.stores.store import Recipe
+from vqa.pretrained.weights import load_all, read_weights
+from vqa.stores.features.store import Recipe
 
 
 class _TimmMap(nn.Module):

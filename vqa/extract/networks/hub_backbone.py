@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vqa import pretrained
-from vqa.errors import VqaError
+from vqa.common.errors import VqaError
 from vqa.extract.networks.grids import by_video, stored_grid
 from vqa.extract.networks.packed import pack
 from vqa.extract.networks.pixels import upload
 from vqa.extract.networks.resnet import DTYPES
-from vqa.stores.store import Recipe
+from vqa.pretrained import models as pretrained
+from vqa.stores.features.store import Recipe
 
 
 def _feature_map(states: Tensor, side: int | None) -> Tensor:

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from vqa.common.errors import VideoError
+from vqa.common.hardware import best_precision
 from vqa.datasets.records import Span
-from vqa.errors import VideoError
 from vqa.extract.networks.detections import fill_slots
 from vqa.extract.recipes import Resolved
-from vqa.extract.video import frames
-from vqa.extract.video.sampling import Rules
-from vqa.hardware import best_precision
-from vqa.stores.features import Features, assemble
+from vqa.media import frames
+from vqa.media.sampling import Rules
+from vqa.stores.features.kinds import Features, assemble
 
 
 def _load(spec: Resolved, device: torch.device, precision: str) -> Any:

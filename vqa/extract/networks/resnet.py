@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vqa.extract.networks.packed import onednn_runs
-from vqa.extract.networks.weights import load_all
+from vqa.pretrained.weights import load_all
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _OPERATORS = "_reorder_convolution_weight", "_convolution_pointwise", "_convolution_pointwise_"

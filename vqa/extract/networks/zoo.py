@@ -8,10 +8,10 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-from vqa.console import silenced
-from vqa.errors import VqaError
-from vqa.files import replacing
-from vqa.hub import cache_folder, require_network
+from vqa.common.console import silenced
+from vqa.common.errors import VqaError
+from vqa.common.files import replacing
+from vqa.pretrained.hub import cache_folder, require_network
 
 DEFAULT_CONFIG = "COCO-Detection/faster_rcnn_R_50_C4_3x"
 DEFAULT_WEIGHTS = f"{DEFAULT_CONFIG}/137849393/model_final_f97cb7.pkl"

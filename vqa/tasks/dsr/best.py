@@ -13,8 +13,8 @@ from vqa.model.dsr.answers import Answers
 from vqa.model.dsr.best import PhraseDsr, PhraseInput
 from vqa.model.dsr.model import PAD, DsrOutput
 from vqa.model.features import signed_power
-from vqa.stores.runs import RunFolder
-from vqa.stores.tables import Table
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import Context, Videos, Vocabulary, extended
 from vqa.tasks.batching import pad, sample_of_features
 from vqa.tasks.dsr.encoders import EncodedTextTask, pin_encoder

@@ -10,11 +10,11 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from vqa import hub
+from vqa.common.errors import VqaError
 from vqa.datasets.records import Question, canonical_answer
-from vqa.errors import VqaError
 from vqa.model.dsr.answers import Widths
-from vqa.stores.tables import Table
+from vqa.pretrained import hub
+from vqa.stores.features.tables import Table
 from vqa.tasks.base import Context, Videos, Vocabulary
 from vqa.tasks.batching import sample_of_videos
 from vqa.tasks.dsr.spec import ENCODER_OPTION

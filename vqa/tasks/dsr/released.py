@@ -9,8 +9,8 @@ from torch.nn import functional
 from vqa.datasets.records import Question, canonical_answer
 from vqa.model.dsr.model import DsrOutput
 from vqa.model.dsr.released import Candidates, ReleasedDsr, ReleasedInput
-from vqa.stores.runs import RunFolder
-from vqa.stores.tables import Table
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import Context, Videos, Vocabulary, extended
 from vqa.tasks.batching import pad
 from vqa.tasks.dsr.encoders import EncodedTextTask, pin_encoder

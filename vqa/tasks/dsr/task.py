@@ -12,17 +12,17 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from vqa.common.errors import VqaError
+from vqa.common.files import write_text
 from vqa.datasets.records import Question, canonical_answer
-from vqa.errors import VqaError
-from vqa.files import write_text
-from vqa.hub import pretrained_file
 from vqa.model.dsr.bert import load_bert
 from vqa.model.dsr.buckets import logits_by_length
 from vqa.model.dsr.model import Dsr, DsrInput, DsrOutput
 from vqa.model.dsr.sampling import Grouping
 from vqa.model.layers import precise
-from vqa.stores.runs import RunFolder
-from vqa.stores.tables import Table
+from vqa.pretrained.hub import pretrained_file
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import scripts
 from vqa.tasks.base import Answer, Asked, Context, Task, Videos, Vocabulary, extended
 from vqa.tasks.batching import pad, sample_of_features

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from vqa.errors import VqaError
+from vqa.common.errors import VqaError
 from vqa.tasks.base import Parser
 
 _SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]"), ("<pad>", "<unk>", "<s>", "</s>")

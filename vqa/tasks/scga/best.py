@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vqa.console import Progress
+from vqa.common.console import Progress
+from vqa.common.hardware import is_first_process
 from vqa.datasets.records import Dialogue
-from vqa.hardware import is_first_process
 from vqa.model.layers import masked_mean
 from vqa.model.scga.best import BlindTokens, VideoLogits
 from vqa.model.scga.resolvers import Resolved
-from vqa.stores.runs import RunFolder
-from vqa.stores.tables import Table
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import Context, Videos, Vocabulary, extended
 from vqa.tasks.scga import graphs
 from vqa.tasks.scga.language import watching_states

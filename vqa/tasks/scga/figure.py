@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.patches import ConnectionPatch, Rectangle
 
-from vqa.stores.features import Objects
+from vqa.stores.features.kinds import Objects
 from vqa.tasks.drawing import (
     BOX,
     LINK,

@@ -8,7 +8,7 @@ import torch
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.graph import video_edges
 from vqa.model.scga.model import VideoGraphs
-from vqa.stores.features import Grids, Objects
+from vqa.stores.features.kinds import Grids, Objects
 from vqa.tasks.base import Videos
 from vqa.tasks.feature_view import FeatureView, Shape
 

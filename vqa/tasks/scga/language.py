@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa import pretrained
 from vqa.model.scga.config import ScgaConfig
+from vqa.pretrained import models as pretrained
 
 PART = 12  # texts at once, on a CPU
 

@@ -15,14 +15,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from vqa import hub, pretrained
+from vqa.common.errors import VqaError
+from vqa.common.files import digest
 from vqa.datasets.records import Dialogue
-from vqa.errors import VqaError
-from vqa.files import digest
 from vqa.model.layers import precise
 from vqa.model.scga.model import VideoGraphs
 from vqa.model.scga.resolvers import PADDING, QUESTION, Resolved, Text
-from vqa.stores.tables import Table
+from vqa.pretrained import hub
+from vqa.pretrained import models as pretrained
+from vqa.stores.features.tables import Table
 from vqa.tasks import scripts
 from vqa.tasks.base import Asked, Context, ReplyLoss, Task, Videos, Vocabulary
 from vqa.tasks.batching import sample_of_features

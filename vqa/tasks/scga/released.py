@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from vqa.model.scga.released import ReleasedBridge
 from vqa.model.scga.resolvers import Resolved
-from vqa.stores.runs import RunFolder
-from vqa.stores.tables import Table
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import Context, Videos, Vocabulary, extended
 from vqa.tasks.scga.pretrained import (
     LanguageBatch,

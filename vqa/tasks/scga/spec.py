@@ -5,9 +5,9 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-from vqa.errors import VqaError
-from vqa.hub import pretrained_folder
+from vqa.common.errors import VqaError
 from vqa.model.scga.config import ScgaConfig
+from vqa.pretrained.hub import pretrained_folder
 from vqa.tasks.settings import Settings
 from vqa.tasks.spec import FROM_BERT, Row, Spec
 

@@ -14,15 +14,15 @@ import regex
 import torch
 from torch import Tensor, nn
 
+from vqa.common.files import digest
 from vqa.datasets.records import Dialogue, canonical_answer
-from vqa.files import digest
 from vqa.model.scga.beam import beam_search
 from vqa.model.scga.config import END, NO_HISTORY, PAD, START, UNKNOWN
 from vqa.model.scga.decoder import Packing
 from vqa.model.scga.model import Scga, ScgaInput
 from vqa.model.scga.scoring import multi_label_loss, word_log_probabilities
-from vqa.stores.runs import RunFolder
-from vqa.stores.tables import Table
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import Asked, Context, ReplyLoss, Task, Videos, Vocabulary, extended
 from vqa.tasks.batching import pad, sample_of_features
 from vqa.tasks.scga import graphs

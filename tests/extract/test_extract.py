@@ -1,0 +1,194 @@
+import json
+import os
+import random
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import vqa
+from tests.helpers import SMALL_GRIDS, clock_frame, clock_video, start, wait_until, write_csv
+from vqa.media.discover import find_videos
+from vqa.stores.features.store import Store
+
+EXTRACT = ["extract", "--videos", "videos", *SMALL_GRIDS, "--workers", "1"]
+
+
+def counts(cli, *store):
+    facts = json.loads(cli("store", "info", "--json", *store).out)
+    assert facts["done"] + facts["failed"] + facts["pending"] == facts["inputs"]
+    return facts["done"], facts["failed"], facts["pending"]
+
+
+def stored(path):
+    return len(list(Path(path, "grids").glob("*/zarr.json")))
+
+
+def test_ids_come_from_names_wherever_the_files_lie(tmp_path):
+    names = [
+        "00607.MP4",
+        "a/b/50E06.avi",
+        "my clip.v2.mov",
+        "видео.mkv",
+        "cafe\u0301.mp4",
+        "zarr.json.mp4",
+        "._00607.MP4",
+        "notes.txt",
+    ]
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "link.mp4").symlink_to("00607.MP4")
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    assert set(find_videos(tmp_path)[0]) == {
+        "00607",
+        "50E06",
+        "my clip.v2",
+        "видео",
+        "café",
+        "zarr.json",
+        "link",
+    }
+
+
+def test_two_videos_with_one_id_stop_before_any_work(cli, tmp_path):
+    for name in ("videos/x.mp4", "videos/x.avi"):
+        clock_video(tmp_path / name)
+    assert "share an id: x" in cli(*EXTRACT, code=1).text
+    assert not (tmp_path / "features.zarr").exists()
+
+
+def test_a_store_through_failures_changes_and_damage(cli, tmp_path):
+    videos = tmp_path / "videos"
+    for index, name in enumerate(["00607", "__zarr", "changes"]):
+        clock_video(videos / f"{name}.mp4", start=20 * index)
+    (videos / "frames").mkdir()
+    for index in range(3):
+        Image.fromarray(clock_frame(index)).save(videos / "frames" / f"{index:05}.jpg")
+    (videos / "bad.mp4").touch()
+    write_csv(
+        videos / "q.csv",
+        [
+            ("video", "split", "question", "answer"),
+            *(("00607", s, "Who sat?", "he") for s in ("train", "test")),
+        ],
+    )
+
+    assert "Would extract 5 of 5" in cli(*EXTRACT, "--dry-run").text
+    assert not (tmp_path / "features.zarr").exists()
+    said = cli(*EXTRACT, code=3).text
+    assert "bad.mp4: the file is empty" in said and "in both" in said and "Parsed 1 " in said
+    assert counts(cli) == (4, 1, 0)
+    store = vqa.open_store()
+    before = {name: store.grids(name) for name in store.videos()}
+    assert before["00607"].features.shape == (2, 2, 2, 2048)
+    assert before["00607"].seconds.tolist() == [0.5, 1.5]
+
+    clock_video(videos / "bad.mp4")
+    clock_video(videos / "changes.mp4", start=100)
+    os.utime(videos / "__zarr.mp4")
+    os.truncate(tmp_path / "features.zarr/grids/00607/c.0.0.0.0", 10)
+    cli("store", "verify", code=1)
+    assert "3 extracted, 2 already done" in cli(*EXTRACT).text
+    assert counts(cli) == (5, 0, 0)
+    assert np.array_equal(store.grids("00607").features, before["00607"].features)
+    assert not np.array_equal(store.grids("changes").features, before["changes"].features)
+    assert "0 extracted" in cli("extract", "--videos", "videos", "--features", "grids").text
+    assert "frames was 2, now 3" in cli(*EXTRACT, "--grid-frames", 3, code=1).text
+
+
+def test_a_bad_row_loses_nothing(cli, toy, own_store, tmp_path):
+    text = (toy.folder / "files/open.csv").read_text()
+    (tmp_path / "open.csv").write_text(text + "001,train,,red,first\n")
+    assert "row 86" in cli("extract", "--annotations", "open.csv", code=1).text
+    assert len(vqa.open_store().records("open", "train")) == 60
+
+
+@pytest.fixture(scope="module")
+def quiet(tmp_path_factory):
+    """Many videos, and the store of one undisturbed job."""
+    folder = tmp_path_factory.mktemp("quiet")
+    for index in range(40):
+        clock_video(folder / f"videos/{index}.mp4", 4, start=5 * index)
+    options = {"features": "grids", "grid_frames": 2, "grid_size": 64, "workers": 1}
+    assert (
+        vqa.extract_features(folder / "videos", store=folder / "store", **options).extracted == 40
+    )
+    return folder
+
+
+def assert_same_store(quiet, path):
+    ours, theirs = Store(path), Store(quiet / "store")
+    assert ours.videos("grids") == theirs.videos("grids")
+    for video in theirs.videos("grids"):
+        np.testing.assert_allclose(
+            ours.read("grids", video).features, theirs.read("grids", video).features, atol=0.05
+        )
+        assert ours.attributes("grids", video) == theirs.attributes("grids", video)
+
+
+def test_racing_jobs_that_are_killed_end_with_the_same_store(cli, quiet):
+    command, generator = (
+        ["extract", "--videos", quiet / "videos", *SMALL_GRIDS, "--workers", 1],
+        random.Random(0),
+    )
+    jobs = [start(*command) for _ in range(2)]
+    wait_until(lambda: stored("features.zarr") > 3)
+    for job in jobs:
+        time.sleep(generator.uniform(0, 0.2))
+        os.killpg(job.pid, signal.SIGKILL)
+        job.communicate()
+    cli("store", "verify")
+    done, _, pending = counts(cli)
+    assert done + pending == 40
+    jobs = [start(*command, "--shard", f"{index}/2") for index in range(2)]
+    said = [job.communicate(timeout=120)[0] for job in jobs]
+    assert [job.returncode for job in jobs] == [0, 0], said
+    assert_same_store(quiet, "features.zarr")
+
+
+def test_a_users_cluster_survives_a_lost_worker(quiet, tmp_path):
+    dask, local = (
+        [sys.executable, "-m", "dask"],
+        [
+            "--host",
+            "127.0.0.1",
+            "--scheduler-file",
+            "s.json",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ],
+    )
+    processes = [start("scheduler", *local, "--port", 0, command=dask, stdout=None)]
+    try:
+        processes += [
+            start("worker", *local, "--nthreads", 1, "--no-nanny", command=dask, stdout=None)
+            for _ in range(2)
+        ]
+        wait_until(
+            lambda: (tmp_path / "s.json").exists() and "}" in (tmp_path / "s.json").read_text()
+        )
+        address = json.loads((tmp_path / "s.json").read_text())["address"]
+        job = start("extract", "--videos", quiet / "videos", *SMALL_GRIDS, "--scheduler", address)
+        processes.append(job)
+        wait_until(lambda: stored("features.zarr") > 3)
+        processes[1].kill()
+        said = job.communicate(timeout=120)[0]
+        assert job.returncode == 0, said
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert_same_store(quiet, "features.zarr")
+
+
+def test_weights_that_a_worker_cannot_load_stop_the_job(cli, tmp_path):
+    clock_video(tmp_path / "videos/a.mp4")
+    (tmp_path / "w.safetensors").write_text("no weights")
+    assert "plain weights" in cli(*EXTRACT, "--backbone-weights", "w.safetensors", code=1).text
+    assert Store(tmp_path / "features.zarr").recipe("grids") is None

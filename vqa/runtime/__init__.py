@@ -1,0 +1,1 @@
+"""What training and evaluation share: processes, devices, and loading batches."""

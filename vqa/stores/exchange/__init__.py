@@ -1,0 +1,1 @@
+"""Moving features into and out of a store: import, export and merge."""

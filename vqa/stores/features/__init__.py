@@ -1,0 +1,1 @@
+"""The feature store: features, records and parses in one zarr group."""

@@ -1,0 +1,1 @@
+"""The folders and JSON files of runs and their evaluations."""
