@@ -12,11 +12,11 @@ import vqa
 from tests.helpers import snapshot
 from vqa.stores import migrations
 from vqa.stores.features import store
-from vqa.stores.runs import folders as runs
+from vqa.stores.runs.manifests import RUN_FORMAT
 from vqa.tasks.table import TASKS
 
 FROZEN = Path(__file__).parents[1] / "formats"
-VERSIONS = range(1, max(store.FORMAT_VERSION, runs.FORMAT_VERSION) + 1)
+VERSIONS = range(1, max(store.FORMAT_VERSION, RUN_FORMAT))
 
 
 @pytest.fixture(params=VERSIONS, autouse=True)
@@ -95,8 +95,9 @@ def test_every_first_preset_is_what_its_runs_are_read_as(model, preset):
     settings = TASKS[model].settings_at(preset, 1).model_dump(mode="json")
     added = "words_in_context", "reference_points", "head_reads_samples", "architecture"
     stored = {k: v for k, v in settings["model"].items() if k not in (*added, "video_enters")}
-    upgraded = migrations.upgraded_model_settings(model, 2, stored)
-    read = TASKS[model].settings(None, settings | {"model": upgraded})
+    manifest = {"vqa_run_version": 2, "model": model, "blind": False, "notes": []}
+    upgraded = migrations.upgrade_manifest(manifest | {"settings": settings | {"model": stored}})
+    read = TASKS[model].settings(None, upgraded["settings"])
     assert read.model_dump(mode="json") == settings
 
 

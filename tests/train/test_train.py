@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 import vqa
 from tests.helpers import COLOURS, predictions, start, wait_until, write_csv, write_json
 from vqa.datasets.records import Dialogue, Question
-from vqa.evaluate.controls import Priors
 from vqa.evaluate.loading import Trained
+from vqa.evaluate.priors import Priors
 from vqa.runtime import feed
 from vqa.runtime.inputs import Inputs
 from vqa.stores import tensor_files

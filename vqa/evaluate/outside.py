@@ -21,9 +21,17 @@ from vqa.datasets.records import Dialogue, Question, Record, is_labelled, shared
 from vqa.datasets.source import split_in_name
 from vqa.evaluate import predictions
 from vqa.metrics import relaxed
-from vqa.metrics.accuracy import Example, content_digest, question_example, score_questions
-from vqa.stores.runs.folders import FORMAT_VERSION, OutsideFolder, holder_of, write_sealed
-from vqa.stores.runs.manifests import OutsideManifest, RecordKind, Results, ScoredSource, Scores
+from vqa.metrics.accuracy import Example, question_example, score_questions
+from vqa.stores.runs.examples import content_digest
+from vqa.stores.runs.folders import OutsideFolder, holder_of, write_sealed
+from vqa.stores.runs.manifests import (
+    RUN_FORMAT,
+    OutsideManifest,
+    RecordKind,
+    Results,
+    ScoredSource,
+    Scores,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,7 +213,7 @@ def _save(
         subset=gold.subset,
     )
     manifest = OutsideManifest(
-        vqa_run_version=FORMAT_VERSION,
+        vqa_run_version=RUN_FORMAT,
         vqa_version=__version__,
         outside=request.predictions.name,
         model=path.resolve().name,

@@ -1,9 +1,7 @@
 """Accuracy on questions, in all and by group."""
 
-import hashlib
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -82,18 +80,3 @@ def score_questions(examples: Iterable[Example]) -> dict[str, Any]:
         "breakdown": dict(breakdown),
         "by_video": dict(by_video),
     }
-
-
-def content_digest(examples: Iterable[Example], stop_words: Sequence[str] | None = None) -> str:
-    """The same for the same questions with the same right answers, whichever file they came in."""
-    hashed, dialogues = hashlib.sha256(), []
-    for one in examples:
-        if "references" in one:  # The challenge's file of references has its own order.
-            dialogues.append(json.dumps([one["id"], one["references"]]))
-        else:
-            gold = [
-                one.get(key) for key in ("id", "question", "options", "answer", "other_answers")
-            ]
-            hashed.update(json.dumps([*gold, one["tags"].get("type")]).encode())
-    hashed.update(json.dumps([sorted(dialogues), stop_words]).encode())
-    return hashed.hexdigest()[:20]

@@ -9,7 +9,6 @@ from typing import Any
 
 from vqa.common.console import warn
 from vqa.common.errors import VqaError, differences, some
-from vqa.metrics.accuracy import content_digest
 from vqa.metrics.resampling import paired_test
 from vqa.report.published import published
 from vqa.report.rows import Result, headline, label, rows_of
@@ -46,23 +45,7 @@ def _rows(run: Folder) -> Iterator[Result]:
 
 
 def test_set(result: Result) -> tuple[str, ...]:
-    source = result["source"]
-    return (
-        (source["content"],)
-        if source["content"]
-        else (result["dataset"], result["split"], source["digest"])
-    )
-
-
-def _learn_contents(results: Sequence[Result]) -> None:
-    """Format 1 kept no digest of its examples. It is taken only where a later run may share it."""
-    later = {one["examples"] for one in results if one["source"]["content"]}
-    for one in results:
-        if not one["source"]["content"] and one["examples"] in later:
-            examples = one["_folder"].lines(one["_folder"].examples_file(one["split"]))
-            one["source"]["content"] = content_digest(
-                examples, one.get("scorer", {}).get("stop_words")
-            )
+    return (result["source"]["content"],)
 
 
 def ranked(group: Iterable[Result]) -> list[Result]:
@@ -194,7 +177,6 @@ def collect(runs: Sequence[Folder]) -> list[Result]:
     """An object for each run, evaluation and split."""
     results = [result for run in runs for result in _rows(run)]
     candidates = [*results, *_blind_neighbours(runs)]
-    _learn_contents(candidates)
     for result in results:
         result["published"] = published(result)
     for group in by_test_set(one for one in results if one["metrics"]):

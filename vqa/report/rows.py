@@ -7,12 +7,9 @@ from vqa.common.files import digest
 from vqa.metrics import java
 from vqa.stores.features.store import identity
 from vqa.stores.runs.folders import Folder, OutsideFolder, RunFolder
-from vqa.stores.runs.manifests import Manifest, Scores
-from vqa.tasks.settings import changes
-from vqa.tasks.table import TASKS
+from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest, Scores
 
 Result = dict[str, Any]
-UNTIED = "which features it read is unknown: it is of run format 1"
 
 
 def headline(result: Result) -> str:
@@ -23,20 +20,10 @@ def label(result: Result) -> str:
     return f"{result['run']}:{result['evaluation']}" if "evaluation" in result else result["run"]
 
 
-def _changed(manifest: Manifest) -> dict[str, Any]:
-    if manifest.changed is not None:
-        return manifest.changed
-    spec = TASKS[manifest.model]  # Format 1 had no models from outside.
-    return changes(spec.settings_at(manifest.preset, 1), spec.settings(None, manifest.settings))
-
-
-def _facts(manifest: Manifest, folder: Folder) -> dict[str, Any]:
-    """Format 1 kept these among its settings and in its vocabulary."""
+def _facts(manifest: Manifest) -> dict[str, Any]:
     model = manifest.settings["model"]
     facts = {"dependency_head": model["dependency"]} if "dependency" in model else {}
-    if manifest.facts is None and isinstance(folder, RunFolder):
-        return facts | {k: v for k, v in folder.vocabulary().items() if k == "captions"}
-    return facts | (manifest.facts or {})
+    return facts | manifest.facts
 
 
 def _protocol(
@@ -48,7 +35,7 @@ def _protocol(
         "preset": manifest.preset,
         "preset_version": manifest.preset_version,
         "match": "exact",
-        "changed": _changed(manifest),
+        "changed": manifest.changed,
         "subset": scores.source.subset or data["protocol"],
         "fraction": data["fraction"],
         "training_records": manifest.training_records,
@@ -56,7 +43,7 @@ def _protocol(
         "parent": manifest.parent and manifest.parent.run,
         "recipes": manifest.recipes,
         "feature_precision": manifest.feature_precision,
-        **_facts(manifest, folder),
+        **_facts(manifest),
     }
     return protocol | ({"initial_weights": manifest.parent.run} if manifest.parent else {})
 
@@ -111,7 +98,7 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
             "dataset": manifest.dataset,
             "_store": manifest.store,
         }
-        notes, how, chosen, code = manifest.notes, manifest.settings["eval"], {}, manifest.code
+        notes, how, chosen, code = manifest.all_notes, manifest.settings["eval"], {}, manifest.code
     else:
         described, training = folder.manifest(), stored.training  # type: ignore[assignment]
         manifest, how, inside = (
@@ -122,7 +109,9 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
         home = run.path if run else folder.path.parent.parent if inside else described.run
         own = {"run": str(home), "evaluation": described.name}
         own |= {"dataset": described.dataset, "_store": described.store}
-        notes, chosen, code = described.notes, described.data, described.code
+        notes, chosen, code = list(described.notes), described.data, described.code
+        if manifest.inputs_unknown:
+            notes.append(INPUTS_UNKNOWN_NOTE)
     settings = {name: dict(values) for name, values in manifest.settings.items() if name != "job"}
     settings["eval"], seed = how, settings["train"].pop("seed")
     settings["train"].pop("accumulate", None)
@@ -137,18 +126,15 @@ def rows_of(folder: Folder, run: RunFolder | None = None) -> Iterator[Result]:
         "evaluation" in own,
     ]
     kin = digest([settings, recipes, origin, manifest.parent and manifest.parent.weights_sha256])
-    untied = manifest.inputs is None and not manifest.blind
     for scores in stored.splits:
         folder.checked(folder.predictions_file(scores.split))
         source = scores.source.model_dump()
-        if "benchmark" not in scores.source.model_fields_set:  # Format 1 went by the name.
-            source["benchmark"] = manifest.dataset
         yield {
             **own,
             "model": manifest.model,
-            "records": manifest.records or TASKS[manifest.model].records,
+            "records": manifest.records,
             "blind": manifest.blind,
-            "notes": [*notes, *stored.notes, *([UNTIED] if untied else [])],
+            "notes": [*notes, *stored.notes],
             "seed": seed,
             **_officially_scored(folder, scores.model_dump(exclude_unset=True)),
             "source": source,

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from vqa.common.errors import DamageError, VqaError
 from vqa.common.files import digest, replacing
+from vqa.stores import migrations
 
 _PIECE = 1 << 22
 
@@ -48,13 +49,13 @@ def write(path: Path, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -
 
 
 def read(path: Path, remedy: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors are mapped from the file. Files of run format 1 have no checksum."""
+    """The tensors are mapped from the file."""
     try:
         with safe_open(path, "pt") as file:
             names, metadata = file.keys(), file.metadata()
             tensors = {name: file.get_tensor(name) for name in names}
         facts = json.loads(metadata["vqa"])
-        checked = "checked" in facts or "checksum" in metadata
+        checked = migrations.tensor_file_has_checksum(metadata, facts)
         if checked and metadata.get("checksum") != _checksum(tensors, metadata["vqa"]):
             raise ValueError("it fails its checksum")
     except (SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError) as error:

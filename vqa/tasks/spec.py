@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from vqa.common.errors import VqaError
-from vqa.stores import migrations
 from vqa.stores.features.kinds import Kind
+from vqa.stores.runs.earlier_settings import EARLIER_PRESETS
 from vqa.stores.runs.manifests import RecordKind
 from vqa.tasks import settings
 from vqa.tasks.settings import Settings
@@ -61,11 +61,11 @@ class Spec:
         return chosen
 
     def preset_version(self, preset: str) -> int:
-        return len(migrations.earlier_presets(self.name, preset)) + 1
+        return len(EARLIER_PRESETS.get((self.name, preset), [])) + 1
 
     def settings_at(self, preset: str, version: int, *layers: Mapping[str, Any]) -> Settings[Any]:
         """As `settings`, from the values that this version of the preset had."""
-        earlier = migrations.earlier_presets(self.name, preset)
+        earlier = EARLIER_PRESETS.get((self.name, preset), [])
         if version > len(earlier):
             return self.settings(preset, *layers)
         return self.settings(None, earlier[version - 1], *layers)

@@ -16,8 +16,8 @@ from vqa.runtime import feed, passes
 from vqa.runtime.distributed_context import DistributedContext, autocast, concrete
 from vqa.runtime.weights import save_weights
 from vqa.stores.features.tables import Table
-from vqa.stores.runs.folders import RunFolder, validation_of
-from vqa.stores.runs.manifests import Training
+from vqa.stores.runs.folders import RunFolder
+from vqa.stores.runs.manifests import Training, validation_scores
 from vqa.tasks.base import Task, Videos
 from vqa.train import checkpoint
 from vqa.train.log import Log
@@ -212,7 +212,7 @@ class Loop:
 
     def _summary(self) -> Training:
         at = self.at
-        figures = at.best_figures and validation_of(at.best_figures)
+        figures = at.best_figures and validation_scores(at.best_figures)
         return Training(
             steps=at.step,
             epochs=at.epoch,

@@ -12,7 +12,6 @@ from vqa.datasets.benchmarks import benchmark, layout_of
 from vqa.stores.features import tables
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
-from vqa.stores.runs.manifests import TEST_CARVED
 from vqa.tasks.settings import Data
 
 
@@ -21,6 +20,7 @@ class Splits:
     dataset: str
     parts: dict[str, Table]
     scored: list[str]  # the test splits, and val if none of them is labelled
+    test_carved: bool = False
     notes: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the fingerprint of each stored split
     chosen: dict[str, Any] = field(default_factory=dict)  # the settings that took a part of them
@@ -111,7 +111,8 @@ def for_training(store: Store, dataset: str, data: Data, test_carved: bool | Non
     elif not tests and "val" not in parts and test_carved is not False:
         parts["train"], parts["test"] = _carve(parts["train"], data, "test")
         tests.append("test")
-        notes.append(TEST_CARVED)
+        splits.test_carved = True
+        notes.append("test carved from train by video")
         for other, theirs in tables.datasets(store).items():
             if "test" in theirs and "train" not in theirs:
                 notes.append(

@@ -8,12 +8,9 @@ from vqa.runtime.inputs import Inputs
 from vqa.stores.features.stamps import changes
 from vqa.stores.features.store import identity
 from vqa.stores.runs.folders import RunFolder
-from vqa.stores.runs.manifests import Manifest
+from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest
 from vqa.tasks.settings import validate
 from vqa.tasks.spec import Spec
-
-UNTIED = "it began under run format 1, so which features it read is unknown"
-TWO_CODES = "its model's code changed while it trained"
 
 
 def _deciding(spec: Spec, manifest: Manifest, *, finished: bool) -> dict[str, Any]:
@@ -72,8 +69,8 @@ def earlier(folder: RunFolder, spec: Spec, now: Manifest, inputs: Inputs) -> Man
             f"{folder.path} holds {state} run that differs: {some(changed)}. Choose another "
             "--run, or repeat its settings and data."
         )
-    if was.vqa_run_version == 1 and not was.blind:
-        warn(f"Note on {folder.path}: {UNTIED}.")
+    if was.inputs_unknown:
+        warn(f"Note on {folder.path}: {INPUTS_UNKNOWN_NOTE}.")
     if was.code != now.code:
         warn(f"Note: the code of {spec.name} has changed since {folder.path} began.")
     return was

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from vqa.common.console import warn
 from vqa.common.errors import RecipeError, VqaError, some
-from vqa.evaluate.controls import Priors
 from vqa.evaluate.loading import Trained
+from vqa.evaluate.priors import Priors
 from vqa.runtime.inputs import Inputs
 from vqa.stores.features import tables
 from vqa.stores.features.store import Store, identity, require_same_recipe
@@ -53,7 +53,7 @@ def own_splits(store: Store, run: Trained, dataset: str) -> splits.Splits | None
 
 def priors_of(run: Trained, store: Store) -> Priors | None:
     """A run of format 1 kept none, so they are counted again if its records can be found."""
-    if run.manifest.vqa_run_version > 1:
+    if run.folder.priors_file.name in run.manifest.files:
         return Priors(**run.folder.read(run.folder.priors_file))
     for path in (store.path, run.manifest.store):
         with suppress(VqaError):

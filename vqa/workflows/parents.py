@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from vqa.common.errors import VqaError, some
-from vqa.common.files import digest
 from vqa.runtime.inputs import Inputs
 from vqa.runtime.weights import read_weights
+from vqa.stores import migrations
 from vqa.stores.features import tables
 from vqa.stores.features.stamps import file_of
 from vqa.stores.features.store import Store, identity
@@ -37,7 +37,7 @@ def trained_on(store: Store, dataset: str, manifest: Manifest) -> bool:
     """Whether these are the run's training and validation records, whatever they are called."""
     held = tables.datasets(store)[dataset]
     sources = [held[s]["source"]["fingerprint"] if s in held else None for s in ("train", "val")]
-    return digest(sources) == manifest.records_digest or digest([*sources, {}]) == manifest.data
+    return migrations.are_training_records(sources, manifest.records_digest, manifest.data)
 
 
 def inherited_settings(parent: RunFolder, store: Store, dataset: str) -> dict[str, Any]:

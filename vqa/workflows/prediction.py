@@ -13,6 +13,7 @@ from vqa.common.errors import VqaError, differences, some
 from vqa.common.files import digest, sha256, sole_writer, write_json
 from vqa.datasets.records import split_word
 from vqa.evaluate.loading import Trained
+from vqa.evaluate.scoring import say_scores
 from vqa.evaluate.split import Evaluator
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.inputs import Inputs
@@ -25,7 +26,6 @@ from vqa.tasks.settings import changes
 from vqa.train import splits
 from vqa.workflows import matching, parents
 from vqa.workflows.parses import parser_for
-from vqa.workflows.training import say_scores
 
 
 @dataclass(frozen=True, kw_only=True)

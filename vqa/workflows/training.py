@@ -11,15 +11,16 @@ from vqa import __version__
 from vqa.common.console import duration, say, warn
 from vqa.common.errors import VqaError
 from vqa.common.files import digest, sha256, sole_writer, write_json, write_text
-from vqa.evaluate.controls import Priors
+from vqa.evaluate.priors import Priors
+from vqa.evaluate.scoring import say_scores
 from vqa.evaluate.split import Evaluator
 from vqa.runtime.distributed_context import DistributedContext, concrete
 from vqa.runtime.inputs import Inputs, choose_sets
 from vqa.runtime.weights import load_weights
 from vqa.stores.features import parses
 from vqa.stores.features.store import Store
-from vqa.stores.runs.folders import FORMAT_VERSION, RunFolder, ScoredFolder, write_sealed
-from vqa.stores.runs.manifests import Manifest, Parent
+from vqa.stores.runs.folders import RunFolder, write_sealed
+from vqa.stores.runs.manifests import RUN_FORMAT, Manifest, Parent
 from vqa.tasks.base import Context, Parser, Task, Videos
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import changes
@@ -137,7 +138,7 @@ class TrainingJob:
             self.notes.append(f"{', '.join(idle)}: no effect on {self.spec.name}")
         parts, parent = self.inputs.parts, self.parent
         return Manifest(
-            vqa_run_version=FORMAT_VERSION,
+            vqa_run_version=RUN_FORMAT,
             vqa_version=__version__,
             model=self.spec.name,
             dataset=self.data.dataset,
@@ -153,6 +154,7 @@ class TrainingJob:
             scored={s: parts[s].attributes["source"]["fingerprint"] for s in self.data.scored},
             training_records=len(self.train),
             notes=self.notes,
+            test_carved=self.data.test_carved,
             records=self.spec.records,
             records_digest=digest([sources["train"], sources.get("val")]),
             features=dict(view.sets) if view else {},
@@ -201,10 +203,9 @@ class TrainingJob:
         folder, manifest, was = self.folder, self.manifest, self.earlier
         if folder.finished or (folder.trained or folder.checkpoint_file.exists()) != bool(was):
             raise VqaError(f"Another job has just written {folder.path}. Run this again.")
-        if was and not manifest.blind and (was.inputs is None or continuing.UNTIED in was.notes):
-            manifest.notes.append(continuing.UNTIED)
-        if was and (was.code != manifest.code or continuing.TWO_CODES in was.notes):
-            manifest.notes.append(continuing.TWO_CODES)
+        if was:
+            manifest.inputs_unknown = was.inputs_unknown
+            manifest.code_changed = was.code_changed or was.code != manifest.code
         trained = set().union(*parents.files_in(self.inputs, "train").values())
         trained |= parents.trained_files(self.parent) if self.parent else set()
         read = {"stamps": self.inputs.stamps(self.inputs.parts), "trained_on": sorted(trained)}
@@ -248,17 +249,6 @@ class TrainingJob:
                 say_scores(folder)
             took = f"{duration(training.seconds)} of training, " if training.seconds else ""
             say(f"Finished {folder.path}: {took}best epoch {training.best_epoch}.")
-
-
-def say_scores(folder: ScoredFolder) -> None:
-    for note in folder.results().notes:
-        warn(f"Note: {note}.")
-    for scores in folder.results().splits:
-        headlines = "accuracy", "cider", "exact_match", "reply_loss"
-        names = [name for name in headlines if name in scores.metrics]
-        shown = ", ".join(f"{name} {scores.metrics[name]:.3f}" for name in names)
-        where = f"unlabelled; predictions are in {folder.predictions_file(scores.split)}"
-        say(f"{scores.split} ({scores.examples:,}): {shown or where}")
 
 
 def train(request: TrainingRequest) -> RunFolder:

@@ -1,7 +1,7 @@
 """The folders of a run and of its evaluations. Every file is read through its checksum."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,7 +9,9 @@ from pydantic import BaseModel, ValidationError
 
 from vqa.common.errors import DamageError, VqaError
 from vqa.common.files import digest, sha256, write_json
+from vqa.stores import migrations
 from vqa.stores.runs.manifests import (
+    RUN_FORMAT,
     EvaluationManifest,
     Manifest,
     OutsideManifest,
@@ -17,7 +19,6 @@ from vqa.stores.runs.manifests import (
     Training,
 )
 
-FORMAT_VERSION = 3
 Document = TypeVar("Document", bound=BaseModel)
 
 
@@ -34,15 +35,27 @@ def _load(path: Path) -> dict[str, Any]:
         raise damaged(path, error) from None
 
 
-def _validated(path: Path, kind: type[Document], raw: dict[str, Any], *, sealed: bool) -> Document:
+def _verified(path: Path, raw: dict[str, Any], *, checksum_required: bool = True) -> dict[str, Any]:
+    """Check the content of a JSON file against its checksum, and return it without that key."""
+    content = {key: value for key, value in raw.items() if key != "checksum"}
+    if (checksum_required or "checksum" in raw) and raw.get("checksum") != digest(content):
+        raise damaged(path, "it fails its checksum")
+    return content
+
+
+def _validated(
+    path: Path,
+    kind: type[Document],
+    content: dict[str, Any],
+    upgrade: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+) -> Document:
     try:
-        document = kind.model_validate(raw)
+        return kind.model_validate(upgrade(content))
     except ValidationError as error:
         first = error.errors()[0]
         raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    if (sealed or "checksum" in raw) and raw.pop("checksum", None) != digest(raw):
-        raise damaged(path, "it fails its checksum")
-    return document
+    except (KeyError, TypeError, AttributeError) as error:  # An old file has no checksum to fail.
+        raise damaged(path, f"{error} is missing or wrong") from None
 
 
 def write_sealed(path: Path, document: BaseModel) -> None:
@@ -72,14 +85,14 @@ class ScoredFolder:
     def hashes(self, paths: Iterable[Path]) -> dict[str, str]:
         return {path.relative_to(self.path).as_posix(): sha256(path) for path in paths}
 
-    def _results(self, *, sealed: bool) -> Results:
-        return _validated(self.results_file, Results, _load(self.results_file), sealed=sealed)
+    def _stored_results(self) -> dict[str, Any]:
+        return _verified(self.results_file, _load(self.results_file))
 
     def results(self) -> Results:
-        return self._results(sealed=True)
+        return _validated(self.results_file, Results, self._stored_results())
 
     def _listed(self) -> dict[str, str]:
-        return self.results().files if self.finished else {}
+        return self._stored_results().get("files", {}) if self.finished else {}
 
     def checked(self, path: Path) -> Path:
         expected = self._listed().get(path.relative_to(self.path).as_posix())
@@ -107,8 +120,10 @@ class EvaluationFolder(ScoredFolder):
         self.manifest_file = self.path / "evaluation.json"
 
     def manifest(self) -> EvaluationManifest:
-        raw = _load(self.manifest_file)
-        return _validated(self.manifest_file, EvaluationManifest, raw, sealed=True)
+        content = _verified(self.manifest_file, _load(self.manifest_file))
+        return _validated(
+            self.manifest_file, EvaluationManifest, content, migrations.upgrade_evaluation
+        )
 
     def _listed(self) -> dict[str, str]:
         return self.manifest().files | super()._listed()
@@ -125,9 +140,8 @@ class OutsideFolder(ScoredFolder):
         return self.manifest_file.is_file() and "outside" in _load(self.manifest_file)
 
     def manifest(self) -> OutsideManifest:
-        return _validated(
-            self.manifest_file, OutsideManifest, _load(self.manifest_file), sealed=True
-        )
+        content = _verified(self.manifest_file, _load(self.manifest_file))
+        return _validated(self.manifest_file, OutsideManifest, content)
 
 
 class RunFolder(ScoredFolder):
@@ -144,67 +158,71 @@ class RunFolder(ScoredFolder):
         self.training_file = self.path / "training.json"
         self.evaluations_folder = self.path / "evals"
 
-    def manifest(self) -> Manifest:
+    def _stored_manifest(self) -> dict[str, Any]:
         if not self.manifest_file.is_file():
             raise VqaError(f"{self.path} is not a run. Name a folder that `vqa train` wrote.")
         raw = _load(self.manifest_file)
-        if isinstance(version := raw.get("vqa_run_version"), int) and version > FORMAT_VERSION:
+        if isinstance(version := raw.get("vqa_run_version"), int) and version > RUN_FORMAT:
             raise VqaError(
                 f"{self.path} has run format {version}, and this vqa reads formats up to "
-                f"{FORMAT_VERSION}. Upgrade vqa."
+                f"{RUN_FORMAT}. Upgrade vqa."
             )
         if "outside" in raw:
             raise VqaError(
                 f"{self.path} holds another model's predictions, and no weights. Name another run."
             )
-        return _validated(self.manifest_file, Manifest, raw, sealed=version != 1)
+        required = migrations.run_files_have_checksums(version)
+        return _verified(self.manifest_file, raw, checksum_required=required)
+
+    def manifest(self) -> Manifest:
+        def upgrade(content: dict[str, Any]) -> dict[str, Any]:
+            return migrations.upgrade_manifest(content, lambda: self.read(self.vocabulary_file))
+
+        return _validated(self.manifest_file, Manifest, self._stored_manifest(), upgrade)
 
     def _listed(self) -> dict[str, str]:
-        return self.manifest().files | super()._listed()
+        return self._stored_manifest().get("files", {}) | super()._listed()
 
     def vocabulary(self) -> dict[str, Any]:
-        return self.read(self.vocabulary_file)
+        return migrations.upgrade_vocabulary(self.manifest().model, self.read(self.vocabulary_file))
 
     @property
     def trained(self) -> bool:
-        """Whether the weights are final. Format 1 shows it only by having predicted."""
+        """Whether the weights are final."""
         if self.finished or self.training_file.is_file():
             return True
-        predicted = self.weights_file.is_file() and (self.path / "predictions").is_dir()
-        return predicted and not self.checkpoint_file.exists()
+        return migrations.ended_without_training_file(path.name for path in self.path.glob("*"))
 
     def training(self) -> Training:
         if self.training_file.is_file():
-            return _validated(self.training_file, Training, _load(self.training_file), sealed=True)
-        stored = self.results().training if self.finished else None
-        epochs = [line for line in self.lines(self.log_file) if "val_loss" in line]
-        if not epochs:
+            content = _verified(self.training_file, _load(self.training_file))
+            return _validated(self.training_file, Training, content)
+        summary = self._stored_results().get("training") if self.finished else None
+        rebuilt = migrations.training_from_log(self.lines(self.log_file), summary)
+        if rebuilt is None:
             raise damaged(self.log_file, "it holds no validation")
-        best = max(epochs, key=lambda line: (line.get("val_accuracy", 0), -line["val_loss"]))
-        if stored:
-            return stored.model_copy(update={"validation": validation_of(best)})
-        return Training(
-            steps=epochs[-1]["step"],
-            epochs=epochs[-1]["epoch"],
-            best_epoch=best["epoch"],
-            validation=validation_of(best),
-        )
+        return _validated(self.log_file, Training, rebuilt)
+
+    def _stored_results(self) -> dict[str, Any]:
+        run_format = self._stored_manifest().get("vqa_run_version")
+        required = migrations.run_files_have_checksums(run_format)
+        return _verified(self.results_file, _load(self.results_file), checksum_required=required)
 
     def results(self) -> Results:
-        version = self.manifest().vqa_run_version
+        dataset = self.manifest().dataset
         if not self.finished:
             raise VqaError(f"{self.path} is not finished. Run its `vqa train` again to resume it.")
-        return self._results(sealed=version != 1)
+
+        def upgrade(content: dict[str, Any]) -> dict[str, Any]:
+            return migrations.upgrade_results(
+                content, dataset, lambda split: self.lines(self.examples_file(split))
+            )
+
+        return _validated(self.results_file, Results, self._stored_results(), upgrade)
 
     def evaluations(self) -> list[EvaluationFolder]:
         found = sorted(self.evaluations_folder.glob("*/evaluation.json"))
         return [EvaluationFolder(path.parent) for path in found]
-
-
-def validation_of(logged: dict[str, Any]) -> dict[str, float]:
-    """The figure that chose the checkpoint, from a line of the log."""
-    figures = {key[4:]: value for key, value in logged.items() if key.startswith("val_")}
-    return {key: value for key, value in figures.items() if key != "loss"} or figures
 
 
 Folder = RunFolder | EvaluationFolder | OutsideFolder

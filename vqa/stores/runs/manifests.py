@@ -1,15 +1,17 @@
-"""What a run's and an evaluation's JSON files hold. Defaults stand for what format 1 lacks."""
+"""What the JSON files of a run and of an evaluation hold, in the newest format."""
 
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
-from vqa.stores import migrations
 from vqa.stores.features.kinds import Kind
+
+RUN_FORMAT = 4
+INPUTS_UNKNOWN_NOTE = "which features it read is unknown, as an early release did not record them"
 
 RecordKind = Literal["questions", "dialogues"]
 Tree = dict[str, dict[str, Any]]
-TEST_CARVED = "test carved from train by video"
 
 
 class Parent(BaseModel):
@@ -26,7 +28,7 @@ class Manifest(BaseModel):
     dataset: str
     blind: bool
     preset: str
-    preset_version: int = 1
+    preset_version: int
     settings: Tree
     recipes: Tree  # of its feature sets, in order, and of its parses
     shape: tuple[int, ...] | None  # of a video's features, as the model gets them
@@ -35,13 +37,16 @@ class Manifest(BaseModel):
     data: str  # a digest of the files that it trained and validated on
     scored: dict[str, str]
     training_records: int
-    notes: list[str]
-    records: RecordKind | None = None
+    notes: list[str]  # for people; no code depends on their wording
+    test_carved: bool  # whether its test split was set aside from the training videos
+    inputs_unknown: bool = False  # whether it trained without recording which features it read
+    code_changed: bool = False  # whether a custom model's code changed while it trained
+    records: RecordKind
     records_digest: str | None = None  # as `data`, whichever records lacked a video
-    features: dict[str, Kind] = {}
+    features: dict[str, Kind]
     pooled: tuple[str, int] | None = None  # the set whose pooled vectors it gets, and their width
-    changed: dict[str, Any] | None = None  # settings that are not its preset's
-    facts: dict[str, Any] | None = None  # what its task adds to the protocol
+    changed: dict[str, Any]  # settings that are not its preset's
+    facts: dict[str, Any] = {}  # what its task adds to the protocol
     parent: Parent | None = None
     code: str | None = None  # the hash of a model's own file
     inputs: str | None = None  # a digest of the features that it trained and validated on
@@ -52,17 +57,14 @@ class Manifest(BaseModel):
         return self.recipes.get("parses", {}).get("parser", "")
 
     @property
-    def test_carved(self) -> bool:
-        return TEST_CARVED in self.notes
-
-    @model_validator(mode="after")
-    def _upgrade(self) -> Self:
-        self.settings["model"] = migrations.upgraded_model_settings(
-            self.model, self.vqa_run_version, self.settings.get("model", {})
-        )
-        if self.vqa_run_version == 1:
-            self.features = {name: name for name in ("grids", "objects") if name in self.recipes}
-        return self
+    def all_notes(self) -> list[str]:
+        """The stored notes, and a sentence for each doubt that a field records."""
+        notes = list(self.notes)
+        if self.inputs_unknown:
+            notes.append(INPUTS_UNKNOWN_NOTE)
+        if self.code_changed:
+            notes.append("its model's code changed while it trained")
+        return notes
 
 
 class OutsideManifest(BaseModel):
@@ -92,11 +94,19 @@ class Training(BaseModel):
     validation: dict[str, float] = {}
 
 
+def validation_scores(logged: Mapping[str, Any]) -> dict[str, float]:
+    """The validation scores in a line of the log. The loss is left out if there are others."""
+    scores = {
+        key.removeprefix("val_"): value for key, value in logged.items() if key.startswith("val_")
+    }
+    return {key: value for key, value in scores.items() if key != "loss"} or scores
+
+
 class ScoredSource(BaseModel):
     file: str
     edition: str | None
     digest: str  # Runs with the same one were scored on the same examples.
-    content: str | None = None  # the same, whichever file the examples came in
+    content: str  # the same, whichever file the examples came in
     benchmark: str | None = None
     records: int | None = None  # in the stored split, of which a protocol may take a part
     subset: str | None = None  # a protocol that the file itself stands for

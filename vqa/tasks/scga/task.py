@@ -118,7 +118,7 @@ class ScgaTask(Task):
         return int(table.columns["turns"].map(len, int).sum())
 
     def _words(self, text: str) -> list[str]:
-        pattern = _WHOLE if "spellings" in self.vocabulary else _SPLIT
+        pattern = _SPLIT if self.vocabulary.get("splits_at_combining_marks") else _WHOLE
         return pattern.findall(canonical_answer(text))[: self.settings.model.max_tokens]
 
     def history(self, dialogue: Dialogue) -> list[str]:

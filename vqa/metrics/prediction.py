@@ -1,0 +1,17 @@
+"""What a model predicts for one question or dialogue."""
+
+from typing import NamedTuple
+
+
+class ReplyLoss(NamedTuple):
+    """The cross-entropy of a dialogue's true reply."""
+
+    nats: float  # summed over the reply's tokens
+    tokens: int
+
+
+class Prediction(NamedTuple):
+    answer: str | int | None  # a text, an option's number from 0, or None if there was no video
+    confidence: float | None = None  # from 0 to 1
+    evidence: tuple[float, float] | None = None  # start and end, in seconds of the whole video
+    reply_loss: ReplyLoss | None = None
