@@ -131,7 +131,7 @@ def test_initialisation_spreads_the_points_and_leaves_the_words_nearly_alone():
     (sampler,) = (part for part in model.modules() if isinstance(part, ConditionalSampler))
     assert sampler.reference.sigmoid()[:, 0].tolist() == pytest.approx([1 / 8, 3 / 8, 5 / 8, 7 / 8])
     words = torch.randn(*inputs.tokens.shape, 64, dtype=torch.float64)
-    related = model.question.relate(words, inputs.tokens != 0, inputs.governors)
+    related = model.question.contextualise(words, inputs.tokens != 0, inputs.governors)
     assert torch.cosine_similarity(related, words, -1).min() > 0.8
     for layer in model.question.layers:  # Only a pre-norm layer lets its input's scale through.
         assert layer(10 * words, inputs.tokens != 0, inputs.governors).std() > 9
@@ -146,7 +146,16 @@ def test_buckets_change_no_result_and_are_few(masked):
     torch.testing.assert_close(
         *(torch.autograd.grad(one.sin().sum(), (q, k, v)) for one in outputs)
     )
-    assert sorted(set(map(layers.bucket, range(2, 513)))) == [32, 64, 96, 128, 192, 256, 384, 512]
+    assert sorted(set(map(layers.round_up_to_bucket, range(2, 513)))) == [
+        32,
+        64,
+        96,
+        128,
+        192,
+        256,
+        384,
+        512,
+    ]
 
 
 def test_trilinear_sampling_by_hand():
@@ -174,7 +183,7 @@ def test_questions_have_unlike_contexts_from_the_start():
         inputs = dsr_batch([40], SHAPE, 1000, (8, 8))
         mask = inputs.tokens != 0
         words = model.question(inputs.tokens, mask, inputs.governors)
-        return torch.corrcoef(model.context(inputs.tokens, words, mask)).mean()
+        return torch.corrcoef(model.question_context(inputs.tokens, words, mask)).mean()
 
     with_words, without = (
         likeness(Dsr(replace(CONFIG, width=64, words_in_context=words), 1000, 7, SHAPE))

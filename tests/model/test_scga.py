@@ -99,7 +99,7 @@ def test_nothing_leaks_from_later_turns_or_later_words(training, resolver):
 
     def logits(inputs, previous):
         torch.manual_seed(1)
-        return packing.spread(logits_of(model, inputs, previous, packing)[0])
+        return packing.unpack(logits_of(model, inputs, previous, packing)[0])
 
     history, later = inputs.history.clone(), previous.clone()
     history[:, 2], later[:, 2] = 5, 3
@@ -113,7 +113,7 @@ def test_nothing_leaks_from_later_turns_or_later_words(training, resolver):
 def test_the_question_cancels_in_the_literal_history_score(form, listens):
     selector = HistorySelector(replace(CONFIG, history_score=form))
     history = torch.randn(1, 4, 16).expand(2, -1, -1)
-    one, other = selector.scores(torch.randn(2, 16), history, torch.tensor([4, 4])).softmax(1)
+    one, other = selector.score_turns(torch.randn(2, 16), history, torch.tensor([4, 4])).softmax(1)
     assert torch.allclose(one, other, atol=1e-6) != listens
 
 
@@ -169,6 +169,6 @@ def test_initialisation_keeps_scales_and_favours_recent_turns():
     assert model.textual.project.weight.std().item() == pytest.approx((2 / 128) ** 0.5, rel=0.05)
     assert model.text.words.weight.std().item() == pytest.approx(128**-0.5, rel=0.1)
     alike = torch.ones(1, 4, 128, dtype=torch.float64)
-    assert (model.selector.scores(alike[:, 0], alike, torch.tensor([4])).diff() > 0.2).all()
+    assert (model.selector.score_turns(alike[:, 0], alike, torch.tensor([4])).diff() > 0.2).all()
     biases = [p for name, p in model.head.named_parameters() if "bias" in name and p.mean() < -1]
     assert [p.mean().item() for p in biases] == pytest.approx([-math.log(WORDS)] * 2)

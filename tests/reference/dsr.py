@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 
 def drop(x, module):
-    return F.dropout(x, module.share, module.training)
+    return F.dropout(x, module.probability, module.training)
 
 
 def residual(wrapper, x, sublayer):
@@ -38,7 +38,7 @@ def encoder_layer(layer, x, mask, governors=None):
 
 def dense_map(encoder, grids):
     x = encoder.conv(grids.flatten(0, 1).permute(0, 3, 1, 2).to(encoder.conv.weight.dtype))
-    x = F.max_pool2d(x, 2) if encoder.pool > 1 else x
+    x = F.max_pool2d(x, 2) if encoder.pool_size > 1 else x
     x = encoder.norm(x.relu().permute(0, 2, 3, 1)).unflatten(0, grids.shape[:2])
     return x + encoder.row + encoder.column + encoder.time[:, None, None]
 

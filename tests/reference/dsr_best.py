@@ -44,7 +44,8 @@ def compare(times, appearances, presences):
 
 def sample(sampler, question, scores, times, positions, cells):
     """For each query, its points and their weights."""
-    module, (queries, phrases) = sampler.references, sampler.references.shape
+    module = sampler.references
+    queries, phrases = module.config.queries, module.config.phrases
     by_phrase, after, during = (
         layer(question).view(queries, phrases)
         for layer in (module.phrase_weights, module.after_weights, module.during_weights)

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.reference.dsr import drop
-from vqa.model.scga.beam import NEVER_SAID
+from vqa.model.scga.beam import NEVER_GENERATED
 from vqa.model.scga.config import END, PAD, START, UNKNOWN
 
 
@@ -33,7 +33,7 @@ def choose_turn(selector, question, history, said, visible):
     q = question[:, None].expand_as(h)
     e = (
         selector.f_e(torch.cat([q, h], -1))
-        if selector.literal
+        if selector.is_literal
         else selector.f_e(torch.cat([q, h, q * h], -1)).tanh()
     )
     distance = visible[:, None] - torch.arange(h.shape[1], device=h.device)
@@ -52,8 +52,10 @@ def choose_turn(selector, question, history, said, visible):
 def graph_attention(module, targets, sources, edges, *, pairs=True):
     """Eq. 8 to 10. Without `pairs`, the score is split as most GAT code does."""
     j = heads(module.project(sources), module.head_width)
-    i = heads((module.project_target if module.v2 else module.project)(targets), module.head_width)
-    if module.v2:
+    i = heads(
+        (module.project_target if module.is_v2 else module.project)(targets), module.head_width
+    )
+    if module.is_v2:
         scores = (
             F.leaky_relu(i[:, :, :, None] + j[:, :, None], 0.2) * module.a[0, :, None, None]
         ).sum(-1)
@@ -163,7 +165,7 @@ def beam_search(model, inputs, beams, max_length, penalty):
             best = max(
                 best, *((s + end, words[1:]) for (s, words), end in zip(live, ends, strict=True))
             )
-        chances[:, [*NEVER_SAID, END]] = -torch.inf
+        chances[:, [*NEVER_GENERATED, END]] = -torch.inf
         gains, choices = (x.tolist() for x in chances.topk(min(beams, chances.shape[1])))
         longer = [
             (score + gain + penalty, [*words, word])

@@ -1,4 +1,4 @@
-"""Stored features on their way into a model.
+"""Prepares stored features for the first layer of a model.
 
 Shapes: V videos, C stored channels.
 """
@@ -8,49 +8,73 @@ from torch import Tensor, nn
 
 from vqa.model.layers import Dropout
 
+STD_FLOOR = 0.3  # as a fraction of the mean standard deviation of all channels
 
-def _converted(features: Tensor, weight: Tensor) -> Tensor:
-    """A copy of stored float16 features, in the type that a layer with this weight works in."""
-    kind = features.device.type
-    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-    if kind != "cpu" or dtype != torch.bfloat16:
+
+def _copy_in_compute_dtype(features: Tensor, weight: Tensor) -> Tensor:
+    """Copy float16 features into autocast's dtype, or into `weight`'s dtype if autocast is off."""
+    device_type = features.device.type
+    dtype = weight.dtype
+    if torch.is_autocast_enabled(device_type):
+        dtype = torch.get_autocast_dtype(device_type)
+    if device_type != "cpu" or dtype != torch.bfloat16:
         return features.to(dtype, copy=True)
-    # A CPU has vector instructions to and from fp32, and none between the two short types.
-    result = torch.empty_like(features, dtype=dtype)
-    for source, target in zip(features, result, strict=True):
+    # A CPU converts quickly to and from fp32, but slowly from fp16 to bf16. Going through fp32 one
+    # video at a time keeps the temporary copy small.
+    converted = torch.empty_like(features, dtype=dtype)
+    for source, target in zip(features, converted, strict=True):
         target.copy_(source.float())
-    return result
+    return converted
 
 
 def signed_power(x: Tensor, power: float) -> Tensor:
+    """Return sign(x) * |x| ** power."""
     return x if power == 1 else x.abs().pow_(power).copysign_(x)
 
 
+def standardising_scale(std: Tensor) -> Tensor:
+    """Return the factor (C,) that brings channels with these standard deviations to one scale.
+
+    The divisor has a floor, so that a channel that is almost never active is not magnified.
+    """
+    return 1 / (std + STD_FLOOR * std.mean() + 1e-6)
+
+
 class FeatureInput(nn.Module):
-    """Stored features (V, ..., C) for a first layer, with aids for small training sets."""
+    """Applies a signed power, standardisation and channel dropout to stored features.
+
+    All three are optional, and help on small training sets.
+    """
 
     mean: Tensor
     scale: Tensor
 
     def __init__(self, channels: int, dropout: float, *, standardise: bool, power: float) -> None:
         super().__init__()
-        self.dropout, self.standardise, self.power = Dropout(dropout), standardise, power
+        self.dropout = Dropout(dropout)
+        self.standardise = standardise
+        self.power = power
         if standardise:
             self.register_buffer("mean", torch.zeros(channels))
             self.register_buffer("scale", torch.ones(channels))
 
     def fit(self, sample: Tensor) -> None:
-        """Take the channels' statistics from rows (n, C) of the training videos."""
+        """Set each channel's mean and scale from a sample (n, C) of the training features."""
         if self.standardise and len(sample) > 1:
-            spread, mean = torch.std_mean(signed_power(sample.float(), self.power), 0)
+            std, mean = torch.std_mean(signed_power(sample.float(), self.power), 0)
             self.mean.copy_(mean)
-            # A channel that is almost never active must not be blown up.
-            self.scale.copy_(1 / (spread + 0.3 * spread.mean() + 1e-6))
+            self.scale.copy_(standardising_scale(std))
 
-    def forward(self, features: Tensor, weight: Tensor) -> Tensor:
-        x = signed_power(_converted(features, weight), self.power)
-        # Whole channels of a video are dropped, as its other frames would give one away.
-        scale = self.dropout(x.new_ones(len(x), *[1] * (x.ndim - 2), x.shape[-1]))
+    def forward(self, features: Tensor, next_weight: Tensor) -> Tensor:
+        """Transform features (V, ..., C). The next layer's weight is passed only for its dtype."""
+        features = signed_power(_copy_in_compute_dtype(features, next_weight), self.power)
+        # A channel is dropped from the whole video, or the model would read it in another frame.
+        inner_axes = [1] * (features.ndim - 2)
+        mask_shape = (len(features), *inner_axes, features.shape[-1])
+        dropout_mask = self.dropout(features.new_ones(mask_shape))
         if self.standardise:
-            return x.sub_(self.mean.to(x.dtype)).mul_(scale * self.scale.to(x.dtype))
-        return x.mul_(scale) if self.training and self.dropout.share else x
+            centred = features.sub_(self.mean.to(features.dtype))
+            return centred.mul_(dropout_mask * self.scale.to(features.dtype))
+        if self.training and self.dropout.probability:
+            return features.mul_(dropout_mask)
+        return features

@@ -4,20 +4,29 @@
                                   ^   └─────> 4. sample ───────^
     video ────────────────────────┴──────────────^
 
-Shapes: V videos, N questions, T frames, L tokens, Q queries, d width, E and D the widths of the
-question encoder and of the space that the backbone shares with its text tower.
+Shapes: V videos, N questions, A answers, T by h by w cells, C stored channels, L tokens, Q queries,
+d width, E and D the widths of the question encoder and of the space that the backbone shares with
+its text tower.
 """
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from vqa.model.dsr.answers import Answers, AnswerScorer, FrameSimilarity, Widths, bag_of_words
 from vqa.model.dsr.comparing import Comparison
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.diversity import diversity_loss
-from vqa.model.dsr.locating import PhraseLocator, Positions, Video, VideoEncoder, mention_loss
+from vqa.model.dsr.locating import (
+    EncodedVideos,
+    Locations,
+    PhraseLocator,
+    Positions,
+    VideoEncoder,
+    mention_loss,
+)
 from vqa.model.dsr.model import DsrInput, DsrOutput
 from vqa.model.dsr.phrases import PhraseFinder
 from vqa.model.dsr.reading import PointSampler
@@ -27,28 +36,40 @@ from vqa.model.layers import Dropout, Residual, feed_forward, precise
 
 class PhraseInput(NamedTuple):
     base: DsrInput
-    states: Tensor | None  # (N, L, E)
-    pooled: Tensor | None  # (V, T, D)
+    states: Tensor | None  # (N, L, E): the frozen question encoder's hidden states
+    pooled: Tensor | None  # (V, T, D): each frame's pooled vector
     answers: Answers | None  # the batch's options, or answers to add to the training answers
-    other_videos: Tensor | None = None  # (V', C): mean features, for the mention loss alone
+    other_videos: Tensor | None = None  # (V', C): mean features of the mention loss's negatives
+
+
+class SamplerOutput(NamedTuple):
+    """The result of step 4. Every field is None in a model without a sampler."""
+
+    samples: Samples | None = None
+    tokens: Tensor | None = None  # (N, Q, d)
+    diversity: Tensor | None = None
 
 
 class PhraseDsr(nn.Module):
+    """Answers a question by splitting it into phrases and locating each phrase in the video."""
+
     answer_tokens: Tensor
 
     def __init__(
         self,
         config: DsrConfig,
-        vocabulary: int,
-        answer_tokens: Tensor,
-        grid_shape: tuple[int, ...] | None,
+        vocabulary_size: int,
+        answer_tokens: Tensor,  # (A, L): the training answers; A is 0 for multiple choice
+        grid_shape: tuple[int, ...] | None,  # (T, h, w, C), or None for a blind model
         widths: Widths,
     ) -> None:
-        """`answer_tokens` (A, L) spells the training answers. For multiple choice, A is 0."""
+        """Build the text layers, and then the video layers unless the model is blind."""
         super().__init__()
-        self.config, self.widths, width = config, widths, config.width
+        self.config = config
+        self.widths = widths
+        width = config.width
         self.register_buffer("answer_tokens", answer_tokens, persistent=False)
-        self.phrases = PhraseFinder(config, vocabulary, widths.states)
+        self.phrases = PhraseFinder(config, vocabulary_size, widths.states)
         self.feed_forward = feed_forward(width, config.hidden)
         self.around_feed_forward = Residual(width, config.dropout, pre_norm=True)
         self.dropout = Dropout(config.dropout)
@@ -57,88 +78,126 @@ class PhraseDsr(nn.Module):
         self.comparison = self.sampler = self.similarity = None
         if grid_shape is None:
             return
+
         self.sides = grid_shape[:3]
-        self.video = VideoEncoder(config, grid_shape[3])
+        self.video = VideoEncoder(config, channels=grid_shape[3])
         self.positions = Positions(width, self.sides)
-        # What each word looks like, in a question or in an answer.
-        self.looks = nn.Embedding(vocabulary, width)
+        # Each word's appearance vector, which is matched with the cells of the video.
+        self.looks = nn.Embedding(vocabulary_size, width)
         nn.init.normal_(self.looks.weight, std=0.03)
         self.locator = PhraseLocator(width)
         if config.comparison:
             self.comparison = Comparison(width, config.phrases)
         if config.samples_points:
             self.sampler = PointSampler(config, self.sides)
+        # One gate for the video's mean, and one for each sampled token.
         self.read_gates = nn.Linear(width, 1 + config.queries)
         if config.similarity and widths.aligned:
             self.similarity = FrameSimilarity(width, widths.aligned)
 
-    def _answers(self, given: Answers | None) -> Answers:
-        rows = torch.arange(len(self.answer_tokens), device=self.answer_tokens.device)
-        known = Answers(self.answer_tokens, self.scorer.texts, rows)
-        if given is None:
-            return known
-        length = max(known.tokens.shape[1], given.tokens.shape[1])
-        tokens = [
-            nn.functional.pad(part.tokens, (0, length - part.tokens.shape[1]))
-            for part in (known, given)
-        ]
-        texts = known.texts, given.texts.to(known.texts.dtype)
-        return Answers(torch.cat(tokens), torch.cat(texts), torch.cat([rows, given.rows]))
-
-    def _score(self, hidden: Tensor, answers: Answers) -> Tensor:
-        hidden = self.dropout(self.around_feed_forward(hidden, self.feed_forward))
-        return precise(self.scorer(hidden, answers, self.phrases.encoder.words))
-
-    def _sampled_tokens(self, video: Video, samples: Samples, grouping: Grouping) -> Tensor:
-        """Eq. 2's weighted sums (N, Q, d). Each says what is at its points, and where they are."""
-        values = video.cells + self.positions.places()
-        return trilinear_sum(values[..., None, :], samples, grouping)
-
-    def _read(self, gates: Tensor, whole: Tensor, sampled: Tensor | None) -> Tensor:
-        """What the answer should look like (N, d). `gates` (N, 1 + Q) weigh the tokens."""
-        seen = torch.zeros_like(whole)
-        if self.config.tokens != "local":
-            seen = seen + gates[:, :1] * whole
-        if sampled is not None:
-            seen = seen + (gates[:, 1:, None] * sampled).mean(1)
-        return seen
-
     def forward(self, inputs: PhraseInput) -> DsrOutput:
+        """Return the answers' logits (N, A), the sampled points and the two auxiliary losses."""
         tokens, governors, grids, grouping = inputs.base
-        answers = self._answers(inputs.answers)
+        answers = self._candidate_answers(inputs.answers)
+
+        # 1. Split the question into phrases.
         phrases = self.phrases(tokens, governors, inputs.states)
         question = phrases.question
         if grids is None:
-            return DsrOutput(self._score(question, answers), None, None)
+            return DsrOutput(self._score_answers(question, answers), None, None)
 
-        video = self.video(grids)
-        locations = self.locator(phrases, self.looks(tokens), video, self.positions, grouping)
+        # 2. Locate each phrase in the video.
+        videos = self.video(grids)
+        locations = self.locator(phrases, self.looks(tokens), videos, self.positions, grouping)
 
-        hidden = question
+        # 3. Compare whether and when the phrases occur.
+        hidden_states = question
         if self.comparison is not None:
-            hidden = hidden + self.comparison(question, locations)
+            hidden_states = hidden_states + self.comparison(question, locations)
 
-        samples = sampled = diversity = None
-        if self.sampler is not None:
-            salience = video.salience().index_select(0, grouping.video)
-            samples = self.sampler(question, locations, self.positions, salience)
-            sampled = self._sampled_tokens(video, samples, grouping)
-            if self.config.regulariser != "none":
-                volume = video.cells + video.mean[:, None, None, None]
-                diversity = diversity_loss(self.config, sampled, volume, grouping.video)
+        # 4. Sample the video where the question points.
+        sampled = self._sample(question, locations, videos, grouping)
         gates = self.read_gates(question).sigmoid()
-        seen = self._read(gates, video.mean.index_select(0, grouping.video), sampled)
+        video_mean = videos.mean.index_select(0, grouping.video)
+        visual_summary = self._mix_visual_tokens(gates, video_mean, sampled.tokens)
 
-        logits = self._score(hidden, answers) + seen @ bag_of_words(self.looks, answers.tokens).T
+        # 5. Score the answers by the hidden state, by their appearance, and by the text tower.
+        logits = self._score_answers(hidden_states, answers)
+        logits = logits + visual_summary @ bag_of_words(self.looks, answers.tokens).T
         if self.similarity is not None:
-            texts = answers.texts[:, -self.widths.aligned :]
+            tower_texts = answers.texts[:, -self.widths.aligned :]
             logits = logits + self.similarity(
-                question, inputs.pooled, grouping.video, samples, texts
+                question, inputs.pooled, grouping.video, sampled.samples, tower_texts
             )
-        layers = None
-        if samples is not None:  # Each point's weight in the answer includes its query's gate.
-            layers = [Samples(samples.points, samples.weights * gates[:, 1:, None, None])]
-        means = video.mean
-        if inputs.other_videos is not None:
-            means = torch.cat([means, self.video.embed(inputs.other_videos)])
-        return DsrOutput(logits, diversity, layers, mention_loss(locations, means, grouping.video))
+
+        gated_samples = None
+        if sampled.samples is not None:  # A point's reported weight includes its query's gate.
+            points, weights = sampled.samples
+            gated_samples = [Samples(points, weights * gates[:, 1:, None, None])]
+        mention = self._mention_loss(locations, videos, inputs.other_videos, grouping)
+        return DsrOutput(logits, sampled.diversity, gated_samples, mention)
+
+    def _candidate_answers(self, extra_answers: Answers | None) -> Answers:
+        """Return the training answers, followed by any options or extra answers of the batch."""
+        rows = torch.arange(len(self.answer_tokens), device=self.answer_tokens.device)
+        training_answers = Answers(self.answer_tokens, self.scorer.texts, rows)
+        if extra_answers is None:
+            return training_answers
+        token_tables = (training_answers.tokens, extra_answers.tokens)
+        longest = max(table.shape[1] for table in token_tables)
+        padded = [functional.pad(table, (0, longest - table.shape[1])) for table in token_tables]
+        extra_texts = extra_answers.texts.to(training_answers.texts.dtype)
+        return Answers(
+            tokens=torch.cat(padded),
+            texts=torch.cat([training_answers.texts, extra_texts]),
+            rows=torch.cat([training_answers.rows, extra_answers.rows]),
+        )
+
+    def _score_answers(self, hidden_states: Tensor, answers: Answers) -> Tensor:
+        """Pass hidden states (N, d) through a feed-forward block, and return logits (N, A)."""
+        hidden_states = self.dropout(self.around_feed_forward(hidden_states, self.feed_forward))
+        return precise(self.scorer(hidden_states, answers, self.phrases.encoder.words))
+
+    def _sample(
+        self, question: Tensor, locations: Locations, videos: EncodedVideos, grouping: Grouping
+    ) -> SamplerOutput:
+        """Choose points in each question's video, and sum the features there by Eq. 2."""
+        if self.sampler is None:
+            return SamplerOutput()
+        salience = videos.salience().index_select(0, grouping.video)
+        samples = self.sampler(question, locations, self.positions, salience)
+        # With the positions added, a token says both what is at its points and where they are.
+        values = videos.cells + self.positions.spatial_embeddings()
+        tokens = trilinear_sum(values[..., None, :], samples, grouping)
+        diversity = None
+        if self.config.regulariser != "none":
+            volume = videos.cells + videos.mean[:, None, None, None]
+            diversity = diversity_loss(self.config, tokens, volume, grouping.video)
+        return SamplerOutput(samples, tokens, diversity)
+
+    def _mix_visual_tokens(
+        self, gates: Tensor, video_mean: Tensor, sampled_tokens: Tensor | None
+    ) -> Tensor:
+        """Mix the video's mean (N, d) and the sampled tokens (N, Q, d) into one vector (N, d).
+
+        The first of the `gates` (N, 1 + Q) weighs the mean, and the others weigh the tokens.
+        """
+        mixture = torch.zeros_like(video_mean)
+        if self.config.tokens != "local":
+            mixture = mixture + gates[:, :1] * video_mean
+        if sampled_tokens is not None:
+            mixture = mixture + (gates[:, 1:, None] * sampled_tokens).mean(1)
+        return mixture
+
+    def _mention_loss(
+        self,
+        locations: Locations,
+        videos: EncodedVideos,
+        other_videos: Tensor | None,
+        grouping: Grouping,
+    ) -> Tensor:
+        """Return the loss of picking each question's video among the batch's and `other_videos`."""
+        video_means = videos.mean
+        if other_videos is not None:
+            video_means = torch.cat([video_means, self.video.embed(other_videos)])
+        return mention_loss(locations, video_means, grouping.video)

@@ -1,4 +1,7 @@
-"""DSR's evaluation on a CPU: small parts of like length have little padding, and stay in cache."""
+"""Fast evaluation of DSR on a CPU.
+
+Shapes: N sequences, L tokens, c clips, n visual tokens, d width.
+"""
 
 import torch
 from torch import Tensor
@@ -6,18 +9,28 @@ from torch import Tensor
 from vqa.model.dsr.model import Dsr, DsrInput
 from vqa.model.products import FastCpuProducts
 
-CACHED_ACTIVATIONS = 1 << 22
+CACHED_ACTIVATIONS = 2**22  # About this many feed-forward activations fit in a CPU's cache.
 
 
 def logits_by_length(model: Dsr, inputs: DsrInput) -> Tensor:
-    words, mask, visual = model.encode(inputs)
+    """Return the model's logits, computed in small chunks of questions of similar length.
+
+    Such chunks have little padding, and their activations stay in the CPU's cache.
+    """
+    word_states, token_mask, visual = model.encode(inputs)
     assert visual is not None
-    seen, (lengths, order) = visual.tokens, mask.sum(1).sort()
-    tokens = seen.shape[1] * (words.shape[1] + seen.shape[2])
-    size = max(1, CACHED_ACTIVATIONS // (tokens * model.config.hidden))
+    _, clip_count, visual_count, _ = visual.tokens.shape  # (N, c, n, d)
+    tokens_per_question = clip_count * (word_states.shape[1] + visual_count)
+    chunk_size = max(1, CACHED_ACTIVATIONS // (tokens_per_question * model.config.hidden))
+    sorted_lengths, order = token_mask.sum(1).sort()
+    chunks = zip(order.split(chunk_size), sorted_lengths.split(chunk_size), strict=True)
+
+    chunk_logits = []
     with FastCpuProducts():
-        parts = [
-            model.answer(words[rows, : own[-1]], mask[rows, : own[-1]], seen[rows])
-            for rows, own in zip(order.split(size), lengths.split(size), strict=True)
-        ]
-    return torch.cat(parts)[order.argsort()]
+        for rows, lengths in chunks:
+            longest = lengths[-1]
+            logits = model.answer(
+                word_states[rows, :longest], token_mask[rows, :longest], visual.tokens[rows]
+            )
+            chunk_logits.append(logits)
+    return torch.cat(chunk_logits)[order.argsort()]

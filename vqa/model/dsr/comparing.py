@@ -8,36 +8,46 @@ from torch import Tensor, nn
 
 from vqa.model.dsr.locating import Locations
 
+MEASURES_PER_PHRASE = 4
+MEASURES_PER_PAIR = 2
+
 
 class Comparison(nn.Module):
-    """Turns a few measurements into a vector. The question says how much each part counts."""
+    """Measures whether and when each phrase occurs in the video, and embeds the measurements."""
 
-    pairs: Tensor
+    pairs: Tensor  # (2, pairs): the indices of every two different phrases
 
-    def __init__(self, width: int, phrases: int) -> None:
+    def __init__(self, width: int, phrase_count: int) -> None:
         super().__init__()
-        self.register_buffer("pairs", torch.triu_indices(phrases, phrases, 1), persistent=False)
-        self.embed = nn.Linear(4 * phrases + 2 * self.pairs.shape[1], width, bias=False)
+        pairs = torch.triu_indices(phrase_count, phrase_count, 1)
+        self.register_buffer("pairs", pairs, persistent=False)
+        measure_count = MEASURES_PER_PHRASE * phrase_count + MEASURES_PER_PAIR * pairs.shape[1]
+        self.embed = nn.Linear(measure_count, width, bias=False)
         self.gate = nn.Linear(width, width)
         nn.init.normal_(self.embed.weight, std=0.5)
         nn.init.ones_(self.gate.bias)
 
     def measure(self, locations: Locations) -> Tensor:
-        """Four numbers for each phrase and two for each pair, all near 0 if nothing was found."""
-        times = locations.times
-        frames = times.shape[-1]
-        clock = torch.linspace(-2, 2, frames, device=times.device, dtype=times.dtype)
-        expected_time = (times * clock).sum(-1)
-        brevity = (times * (times * frames + 1e-6).log()).sum(-1)  # KL divergence from uniform
+        """Describe each phrase by four numbers and each pair of phrases by two: (N, 4P + 2 pairs).
+
+        A phrase has its expected time, best match, presence and brevity. A pair has its order and
+        overlap in time. All are scaled to about unit size, and are near 0 if nothing was found.
+        """
+        times = locations.times  # (N, P, T): each phrase's distribution over the frames
+        frame_count = times.shape[-1]
+        frame_times = torch.linspace(-2, 2, frame_count, device=times.device, dtype=times.dtype)
+        expected_time = (times * frame_times).sum(-1)
+        brevity = (times * (times * frame_count + 1e-6).log()).sum(-1)  # KL divergence from uniform
 
         first, second = self.pairs
-        first_is_earlier = (locations.elapsed[:, first] * times[:, second]).sum(-1)
-        order = 4 * (first_is_earlier - 0.5)
-        overlap = ((times[:, first] * times[:, second]).sum(-1) * frames + 0.01).log()
+        first_is_earlier = (locations.probability_earlier[:, first] * times[:, second]).sum(-1)
+        order = 4 * (first_is_earlier - 0.5)  # from -2 to 2
+        in_same_frame = (times[:, first] * times[:, second]).sum(-1)
+        overlap = (in_same_frame * frame_count + 0.01).log()  # the log of its ratio to chance
         return torch.cat(
             [expected_time, locations.best_match, locations.presence, brevity, order, overlap], 1
         )
 
     def forward(self, question: Tensor, locations: Locations) -> Tensor:
-        """The question (N, d) and where its phrases were found -> (N, d)"""
+        """Embed the measurements as vectors (N, d), gated by the question (N, d)."""
         return self.embed(self.measure(locations)) * self.gate(question)

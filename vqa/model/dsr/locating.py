@@ -1,9 +1,9 @@
-"""Step 2 of `best`: find each phrase in time and place.
+"""Step 2 of `best`: find when and where each phrase occurs in the video.
 
-Words and cells meet in one linear space. On a few hundred videos, a deeper network that reads the
-features learns the videos by heart before it learns what a word looks like.
+Words and cells are compared in one linear space. On a few hundred videos, a deeper network on the
+features memorises the videos before it learns what a word looks like.
 
-Shapes: V videos, N questions, P phrases, T by h by w cells, C stored channels, d width.
+Shapes: V videos, N questions, L tokens, P phrases, T by h by w cells, C stored channels, d width.
 """
 
 import math
@@ -22,31 +22,36 @@ from vqa.model.layers import precise, sinusoids, zero_linear
 CELL_SCALE = 2  # Cells of one video differ less than videos do.
 
 
-class Video(NamedTuple):
-    mean: Tensor  # (V, d): what the whole video shows
-    cells: Tensor  # (V, T, h, w, d): how each cell differs from that
+class EncodedVideos(NamedTuple):
+    mean: Tensor  # (V, d): the mean of all cells of a video
+    cells: Tensor  # (V, T, h, w, d): each cell minus that mean
 
     def salience(self) -> Tensor:
-        """(V, T, h, w): the log of how much each cell stands out, against the rest of its frame."""
-        size = (precise(self.cells.detach()).norm(dim=-1) + 1e-6).log()
-        return size - size.mean((2, 3), keepdim=True)
+        """Return how much each cell stands out (V, T, h, w): its log norm less its frame's mean."""
+        log_norm = (precise(self.cells.detach()).norm(dim=-1) + 1e-6).log()
+        return log_norm - log_norm.mean((2, 3), keepdim=True)
 
 
 class Locations(NamedTuple):
-    scores: Tensor  # (N, P, T, h, w): how well each cell fits the phrase, in looks and position
-    times: Tensor  # (N, P, T): the same, as a distribution over the frames
-    best_match: Tensor  # (N, P): a soft maximum over the cells, by looks alone
-    presence: Tensor  # (N, P): how well the phrase fits the video as a whole
-    looks: Tensor  # (N, P, d): what was looked for
+    """Where each phrase of each question was found."""
+
+    scores: Tensor  # (N, P, T, h, w): how well each cell fits, in appearance and position
+    times: Tensor  # (N, P, T): the softmax of the scores, summed within each frame
+    best_match: Tensor  # (N, P): a soft maximum over the cells, by appearance alone
+    presence: Tensor  # (N, P): how well the phrase fits the mean of the video
+    appearances: Tensor  # (N, P, d): the vectors that were searched for
 
     @property
-    def elapsed(self) -> Tensor:
-        """(N, P, T): for each frame, the probability that the phrase came before it."""
+    def probability_earlier(self) -> Tensor:
+        """For each frame, the probability (N, P, T) that the phrase occurred before that frame.
+
+        An occurrence in the frame itself counts by half.
+        """
         return self.times.cumsum(-1) - self.times / 2
 
 
 class VideoEncoder(nn.Module):
-    """The only part that reads the stored features. It runs once a video."""
+    """Projects the stored features to the model's width, once for all of a video's questions."""
 
     def __init__(self, config: DsrConfig, channels: int) -> None:
         super().__init__()
@@ -57,42 +62,47 @@ class VideoEncoder(nn.Module):
             power=config.feature_power,
         )
         self.project = nn.Linear(channels, config.width, bias=False)
-        with torch.no_grad():  # Whatever it starts with stays as noise in every match.
+        with torch.no_grad():  # The initial weights stay as noise in every match, so start small.
             self.project.weight.mul_(0.1)
 
     def embed(self, features: Tensor) -> Tensor:
-        """(V, ..., C) -> (V, ..., d)"""
+        """Prepare stored features (V, ..., C), and project them to (V, ..., d)."""
         return self.project(self.input(features, self.project.weight))
 
-    def forward(self, grids: Tensor) -> Video:
+    def forward(self, grids: Tensor) -> EncodedVideos:
+        """Embed grids (V, T, h, w, C), and split each video into its mean and its centred cells."""
         cells = self.embed(grids)
         mean = cells.mean((1, 2, 3))
-        return Video(mean, cells - mean[:, None, None, None])
+        return EncodedVideos(mean, cells - mean[:, None, None, None])
 
 
 class Positions(nn.Module):
-    """An embedding for each frame, row and column."""
+    """A learned embedding for each frame, row and column. A cell's position is the sum of three."""
 
     def __init__(self, width: int, sides: tuple[int, ...]) -> None:
         super().__init__()
         frames, rows, columns = sides
-        self.time = nn.Parameter(sinusoids(frames, width, frames))
+        self.time = nn.Parameter(sinusoids(frames, width, max_timescale=frames))
         self.row = nn.Parameter(torch.randn(rows, width))
         self.column = nn.Parameter(torch.randn(columns, width))
 
-    def places(self) -> Tensor:
-        """(h, w, d), less their mean: a grid of one cell has no place to tell."""
-        places = self.row[:, None] + self.column
-        return places - places.mean((0, 1))
+    def spatial_embeddings(self) -> Tensor:
+        """Return row plus column embeddings (h, w, d), centred so that a 1 x 1 grid gets zeros."""
+        embeddings = self.row[:, None] + self.column
+        return embeddings - embeddings.mean((0, 1))
 
     def match(self, queries: Tensor) -> Tensor:
-        """Scaled dot products of queries (..., d) with each cell's position: (..., T, h, w)."""
+        """Return scaled dot products (..., T, h, w) of queries (..., d) with cells' positions."""
         queries = queries * queries.shape[-1] ** -0.5
-        time, row, column = (queries @ axis.T for axis in (self.time, self.row, self.column))
-        return time[..., None, None] + row[..., None, :, None] + column[..., None, None, :]
+        by_time = queries @ self.time.T
+        by_row = queries @ self.row.T
+        by_column = queries @ self.column.T
+        return by_time[..., None, None] + by_row[..., None, :, None] + by_column[..., None, None, :]
 
 
 class PhraseLocator(nn.Module):
+    """Scores every cell of a video for each phrase, by appearance and by position."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.position_query = zero_linear(width, width, bias=False)
@@ -100,27 +110,31 @@ class PhraseLocator(nn.Module):
     def forward(
         self,
         phrases: Phrases,
-        word_looks: Tensor,
-        video: Video,
+        word_appearances: Tensor,  # (N, L, d): the appearance vector of each token
+        videos: EncodedVideos,
         positions: Positions,
         grouping: Grouping,
     ) -> Locations:
-        """`word_looks` (N, L, d) is what each token of the question looks like."""
-        looks = phrases.membership @ word_looks
-        appearance = match_cells(looks[:, :, None], video.cells[..., None, :], grouping)
-        appearance = CELL_SCALE * precise(appearance[:, :, 0])
-        scores = appearance + positions.match(self.position_query(phrases.meanings))
+        """Find when and where each phrase occurs in its question's video, and how clearly."""
+        appearances = phrases.membership @ word_appearances  # (N, P, d)
+        # `match_cells` expects an axis of heads, which has size 1 here.
+        cell_matches = match_cells(appearances[:, :, None], videos.cells[..., None, :], grouping)
+        appearance_scores = CELL_SCALE * precise(cell_matches[:, :, 0])  # (N, P, T, h, w)
+        scores = appearance_scores + positions.match(self.position_query(phrases.meanings))
         times = scores.flatten(3).logsumexp(-1).softmax(-1)
-        cells = appearance.flatten(2)
-        best_match = cells.logsumexp(-1) - math.log(cells.shape[-1])
-        presence = precise(looks @ video.mean.index_select(0, grouping.video)[..., None])[..., 0]
-        return Locations(scores, times, best_match, presence, looks)
+
+        flat_scores = appearance_scores.flatten(2)
+        best_match = flat_scores.logsumexp(-1) - math.log(flat_scores.shape[-1])
+        video_mean = videos.mean.index_select(0, grouping.video)
+        presence = precise(appearances @ video_mean[..., None])[..., 0]
+        return Locations(scores, times, best_match, presence, appearances)
 
 
-def mention_loss(locations: Locations, means: Tensor, video: Tensor) -> Tensor:
-    """Cross-entropy of each question's own `video` (N,) among the `means` (V, d), as in Eq. 5.
+def mention_loss(locations: Locations, video_means: Tensor, video_index: Tensor) -> Tensor:
+    """Return the cross-entropy of picking each question's video (N,) among `video_means` (V, d).
 
-    A question mostly mentions what its video shows. That teaches what words look like far sooner
-    than the answers do, and the same looks then find the words in time.
+    A question mostly mentions what its video shows. So this loss, which resembles Eq. 5, teaches
+    the words' appearance vectors far sooner than the answers do.
     """
-    return functional.cross_entropy(precise(locations.looks.sum(1) @ means.T), video)
+    question_appearance = locations.appearances.sum(1)
+    return functional.cross_entropy(precise(question_appearance @ video_means.T), video_index)

@@ -3,7 +3,8 @@
 This is ours, and not in the paper. Interpolation gives a point no gradient towards a place that
 is far away, so a learned reference point seldom finds what the question names.
 
-Shapes: N questions, Q queries, M heads, R proposals, K points around each, T by h by w cells.
+Shapes: N questions, Q queries, M heads, R proposals, K points around each, T by h by w cells,
+d width.
 """
 
 import torch
@@ -17,7 +18,7 @@ INITIAL_REACH = 1 / 6  # of the video's length
 
 
 def propose(scores: Tensor, count: int, *, explore: bool) -> Samples:
-    """The best cells of `scores` (N, Q, M, T, h, w), weighted by the softmax of their scores.
+    """Return the `count` best cells by `scores` (N, Q, M, T, h, w), weighted by their softmax.
 
     If `explore` is set, the cells are instead drawn from the softmax of all scores, so that a cell
     that scores badly at first can still be tried and get a gradient.
@@ -25,45 +26,59 @@ def propose(scores: Tensor, count: int, *, explore: bool) -> Samples:
     _, rows, columns = scores.shape[-3:]
     scores = precise(scores.flatten(-3))
     ranking = scores.detach()
-    if explore:  # The largest values under Gumbel noise are a draw without replacement.
-        ranking = ranking - torch.rand_like(ranking).clamp_(min=1e-9).log_().neg_().log_()
-    cells = ranking.topk(min(count, ranking.shape[-1])).indices
-    points = torch.stack([cells // (rows * columns), cells // columns % rows, cells % columns], -1)
-    return Samples(points.to(scores.dtype), scores.gather(-1, cells).softmax(-1))
+    if explore:  # Taking the largest values after Gumbel noise is a draw without replacement.
+        uniform = torch.rand_like(ranking).clamp_(min=1e-9)
+        minus_gumbel_noise = uniform.log_().neg_().log_()
+        ranking = ranking - minus_gumbel_noise
+    best_cells = ranking.topk(min(count, ranking.shape[-1])).indices
+    frame = best_cells // (rows * columns)
+    row = best_cells // columns % rows
+    column = best_cells % columns
+    points = torch.stack([frame, row, column], -1).to(scores.dtype)
+    return Samples(points, weights=scores.gather(-1, best_cells).softmax(-1))
 
 
-def _initial_offsets(points: int) -> Tensor:
-    """(K, 3): the reference point itself, then the same place later and earlier, in turns."""
-    steps = torch.tensor([(k + 1) // 2 * (1 if k % 2 else -1) for k in range(points)])
-    offsets = torch.zeros(points, 3)
-    offsets[:, 0] = steps / max(1, points // 2) * INITIAL_REACH / OFFSET_UNIT
+def _initial_offsets(point_count: int) -> Tensor:
+    """Return offsets (K, 3) that move only in time, by 0, +1, -1, +2, -2, ... equal steps."""
+    steps = [0]
+    for distance in range(1, point_count):
+        steps += [distance, -distance]
+    longest_step = max(1, point_count // 2)
+    offsets = torch.zeros(point_count, 3)
+    offsets[:, 0] = torch.tensor(steps[:point_count]) / longest_step * INITIAL_REACH / OFFSET_UNIT
     return offsets
 
 
 class Offsets(nn.Module):
-    """Eq. 2's offsets and weights, which come from the query alone."""
+    """Predicts Eq. 2's offsets and weights from the query, to spread points around references."""
 
-    unit: Tensor
+    unit: Tensor  # (3,): the length in cells of an offset of 1 along each axis
 
     def __init__(self, width: int, heads: int, points: int, sides: tuple[int, ...]) -> None:
         super().__init__()
-        self.heads, self.points = heads, points
+        self.heads = heads
+        self.points = points
         self.offsets = nn.Linear(width, heads * points * 3)  # W^dp
         self.weights = nn.Linear(width, heads * points)  # W^A
         # An axis of one cell gets no offset, which could only lead out of the volume.
         self.register_buffer("unit", OFFSET_UNIT * (torch.tensor(sides) - 1), persistent=False)
-        with torch.no_grad():
+        with torch.no_grad():  # Every query starts with the same offsets, and favours the first.
             self.offsets.weight.zero_()
             self.offsets.bias.copy_(_initial_offsets(points).repeat(heads, 1).flatten())
             self.weights.weight.zero_()
             self.weights.bias.copy_(torch.eye(points)[0].repeat(heads))
 
     def forward(self, queries: Tensor, references: Samples) -> Samples:
-        """Queries (N, Q, d) and R reference points a head -> R * K points a head."""
-        # bf16 resolves only an eighth of a frame near the end of the volume.
+        """Replace each of a head's R reference points by K weighted points around it.
+
+        It takes queries (N, Q, d), and returns points (N, Q, M, R * K, 3) and their weights.
+        """
+        shape = (self.heads, 1, self.points)  # All reference points of a head share its offsets.
+        # Coordinates need fp32: bf16 resolves only an eighth of a frame near the end of a video.
         with torch.autocast(queries.device.type, enabled=False):
-            queries, shape = precise(queries), (self.heads, 1, self.points)
+            queries = precise(queries)
             offsets = self.offsets(queries).unflatten(-1, (*shape, 3)) * self.unit
-            weights = self.weights(queries).unflatten(-1, shape).softmax(-1)
+            offset_weights = self.weights(queries).unflatten(-1, shape).softmax(-1)
         points = references.points[..., None, :] + offsets
-        return Samples(points.flatten(3, 4), (references.weights[..., None] * weights).flatten(3))
+        weights = references.weights[..., None] * offset_weights
+        return Samples(points.flatten(3, 4), weights.flatten(3))

@@ -11,26 +11,34 @@ from vqa.model.layers import Dropout
 
 
 class QuestionEncoder(nn.Module):
-    def __init__(self, config: DsrConfig, vocabulary: int) -> None:
+    """Embeds a question, and encodes it with layers of which the first follows its parse."""
+
+    def __init__(self, config: DsrConfig, vocabulary_size: int) -> None:
         super().__init__()
-        self.words = nn.Embedding(vocabulary, config.width)
-        # BERT's embedding of the text type is the same for every token, so it is folded in here.
+        self.words = nn.Embedding(vocabulary_size, config.width)
+        # BERT's token type embedding is the same for every word, so it is part of these.
         self.positions = nn.Embedding(config.max_tokens, config.width)
         nn.init.normal_(self.words.weight, std=0.1)
         nn.init.normal_(self.positions.weight, std=0.03)
-        self.norm, self.dropout = nn.LayerNorm(config.width, eps=1e-12), Dropout(config.dropout)
+        self.norm = nn.LayerNorm(config.width, eps=1e-12)
+        self.dropout = Dropout(config.dropout)
         # Pre-norm layers can start near the identity, so BERT's layers get the input they know.
         self.layers = nn.ModuleList(
             EncoderLayer(config, pre_norm=True, dependency=config.dependency and index == 0)
             for index in range(config.text_layers)
         )
 
-    def forward(self, tokens: Tensor, mask: Tensor, governors: Tensor) -> Tensor:
-        """Each (N, L) -> (N, L, d). `governors` holds the position that a token attends to."""
-        return self.relate(self.words(tokens), mask, governors)
+    def forward(self, tokens: Tensor, token_mask: Tensor, governors: Tensor) -> Tensor:
+        """Encode tokens (N, L) as states (N, L, d).
 
-    def relate(self, words: Tensor, mask: Tensor, governors: Tensor) -> Tensor:
-        x = self.dropout(self.norm(words + self.positions.weight[: words.shape[1]]))
+        `governors` (N, L) holds the position of the token that each token depends on in the parse.
+        """
+        return self.contextualise(self.words(tokens), token_mask, governors)
+
+    def contextualise(self, embeddings: Tensor, token_mask: Tensor, governors: Tensor) -> Tensor:
+        """Add positions to word embeddings (N, L, d), and run the dependency attention module."""
+        positions = self.positions.weight[: embeddings.shape[1]]
+        hidden_states = self.dropout(self.norm(embeddings + positions))
         for layer in self.layers:
-            x = layer(x, mask, governors)
-        return x
+            hidden_states = layer(hidden_states, token_mask, governors)
+        return hidden_states

@@ -1,6 +1,7 @@
-"""The visual tokens of each question: DSR's own, or those of a baseline in Tables 3 to 5.
+"""The visual tokens of each question: DSR's, or those of a baseline in Tables 3 to 5.
 
-Shapes: V videos, N questions, c clips (1 but for ClipBERT), n tokens, d width.
+Shapes: V videos, N questions, T by h by w cells, C stored channels, c clips (1 except in the
+ClipBERT baseline), n tokens, d width. `grids` are the stored features (V, T, h, w, C).
 """
 
 from typing import NamedTuple
@@ -15,60 +16,87 @@ from vqa.model.dsr.sampling import Grouping, Samples
 from vqa.model.dsr.volume import GridEncoder
 
 
-class Visual(NamedTuple):
+class VisualOutput(NamedTuple):
     tokens: Tensor  # (N, c, n, d)
-    diversity: Tensor | None = None
-    samples: list[Samples] | None = None
+    diversity: Tensor | None = None  # the regulariser of Eq. 3, 4 or 5
+    samples: list[Samples] | None = None  # the points of each layer of the sampler
 
 
-def _evenly(count: int, among: int, device: torch.device) -> Tensor:
-    return (2 * torch.arange(count, device=device) + 1) * among // (2 * count)
+def _evenly_spaced_indices(count: int, length: int, device: torch.device) -> Tensor:
+    """Cut `range(length)` into `count` equal parts, and return the middle index of each."""
+    return (2 * torch.arange(count, device=device) + 1) * length // (2 * count)
 
 
 class VisualTokens(nn.Module):
+    """Turns stored grids into the visual tokens that the cross-modal transformer reads."""
+
     def __init__(self, config: DsrConfig, grid_shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.config, self.encoder = config, GridEncoder(config, grid_shape)
+        self.config = config
+        self.encoder = GridEncoder(config, grid_shape)
         sides = self.encoder.sides
         self.sampler = ConditionalSampler(config, sides) if config.samples_points else None
 
-    def forward(self, grids: Tensor, context: Tensor, grouping: Grouping) -> Visual:
-        config = self.config
-        if config.sampling != "deformable":
-            baselines = {"random": self._cells, "dense": self._frames, "sparse": self._clips}
-            return Visual(baselines[config.sampling](grids).index_select(0, grouping.video))
-        volume = self.encoder(grids)
-        tokens, diversity, samples = [], None, None
-        if config.tokens != "local":
-            tokens.append(volume.mean((2, 3)).index_select(0, grouping.video))  # X_g
-        if self.sampler is not None:
-            local, samples = self.sampler(context, volume, grouping)
-            tokens.append(local)
-            if config.regulariser != "none":
-                diversity = diversity_loss(config, local, volume, grouping.video)
-        return Visual(torch.cat(tokens, 1)[:, None], diversity, samples)
+    def forward(self, grids: Tensor, question_context: Tensor, grouping: Grouping) -> VisualOutput:
+        """Return each question's visual tokens, by the method that `config.sampling` names."""
+        if self.config.sampling == "deformable":
+            return self._global_and_local_tokens(grids, question_context, grouping)
+        baselines = {
+            "random": self._random_cells,
+            "dense": self._dense_frames,
+            "sparse": self._sparse_clips,
+        }
+        tokens_by_video = baselines[self.config.sampling](grids)
+        return VisualOutput(tokens_by_video.index_select(0, grouping.video))
 
-    def _cells(self, grids: Tensor) -> Tensor:
+    def _global_and_local_tokens(
+        self, grids: Tensor, question_context: Tensor, grouping: Grouping
+    ) -> VisualOutput:
+        """Section 3.2: return each frame's mean X_g, followed by the sampler's local tokens."""
+        volume = self.encoder(grids)
+        token_groups = []
+        diversity = samples = None
+        if self.config.tokens != "local":
+            global_tokens = volume.mean((2, 3)).index_select(0, grouping.video)
+            token_groups.append(global_tokens)
+        if self.sampler is not None:
+            local_tokens, samples = self.sampler(question_context, volume, grouping)
+            token_groups.append(local_tokens)
+            if self.config.regulariser != "none":
+                diversity = diversity_loss(self.config, local_tokens, volume, grouping.video)
+        single_clip = torch.cat(token_groups, 1)[:, None]
+        return VisualOutput(single_clip, diversity, samples)
+
+    def _random_cells(self, grids: Tensor) -> Tensor:
+        """Return some cells (V, 1, n, d): random ones in training, and else evenly spaced ones."""
         cells = self.encoder(grids).flatten(1, 3)
         count = min(self.config.random_cells, cells.shape[1])
         if self.training:
-            chosen = torch.rand(cells.shape[:2], device=cells.device).topk(count).indices
+            indices = torch.rand(cells.shape[:2], device=cells.device).topk(count).indices
         else:
-            chosen = _evenly(count, cells.shape[1], cells.device)[None]
-        return cells.take_along_dim(chosen[..., None], 1)[:, None]
+            indices = _evenly_spaced_indices(count, cells.shape[1], cells.device)[None]
+        return cells.take_along_dim(indices[..., None], 1)[:, None]
 
-    def _frames(self, grids: Tensor) -> Tensor:
-        frames = _evenly(self.config.dense_frames, grids.shape[1], grids.device)
+    def _dense_frames(self, grids: Tensor) -> Tensor:
+        """Return every cell (V, 1, n, d) of a few evenly spaced frames."""
+        frames = _evenly_spaced_indices(self.config.dense_frames, grids.shape[1], grids.device)
         return self.encoder(grids[:, frames], frames).flatten(1, 3)[:, None]
 
-    def _clips(self, grids: Tensor) -> Tensor:
-        """ClipBERT: each clip is the mean of two consecutive frames."""
-        videos, frames = grids.shape[:2]
-        clips, starts, device = self.config.sparse_clips, max(1, frames - 1), grids.device
+    def _sparse_clips(self, grids: Tensor) -> Tensor:
+        """Return ClipBERT's clips (V, c, h * w, d), each the mean of two consecutive frames.
+
+        The clips start at random frames in training, and at evenly spaced ones otherwise.
+        """
+        video_count, frame_count = grids.shape[:2]
+        clip_count = self.config.sparse_clips
+        start_count = max(1, frame_count - 1)
+        device = grids.device
         if self.training:
-            first = torch.randint(starts, (videos, clips), device=device)
+            first = torch.randint(start_count, (video_count, clip_count), device=device)
         else:
-            first = _evenly(clips, starts, device).expand(videos, -1)
-        pairs = torch.stack([first, (first + 1).clamp(max=frames - 1)], -1).flatten(1)
-        volume = self.encoder(grids[torch.arange(videos, device=device)[:, None], pairs])
-        return volume.unflatten(1, (clips, 2)).mean(2).flatten(2, 3)
+            first = _evenly_spaced_indices(clip_count, start_count, device).expand(video_count, -1)
+        second = (first + 1).clamp(max=frame_count - 1)
+        frame_indices = torch.stack([first, second], -1).flatten(1)  # (V, 2c)
+        video_indices = torch.arange(video_count, device=device)[:, None]
+        volume = self.encoder(grids[video_indices, frame_indices])
+        return volume.unflatten(1, (clip_count, 2)).mean(2).flatten(2, 3)

@@ -1,11 +1,13 @@
 """The video's part in SCGA's preset `best`. It is ours, and keeps the paper's resolvers and graph.
 
 A pretrained language model writes the reply from the dialogue alone. The video then adds two terms
-to its logits: what each token reads from the graph, and a prior over words. Neither sends the
-language model a gradient, so that model is the blind twin's, and the video can only add to it.
+to its logits: what each token reads from the graph, and a prior over words. Neither term sends the
+language model a gradient, so that model trains exactly as it does in a blind run.
 
-Shapes: N questions, S tokens of text, L tokens of a reply, n nodes, W reply words, d width,
-E the language model's width.
+The reply words are the common tokens whose logits the video may change.
+
+Shapes: V videos, N questions, S tokens of text, L tokens of a reply, P reply tokens in all,
+n nodes, W reply words, d width, E the language model's width.
 """
 
 from collections.abc import Sequence
@@ -17,29 +19,31 @@ from torch.nn import functional
 
 from vqa.model.layers import masked_mean, precise, split_heads, zero_linear
 from vqa.model.scga.config import ScgaConfig
+from vqa.model.scga.first_word import vote_on_first_word
 from vqa.model.scga.lookup import Likeness, WordLookup
 from vqa.model.scga.model import VideoGraphs
 from vqa.model.scga.resolvers import PADDING, QUESTION, Resolved, Resolvers, Text
 from vqa.model.scga.word_prior import WordPrior
 
-# Adam moves the weights of words that mean nothing visual as fast as any others. At full speed,
-# that noise drowns the prior.
+# Adam moves the weights of words that mean nothing visual as fast as any others. Unless it is
+# scaled down, that noise outweighs the prior.
 LEARNED_SCALE = 0.05
 ATTENTION_SCALE = 4
 
 
 class Evidence(NamedTuple):
-    """All that the video says to each question, before its reply is written."""
+    """Everything that is computed from the video for each question before its reply is written."""
 
-    context: Tensor  # (N, d): the resolved question
+    context: Tensor  # (N, d): the mean of the resolved question
     nodes: Tensor  # (N, n, d): v*_st
-    valid: Tensor  # (N, n)
+    valid: Tensor  # (N, n): the nodes to attend to
     affinity: Tensor  # (N, n, W): how well each word names each node
-    first_word: Tensor  # (N, W), for the reply's first token
-    prior: Tensor  # (N, W), for every token
+    first_word: Tensor  # (N, W): logits for the reply's first token
+    prior: Tensor  # (N, W): logits for every token
 
     def take(self, rows: slice) -> "Evidence":
-        return Evidence(*(part[rows] for part in self))
+        """Return the evidence for a slice of the batch's questions."""
+        return Evidence(*(field[rows] for field in self))
 
 
 class GraphReader(nn.Module):
@@ -49,140 +53,180 @@ class GraphReader(nn.Module):
     language model is still poor, and then never move again.
     """
 
-    def __init__(self, config: ScgaConfig, width: int) -> None:
+    def __init__(self, config: ScgaConfig, language_width: int) -> None:
         super().__init__()
-        d, self.head_width = config.width, config.width // config.heads
-        self.states = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, d))
-        self.query, self.key = nn.Linear(d, d), nn.Linear(d, d, bias=False)
-        self.gates = zero_linear(d, config.heads)
+        width = config.width
+        self.head_width = width // config.heads
+        # `states` projects the decoder's states.
+        self.states = nn.Sequential(nn.LayerNorm(language_width), nn.Linear(language_width, width))
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=False)
+        self.gates = zero_linear(width, config.heads)
 
     def forward(self, decoder_states: Tensor, evidence: Evidence) -> Tensor:
-        """(N, L, E) -> each token's weight on each node (N, L, n)"""
-        tokens = self.states(decoder_states) + evidence.context[:, None]
+        """Return each reply token's weight on each node (N, L, n), from its state (N, L, E)."""
+        token_states = self.states(decoder_states) + evidence.context[:, None]
         keys = self.key(evidence.nodes)
         keys = keys - masked_mean(keys, evidence.valid)[:, None]
-        queries, keys = (
-            functional.normalize(precise(split_heads(part, self.head_width)), dim=-1)
-            for part in (self.query(tokens), keys)
-        )
+        queries = self._unit_heads(self.query(token_states))
+        keys = self._unit_heads(keys)
         scores = ATTENTION_SCALE * queries @ keys.mT
         attention = scores.masked_fill(~evidence.valid[:, None, None], -torch.inf).softmax(-1)
-        return (self.gates(tokens).mT[..., None] * attention).mean(1)
+        head_gates = self.gates(token_states).mT[..., None]
+        return (head_gates * attention).mean(1)
+
+    def _unit_heads(self, states: Tensor) -> Tensor:
+        """Split states (N, L, d) into heads, each in fp32 and scaled to unit length."""
+        return functional.normalize(precise(split_heads(states, self.head_width)), dim=-1)
 
 
 class VideoLogits(nn.Module):
-    words: Tensor
-    column: Tensor
+    """Computes the two terms that the video adds to the language model's logits."""
+
+    words: Tensor  # (W,): the token id of each reply word
+    column: Tensor  # (vocabulary,): each token's index among the reply words, or W for any other
     graph_weight: Tensor
     prior_weight: Tensor
 
     def __init__(
         self,
         config: ScgaConfig,
-        width: int,
+        language_width: int,
         object_shape: tuple[int, ...],
-        vocabulary: int,
-        reply_words: Sequence[tuple[int, str]],
-        aligned: int = 0,
+        vocabulary_size: int,
+        reply_words: Sequence[tuple[int, str]],  # the token id and the text of each
+        aligned_width: int = 0,  # of the features' text tower, or 0 if that is not used
     ) -> None:
-        """`reply_words` are the tokens that the video may favour, as ids and text.
-
-        `aligned` is the width of the features' text tower, if words are looked for with it.
-        """
+        """Build the word prior, the resolvers, the graph reader and the first-token vote."""
         super().__init__()
-        self.config, (ids, texts), d = config, zip(*reply_words, strict=True), config.width
-        self.prior = WordPrior(object_shape[-1], len(ids)) if config.word_prior else None
-        self.looks = zero_linear(d, len(ids), bias=False)
-        self.mark = nn.Parameter(torch.randn(d)) if config.video_reasoner else None
-        self.resolvers = Resolvers(config, width, object_shape)
-        self.reader = GraphReader(config, width)
-        self.lookup = WordLookup(vocabulary, d, texts) if config.first_word_weight else None
-        self.likeness = Likeness(aligned) if aligned else None
-        column = torch.full((vocabulary,), len(ids))  # W for any other token
-        column[list(ids)] = torch.arange(len(ids))
-        self.register_buffer("words", torch.tensor(ids), persistent=False)
+        self.config = config
+        width = config.width
+        word_ids = [token_id for token_id, _ in reply_words]
+        word_texts = [text for _, text in reply_words]
+        word_count = len(reply_words)
+        self.prior = WordPrior(object_shape[-1], word_count) if config.word_prior else None
+        # `looks` learns a correction to the prior's score for how well a word names an object.
+        self.looks = zero_linear(width, word_count, bias=False)
+        # `mark` is added to the objects that the dialogue has named.
+        self.mark = nn.Parameter(torch.randn(width)) if config.video_reasoner else None
+        self.resolvers = Resolvers(config, language_width, object_shape)
+        self.reader = GraphReader(config, language_width)
+        self.lookup = None
+        if config.first_word_weight:
+            self.lookup = WordLookup(vocabulary_size, width, word_texts)
+        self.likeness = Likeness(aligned_width) if aligned_width else None
+
+        column = torch.full((vocabulary_size,), word_count)
+        column[word_ids] = torch.arange(word_count)
+        self.register_buffer("words", torch.tensor(word_ids), persistent=False)
         self.register_buffer("column", column, persistent=False)
-        # Validation chooses both.
+        # Validation chooses the weight of each term.
         self.register_buffer("graph_weight", torch.tensor(1.0))
         self.register_buffer("prior_weight", torch.tensor(0.0))
 
-    def _in_prompt(self, text: Text) -> Tensor:
-        """(N, W): whether the dialogue so far has used each word."""
-        count = len(self.words)
-        columns = self.column[text.ids].masked_fill(text.turns == PADDING, count)
-        return columns.new_zeros(len(columns), count + 1).scatter(1, columns, 1)[:, :count].bool()
-
-    def _affinity(self, objects: Tensor, videos: VideoGraphs) -> tuple[Tensor, Tensor]:
-        """How well each word names each node (V, n, W): by the prior, and with what is learned."""
-        learned = LEARNED_SCALE * precise(self.looks(objects))
-        prior = learned.detach() if self.prior is None else self.prior(videos.features)
-        valid = videos.valid[..., None]
-        return prior * valid, (learned if self.prior is None else prior + learned) * valid
-
-    def _word_prior(self, videos: VideoGraphs, in_prompt: Tensor) -> Tensor:
-        """(N, W). The language model already favours its prompt's words, so those get none."""
-        if self.prior is None:
-            return torch.zeros_like(in_prompt, dtype=self.prior_weight.dtype)
-        prior = self.prior(masked_mean(precise(videos.features), videos.valid))
-        return (prior * videos.valid.any(1, keepdim=True))[videos.video] * ~in_prompt
-
-    def _first_word(self, text: Text, videos: VideoGraphs, resolved: Resolved) -> Tensor:
-        if self.lookup is None:
-            return resolved.nodes.new_zeros(len(text.ids), len(self.words))
-        likeness = self.likeness and self.likeness(text.mentions, videos.features, videos.video)
-        vote = self.lookup(
-            text.ids, text.turns != PADDING, resolved.nodes, resolved.valid, likeness
-        )
-        return self.config.first_word_weight * vote * resolved.has_objects
-
-    def look(self, text: Text, states: Tensor, videos: VideoGraphs) -> tuple[Evidence, Resolved]:
-        """From the encoder's states (N, S, E)."""
+    def look(
+        self, text: Text, encoder_states: Tensor, videos: VideoGraphs
+    ) -> tuple[Evidence, Resolved]:
+        """Resolve each dialogue against its video's graph, and gather the evidence for a reply."""
         objects = self.resolvers.objects(videos.features, videos.boxes_xywh)
-        by_prior, affinity = (part[videos.video] for part in self._affinity(objects, videos))
-        in_prompt = self._in_prompt(text)
+        prior_affinity, affinity = self._word_node_affinities(objects, videos)
+        prior_affinity = prior_affinity[videos.video]
+        affinity = affinity[videos.video]
+        in_prompt = self._words_in_prompt(text)
         nodes = objects.index_select(0, videos.video)
-        if self.mark is not None:  # The graph starts from the objects that the dialogue has named.
-            nodes = nodes + (by_prior * in_prompt[:, None]).amax(-1, keepdim=True) * self.mark
-        resolved = self.resolvers.resolve(text, states.detach(), nodes, videos)
+        if self.mark is not None:  # Marks let the graph find the neighbours of a named object.
+            naming_strength = (prior_affinity * in_prompt[:, None]).amax(-1, keepdim=True)
+            nodes = nodes + naming_strength * self.mark
+        resolved = self.resolvers.resolve(text, encoder_states.detach(), nodes, videos)
         evidence = Evidence(
             context=masked_mean(resolved.words, text.turns == QUESTION),
             nodes=resolved.nodes,
             valid=resolved.valid,
             affinity=affinity,
-            first_word=self._first_word(text, videos, resolved),
-            prior=self._word_prior(videos, in_prompt),
+            first_word=self._first_word_logits(text, videos, resolved),
+            prior=self._prior_logits(videos, in_prompt),
         )
         return evidence, resolved
 
+    def forward(self, decoder_states: Tensor, evidence: Evidence, is_first: Tensor) -> Tensor:
+        """Return the weighted sum (N, L, W) of both terms, to add to the reply words' logits."""
+        graph_logits = self.from_graph(decoder_states, evidence, is_first)
+        return self.graph_weight * graph_logits + self.prior_weight * evidence.prior[:, None]
+
     def from_graph(self, decoder_states: Tensor, evidence: Evidence, is_first: Tensor) -> Tensor:
-        """(N, L, E) -> logits (N, L, W). `is_first` (L,) marks the reply's first token."""
-        logits = precise(self.reader(decoder_states.detach(), evidence) @ evidence.affinity)
+        """Return logits (N, L, W) that favour the words that name the nodes a token attends to.
+
+        The reply's first token, which `is_first` (L,) marks, also gets the first-word vote.
+        """
+        node_weights = self.reader(decoder_states.detach(), evidence)
+        logits = precise(node_weights @ evidence.affinity)
         return logits + is_first[:, None] * evidence.first_word[:, None]
 
-    def forward(self, decoder_states: Tensor, evidence: Evidence, is_first: Tensor) -> Tensor:
-        """What is added to the language model's logits of the reply words: (N, L, W)."""
-        graph = self.from_graph(decoder_states, evidence, is_first)
-        return self.graph_weight * graph + self.prior_weight * evidence.prior[:, None]
+    def _words_in_prompt(self, text: Text) -> Tensor:
+        """Return whether each prompt contains each reply word (N, W)."""
+        word_count = len(self.words)
+        # Padding and all other tokens go to one extra column, which is then dropped.
+        columns = self.column[text.ids].masked_fill(text.turns == PADDING, word_count)
+        occurs = columns.new_zeros(len(columns), word_count + 1).scatter(1, columns, 1)
+        return occurs[:, :word_count].bool()
+
+    def _word_node_affinities(self, objects: Tensor, videos: VideoGraphs) -> tuple[Tensor, Tensor]:
+        """Score how well each word names each node (V, n, W), with zeros at empty slots.
+
+        The first result is the word prior's score, and the second adds the learned correction.
+        Without a prior both are the learned score, the first without its gradient.
+        """
+        learned = LEARNED_SCALE * precise(self.looks(objects))
+        node_mask = videos.valid[..., None]
+        if self.prior is None:
+            return learned.detach() * node_mask, learned * node_mask
+        prior = self.prior(videos.features)
+        return prior * node_mask, (prior + learned) * node_mask
+
+    def _prior_logits(self, videos: VideoGraphs, in_prompt: Tensor) -> Tensor:
+        """Return the word prior's logits (N, W) for the mean node of each question's video.
+
+        The words of the prompt get 0, because the language model already favours them.
+        """
+        if self.prior is None:
+            return torch.zeros_like(in_prompt, dtype=self.prior_weight.dtype)
+        mean_features = masked_mean(precise(videos.features), videos.valid)
+        has_objects = videos.valid.any(1, keepdim=True)
+        logits_by_video = self.prior(mean_features) * has_objects
+        return logits_by_video[videos.video] * ~in_prompt
+
+    def _first_word_logits(self, text: Text, videos: VideoGraphs, resolved: Resolved) -> Tensor:
+        """Return the weighted vote (N, W) on the first token. It is 0 if a video has no objects."""
+        if self.lookup is None:
+            return resolved.nodes.new_zeros(len(text.ids), len(self.words))
+        vote = vote_on_first_word(self.lookup, self.likeness, text, videos, resolved)
+        return self.config.first_word_weight * vote * resolved.has_objects
 
 
 class BlindTokens(NamedTuple):
-    """The language model's distribution for P true tokens, in all the detail that matters here."""
+    """The language model's predictions for P reply tokens, before the video is added.
 
-    losses: Tensor  # (P,)
-    words: Tensor  # (P, W): log-probabilities of the reply words
-    others: Tensor  # (P,): the log of the probability of all other tokens together
-    columns: Tensor  # (P,): the true token's place among the reply words, or W
+    The video changes only the reply words' logits, so all other tokens are kept as one sum.
+    """
+
+    losses: Tensor  # (P,): each token's cross-entropy
+    word_log_probabilities: Tensor  # (P, W)
+    other_log_probability: Tensor  # (P,): of all tokens that are not reply words, together
+    target_columns: Tensor  # (P,): the true token's index among the reply words, or W
 
     @classmethod
-    def of(cls, log_probabilities: Tensor, targets: Tensor, video: VideoLogits) -> "BlindTokens":
-        """From (P, vocabulary) and (P,)."""
+    def of(cls, log_probabilities: Tensor, targets: Tensor, bridge: VideoLogits) -> "BlindTokens":
+        """Reduce log probabilities (P, vocabulary) and true tokens (P,) to the fields above."""
         losses = -log_probabilities.gather(1, targets[:, None])[:, 0]
-        words = log_probabilities.index_select(1, video.words)
-        others = (1 - words.exp().sum(1)).clamp(min=1e-12).log()
-        return cls(losses, words, others, video.column[targets])
+        word_log_probabilities = log_probabilities.index_select(1, bridge.words)
+        other_probability = (1 - word_log_probabilities.exp().sum(1)).clamp(min=1e-12)
+        return cls(losses, word_log_probabilities, other_probability.log(), bridge.column[targets])
 
-    def losses_with(self, added: Tensor) -> Tensor:
-        """Each token's cross-entropy (P,), once `added` (P, W) is added to the words' logits."""
-        total = torch.logaddexp((self.words + added).logsumexp(1), self.others)
-        to_target = functional.pad(added, (0, 1)).gather(1, self.columns[:, None])[:, 0]
-        return self.losses - to_target + total
+    def losses_with(self, video_logits: Tensor) -> Tensor:
+        """Return each token's cross-entropy (P,) after adding (P, W) to the reply words' logits."""
+        log_word_total = (self.word_log_probabilities + video_logits).logsumexp(1)
+        log_normaliser = torch.logaddexp(log_word_total, self.other_log_probability)
+        # The padded column adds 0 for a true token that is not a reply word.
+        padded_logits = functional.pad(video_logits, (0, 1))
+        added_to_target = padded_logits.gather(1, self.target_columns[:, None])[:, 0]
+        return self.losses - added_to_target + log_normaliser

@@ -1,6 +1,7 @@
 """Graph attention (Eq. 8 and 9) and the spatio-temporal video graph (Eq. 13 and 14).
 
-Shapes: N graphs, I nodes updated, J nodes attended to, K heads, T frames, O objects, d width.
+Shapes: N graphs, I target nodes (which are updated), J source nodes (which are attended to),
+K heads, V videos, T frames, O objects a frame, n = T * O objects, d width.
 """
 
 import torch
@@ -10,66 +11,88 @@ from torch.nn import functional
 from vqa.model.layers import Dropout, join_heads, split_heads
 from vqa.model.scga.config import ScgaConfig
 
-SLOPE = 0.2
+LEAKY_RELU_SLOPE = 0.2
 
 
 class GraphAttention(nn.Module):
+    """Multi-head graph attention with a residual connection, as in the paper or as in GATv2."""
+
     def __init__(self, config: ScgaConfig, *, gated: bool = False) -> None:
+        """If `gated`, a node's update is also multiplied by the node before it is added."""
         super().__init__()
-        self.head_width, self.v2 = config.width // config.heads, config.gat == "v2"
-        self.project = nn.Linear(config.width, config.width, bias=False)  # W^k, stacked
+        self.head_width = config.width // config.heads
+        self.is_v2 = config.gat == "v2"
+        self.project = nn.Linear(config.width, config.width, bias=False)  # W^k of all heads
         # With torch's smaller default, one word of a turn fades out on its way through two graphs.
         nn.init.xavier_uniform_(self.project.weight, nn.init.calculate_gain("relu"))
-        halves = 1 if self.v2 else 2
+        # `a` is Eq. 8's attention vector: a[0] is the target's half, and a[1] the source's.
+        # GATv2 adds the two nodes instead of concatenating them, and so has only a[0].
+        halves = 1 if self.is_v2 else 2
         self.a = nn.Parameter(
             torch.randn(halves, config.heads, self.head_width) / self.head_width**0.5
         )
-        self.project_target = nn.Linear(config.width, config.width) if self.v2 else None
-        self.dropout, self.gated = Dropout(config.encoder_dropout), gated
-
-    def _scores(self, targets: Tensor, messages: Tensor) -> Tensor:
-        if self.project_target is not None:
-            asking = split_heads(self.project_target(targets), self.head_width)
-            pairs = functional.leaky_relu(asking[:, :, :, None] + messages[:, :, None], SLOPE)
-            return torch.einsum("nkijw,kw->nkij", pairs, self.a[0])
-        # a . [W v_i || W v_j] is the sum of two scalars, and the first needs no W v_i.
-        folded = torch.einsum(
-            "kw,kwd->kd", self.a[0], self.project.weight.unflatten(0, self.a.shape[1:])
-        )
-        of_target = functional.linear(targets, folded).transpose(1, 2)
-        of_source = torch.einsum("nkjw,kw->nkj", messages, self.a[1])
-        return functional.leaky_relu(of_target[..., None] + of_source[:, :, None], SLOPE)
+        self.project_target = nn.Linear(config.width, config.width) if self.is_v2 else None
+        self.dropout = Dropout(config.encoder_dropout)
+        self.gated = gated
 
     def forward(self, targets: Tensor, sources: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
-        """V* + V for the targets (N, I, d), and the attention. `edges` fits (N, K, I, J)."""
-        messages = split_heads(self.project(sources), self.head_width)
-        scores = self._scores(targets, messages)
-        attention = scores.masked_fill(~edges, torch.finfo(scores.dtype).min).softmax(-1)
-        # A node without neighbours gets no message.
-        update = (attention @ messages) * edges.any(-1, keepdim=True)
-        update = self.dropout(functional.elu(join_heads(update)))
-        return targets + (update * (1 + targets) if self.gated else update), attention
+        """Eq. 8 and 9: update the targets (N, I, d) from their neighbours in sources (N, J, d).
+
+        `edges` broadcasts to (N, K, I, J). It returns the updated targets and the attention.
+        """
+        messages = split_heads(self.project(sources), self.head_width)  # W^k v_j
+        scores = self._edge_scores(targets, messages)
+        attention = scores.masked_fill(~edges, torch.finfo(scores.dtype).min).softmax(-1)  # Eq. 8
+        has_neighbours = edges.any(-1, keepdim=True)
+        head_updates = (attention @ messages) * has_neighbours
+        update = self.dropout(functional.elu(join_heads(head_updates)))  # Eq. 9
+        if self.gated:
+            update = update * (1 + targets)
+        return targets + update, attention
+
+    def _edge_scores(self, targets: Tensor, messages: Tensor) -> Tensor:
+        """Return Eq. 8's logit (N, K, I, J) for each target and each message (N, K, J, d/K)."""
+        if self.project_target is not None:  # GATv2: a . LeakyReLU(W_target v_i + W v_j)
+            queries = split_heads(self.project_target(targets), self.head_width)
+            pairs = queries[:, :, :, None] + messages[:, :, None]
+            pairs = functional.leaky_relu(pairs, LEAKY_RELU_SLOPE)
+            return torch.einsum("nkijw,kw->nkij", pairs, self.a[0])
+        # The paper's a . [W v_i || W v_j] is a target's score plus a source's score. The target's
+        # is computed as (a[0] W) v_i, which is cheaper than projecting the targets.
+        head_projections = self.project.weight.unflatten(0, self.a.shape[1:])
+        target_weight = torch.einsum("kw,kwd->kd", self.a[0], head_projections)
+        target_scores = functional.linear(targets, target_weight).transpose(1, 2)
+        source_scores = torch.einsum("nkjw,kw->nkj", messages, self.a[1])
+        scores = target_scores[..., None] + source_scores[:, :, None]
+        return functional.leaky_relu(scores, LEAKY_RELU_SLOPE)
 
 
-def video_edges(boxes_xywh: Tensor, labels: Tensor, spatial: float, temporal: float) -> Tensor:
-    """Eq. 13: boxes (..., T, O, 4) -> (..., T * O, T * O).
+def video_edges(
+    boxes_xywh: Tensor, labels: Tensor, spatial_threshold: float, temporal_threshold: float
+) -> Tensor:
+    """Eq. 13: return the adjacency matrix (..., n, n) of objects with boxes (..., T, O, 4).
 
-    A label of -1 marks an empty slot, which has no edges.
+    An edge joins nearby objects of one frame, or nearby objects with the same label (..., T, O) in
+    consecutive frames. A label of -1 marks an empty slot, which has no edges.
     """
-    frames, objects = labels.shape[-2:]
+    frame_count, objects_per_frame = labels.shape[-2:]
     centres = (boxes_xywh[..., :2] + boxes_xywh[..., 2:] / 2).flatten(-3, -2)
     distance = (centres[..., None, :] - centres[..., None, :, :]).abs().amax(-1)
-    frame = torch.arange(frames * objects, device=boxes_xywh.device) // objects
-    apart = (frame[:, None] - frame).abs()
-    row, column = labels.flatten(-2)[..., None], labels.flatten(-2)[..., None, :]
-    within = (apart == 0) & (distance < spatial)
-    across = (apart == 1) & (distance < temporal) & (row == column)
-    return (within | across) & (row >= 0) & (column >= 0)
+    object_indices = torch.arange(frame_count * objects_per_frame, device=boxes_xywh.device)
+    frame = object_indices // objects_per_frame
+    frames_apart = (frame[:, None] - frame).abs()
+    row_labels = labels.flatten(-2)[..., None]
+    column_labels = labels.flatten(-2)[..., None, :]
+    same_label = row_labels == column_labels
+
+    spatial_edges = (frames_apart == 0) & (distance < spatial_threshold)
+    temporal_edges = (frames_apart == 1) & (distance < temporal_threshold) & same_label
+    return (spatial_edges | temporal_edges) & (row_labels >= 0) & (column_labels >= 0)
 
 
 def neighbourhoods(edges: Tensor, hops: tuple[int, ...]) -> Tensor:
-    """Eq. 14 for each head's distance: (V, n, n) -> (V, K, n, n)."""
-    reach = [edges]
-    while len(reach) < max(hops):
-        reach.append(reach[-1].float() @ edges.float() > 0)
-    return torch.stack([reach[distance - 1] for distance in hops], 1)
+    """Eq. 14: for each head k, mark the nodes within `hops[k]` edges of each node (V, K, n, n)."""
+    reachable = {1: edges}
+    for distance in range(2, max(hops) + 1):
+        reachable[distance] = reachable[distance - 1].float() @ edges.float() > 0
+    return torch.stack([reachable[distance] for distance in hops], 1)

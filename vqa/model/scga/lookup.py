@@ -1,9 +1,11 @@
-"""Looks for a dialogue's words in the video's graph. This is ours, and not in the paper.
+"""Looks for a dialogue's words in the video, and votes on the reply's first token, such as "yes".
 
-Attention between words and nodes learns this too, but only after thousands of steps: neither side
-has a gradient until the other means something. A table of words has one from the first step.
+This is ours, and not in the paper. Attention between words and nodes learns it too, but only after
+thousands of steps, as neither side gets a gradient until the other is meaningful. A table with a
+row for each word gets a gradient from the first step.
 
-Shapes: V videos, N questions, S tokens of text, W words, n nodes, d width, D the text tower's.
+Shapes: V videos, N questions, S tokens of text, U distinct words in a batch, F possible first
+tokens, n nodes, C stored channels, d width, D the text tower's width.
 """
 
 import math
@@ -14,70 +16,94 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-# Adam moves every weight equally fast, so these set how fast each part learns.
-LOOKS, THRESHOLD, FOCUS = 0.9, 30, 30
-LEANINGS = {"yes": 0.5, "no": -0.5}
+# Adam moves every weight equally fast, so these scales set how fast each part of the table learns.
+APPEARANCE_SCALE = 0.9
+THRESHOLD_SCALE = 30
+IMPORTANCE_SCALE = 30
+# At first, finding a word in the video counts for "yes" and against "no".
+INITIAL_VOTES = {"yes": 0.5, "no": -0.5}
+LEARNED_MATCH_KEEP_PROBABILITY = 0.5
 
 
 class Mentions(NamedTuple):
-    words: Tensor  # (W, D)
-    of_token: Tensor  # (N, S)
+    """The words of a batch's dialogues, embedded by the features' text tower."""
+
+    words: Tensor  # (U, D)
+    of_token: Tensor  # (N, S): each token's row in `words`
 
 
 class Likeness(nn.Module):
-    """How like each word the likest frames are. It is not learned, so it holds on new footage."""
+    """Measures each word's similarity to the best-matching frames, with the features' text tower.
 
-    centre: Tensor
-    SCALE = 120  # Cosines between a picture and texts differ by a few hundredths.
+    Nothing in it is trained, so it also works on footage unlike the training videos.
+    """
 
-    def __init__(self, aligned: int) -> None:
+    centre: Tensor  # (D,): the mean of the training frames' unit vectors
+    SCALE = 120  # Cosines between a picture and texts differ by only a few hundredths.
+
+    def __init__(self, aligned_width: int) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(aligned))
+        self.register_buffer("centre", torch.zeros(aligned_width))
 
-    def _unit(self, nodes: Tensor) -> Tensor:
-        """A frame's pooled vector is the end of its node."""
-        return functional.normalize(nodes[..., -len(self.centre) :].to(self.centre.dtype), dim=-1)
+    def _frame_vectors(self, node_features: Tensor) -> Tensor:
+        """Return the pooled vector of each node's frame (its last D channels), at unit length."""
+        pooled = node_features[..., -len(self.centre) :]
+        return functional.normalize(pooled.to(self.centre.dtype), dim=-1)
 
-    def fit(self, nodes: Tensor) -> None:
-        self.centre.copy_(self._unit(nodes).mean(0))
+    def fit(self, node_features: Tensor) -> None:
+        """Set the centre to the mean frame vector of a sample (n, C) of training nodes."""
+        self.centre.copy_(self._frame_vectors(node_features).mean(0))
 
-    def forward(self, mentions: Mentions, nodes: Tensor, video: Tensor) -> Tensor:
-        """Stored nodes (V, n, C), and each question's video (N,) -> (N, S)"""
-        with torch.autocast(nodes.device.type, enabled=False):
-            cosines = (self._unit(nodes) - self.centre) @ mentions.words.to(self.centre.dtype).T
-        anywhere = (self.SCALE * cosines).logsumexp(1) - math.log(nodes.shape[1])
-        return anywhere[video[:, None], mentions.of_token]
+    def forward(self, mentions: Mentions, node_features: Tensor, video_index: Tensor) -> Tensor:
+        """For each token (N, S), return a soft maximum of its word's similarity to the frames.
+
+        `node_features` (V, n, C) are as stored, and `video_index` (N,) gives each question's video.
+        """
+        with torch.autocast(node_features.device.type, enabled=False):
+            frames = self._frame_vectors(node_features) - self.centre
+            similarity = frames @ mentions.words.to(self.centre.dtype).T  # (V, n, U)
+        best_similarity = (self.SCALE * similarity).logsumexp(1) - math.log(similarity.shape[1])
+        return best_similarity[video_index[:, None], mentions.of_token]
 
 
 class WordLookup(nn.Module):
-    """Each token learns what it looks like, how like that a node must be, and if it matters."""
+    """Votes on the reply's first token by whether the dialogue's words are found in the video."""
 
-    def __init__(self, vocabulary: int, width: int, first_words: Sequence[str]) -> None:
+    def __init__(self, vocabulary_size: int, width: int, first_words: Sequence[str]) -> None:
         super().__init__()
-        self.table = nn.Embedding(vocabulary, width + 2)
+        # A token's row holds its appearance vector (d), the threshold that a match must pass (1),
+        # and its importance within a dialogue (1).
+        self.table = nn.Embedding(vocabulary_size, width + 2)
         nn.init.zeros_(self.table.weight)
-        # What a find speaks for is learned too, but must not start at zero.
-        start = [LEANINGS.get(word.strip().lower(), 0.0) for word in first_words]
-        self.speaks_for = nn.Parameter(torch.tensor(start) + 0.05 * torch.randn(len(start)))
+        # `speaks_for` (F,) is how much a found word counts for each first token. If it started at
+        # zero, the table would get no gradient.
+        votes = [INITIAL_VOTES.get(word.strip().lower(), 0.0) for word in first_words]
+        self.speaks_for = nn.Parameter(torch.tensor(votes) + 0.05 * torch.randn(len(votes)))
 
     def forward(
         self,
-        ids: Tensor,
-        said: Tensor,
-        nodes: Tensor,
-        valid: Tensor,
-        likeness: Tensor | None = None,
+        token_ids: Tensor,  # (N, S)
+        token_mask: Tensor,  # (N, S): false at padding
+        nodes: Tensor,  # (N, n, d)
+        node_mask: Tensor,  # (N, n): false at empty slots
+        tower_similarity: Tensor | None = None,  # (N, S), from `Likeness`
     ) -> Tensor:
-        """(N, S) twice, (N, n, d), (N, n) and (N, S) -> logits (N, first words)"""
-        rows = self.table(ids)
-        looks, threshold, focus = rows[..., :-2], rows[..., -2], rows[..., -1]
-        match = (looks @ nodes.transpose(1, 2)).masked_fill(~valid[:, None], -torch.inf)
-        # With a plain maximum, a word can stay with the wrong node that it met first.
-        anywhere = (LOOKS * match).logsumexp(-1) - valid.sum(-1, keepdim=True).log()
-        if likeness is not None:
-            # What is learned would explain every training video, and leave the likeness no say.
-            share = torch.full_like(anywhere[:, :1], 0.5)
-            anywhere = likeness + anywhere * (share.bernoulli() if self.training else share)
-        found = anywhere - THRESHOLD * threshold
-        meant = (FOCUS * focus).masked_fill(~said, -torch.inf).softmax(-1)
-        return (meant * found).sum(-1, keepdim=True) * self.speaks_for
+        """Return first-token logits (N, F), by how well the important tokens match some node."""
+        rows = self.table(token_ids)
+        appearance = rows[..., :-2]
+        threshold = rows[..., -2]
+        importance = rows[..., -1]
+        match = (appearance @ nodes.transpose(1, 2)).masked_fill(~node_mask[:, None], -torch.inf)
+        # The maximum is soft. With a hard one, a word can stay with the first wrong node it met.
+        log_node_count = node_mask.sum(-1, keepdim=True).log()
+        best_match = (APPEARANCE_SCALE * match).logsumexp(-1) - log_node_count
+        if tower_similarity is not None:
+            # The learned match could explain every training video by itself. Dropping it for some
+            # questions makes the model use the tower's similarity too.
+            keep = torch.full_like(best_match[:, :1], LEARNED_MATCH_KEEP_PROBABILITY)
+            if self.training:
+                keep = keep.bernoulli()
+            best_match = tower_similarity + best_match * keep
+        presence = best_match - THRESHOLD_SCALE * threshold
+        token_logits = (IMPORTANCE_SCALE * importance).masked_fill(~token_mask, -torch.inf)
+        return (token_logits.softmax(-1) * presence).sum(-1, keepdim=True) * self.speaks_for

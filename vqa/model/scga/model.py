@@ -1,10 +1,11 @@
 """SCGA as a whole (Figure 2).
 
-Shapes: D dialogues, R turns of history, N questions, V videos, n objects, P answer tokens,
-W words in the vocabulary. A word's id is below W, or is W plus its first place in the question.
+Shapes: D dialogues, R turns of history, L tokens of a turn, N questions, S tokens of a question,
+V videos, n objects, C stored channels, K heads, P answer tokens, W words in the vocabulary,
+d width. A word's id is below W, or is W plus the word's first position in the question.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from torch import Tensor, nn
 
@@ -18,107 +19,141 @@ from vqa.model.scga.graph import GraphAttention, neighbourhoods
 class VideoGraphs(NamedTuple):
     features: Tensor  # (V, n, C)
     boxes_xywh: Tensor  # (V, n, 4)
-    valid: Tensor  # (V, n)
+    valid: Tensor  # (V, n): false at slots that hold no object
     edges: Tensor  # (V, n, n), from `video_edges`
-    video: Tensor  # (N,) each question's video
+    video: Tensor  # (N,): the index of each question's video
 
 
 class ScgaInput(NamedTuple):
     history: Tensor  # (D, R, L)
     question: Tensor  # (N, S)
-    dialogue: Tensor  # (N,)
-    visible: Tensor  # (N,) how many turns of history come before the question
+    dialogue: Tensor  # (N,): the index of each question's dialogue
+    visible: Tensor  # (N,): how many turns of history come before the question
     videos: VideoGraphs | None  # None for a blind model
 
 
-class Resolved(NamedTuple):
-    sources: list[MaskedStates]  # h_rd, q* and, unless blind, v*_st
-    turn: Tensor  # (N,) the chosen turn of history
-    text_attention: Tensor | None  # (N, K, S, L)
+class ResolvedSources(NamedTuple):
+    """The sequences that the decoder attends to, and how the question was resolved."""
+
+    sources: list[MaskedStates]  # key history h_rd, question q* and, unless blind, video v*_st
+    turn: Tensor  # (N,): the chosen turn of history
+    text_attention: Tensor | None  # (N, K, S, L): from the question's words to that turn's
 
 
 class Scga(nn.Module):
+    """The paper's model: co-reference resolvers, video reasoner and pointer-augmented decoder."""
+
     def __init__(
-        self, config: ScgaConfig, vocabulary: int, object_shape: tuple[int, ...] | None
+        self,
+        config: ScgaConfig,
+        vocabulary_size: int,
+        object_shape: tuple[int, ...] | None,  # (frames, objects a frame, C), or None if blind
     ) -> None:
+        """Build only the parts that are switched on, since DDP rejects unused parameters."""
         super().__init__()
-        self.config, sees = config, object_shape is not None
-        self.text = TextEncoder(config, vocabulary)
+        self.config = config
+        self.text = TextEncoder(config, vocabulary_size)
+        # The textual resolver is `selector` and `textual`, and the visual resolver is `visual`.
+        # The video reasoner is `gn_gat`, for gradually neighbouring graph attention.
         self.selector = HistorySelector(config) if config.textual_resolver else None
         self.textual = GraphAttention(config) if config.textual_resolver else None
-        self.objects = None if object_shape is None else ObjectEncoder(config, object_shape)
-        self.visual = (
-            GraphAttention(config, gated=config.visual_gate)
-            if sees and config.visual_resolver
-            else None
-        )
-        self.gn_gat = GraphAttention(config) if sees and config.video_reasoner else None
+        self.objects = self.visual = self.gn_gat = None
+        if object_shape is not None:
+            self.objects = ObjectEncoder(config, object_shape)
+            if config.visual_resolver:
+                self.visual = GraphAttention(config, gated=config.visual_gate)
+            if config.video_reasoner:
+                self.gn_gat = GraphAttention(config)
+        source_count = 2 if object_shape is None else 3
         self.layers = nn.ModuleList(
-            DecoderLayer(config, 2 + sees) for _ in range(config.decoder_layers)
+            DecoderLayer(config, source_count) for _ in range(config.decoder_layers)
         )
-        self.head = PointerHead(config, vocabulary)
+        self.head = PointerHead(config, vocabulary_size)
 
-    def _key_history(
-        self, question: MaskedStates, inputs: ScgaInput
-    ) -> tuple[MaskedStates, Tensor]:
-        """Eq. 2 to 6: h_rd, and which turn it is. Without the resolver, the previous turn."""
-        history, said = self.text(inputs.history), inputs.history != PAD
-        if self.selector is None:
-            turn = inputs.visible - 1
-            key = history.flatten(0, 1).index_select(0, inputs.dialogue * history.shape[1] + turn)
-        else:
-            pooled = masked_mean(*question)
-            key, turn = self.selector(pooled, history, said, inputs.dialogue, inputs.visible)
-        return MaskedStates(key, said[inputs.dialogue, turn]), turn
+    def forward(
+        self, inputs: ScgaInput, previous_words: Tensor, packing: Packing
+    ) -> tuple[Tensor, Tensor]:
+        """Predict each answer token from the true word before it (P,), by teacher forcing.
 
-    def _textual_resolver(
-        self, question: MaskedStates, key: MaskedStates
-    ) -> tuple[MaskedStates, Tensor | None]:
-        """Eq. 7 to 10: q*, and its attention to the key history."""
-        if self.textual is None:
-            return question, None
-        states, attention = self.textual(question.states, key.states, key.mask[:, None, None])
-        return MaskedStates(states, question.mask), attention
+        It returns the logits of the vocabulary (P, W) and of copying a question word (P, S).
+        """
+        sources = self.resolve(inputs).sources  # Eq. 1 to 15
+        memories_by_layer, pointer_keys = self.project_sources(sources)
+        positions_in_answer = packing.places % packing.length
+        hidden_states = self.text(previous_words, positions_in_answer)
+        for layer, memories in zip(self.layers, memories_by_layer, strict=True):
+            hidden_states = layer(hidden_states, memories, packing=packing)  # Eq. 16 to 19
+        return self.head(hidden_states, pointer_keys, self.text.words.weight, packing)  # Eq. 20, 21
 
-    def _visual_resolver(self, objects: Tensor, question: MaskedStates) -> Tensor:
-        """Eq. 11 and 12: v*."""
-        if self.visual is None:
-            return objects
-        return self.visual(objects, question.states, question.mask[:, None, None])[0]
+    def resolve(self, inputs: ScgaInput) -> ResolvedSources:
+        """Eq. 1 to 15: encode the inputs, resolve the question's references, and reason on video.
 
-    def _video_reasoner(self, objects: Tensor, videos: VideoGraphs) -> Tensor:
-        """Eq. 14 and 15: v*_st, by gradually neighbouring graph attention."""
-        if self.gn_gat is None:
-            return objects
-        near = neighbourhoods(videos.edges, self.config.hops)[videos.video]
-        return self.gn_gat(objects, objects, near)[0]
-
-    def resolve(self, inputs: ScgaInput) -> Resolved:
-        """Everything before the decoder."""
+        This is everything before the decoder.
+        """
         question = MaskedStates(self.text(inputs.question), inputs.question != PAD)  # Eq. 1
-        key, turn = self._key_history(question, inputs)
-        question, attention = self._textual_resolver(question, key)
+        key_history, turn = self._select_key_history(question, inputs)  # Eq. 2 to 6
+        question, attention = self._resolve_question(question, key_history)  # Eq. 7 to 10
         if self.objects is None:
-            return Resolved([key, question], turn, attention)
+            return ResolvedSources([key_history, question], turn, attention)
 
         videos = inputs.videos
         assert videos is not None
         objects = self.objects(videos.features, videos.boxes_xywh).index_select(0, videos.video)
-        objects = self._visual_resolver(objects, question)
-        objects = self._video_reasoner(objects, videos)
-        seen = MaskedStates(objects, videos.valid[videos.video])
-        return Resolved([key, question, seen], turn, attention)
+        objects = self._resolve_objects(objects, question)  # Eq. 11 and 12
+        objects = self._reason_over_video(objects, videos)  # Eq. 14 and 15
+        video = MaskedStates(objects, videos.valid[videos.video])
+        return ResolvedSources([key_history, question, video], turn, attention)
 
-    def remember(self, sources: list[MaskedStates]) -> tuple[list[list[Memory]], MaskedStates]:
-        layers = (layer for layer in self.layers if isinstance(layer, DecoderLayer))
-        return [layer.remember(sources) for layer in layers], self.head.remember(sources[1])
+    def project_sources(
+        self, sources: list[MaskedStates]
+    ) -> tuple[list[list[Memory]], MaskedStates]:
+        """Precompute each decoder layer's keys and values, and the pointer's question keys."""
+        layers = cast(list[DecoderLayer], self.layers)
+        memories_by_layer = [layer.project_sources(sources) for layer in layers]
+        question = sources[1]
+        return memories_by_layer, self.head.project_question(question)
 
-    def forward(
-        self, inputs: ScgaInput, previous: Tensor, packing: Packing
-    ) -> tuple[Tensor, Tensor]:
-        """Teacher forcing: from each answer token's predecessor (P,), its two sets of logits."""
-        memories, question = self.remember(self.resolve(inputs).sources)
-        z = self.text(previous, packing.places % packing.length)
-        for layer, memory in zip(self.layers, memories, strict=True):
-            z = layer(z, memory, packing)
-        return self.head(z, question, self.text.words.weight, packing)
+    def _select_key_history(
+        self, question: MaskedStates, inputs: ScgaInput
+    ) -> tuple[MaskedStates, Tensor]:
+        """Eq. 2 to 6: return the states h_rd of the turn that a question refers to, and its index.
+
+        Without the textual resolver, this is always the previous turn.
+        """
+        history = self.text(inputs.history)  # Eq. 2
+        history_mask = inputs.history != PAD
+        if self.selector is None:
+            turn = inputs.visible - 1
+            index_among_all_turns = inputs.dialogue * history.shape[1] + turn
+            turn_states = history.flatten(0, 1).index_select(0, index_among_all_turns)
+        else:
+            question_mean = masked_mean(question.states, question.mask)
+            turn_states, turn = self.selector(
+                question_mean, history, history_mask, inputs.dialogue, inputs.visible
+            )
+        return MaskedStates(turn_states, history_mask[inputs.dialogue, turn]), turn
+
+    def _resolve_question(
+        self, question: MaskedStates, key_history: MaskedStates
+    ) -> tuple[MaskedStates, Tensor | None]:
+        """Eq. 7 to 10: each question word attends to the key history. Return q* and the weights."""
+        if self.textual is None:
+            return question, None
+        edges = key_history.mask[:, None, None]
+        states, attention = self.textual(question.states, key_history.states, edges)
+        return MaskedStates(states, question.mask), attention
+
+    def _resolve_objects(self, objects: Tensor, question: MaskedStates) -> Tensor:
+        """Eq. 11 and 12: each object (N, n, d) attends to the question's words. Return v*."""
+        if self.visual is None:
+            return objects
+        objects, _ = self.visual(objects, question.states, question.mask[:, None, None])
+        return objects
+
+    def _reason_over_video(self, objects: Tensor, videos: VideoGraphs) -> Tensor:
+        """Eq. 14 and 15: each object attends to those within each head's hops. Return v*_st."""
+        if self.gn_gat is None:
+            return objects
+        edges_by_head = neighbourhoods(videos.edges, self.config.hops)[videos.video]
+        objects, _ = self.gn_gat(objects, objects, edges_by_head)
+        return objects

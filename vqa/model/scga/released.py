@@ -1,9 +1,10 @@
-"""The layers of version 1 of SCGA's preset `best`, kept so that its runs still answer.
+"""The layers of version 1 of SCGA's preset `best`, kept so that its saved runs still answer.
 
-Today's `best` is in `best.py`. This one adds what the graph finds to the encoder's states, and to
-the logits of the answer's first token.
+The current `best` is in `best.py`. Version 1 adds information from the video's graph to the
+encoder's states, and to the logits of the reply's first token.
 
-Shapes: N questions, S tokens of text, d width, E the language model's width.
+Shapes: N questions, S tokens of text, n nodes, F possible first tokens, d width, E the language
+model's width.
 """
 
 from collections.abc import Sequence
@@ -14,60 +15,76 @@ from torch import Tensor, nn
 
 from vqa.model.layers import attend, feed_forward, join_heads, split_heads, zero_linear
 from vqa.model.scga.config import ScgaConfig
+from vqa.model.scga.first_word import vote_on_first_word
 from vqa.model.scga.lookup import Likeness, WordLookup
 from vqa.model.scga.model import VideoGraphs
-from vqa.model.scga.resolvers import PADDING, Resolved, Resolvers, Text
+from vqa.model.scga.resolvers import Resolved, Resolvers, Text
 
-GENTLE = 0.05  # Of a state's own size, so that no early step drowns what the decoder knows.
+# The video's update is scaled to this fraction of a state's size, so that it cannot overwhelm the
+# pretrained decoder early in training.
+UPDATE_SCALE = 0.05
 
 
 class Bridged(NamedTuple):
-    states: Tensor  # (N, S, E)
-    first_word: Tensor | None  # (N, first words) to add to the decoder's logits
+    states: Tensor  # (N, S, E): the encoder's states with the video added
+    first_word: Tensor | None  # (N, F): to add to the logits of the reply's first token
     resolved: Resolved
 
 
 class ReleasedBridge(Resolvers):
-    uses_video: Tensor
+    """Adds the video to a language model, between its encoder and its decoder."""
+
+    uses_video: Tensor  # Validation sets it to false if the video does not help.
 
     def __init__(
         self,
         config: ScgaConfig,
-        width: int,
+        language_width: int,
         object_shape: tuple[int, ...],
-        vocabulary: int,
+        vocabulary_size: int,
         first_words: Sequence[str],
-        aligned: int = 0,
+        aligned_width: int = 0,  # of the features' text tower, or 0 if that is not used
     ) -> None:
-        """`aligned` is the width of the features' text tower, if words are looked for with it."""
-        super().__init__(config, width, object_shape)
-        d = config.width
-        self.nodes = feed_forward(d, config.hidden)
-        self.query, self.norm = nn.Linear(d, d), nn.LayerNorm(d)
-        self.out = zero_linear(d, width, bias=False)
-        self.lookup = WordLookup(vocabulary, d, first_words) if config.first_word_weight else None
-        self.likeness = Likeness(aligned) if aligned else None
+        """Build the resolvers, the layers that read their graph, and the first-token vote."""
+        super().__init__(config, language_width, object_shape)
+        width = config.width
+        self.nodes = feed_forward(width, config.hidden)  # turns nodes into keys and values
+        self.query = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+        self.out = zero_linear(width, language_width, bias=False)
+        self.lookup = None
+        if config.first_word_weight:
+            self.lookup = WordLookup(vocabulary_size, width, first_words)
+        self.likeness = Likeness(aligned_width) if aligned_width else None
         self.register_buffer("uses_video", torch.tensor(True))
 
-    def forward(self, text: Text, states: Tensor, videos: VideoGraphs) -> Bridged:
-        states = states.to(self.out.weight.dtype)
+    def forward(self, text: Text, encoder_states: Tensor, videos: VideoGraphs) -> Bridged:
+        """Add the video to the encoder's states (N, S, E), and vote on the reply's first token."""
+        encoder_states = encoder_states.to(self.out.weight.dtype)
         objects = self.objects(videos.features, videos.boxes_xywh).index_select(0, videos.video)
-        resolved = self.resolve(text, states, objects, videos)
-        words, nodes, valid, has_objects, _, _ = resolved
-        used = has_objects & self.uses_video
+        resolved = self.resolve(text, encoder_states, objects, videos)
+
+        video_mask = resolved.has_objects & self.uses_video  # (N, 1)
         if self.training:
-            used = used & (torch.rand(used.shape, device=used.device) >= self.config.video_dropout)
+            draws = torch.rand(video_mask.shape, device=video_mask.device)
+            video_mask = video_mask & (draws >= self.config.video_dropout)
+
         vote = None
         if self.lookup is not None:
-            likeness = self.likeness and self.likeness(text.mentions, videos.features, videos.video)
-            vote = self.lookup(text.ids, text.turns != PADDING, nodes, valid, likeness)
-            vote = self.config.first_word_weight * used * vote
+            vote = vote_on_first_word(self.lookup, self.likeness, text, videos, resolved)
+            vote = self.config.first_word_weight * video_mask * vote
 
-        # Each token gets what is anywhere in the video, and what it attends to there.
-        nodes = self.nodes(nodes)
-        anywhere = nodes.masked_fill(~valid[..., None], -torch.inf).amax(1, keepdim=True)
-        head = self.config.width // self.config.heads
-        q, v = split_heads(self.query(words), head), split_heads(nodes, head)
-        seen = self.norm(anywhere + join_heads(attend(q, v, v, valid[:, None, None])))
-        size = GENTLE * states.square().mean(-1, keepdim=True).sqrt() * used[..., None]
-        return Bridged(states + size * self.out(seen), vote, resolved)
+        video_states = self._read_graph(resolved)
+        state_size = encoder_states.square().mean(-1, keepdim=True).sqrt()
+        update_size = UPDATE_SCALE * state_size * video_mask[..., None]
+        return Bridged(encoder_states + update_size * self.out(video_states), vote, resolved)
+
+    def _read_graph(self, resolved: Resolved) -> Tensor:
+        """For each token (N, S, d), add the maximum over all nodes to the nodes it attends to."""
+        nodes = self.nodes(resolved.nodes)
+        max_pooled = nodes.masked_fill(~resolved.valid[..., None], -torch.inf).amax(1, keepdim=True)
+        head_width = self.config.width // self.config.heads
+        queries = split_heads(self.query(resolved.words), head_width)
+        node_heads = split_heads(nodes, head_width)
+        attended = attend(queries, node_heads, node_heads, resolved.valid[:, None, None])
+        return self.norm(max_pooled + join_heads(attended))

@@ -1,4 +1,4 @@
-"""SCGA's resolvers and graph (Eq. 3 to 15), on the states of a pretrained encoder.
+"""SCGA's resolvers and video reasoner (Eq. 3 to 15), on the states of a pretrained encoder.
 
 That encoder has read the caption, the history and the question as one text.
 
@@ -17,32 +17,44 @@ from vqa.model.scga.graph import GraphAttention, neighbourhoods
 from vqa.model.scga.lookup import Mentions
 from vqa.model.scga.model import VideoGraphs
 
-QUESTION, PADDING = -1, -2  # in `turns`
+# The values of `Text.turns` for tokens that belong to no turn of history.
+QUESTION = -1
+PADDING = -2
 
 
 class Text(NamedTuple):
+    """A batch of prompts. Each holds a caption, the earlier turns and a question."""
+
     ids: Tensor  # (N, S)
-    turns: Tensor  # (N, S) the turn of history that each token is of; the caption is 0
-    visible: Tensor  # (N,) how many turns there are
-    most: int  # R
+    turns: Tensor  # (N, S): the turn that each token belongs to; the caption is turn 0
+    visible: Tensor  # (N,): the number of turns in each prompt
+    most: int  # R: the largest number of turns in any prompt
     mentions: Mentions | None = None
 
 
 class Resolved(NamedTuple):
-    words: Tensor  # (N, S, d), with q* in the question's place
+    """The text and the video's nodes, after the resolvers and the video reasoner."""
+
+    words: Tensor  # (N, S, d), with q* in place of the question's tokens
     nodes: Tensor  # (N, n, d): v*_st
-    valid: Tensor  # (N, n). If a video has no objects, its empty slots count, so no row is empty.
+    valid: Tensor  # (N, n): the nodes to attend to; every slot if the video has no objects
     has_objects: Tensor  # (N, 1)
-    turn: Tensor  # (N,) the chosen turn of history
+    turn: Tensor  # (N,): the chosen turn of history
     text_attention: Tensor | None  # (N, K, S, S)
 
 
 class Resolvers(nn.Module):
-    def __init__(self, config: ScgaConfig, width: int, object_shape: tuple[int, ...]) -> None:
-        """`width` is E."""
+    """The layers between the encoder and the decoder, named as they are in `Scga`."""
+
+    def __init__(
+        self, config: ScgaConfig, language_width: int, object_shape: tuple[int, ...]
+    ) -> None:
         super().__init__()
-        self.config, d = config, config.width
-        self.words = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, d), nn.LayerNorm(d))
+        self.config = config
+        width = config.width
+        self.words = nn.Sequential(  # projects the encoder's states
+            nn.LayerNorm(language_width), nn.Linear(language_width, width), nn.LayerNorm(width)
+        )
         self.selector = HistorySelector(config) if config.textual_resolver else None
         self.textual = GraphAttention(config) if config.textual_resolver else None
         self.objects = ObjectEncoder(config, object_shape)
@@ -50,32 +62,50 @@ class Resolvers(nn.Module):
             GraphAttention(config, gated=config.visual_gate) if config.visual_resolver else None
         )
         self.gn_gat = GraphAttention(config) if config.video_reasoner else None
-        self.node_norm = nn.LayerNorm(d)
+        self.node_norm = nn.LayerNorm(width)
 
-    def _textual_resolver(self, words: Tensor, text: Text) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Eq. 3 to 10: the words with q* in the question's place, the turn, and the attention."""
-        if self.selector is None or self.textual is None:
-            return words, text.visible - 1, None
-        asking = text.turns == QUESTION
-        of_turn = text.turns[:, None] == torch.arange(text.most, device=words.device)[:, None]
-        choice = self.selector.choose(
-            masked_mean(words, asking), masked_mean(words[:, None], of_turn), text.visible
-        )
-        turn, weights = choice.argmax(1), (choice[..., None] * of_turn).sum(1)
-        key = (text.turns == turn[:, None])[:, None, None]
-        resolved, attention = self.textual(words, words * weights[..., None], key)
-        return torch.where(asking[..., None], resolved, words), turn, attention
-
-    def resolve(self, text: Text, states: Tensor, nodes: Tensor, videos: VideoGraphs) -> Resolved:
-        """`nodes` (N, n, d) are the embedded objects of each question's video."""
-        words = self.words(states.to(self.node_norm.weight.dtype))
-        words, turn, attention = self._textual_resolver(words, text)
+    def resolve(
+        self,
+        text: Text,
+        encoder_states: Tensor,  # (N, S, E)
+        nodes: Tensor,  # (N, n, d): the embedded objects of each question's video
+        videos: VideoGraphs,
+    ) -> Resolved:
+        """Run the textual resolver, the visual resolver and the video reasoner, in that order."""
+        word_states = self.words(encoder_states.to(self.node_norm.weight.dtype))
+        word_states, turn, attention = self._resolve_question(word_states, text)  # Eq. 3 to 10
         if self.visual is not None:  # Eq. 11 and 12
-            nodes = self.visual(nodes, words, (text.turns != PADDING)[:, None, None])[0]
+            token_mask = text.turns != PADDING
+            nodes, _ = self.visual(nodes, word_states, token_mask[:, None, None])
         if self.gn_gat is not None:  # Eq. 14 and 15
-            near = neighbourhoods(videos.edges, self.config.hops)[videos.video]
-            nodes = self.gn_gat(nodes, nodes, near)[0]
-        valid = videos.valid[videos.video]
-        has_objects = valid.any(1, keepdim=True)
-        valid = valid | ~has_objects
-        return Resolved(words, self.node_norm(nodes), valid, has_objects, turn, attention)
+            edges_by_head = neighbourhoods(videos.edges, self.config.hops)[videos.video]
+            nodes, _ = self.gn_gat(nodes, nodes, edges_by_head)
+        node_mask = videos.valid[videos.video]
+        has_objects = node_mask.any(1, keepdim=True)
+        node_mask = node_mask | ~has_objects  # A softmax over no nodes would be NaN.
+        return Resolved(word_states, self.node_norm(nodes), node_mask, has_objects, turn, attention)
+
+    def _resolve_question(
+        self, word_states: Tensor, text: Text
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Eq. 3 to 10: choose an earlier turn, and let the question's tokens attend to it.
+
+        It returns the states (N, S, d) with q* in place of the question, the chosen turn, and the
+        attention. Without the resolver, the states are unchanged and the turn is the previous one.
+        """
+        if self.selector is None or self.textual is None:
+            return word_states, text.visible - 1, None
+        in_question = text.turns == QUESTION
+        turn_indices = torch.arange(text.most, device=word_states.device)
+        in_turn = text.turns[:, None] == turn_indices[:, None]  # (N, R, S)
+        question_mean = masked_mean(word_states, in_question)
+        turn_means = masked_mean(word_states[:, None], in_turn)
+        one_hot_turn = self.selector.choose_turn(question_mean, turn_means, text.visible)
+        turn = one_hot_turn.argmax(1)
+
+        # These weights are 1 in the chosen turn, and carry the gradient to the choice (Eq. 6).
+        token_weights = (one_hot_turn[..., None] * in_turn).sum(1)
+        key_history = word_states * token_weights[..., None]
+        edges = (text.turns == turn[:, None])[:, None, None]
+        resolved_states, attention = self.textual(word_states, key_history, edges)
+        return torch.where(in_question[..., None], resolved_states, word_states), turn, attention

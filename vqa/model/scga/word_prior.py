@@ -1,4 +1,4 @@
-"""Which words a dialogue about this video is likely to use. This is ours, and not in the paper.
+"""Predicts which words a dialogue about a video will use. This is ours, and not in the paper.
 
 It is a ridge regression from a video's mean feature to the words of its dialogues, solved before
 training. Gradient descent sees three videos a step, and finds little of so weak a signal.
@@ -10,46 +10,67 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-RIDGE = 3.0  # for features of unit length
-SMOOTHING = 0.02  # added to a word's share of the videos, so that rare words move little
-HALF_TRUST = 4.0  # the z-score at which a word's regression counts by half
+from vqa.model.features import standardising_scale
+
+RIDGE_PENALTY = 3.0  # for features of unit length
+SMOOTHING = 0.02  # added to a word's frequency, so that rare words move little
+HALF_TRUST_Z_SCORE = 4.0  # A word that is predicted this well keeps half of its weights.
+
+
+def _reliability(predictions: Tensor, targets: Tensor) -> Tensor:
+    """Return each word's z-score (W,) for how well its predictions (V, W) agree with its targets.
+
+    A negative score becomes 0.
+    """
+    correlation = functional.cosine_similarity(predictions, targets, dim=0)
+    return (correlation * len(targets) ** 0.5).relu()
 
 
 class WordPrior(nn.Module):
-    mean: Tensor
-    scale: Tensor
-    frequency: Tensor
-    weight: Tensor
+    """A ridge regression from a video's features to how often its dialogues use each word."""
 
-    def __init__(self, channels: int, words: int) -> None:
+    mean: Tensor  # (C,)
+    scale: Tensor  # (C,)
+    frequency: Tensor  # (W,): the fraction of training videos whose dialogues use each word
+    weight: Tensor  # (C, W)
+
+    def __init__(self, channels: int, word_count: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("scale", torch.ones(channels))
-        self.register_buffer("frequency", torch.zeros(words))
-        self.register_buffer("weight", torch.zeros(channels, words))
+        self.register_buffer("frequency", torch.zeros(word_count))
+        self.register_buffer("weight", torch.zeros(channels, word_count))
 
-    def _normalised(self, videos: Tensor) -> Tensor:
-        return functional.normalize((videos - self.mean) * self.scale, dim=-1)
+    def _normalise(self, features: Tensor) -> Tensor:
+        """Standardise each channel of the features (..., C), and scale them to unit length."""
+        return functional.normalize((features - self.mean) * self.scale, dim=-1)
 
-    def fit(self, videos: Tensor, uses: Tensor) -> None:
-        """From each video's mean feature (V, C), and whether its dialogues use each word (V, W)."""
-        spread, mean = torch.std_mean(videos, 0, correction=0)
+    def fit(self, video_features: Tensor, uses_word: Tensor) -> None:
+        """Regress whether a video's dialogues use each word (V, W) on its mean feature (V, C)."""
+        std, mean = torch.std_mean(video_features, 0, correction=0)
         self.mean.copy_(mean)
-        self.scale.copy_(1 / (spread + 0.3 * spread.mean() + 1e-6))
-        self.frequency.copy_(uses.mean(0))
-        x, y = self._normalised(videos), uses - self.frequency
-        solver = torch.linalg.solve(x.T @ x + RIDGE * torch.eye(x.shape[1], dtype=x.dtype), x.T)
-        weight = solver @ y
+        self.scale.copy_(standardising_scale(std))
+        self.frequency.copy_(uses_word.mean(0))
 
-        # Most words have nothing to do with the picture, and their weights are noise. So a word
-        # counts by how well it is predicted for each video when that video is left out.
-        leverage = (x * solver.T).sum(1, keepdim=True)
-        left_out = (x @ weight - leverage * y) / (1 - leverage)
-        z_score = (functional.cosine_similarity(left_out, y, dim=0) * len(x) ** 0.5).relu()
-        self.weight.copy_(weight * z_score**2 / (z_score**2 + HALF_TRUST**2))
+        x = self._normalise(video_features)
+        y = uses_word - self.frequency
+        penalty = RIDGE_PENALTY * torch.eye(x.shape[1], dtype=x.dtype)
+        pseudo_inverse = torch.linalg.solve(x.T @ x + penalty, x.T)
+        weight = pseudo_inverse @ y
+
+        # Most words have nothing to do with the picture, and their weights are noise. So a word's
+        # weights shrink unless they predict videos that are left out of the fit, one at a time.
+        leverage = (x * pseudo_inverse.T).sum(1, keepdim=True)
+        leave_one_out_predictions = (x @ weight - leverage * y) / (1 - leverage)
+        z_score = _reliability(leave_one_out_predictions, y)
+        self.weight.copy_(weight * z_score**2 / (z_score**2 + HALF_TRUST_Z_SCORE**2))
 
     def forward(self, features: Tensor) -> Tensor:
-        """A video's mean or one node (..., C) -> the log of how much likelier each word is."""
+        """Return the log ratio (..., W) of each word's predicted frequency to its usual one.
+
+        `features` (..., C) are a video's mean feature, or the feature of one node.
+        """
         with torch.autocast(features.device.type, enabled=False):
-            change = self._normalised(features.to(self.mean.dtype)) @ self.weight
-        return (((self.frequency + change).relu() + SMOOTHING) / (self.frequency + SMOOTHING)).log()
+            change = self._normalise(features.to(self.mean.dtype)) @ self.weight
+        predicted_frequency = (self.frequency + change).relu()
+        return ((predicted_frequency + SMOOTHING) / (self.frequency + SMOOTHING)).log()
