@@ -1,8 +1,8 @@
-"""DSR and SCGA at the papers' sizes, against the literal models, on random batches."""
+"""Times DSR and SCGA at the papers' sizes against the literal models, on random batches."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,127 +17,194 @@ from tests.reference import scga as literal_scga
 from vqa.common.hardware import best_precision
 from vqa.model.dsr.buckets import logits_by_length
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.dsr.model import Dsr
+from vqa.model.dsr.model import Dsr, DsrInput
 from vqa.model.products import FastCpuProducts
 from vqa.model.scga.beam import beam_search
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.model import Scga
 from vqa.model.scga.scoring import multi_label_loss
 
-GRIDS, PIECES, ANSWERS = (32, 7, 7, 2048), 30522, 171
-OBJECTS, WORDS = (15, 6, 2048), 6000
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# DSR's sizes. Lengths are the least and the most tokens.
+GRID_SHAPE = (32, 7, 7, 2048)
+WORD_PIECES = 30522
+ANSWERS = 171
+DSR_QUESTION_LENGTHS = (10, 24)
+# SCGA's sizes, as in AVSD.
+OBJECT_SHAPE = (15, 6, 2048)
+WORDS = 6000
+TURNS = 10
+SCGA_QUESTION_LENGTHS = (4, 18)
+SCGA_ANSWER_LENGTHS = (3, 22)
+
+AUTOCAST_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+MAX_GRADIENT_NORM = 5.0
+
+Batch = TypeVar("Batch")
 
 
-def moved(batch: Any, device: torch.device) -> Any:
-    return tree_map_only(Tensor, lambda x: x.to(device), batch)
+def to_device(batch: Batch, device: torch.device) -> Batch:
+    """Move every tensor in a nest of tuples to the device."""
+    return tree_map_only(Tensor, lambda tensor: tensor.to(device), batch)
 
 
-def within(precision: str, device: torch.device, work: Callable[[], Any]) -> Any:
-    with torch.autocast(device.type, DTYPES.get(precision), enabled=precision in DTYPES):
-        return work()
+class Trainer:
+    """Makes training steps to time. The fast and the literal model share one fused optimiser."""
 
+    def __init__(self, model: nn.Module, device: torch.device) -> None:
+        self.model = model
+        self.device = device
+        self.optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
 
-def stepper(model: nn.Module) -> Callable[..., None]:
-    """A whole step over one or more batches. Both sides get the same fused optimiser."""
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
-
-    def step(loss: Callable[[], Tensor], batches: int = 1) -> None:
-        for _ in range(batches):
-            loss().backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 5.0)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return step
+    def step(self, compute_loss: Callable[[], Tensor], precision: str = "fp32") -> None:
+        """Compute the loss in this precision, backpropagate, clip and update the weights."""
+        dtype = AUTOCAST_DTYPES.get(precision)
+        with torch.autocast(self.device.type, dtype, enabled=dtype is not None):
+            loss = compute_loss()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
 
 
 def dsr(device: torch.device) -> Iterator[Row]:
-    gpu, best = device.type == "cuda", best_precision(device.type)
-    model = Dsr(DsrConfig(), PIECES, ANSWERS, GRIDS).to(device)
-    batch = moved(inputs.dsr_batch([16] * (8 if gpu else 2), GRIDS, PIECES, (10, 24)), device)
-    count, step = len(batch.tokens), stepper(model)
-    targets = torch.randint(ANSWERS, (count,), device=device)
+    """Time DSR's training and evaluation."""
+    model = Dsr(DsrConfig(), WORD_PIECES, ANSWERS, GRID_SHAPE).to(device)
+    yield from _dsr_training(model, device)
+    yield from _dsr_evaluation(model.eval(), device)
 
-    def loss(forward: Callable[[Any], Any]) -> Tensor:
+
+def _random_dsr_batch(video_count: int, questions_per_video: int, device: torch.device) -> DsrInput:
+    question_counts = [questions_per_video] * video_count
+    batch = inputs.dsr_batch(question_counts, GRID_SHAPE, WORD_PIECES, DSR_QUESTION_LENGTHS)
+    return to_device(batch, device)
+
+
+def _dsr_training(model: Dsr, device: torch.device) -> Iterator[Row]:
+    """Time a training step in fp32, and in mixed precision if the device is faster in it."""
+    on_gpu = device.type == "cuda"
+    precision = best_precision(device.type)
+    batch = _random_dsr_batch(8 if on_gpu else 2, questions_per_video=16, device=device)
+    question_count = len(batch.tokens)
+    targets = torch.randint(ANSWERS, (question_count,), device=device)
+    trainer = Trainer(model, device)
+
+    def loss(forward: Callable[[DsrInput], tuple[Tensor, ...]]) -> Tensor:
         logits, diversity, *_ = forward(batch)
-        return functional.cross_entropy(logits.float(), targets) + 0.01 * diversity
+        answer_loss = functional.cross_entropy(logits.float(), targets)
+        return answer_loss + model.config.regulariser_weight * diversity
 
-    literal = partial(literal_dsr.forward, model)
-    runs = [("fp32", literal), ("fp32", model), *[(best, model)] * (best != "fp32")]
-    works = [partial(step, partial(within, p, device, partial(loss, f))) for p, f in runs]
-    slow, exact, *mixed = (count / seconds for seconds in race(*works, rounds=5 if gpu else 2))
-    yield Row("DSR training, fp32", exact, slow, "questions/s")
-    for rate in mixed:
-        yield Row(f"DSR training, {best} against fp32", rate, slow, "questions/s")
-        with FlopCounterMode(display=False) as counter:
-            works[-1]()
-        reached = counter.get_total_flops() * rate / count
-        square = torch.randn(2 * [8192 if gpu else 2048], device=device, dtype=DTYPES[best])
-        peak = 2 * len(square) ** 3 / race(lambda square=square: square @ square)[0]
-        yield Row("  against one large matrix product", reached / 1e9, peak / 1e9, "GFLOP/s")
+    literal_loss = partial(loss, partial(literal_dsr.forward, model))
+    fast_loss = partial(loss, model)
+    mixed_step = partial(trainer.step, fast_loss, precision)
+    steps = [partial(trainer.step, literal_loss), partial(trainer.step, fast_loss)]
+    if precision != "fp32":
+        steps.append(mixed_step)
+    seconds = race(*steps, rounds=5 if on_gpu else 2)
+    literal_rate = question_count / seconds[0]
+    yield Row("DSR training, fp32", question_count / seconds[1], literal_rate, "questions/s")
+    if precision == "fp32":
+        return
 
-    model.eval()
-    # Evaluation takes all of a video's questions together.
-    batch = moved(inputs.dsr_batch([64] * (2 if gpu else 1), GRIDS, PIECES, (10, 24)), device)
-    slot, size = batch.grouping
-    parts = [
-        batch._replace(tokens=t, governors=g, grouping=type(batch.grouping)(s, size))
-        for t, g, s in zip(*(x.split(128 if gpu else 16) for x in (*batch[:2], slot)), strict=True)
-    ]
+    mixed_rate = question_count / seconds[2]
+    yield Row(f"DSR training, {precision} against fp32", mixed_rate, literal_rate, "questions/s")
+    with FlopCounterMode(display=False) as counter:
+        mixed_step()
+    gigaflops = counter.get_total_flops() / seconds[2] / 1e9
+    peak = _peak_gigaflops(device, AUTOCAST_DTYPES[precision])
+    yield Row("  against one large matrix product", gigaflops, peak, "GFLOP/s")
 
-    def plain() -> None:
-        for part in parts:
-            literal(part)
 
-    def with_our_products() -> None:
-        with FastCpuProducts():
-            plain()
+def _peak_gigaflops(device: torch.device, dtype: torch.dtype) -> float:
+    """Measure the device's GFLOP/s on the product of two large square matrices."""
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(side, side, device=device, dtype=dtype)
+    (seconds,) = race(lambda: matrix @ matrix)
+    return 2 * side**3 / seconds / 1e9
 
-    with torch.no_grad():
-        times = race(
-            lambda: model(batch) if gpu else logits_by_length(model, batch),
-            plain,
-            *[with_our_products] * (not gpu),
-            rounds=2,
+
+def _split_questions(batch: DsrInput, chunk_size: int) -> Iterator[DsrInput]:
+    """Yield the batch's questions in chunks. Every chunk keeps all of the videos."""
+    for start in range(0, len(batch.tokens), chunk_size):
+        rows = slice(start, start + chunk_size)
+        yield batch._replace(
+            tokens=batch.tokens[rows],
+            governors=batch.governors[rows],
+            grouping=batch.grouping._replace(slot=batch.grouping.slot[rows]),
         )
-    ours, slow, *helped = (len(slot) / seconds for seconds in times)
-    yield Row("DSR evaluation, fp32, 64 questions a video", ours, slow, "questions/s")
-    for rate in helped:
-        yield Row("  against the same with our matrix products", ours, rate, "questions/s")
+
+
+def _dsr_evaluation(model: Dsr, device: torch.device) -> Iterator[Row]:
+    """Time answering all of a video's questions at once, against the literal model in chunks."""
+    on_gpu = device.type == "cuda"
+    batch = _random_dsr_batch(2 if on_gpu else 1, questions_per_video=64, device=device)
+    chunks = list(_split_questions(batch, 128 if on_gpu else 16))
+
+    def literal() -> None:
+        for chunk in chunks:
+            literal_dsr.forward(model, chunk)
+
+    def literal_with_fast_products() -> None:
+        with FastCpuProducts():
+            literal()
+
+    if on_gpu:
+        variants = [partial(model, batch), literal]
+    else:
+        variants = [partial(logits_by_length, model, batch), literal, literal_with_fast_products]
+    with torch.no_grad():
+        rates = [len(batch.tokens) / seconds for seconds in race(*variants, rounds=2)]
+    yield Row("DSR evaluation, fp32, 64 questions a video", rates[0], rates[1], "questions/s")
+    if not on_gpu:
+        yield Row("  against the same with our matrix products", rates[0], rates[2], "questions/s")
 
 
 def scga(device: torch.device) -> Iterator[Row]:
-    model, best = Scga(ScgaConfig(), WORDS, OBJECTS).to(device), best_precision(device.type)
-    batch = inputs.scga_batch(3, 10, OBJECTS, WORDS, (4, 18))  # AVSD's ten turns and lengths
-    batch, (previous, targets, packing) = moved(
-        (batch, inputs.scga_answers(batch, WORDS, (3, 22))), device
-    )
-    step = stepper(model)
+    """Time a training step of SCGA on three dialogues, in fp32 and in mixed precision."""
+    model = Scga(ScgaConfig(), WORDS, OBJECT_SHAPE).to(device)
+    precision = best_precision(device.type)
+    batch = inputs.scga_batch(3, TURNS, OBJECT_SHAPE, WORDS, SCGA_QUESTION_LENGTHS)
+    answers = inputs.scga_answers(batch, WORDS, SCGA_ANSWER_LENGTHS)
+    batch = to_device(batch, device)
+    previous_words, targets, packing = to_device(answers, device)
+    trainer = Trainer(model, device)
 
-    def fast() -> Tensor:
-        logits = model(batch, previous.flatten()[packing.places], packing)
+    def fast_loss() -> Tensor:
+        logits = model(batch, previous_words.flatten()[packing.places], packing)
         question = batch.question[packing.places // packing.length]
         return multi_label_loss(*logits, question, targets.flatten()[packing.places])
 
-    literal = partial(literal_scga.loss, model, batch, previous, targets)
-    losses = fast, literal, partial(literal, pairs=False), partial(within, best, device, fast)
-    ours, slow, split, mixed = (len(targets) / t for t in race(*(partial(step, f) for f in losses)))
-    yield Row("SCGA training, fp32", ours, slow, "questions/s")
-    yield Row("  against the same with a split GAT score", ours, split, "questions/s")
-    if best != "fp32":
-        yield Row(f"SCGA training, {best} against fp32", mixed, slow, "questions/s")
+    literal_loss = partial(literal_scga.loss, model, batch, previous_words, targets)
+    times = race(
+        partial(trainer.step, fast_loss),
+        partial(trainer.step, literal_loss),
+        partial(trainer.step, partial(literal_loss, split_score=True)),
+        partial(trainer.step, fast_loss, precision),
+    )
+    fast_rate, literal_rate, split_rate, mixed_rate = (len(targets) / seconds for seconds in times)
+    yield Row("SCGA training, fp32", fast_rate, literal_rate, "questions/s")
+    yield Row("  against the same with a split GAT score", fast_rate, split_rate, "questions/s")
+    if precision != "fp32":
+        label = f"SCGA training, {precision} against fp32"
+        yield Row(label, mixed_rate, literal_rate, "questions/s")
 
 
 def beam(device: torch.device) -> Iterator[Row]:
-    model = Scga(ScgaConfig(), WORDS, OBJECTS).to(device).eval()
-    batch = moved(inputs.scga_batch(128, 10, OBJECTS, WORDS, (4, 18), asked=1), device)
-    # An untrained model would stop at once. With this penalty both sides search 30 words.
-    search, few = (5, 30, 10.0), 8
+    """Time SCGA's batched, cached beam search against a search of one dialogue at a time."""
+    dialogue_count = 128
+    literal_count = 8  # The literal search is too slow for the whole batch.
+    model = Scga(ScgaConfig(), WORDS, OBJECT_SHAPE).to(device).eval()
+    batch = inputs.scga_batch(
+        dialogue_count, TURNS, OBJECT_SHAPE, WORDS, SCGA_QUESTION_LENGTHS, last_turns=1
+    )
+    batch = to_device(batch, device)
+    # An untrained model would stop at once. With this penalty both searches run for 30 words.
+    options = {"beam_size": 5, "max_length": 30, "length_penalty": 10.0}
 
-    def one_at_a_time() -> None:
-        for row in range(few):
-            literal_scga.beam_search(model, literal_scga.one_dialogue(batch, row), *search)
+    def literal_search() -> None:
+        for row in range(literal_count):
+            literal_scga.beam_search(model, literal_scga.single_question(batch, row), **options)
 
-    ours, slow = race(lambda: beam_search(model, batch, *search), one_at_a_time, rounds=2)
-    yield Row("SCGA beam search, fp32", len(batch.question) / ours, few / slow, "dialogues/s")
+    fast_search = partial(beam_search, model, batch, **options)
+    fast_seconds, literal_seconds = race(fast_search, literal_search, rounds=2)
+    fast_rate = dialogue_count / fast_seconds
+    yield Row("SCGA beam search, fp32", fast_rate, literal_count / literal_seconds, "dialogues/s")

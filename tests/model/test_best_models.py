@@ -1,4 +1,4 @@
-"""The new parts of both presets `best`, against their literal twins."""
+"""Compares the parts of both presets `best` with their literal versions in tests/reference."""
 
 from dataclasses import replace
 
@@ -25,6 +25,7 @@ BEST = replace(
 
 
 def build(**changes):
+    """Build a tiny `best` model in float64, with random weights and buffers."""
     answers = torch.tensor([[5, 0], [6, 7], [8, 0], [9, 9]])
     model = PhraseDsr(replace(BEST, **changes), 20, answers, SHAPE, Widths(7, 5, 5))
     for buffer in (model.scorer.texts, model.scorer.centre, model.similarity.centre):
@@ -32,32 +33,41 @@ def build(**changes):
     return jostled(model.double())
 
 
-def batch(counts):
-    base = dsr_batch(counts, SHAPE, 20)
+def batch(questions_per_video):
+    """Return a random batch with frozen question states and pooled frames."""
+    base = dsr_batch(questions_per_video, SHAPE, 20)
     states = torch.randn(*base.tokens.shape, 7, dtype=torch.float64)
-    pooled = torch.randn(len(counts), SHAPE[0], 5, dtype=torch.float64)
+    pooled = torch.randn(len(questions_per_video), SHAPE[0], 5, dtype=torch.float64)
     return PhraseInput(base, states, pooled, None)
 
 
 @pytest.mark.parametrize("phrases", [1, 3])
 def test_dsr_best_equals_its_literal_twin(phrases):
-    model, inputs = build(phrases=phrases), batch([3, 1, 2])
-    fast, (logits, mentions) = model(inputs), dsr_best.forward(model, inputs)
-    torch.testing.assert_close((fast.logits, fast.mention_loss), (logits, mentions))
+    model = build(phrases=phrases)
+    inputs = batch([3, 1, 2])
+    fast = model(inputs)
+    logits, mention_loss = dsr_best.forward(model, inputs)
+    torch.testing.assert_close((fast.logits, fast.mention_loss), (logits, mention_loss))
     assert_same_gradients(
-        model, fast.logits.sin().sum() + fast.mention_loss, logits.sin().sum() + mentions
+        model, fast.logits.sin().sum() + fast.mention_loss, logits.sin().sum() + mention_loss
     )
 
 
 def test_dsr_best_projects_a_video_once_however_many_questions_it_has():
-    model, projected = build(), []
-    model.video.project.register_forward_hook(lambda _, given, __: projected.append(len(given[0])))
+    model = build()
+    videos_projected = []
+
+    def count_videos(module, arguments, output):
+        videos_projected.append(len(output))
+
+    model.video.project.register_forward_hook(count_videos)
     model(batch([9, 4]))
-    assert projected == [2]
+    assert videos_projected == [2]
 
 
 def test_dsr_best_in_bf16_keeps_its_points_in_fp32():
-    model, inputs = build().float().eval(), batch([3, 1])
+    model = build().float().eval()
+    inputs = batch([3, 1])
     with torch.autocast("cpu", torch.bfloat16):
         output = model(inputs)
     (output.logits.sum() + output.mention_loss).backward()
@@ -67,12 +77,13 @@ def test_dsr_best_in_bf16_keeps_its_points_in_fp32():
 
 def test_the_word_prior_equals_refitting_without_each_video_and_ignores_other_words():
     videos = torch.randn(60, 6, dtype=torch.float64)
-    shown, unrelated = videos[:, 0] > 0.5, torch.rand(60) > 0.5
+    shown = videos[:, 0] > 0.5  # The first word follows a feature, and the second is random.
+    unrelated = torch.rand(60) > 0.5
     uses = torch.stack([shown, unrelated], 1).double()
     prior = WordPrior(6, 2).double()
     prior.fit(videos, uses)
     x = torch.nn.functional.normalize((videos - prior.mean) * prior.scale, dim=1)
     torch.testing.assert_close(prior.weight, scga_best.prior_weights(x, uses - uses.mean(0)))
-    ratios = prior(videos)
-    assert ratios[shown, 0].mean() > 0.3 and ratios[~shown, 0].mean() < -0.3
-    assert ratios[:, 1].abs().max() < 0.1
+    log_ratios = prior(videos)
+    assert log_ratios[shown, 0].mean() > 0.3 and log_ratios[~shown, 0].mean() < -0.3
+    assert log_ratios[:, 1].abs().max() < 0.1

@@ -14,6 +14,7 @@ COMMON = {"width": 32, "hidden": 32, "feature_dropout": 0, "precision": "fp32", 
 
 
 def dsr_accuracy(preset, **settings):
+    """Train a tiny DSR on the planted task in the working folder, and return its accuracy."""
     tokenizer = helpers.write_tokenizer(Path("bert"), WORDS)
     sizes = {"bert": str(tokenizer), "batch_size": 32, "learning_rate": 6e-3, "dependency": False}
     if preset == "best":
@@ -26,6 +27,7 @@ def dsr_accuracy(preset, **settings):
 
 
 def scga_exact_match(preset, **settings):
+    """Train a tiny SCGA on the planted task in the working folder, and return its exact match."""
     sizes = {"batch_size": 32, "learning_rate": 1e-2, "max_length": 3, "beam": 1, "group": 2}
     if preset == "best":
         language_model = tiny_models.t5(Path("t5").absolute(), (*planted.THINGS, "next", "to"))

@@ -1,4 +1,5 @@
-"""The papers' equations as written, on the fast models' own weights.
+"""The papers' equations as written, computed with the weights of the fast models.
 
-They are the truth for the tests and the baseline for the benchmarks, and need torch alone.
+The tests compare the fast models with them, and the benchmarks time them as the baseline.
+A function here takes the fast module only for its weights and settings.
 """

@@ -1,159 +1,206 @@
-"""DSR literally: a video for each question, `grid_sample`, and every layer for every token."""
+"""DSR without shortcuts: a video for each question, `grid_sample`, and every layer for every token.
+
+Shapes: N questions, L tokens, Q queries, M heads, K points, T by h by w cells, d width.
+"""
+
+from functools import partial
 
 import torch
 from torch.nn import functional as F
 
 
-def drop(x, module):
-    return F.dropout(x, module.probability, module.training)
+def apply_dropout(x, dropout):
+    """Apply torch's dropout with the probability and the mode of our `Dropout` module."""
+    return F.dropout(x, dropout.probability, dropout.training)
 
 
 def residual(wrapper, x, sublayer):
+    """Wrap a sublayer in a skip connection, with the layer norm before it or after the sum."""
     if wrapper.pre_norm:
-        return x + drop(sublayer(wrapper.norm(x)), wrapper.dropout)
-    return wrapper.norm(x + drop(sublayer(x), wrapper.dropout))
+        return x + apply_dropout(sublayer(wrapper.norm(x)), wrapper.dropout)
+    return wrapper.norm(x + apply_dropout(sublayer(x), wrapper.dropout))
 
 
-def self_attention(module, x, mask=None, governors=None):
-    def heads(y):
-        return y.unflatten(-1, (-1, module.head_width)).transpose(1, 2)
-
-    q, k, v = heads(module.query(x)), heads(module.key(x)), heads(module.value(x))
-    scores = q @ k.mT / module.head_width**0.5
-    if mask is not None:
-        scores = scores.masked_fill(~mask[:, None, None], -torch.inf)
-    weights = drop(scores.softmax(-1), module.dropout)
-    if module.FORCED_HEADS:  # Eq. 6 to 9, with the parse as the first head's attention
-        parse = F.one_hot(governors, x.shape[1]).to(weights.dtype)
-        weights = torch.cat([parse[:, None], weights], 1)
-    return module.out((weights @ v).transpose(1, 2).flatten(2))
+def split_heads(x, head_width):
+    """Reshape (N, L, d) to (N, heads, L, head_width)."""
+    return x.unflatten(-1, (-1, head_width)).transpose(1, 2)
 
 
-def encoder_layer(layer, x, mask, governors=None):
-    x = residual(
-        layer.around_attention, x, lambda y: self_attention(layer.attention, y, mask, governors)
-    )
+def self_attention(module, x, token_mask=None, governors=None):
+    """Compute multi-head self-attention. In dependency attention, the first head is the parse."""
+    queries = split_heads(module.query(x), module.head_width)
+    keys = split_heads(module.key(x), module.head_width)
+    values = split_heads(module.value(x), module.head_width)
+    scores = queries @ keys.mT / module.head_width**0.5
+    if token_mask is not None:
+        scores = scores.masked_fill(~token_mask[:, None, None], -torch.inf)
+    weights = apply_dropout(scores.softmax(-1), module.dropout)
+    if module.FORCED_HEADS:  # Eq. 6 to 9
+        parse_weights = F.one_hot(governors, x.shape[1]).to(weights.dtype)
+        weights = torch.cat([parse_weights[:, None], weights], 1)
+    return module.out((weights @ values).transpose(1, 2).flatten(2))
+
+
+def encoder_layer(layer, x, token_mask, governors=None):
+    """Apply a transformer layer's self-attention and feed-forward block to every token."""
+    attention = partial(self_attention, layer.attention, token_mask=token_mask, governors=governors)
+    x = residual(layer.around_attention, x, attention)
     return residual(layer.around_feed_forward, x, layer.feed_forward)
 
 
 def dense_map(encoder, grids):
-    x = encoder.conv(grids.flatten(0, 1).permute(0, 3, 1, 2).to(encoder.conv.weight.dtype))
-    x = F.max_pool2d(x, 2) if encoder.pool_size > 1 else x
-    x = encoder.norm(x.relu().permute(0, 2, 3, 1)).unflatten(0, grids.shape[:2])
-    return x + encoder.row + encoder.column + encoder.time[:, None, None]
+    """Encode grids as the feature map X (N, T, h, w, d), with its 3-D position embeddings."""
+    frames = grids.flatten(0, 1).permute(0, 3, 1, 2).to(encoder.conv.weight.dtype)
+    feature_maps = encoder.conv(frames)
+    if encoder.pool_size > 1:
+        feature_maps = F.max_pool2d(feature_maps, 2)
+    volume = encoder.norm(feature_maps.relu().permute(0, 2, 3, 1)).unflatten(0, grids.shape[:2])
+    return volume + encoder.row + encoder.column + encoder.time[:, None, None]
 
 
-def deformable_attention(module, z, reference, volume):
+def to_grid_sample_coordinates(points, sides):
+    """Convert (time, row, column) in cells to `grid_sample`'s (x, y, z), each from -1 to 1."""
+    return (2 * (points + 0.5) / points.new_tensor(sides) - 1).flip(-1)
+
+
+def deformable_attention(module, queries, reference_points, volume):
     """Eq. 2: sum_m W_m sum_k A_mqk W'_m X(p_q + dp_mqk)."""
-    count, *sides, _ = volume.shape
-    shape = module.heads, module.points
-    points = reference[:, None, None] + module.offsets(z).unflatten(-1, (*shape, 3))
-    weights = module.weights(z).unflatten(-1, shape).softmax(-1)
-    values = module.value(volume).unflatten(-1, (module.heads, -1)).permute(0, 4, 5, 1, 2, 3)
-    grid = (2 * (points + 0.5) / points.new_tensor(sides) - 1).flip(-1).transpose(1, 2)
-    taken = F.grid_sample(values.flatten(0, 1), grid.flatten(0, 1)[:, None], align_corners=False)
-    mixed = (taken[:, :, 0] * weights.transpose(1, 2).flatten(0, 1)[:, None]).sum(-1)
-    return module.out(mixed.reshape(count, -1, z.shape[1]).mT)
+    question_count, *sides, _ = volume.shape
+    shape = (module.heads, module.points)
+    points = reference_points[:, None, None] + module.offsets(queries).unflatten(-1, (*shape, 3))
+    weights = module.weights(queries).unflatten(-1, shape).softmax(-1)
+    values = module.value(volume).unflatten(-1, (module.heads, -1))
+
+    # `grid_sample` treats each head of each question as one item of its batch.
+    values = values.permute(0, 4, 5, 1, 2, 3).flatten(0, 1)  # (N * M, d/M, T, h, w)
+    grid = to_grid_sample_coordinates(points, sides).transpose(1, 2).flatten(0, 1)
+    weights = weights.transpose(1, 2).flatten(0, 1)  # (N * M, Q, K)
+    sampled = F.grid_sample(values, grid[:, None], align_corners=False)[:, :, 0]
+    head_sums = (sampled * weights[:, None]).sum(-1)  # (N * M, d/M, Q)
+    return module.out(head_sums.reshape(question_count, -1, queries.shape[1]).mT)
 
 
 def interpolate(volume, points):
-    """X(p): one volume (T, h, w, c) at points (n, 3) -> (n, c)"""
-    grid = (2 * (points + 0.5) / points.new_tensor(volume.shape[:3]) - 1).flip(-1)
-    taken = F.grid_sample(
-        volume.permute(3, 0, 1, 2)[None], grid[None, None, None], align_corners=False
-    )
-    return taken[0, :, 0, 0].T
+    """Return X(p): the values (n, c) of one volume (T, h, w, c) at points (n, 3)."""
+    grid = to_grid_sample_coordinates(points, volume.shape[:3])
+    channels_first = volume.permute(3, 0, 1, 2)
+    sampled = F.grid_sample(channels_first[None], grid[None, None, None], align_corners=False)
+    return sampled[0, :, 0, 0].T
 
 
 def best_cells(scores, count):
-    """The coordinates of the best cells of (T, h, w), and the softmax of their scores."""
-    cells = torch.cartesian_prod(*map(torch.arange, scores.shape))
+    """Return the coordinates of the best cells of `scores` (T, h, w), and their scores' softmax."""
+    coordinates = torch.cartesian_prod(*map(torch.arange, scores.shape))
     best = scores.flatten().argsort(descending=True)[:count]
-    return cells[best].to(scores.dtype), scores.flatten()[best].softmax(0)
+    return coordinates[best].to(scores.dtype), scores.flatten()[best].softmax(0)
 
 
-def points_around(module, z, head, references, shares):
-    """Eq. 2's points and weights for one query z and one head, around each reference point."""
-    offsets = module.offsets(z).view(module.heads, module.points, 3)[head] * module.unit
-    weights = module.weights(z).view(module.heads, module.points)[head].softmax(0)
-    points = torch.cat([reference + offsets for reference in references])
-    return points, torch.cat([share * weights for share in shares])
+def points_around(module, query, head, reference_points, reference_weights):
+    """Return Eq. 2's points and weights for one query and one head, around each reference point."""
+    offsets = module.offsets(query).view(module.heads, module.points, 3)[head] * module.unit
+    offset_weights = module.weights(query).view(module.heads, module.points)[head].softmax(0)
+    points = torch.cat([reference + offsets for reference in reference_points])
+    weights = torch.cat([weight * offset_weights for weight in reference_weights])
+    return points, weights
 
 
-def proposing_attention(module, z, volume):
-    """Eq. 2 around proposed points, one question, query and head at a time."""
-
-    def one_head(query, video, head):
-        q, k, v = (
-            layer(x).chunk(module.heads, -1)[head]
-            for layer, x in ((module.query, query), (module.key, video), (module.value, video))
-        )
-        references = best_cells(k @ q / len(q) ** 0.5, module.config.proposals)
-        points, weights = points_around(module.offsets, query, head, *references)
-        return weights @ interpolate(v, points)
-
-    tokens = [
-        torch.cat([one_head(query, video, head) for head in range(module.heads)])
-        for queries, video in zip(z, volume, strict=True)
-        for query in queries
-    ]
-    return module.out(torch.stack(tokens).view_as(z))
+def proposing_head(module, query, video, head):
+    """Return one head's weighted sum of one video, around the cells that best match the query."""
+    head_query = module.query(query).chunk(module.heads, -1)[head]
+    keys = module.key(video).chunk(module.heads, -1)[head]
+    values = module.value(video).chunk(module.heads, -1)[head]
+    references = best_cells(keys @ head_query / len(head_query) ** 0.5, module.config.proposals)
+    points, weights = points_around(module.offsets, query, head, *references)
+    return weights @ interpolate(values, points)
 
 
-def sampled_tokens(sampler, context, volume):
-    def sample(module, z):
-        if sampler.reference is None:
-            return proposing_attention(module, z, volume)
-        reference = sampler.reference.sigmoid() * sampler.sides - 0.5
-        return deformable_attention(module, z, reference, volume)
+def proposing_attention(module, queries, volume):
+    """Compute Eq. 2 around proposed points, for one question, query and head at a time."""
+    tokens = []
+    for question_queries, video in zip(queries, volume, strict=True):
+        for query in question_queries:
+            heads = [proposing_head(module, query, video, head) for head in range(module.heads)]
+            tokens.append(torch.cat(heads))
+    return module.out(torch.stack(tokens).view_as(queries))
 
-    z = sampler.queries + context[:, None]
+
+def sampled_tokens(sampler, question_context, volume):
+    """Run the conditional sampler of section 3.2, and return its tokens (N, Q, d)."""
+    if sampler.reference is None:
+        sample = partial(proposing_attention, volume=volume)
+    else:
+        reference_points = sampler.reference.sigmoid() * sampler.sides - 0.5
+        sample = partial(deformable_attention, reference_points=reference_points, volume=volume)
+
+    queries = sampler.queries + question_context[:, None]
     for layer in sampler.layers:
         first, second, third = layer.residuals
-        z = residual(first, z, lambda y, at=layer: self_attention(at.among_queries, y))
-        z = residual(second, z, lambda y, at=layer: sample(at.deformable, y))
-        z = residual(third, z, layer.feed_forward)
-    return z
+        queries = residual(first, queries, partial(self_attention, layer.among_queries))
+        queries = residual(second, queries, partial(sample, layer.deformable))
+        queries = residual(third, queries, layer.feed_forward)
+    return queries
 
 
-def diversity(config, tokens, volume, video):
-    unit = F.normalize(tokens, dim=-1)
-    count, width = tokens.shape[1:]
+def diversity(config, tokens, volume, video_index):
+    """Compute the regulariser that the config names (Eq. 3, 4 or 5) on tokens (N, Q, d)."""
+    unit_tokens = F.normalize(tokens, dim=-1)
+    question_count, token_count, width = tokens.shape
     if config.regulariser == "so":  # Eq. 3
-        apart = unit @ unit.mT - torch.eye(count, device=tokens.device)
-        return torch.linalg.matrix_norm(apart).square().mean()
+        difference = unit_tokens @ unit_tokens.mT - torch.eye(token_count, device=tokens.device)
+        return torch.linalg.matrix_norm(difference).square().mean()
     if config.regulariser == "mcr":  # Eq. 4
-        scale = width / (count * config.mcr_epsilon_squared)
-        return (
-            -0.5
-            * torch.logdet(torch.eye(width, device=tokens.device) + scale * unit.mT @ unit).mean()
-        )
-    firsts = [video.tolist().index(one) for one in range(int(video.max()) + 1)]  # Eq. 5
-    similar = F.cosine_similarity(tokens.mean(1)[:, None], volume.mean((1, 2, 3))[firsts], -1)
-    chances = (similar / config.temperature).exp()
-    return -(chances[range(len(video)), video] / chances.sum(1)).log().mean()
+        scale = width / (token_count * config.mcr_epsilon_squared)
+        identity = torch.eye(width, device=tokens.device)
+        return -0.5 * torch.logdet(identity + scale * unit_tokens.mT @ unit_tokens).mean()
+
+    # Eq. 5. The volume has a copy of a video for each question, so take the first copy of each.
+    videos = video_index.tolist()
+    first_copies = [videos.index(video) for video in range(max(videos) + 1)]
+    video_means = volume.mean((1, 2, 3))[first_copies]
+    similarity = F.cosine_similarity(tokens.mean(1)[:, None], video_means, -1)
+    exponentials = (similarity / config.temperature).exp()
+    positives = exponentials[range(question_count), video_index]
+    return -(positives / exponentials.sum(1)).log().mean()
+
+
+def encode_question(encoder, tokens, token_mask, governors):
+    """Embed the tokens, and run the dependency attention module of section 3.3."""
+    states = encoder.words(tokens) + encoder.positions.weight[: tokens.shape[1]]
+    states = apply_dropout(encoder.norm(states), encoder.dropout)
+    for layer in encoder.layers:
+        states = encoder_layer(layer, states, token_mask, governors)
+    return states
+
+
+def question_context(model, tokens, word_states, token_mask):
+    """Return the mean state (N, d), plus the standardised sum of word embeddings if that is on."""
+    context = (word_states * token_mask[..., None]).sum(1) / token_mask.sum(1, keepdim=True)
+    if not model.config.words_in_context:
+        return context
+    summed = (model.question.words(tokens) * token_mask[..., None]).sum(1)
+    centred = summed - summed.mean(1, keepdim=True)
+    return context + centred / centred.std(1, correction=0, keepdim=True)
 
 
 def forward(model, inputs):
-    """Logits and the diversity loss."""
-    text, mask, video = model.question, inputs.tokens != 0, inputs.grouping.video
-    x = text.words(inputs.tokens) + text.positions.weight[: mask.shape[1]]
-    x = drop(text.norm(x), text.dropout)
-    for layer in text.layers:
-        x = encoder_layer(layer, x, mask, inputs.governors)
-    volume = dense_map(model.visual.encoder, inputs.grids[video])
-    context = (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-    if model.config.words_in_context:
-        summed = (text.words(inputs.tokens) * mask[..., None]).sum(1)
-        centred = summed - summed.mean(1, keepdim=True)
-        context = context + centred / centred.std(1, correction=0, keepdim=True)
-    local = sampled_tokens(model.visual.sampler, context, volume)
+    """Run the whole model of Figure 2, and return its logits and its diversity loss."""
+    token_mask = inputs.tokens != 0
+    video_index = inputs.grouping.video
+    word_states = encode_question(model.question, inputs.tokens, token_mask, inputs.governors)
+
+    volume = dense_map(model.visual.encoder, inputs.grids[video_index])
+    context = question_context(model, inputs.tokens, word_states, token_mask)
+    local_tokens = sampled_tokens(model.visual.sampler, context, volume)
+    global_tokens = volume.mean((2, 3))
     norm, dropout = model.visual_norm
-    seen = drop(norm(torch.cat([volume.mean((2, 3)), local], 1) + model.visual_type), dropout)
-    x, mask = torch.cat([x, seen], 1), F.pad(mask, (0, seen.shape[1]), value=True)
+    visual_tokens = torch.cat([global_tokens, local_tokens], 1)
+    visual_tokens = apply_dropout(norm(visual_tokens + model.visual_type), dropout)
+
+    states = torch.cat([word_states, visual_tokens], 1)
+    mask = F.pad(token_mask, (0, visual_tokens.shape[1]), value=True)
     for layer in model.fusion:
-        x = encoder_layer(layer, x, mask)
-    hidden = model.final_norm(x)[:, 0]
+        states = encoder_layer(layer, states, mask)
+    cls_state = model.final_norm(states)[:, 0]
     if model.config.head_reads_samples:
-        hidden = hidden + seen[:, volume.shape[1] :].mean(1)
-    return model.head(hidden), diversity(model.config, local, volume, video)
+        cls_state = cls_state + visual_tokens[:, global_tokens.shape[1] :].mean(1)
+    return model.head(cls_state), diversity(model.config, local_tokens, volume, video_index)

@@ -1,178 +1,216 @@
-"""SCGA literally: each question with its own copy of history and video, and padded answers."""
+"""SCGA without shortcuts: a copy of the history and video for each question, and padded answers.
+
+A source is a pair of states and mask that the decoder attends to. With `split_score`, graph
+attention computes Eq. 8's score as two scalars, as most GAT code does, and not for each pair.
+"""
+
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch.nn import functional as F
 
-from tests.reference.dsr import drop
+from tests.reference.dsr import apply_dropout, split_heads
 from vqa.model.scga.beam import NEVER_GENERATED
 from vqa.model.scga.config import END, PAD, START, UNKNOWN
 
 
-def residual(wrapper, x, sublayer):
-    return x + drop(sublayer(wrapper.norm(x)), wrapper.dropout)
+class Hypothesis(NamedTuple):
+    score: float
+    words: list[int]  # without START
 
 
-def heads(x, width):
-    return x.unflatten(-1, (-1, width)).transpose(1, 2)
+def pre_norm_residual(wrapper, x, sublayer):
+    return x + apply_dropout(sublayer(wrapper.norm(x)), wrapper.dropout)
 
 
-def embed(text, words):
-    """Eq. 1 and 2"""
-    known = torch.where(words < text.words.num_embeddings, words, UNKNOWN)
-    x = text.words(known) * text.scale + text.positions[: words.shape[-1]]
-    return drop(text.norm(x), text.dropout)
-
-
-def mean(x, mask):
+def masked_mean(x, mask):
     return (x * mask[..., None]).sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
 
 
-def choose_turn(selector, question, history, said, visible):
-    """Eq. 3 to 6"""
-    h = mean(history, said)
-    q = question[:, None].expand_as(h)
-    e = (
-        selector.f_e(torch.cat([q, h], -1))
-        if selector.is_literal
-        else selector.f_e(torch.cat([q, h, q * h], -1)).tanh()
-    )
-    distance = visible[:, None] - torch.arange(h.shape[1], device=h.device)
-    s = selector.f_s(torch.cat([e, distance[..., None]], -1))[..., 0].masked_fill(
-        distance < 1, -torch.inf
-    )
-    if selector.training:
-        soft = ((s - torch.empty_like(s).exponential_().log()) / selector.temperature).softmax(-1)
-        choice = F.one_hot(soft.argmax(1), s.shape[1]) - soft.detach() + soft
+def embed(encoder, word_ids):
+    """Eq. 1 and 2: normalise the sum of the word and position embeddings."""
+    known_ids = torch.where(word_ids < encoder.words.num_embeddings, word_ids, UNKNOWN)
+    embeddings = encoder.words(known_ids) * encoder.scale + encoder.positions[: word_ids.shape[-1]]
+    return apply_dropout(encoder.norm(embeddings), encoder.dropout)
+
+
+def choose_turn(selector, question_mean, history, history_mask, visible_turns):
+    """Eq. 3 to 6: return the states and the mask of the turn chosen for each question."""
+    h = masked_mean(history, history_mask)
+    q = question_mean[:, None].expand_as(h)
+    if selector.is_literal:  # Eq. 3
+        e = selector.f_e(torch.cat([q, h], -1))
     else:
-        choice = F.one_hot(s.argmax(1), s.shape[1])
-    chosen = (choice[..., None, None] * history * said[..., None]).sum(1)
-    return chosen, said[torch.arange(len(s)), choice.argmax(1)]
+        e = selector.f_e(torch.cat([q, h, q * h], -1)).tanh()
+    turn_count = h.shape[1]
+    turns_ago = visible_turns[:, None] - torch.arange(turn_count, device=h.device)
+    scores = selector.f_s(torch.cat([e, turns_ago[..., None]], -1))[..., 0]  # Eq. 4
+    scores = scores.masked_fill(turns_ago < 1, -torch.inf)
+
+    if selector.training:  # Eq. 5, with a straight-through gradient
+        gumbel_noise = -torch.empty_like(scores).exponential_().log()
+        soft_choice = ((scores + gumbel_noise) / selector.temperature).softmax(-1)
+        choice = F.one_hot(soft_choice.argmax(1), turn_count) - soft_choice.detach() + soft_choice
+    else:
+        choice = F.one_hot(scores.argmax(1), turn_count)
+    key_history = (choice[..., None, None] * history * history_mask[..., None]).sum(1)  # Eq. 6
+    return key_history, history_mask[torch.arange(len(scores)), choice.argmax(1)]
 
 
-def graph_attention(module, targets, sources, edges, *, pairs=True):
-    """Eq. 8 to 10. Without `pairs`, the score is split as most GAT code does."""
-    j = heads(module.project(sources), module.head_width)
-    i = heads(
-        (module.project_target if module.is_v2 else module.project)(targets), module.head_width
-    )
+def edge_scores(module, targets, messages, split_score):
+    """Return Eq. 8's logit for each head, target node and projected source node."""
+    project = module.project_target if module.is_v2 else module.project
+    v_i = split_heads(project(targets), module.head_width)
+    v_j = messages
     if module.is_v2:
-        scores = (
-            F.leaky_relu(i[:, :, :, None] + j[:, :, None], 0.2) * module.a[0, :, None, None]
-        ).sum(-1)
-    elif pairs:
-        joined = torch.cat(torch.broadcast_tensors(i[:, :, :, None], j[:, :, None]), -1)
-        scores = F.leaky_relu(
-            torch.einsum("nkijw,kw->nkij", joined, torch.cat([*module.a], -1)), 0.2
-        )
-    else:
-        scores = F.leaky_relu(i @ module.a[0, ..., None] + (j @ module.a[1, ..., None]).mT, 0.2)
+        pairs = F.leaky_relu(v_i[:, :, :, None] + v_j[:, :, None], 0.2)
+        return (pairs * module.a[0, :, None, None]).sum(-1)
+    if split_score:
+        target_scores = v_i @ module.a[0, ..., None]
+        source_scores = v_j @ module.a[1, ..., None]
+        return F.leaky_relu(target_scores + source_scores.mT, 0.2)
+    pairs = torch.cat(torch.broadcast_tensors(v_i[:, :, :, None], v_j[:, :, None]), -1)
+    whole_a = torch.cat([module.a[0], module.a[1]], -1)
+    return F.leaky_relu(torch.einsum("nkijw,kw->nkij", pairs, whole_a), 0.2)
+
+
+def graph_attention(module, targets, sources, edges, *, split_score=False):
+    """Eq. 8 to 10: add to each target node the messages of its neighbours among the sources."""
+    messages = split_heads(module.project(sources), module.head_width)
+    scores = edge_scores(module, targets, messages, split_score)
     alpha = scores.masked_fill(~edges, -1e30).softmax(-1) * edges
-    message = drop(F.elu((alpha @ j).transpose(1, 2).flatten(2)), module.dropout)
-    return targets + message + targets * message if module.gated else targets + message
+    update = apply_dropout(F.elu((alpha @ messages).transpose(1, 2).flatten(2)), module.dropout)
+    if module.gated:
+        return targets + update + targets * update
+    return targets + update
 
 
-def encode(model, inputs, *, pairs=True):
-    words = inputs.history[inputs.dialogue]
-    question, asked = embed(model.text, inputs.question), inputs.question != PAD
-    history = embed(model.text, words)
-    key, said = choose_turn(
-        model.selector, mean(question, asked), history, words != PAD, inputs.visible
+def encode(model, inputs, *, split_score=False):
+    """Eq. 1 to 15: return the three sources, which are the key history, question and video."""
+    attend = partial(graph_attention, split_score=split_score)
+    history_ids = inputs.history[inputs.dialogue]
+    question = embed(model.text, inputs.question)
+    question_mask = inputs.question != PAD
+    history = embed(model.text, history_ids)
+    question_mean = masked_mean(question, question_mask)
+    key_history, key_mask = choose_turn(
+        model.selector, question_mean, history, history_ids != PAD, inputs.visible
     )
-    question = graph_attention(model.textual, question, key, said[:, None, None], pairs=pairs)
-    features, _, valid, edges = (part[inputs.videos.video] for part in inputs.videos[:4])
-    objects = model.objects.norm(model.objects.project(features.to(question.dtype)))
-    objects = graph_attention(model.visual, objects, question, asked[:, None, None], pairs=pairs)
-    powers = {n: torch.matrix_power(edges.float(), n) > 0 for n in set(model.config.hops)}  # Eq. 14
-    near = torch.stack([powers[n] for n in model.config.hops], 1)
-    objects = graph_attention(model.gn_gat, objects, objects, near, pairs=pairs)
-    return [(key, said), (question, asked), (objects, valid)]
+    question = attend(model.textual, question, key_history, key_mask[:, None, None])  # Eq. 7 to 10
+
+    videos = inputs.videos
+    features = videos.features[videos.video].to(question.dtype)
+    objects = model.objects.norm(model.objects.project(features))
+    objects = attend(model.visual, objects, question, question_mask[:, None, None])  # Eq. 11, 12
+    edges = videos.edges[videos.video].float()
+    reachable = {n: torch.matrix_power(edges, n) > 0 for n in set(model.config.hops)}  # Eq. 14
+    edges_by_head = torch.stack([reachable[n] for n in model.config.hops], 1)
+    objects = attend(model.gn_gat, objects, objects, edges_by_head)  # Eq. 15
+    object_mask = videos.valid[videos.video]
+    return [(key_history, key_mask), (question, question_mask), (objects, object_mask)]
 
 
-def attention(module, x, source, mask):
-    keys, values = (heads(y, module.head_width) for y in module.key_value(source).chunk(2, -1))
-    scores = heads(module.query(x), module.head_width) @ keys.mT / module.head_width**0.5
+def attention(module, x, *, mask, source=None):
+    """Compute multi-head attention from x to a source, or to x itself if there is none."""
+    keys, values = module.key_value(x if source is None else source).chunk(2, -1)
+    keys = split_heads(keys, module.head_width)
+    values = split_heads(values, module.head_width)
+    queries = split_heads(module.query(x), module.head_width)
+    scores = queries @ keys.mT / module.head_width**0.5
     weights = scores.masked_fill(~mask, -1e30).softmax(-1) * mask
     return module.out((weights @ values).transpose(1, 2).flatten(2))
 
 
-def decode(model, sources, previous):
-    """Eq. 16 to 19"""
-    z = embed(model.text, previous)
-    causal = torch.ones(z.shape[1], z.shape[1], dtype=torch.bool, device=z.device).tril()
+def decode(model, sources, previous_words):
+    """Eq. 16 to 19: return the decoder's state z after each of the previous words."""
+    z = embed(model.text, previous_words)
+    causal_mask = torch.ones(z.shape[1], z.shape[1], dtype=torch.bool, device=z.device).tril()
     for layer in model.layers:
-        first, *guided, last = layer.residuals
-        z = residual(first, z, lambda y, at=layer: attention(at.answer, y, y, causal))
-        for wrapper, module, (states, mask) in zip(guided, layer.sources, sources, strict=True):
-            z = residual(
-                wrapper,
-                z,
-                lambda y, a=module, s=states, m=mask: attention(a, y, s, m[:, None, None]),
-            )
-        z = residual(last, z, layer.feed_forward)
+        first, *middle, last = layer.residuals
+        z = pre_norm_residual(first, z, partial(attention, layer.answer, mask=causal_mask))
+        for wrapper, module, (states, mask) in zip(middle, layer.sources, sources, strict=True):
+            attend_to_source = partial(attention, module, source=states, mask=mask[:, None, None])
+            z = pre_norm_residual(wrapper, z, attend_to_source)
+        z = pre_norm_residual(last, z, layer.feed_forward)
     return z
 
 
-def slots(model, sources, z):
-    """Eq. 20 and 21: the vocabulary's logits, then the pointer's."""
-    head, (question, asked) = model.head, sources[1]
+def output_logits(model, sources, z):
+    """Eq. 20 and 21: return the vocabulary's logits followed by the pointer's, in one tensor."""
+    head = model.head
+    question, question_mask = sources[1]
     z = head.norm(z)
-    table = model.text.words.weight if head.g_voc is None else head.g_voc.weight
-    pointer = head.g_z(z) @ head.g_q(question).mT / z.shape[-1] ** 0.5 + head.pointer_bias
-    return torch.cat([z @ table.T + head.bias, pointer.masked_fill(~asked[:, None], -1e4)], -1)
+    output_weight = model.text.words.weight if head.g_voc is None else head.g_voc.weight
+    word_logits = z @ output_weight.T + head.bias
+    pointer_logits = head.g_z(z) @ head.g_q(question).mT / z.shape[-1] ** 0.5 + head.pointer_bias
+    return torch.cat([word_logits, pointer_logits.masked_fill(~question_mask[:, None], -1e4)], -1)
 
 
-def loss(model, inputs, previous, targets, *, pairs=True):
-    sources = encode(model, inputs, pairs=pairs)
-    logits = slots(model, sources, decode(model, sources, previous))
+def loss(model, inputs, previous_words, targets, *, split_score=False):
+    """Return the binary cross-entropy, where every logit of the target word is a positive."""
+    sources = encode(model, inputs, split_score=split_score)
+    logits = output_logits(model, sources, decode(model, sources, previous_words))
     vocabulary = torch.arange(len(model.head.bias), device=logits.device).expand(len(logits), -1)
-    wanted = torch.cat([vocabulary, inputs.question], 1)[:, None] == targets[..., None]
-    each = F.binary_cross_entropy_with_logits(logits, wanted.to(logits.dtype), reduction="none")
-    return each.sum(-1)[targets != PAD].mean()
+    word_of_logit = torch.cat([vocabulary, inputs.question], 1)
+    labels = (word_of_logit[:, None] == targets[..., None]).to(logits.dtype)
+    losses = F.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+    return losses.sum(-1)[targets != PAD].mean()
 
 
-def next_word(model, sources, question, prefixes):
-    """Log probabilities after each of one dialogue's prefixes, computed from the start."""
+def next_word_log_probabilities(model, sources, question, prefixes):
+    """Score every next word after each prefix of one dialogue's answer, without any cache."""
     sources = [
         (states.expand(len(prefixes), -1, -1), mask.expand(len(prefixes), -1))
         for states, mask in sources
     ]
-    z = decode(model, sources, torch.tensor(prefixes, device=sources[0][0].device))
-    chances = F.logsigmoid(slots(model, sources, z[:, -1:])[:, 0])
-    known = len(model.head.bias)
-    words = F.pad(chances[:, :known], (0, len(question)), value=-torch.inf)
-    for place, word in enumerate(question):
-        words[:, word] = torch.maximum(words[:, word], chances[:, known + place])
-    return words.log_softmax(-1)
+    z = decode(model, sources, torch.tensor(prefixes, device=model.head.bias.device))
+    scores = F.logsigmoid(output_logits(model, sources, z[:, -1:])[:, 0])
+    vocabulary_size = len(model.head.bias)
+    word_scores = F.pad(scores[:, :vocabulary_size], (0, len(question)), value=-torch.inf)
+    for position, word in enumerate(question):
+        copy_score = scores[:, vocabulary_size + position]
+        word_scores[:, word] = torch.maximum(word_scores[:, word], copy_score)
+    return word_scores.log_softmax(-1)
 
 
-def one_dialogue(inputs, row):
-    videos = inputs.videos._replace(video=inputs.videos.video[row : row + 1])
-    parts = {
-        name: getattr(inputs, name)[row : row + 1] for name in ("question", "dialogue", "visible")
-    }
-    return inputs._replace(**parts, videos=videos)
+def single_question(inputs, row):
+    """Return the batch with only the question in this row."""
+    rows = slice(row, row + 1)
+    return inputs._replace(
+        question=inputs.question[rows],
+        dialogue=inputs.dialogue[rows],
+        visible=inputs.visible[rows],
+        videos=inputs.videos._replace(video=inputs.videos.video[rows]),
+    )
+
+
+def extend_beams(beams, log_probabilities, beam_size, length_penalty):
+    """Add each likely next word to each hypothesis, and return the best results, best first."""
+    log_probabilities[:, [*NEVER_GENERATED, END]] = -torch.inf
+    top = log_probabilities.topk(min(beam_size, log_probabilities.shape[1]))
+    extended = []
+    for beam, scores, words in zip(beams, top.values.tolist(), top.indices.tolist(), strict=True):
+        for score, word in zip(scores, words, strict=True):
+            extended.append(Hypothesis(beam.score + score + length_penalty, [*beam.words, word]))
+    return sorted(extended, reverse=True)[:beam_size]
 
 
 @torch.no_grad()
-def beam_search(model, inputs, beams, max_length, penalty):
-    """For one dialogue, with no cache: the best answer and its score."""
-    sources, question = encode(model, inputs, pairs=False), inputs.question[0].tolist()
-    live, best = [(0.0, [START])], (-torch.inf, [])
+def beam_search(model, inputs, beam_size, max_length, length_penalty):
+    """Search for the best answer to a single question, without any cache."""
+    sources = encode(model, inputs, split_score=True)
+    question = inputs.question[0].tolist()
+    beams = [Hypothesis(0.0, [])]
+    best = Hypothesis(-torch.inf, [])
     for length in range(max_length + 1):
-        chances = next_word(model, sources, question, [words for _, words in live])
-        if length:
-            ends = chances[:, END].tolist()
-            best = max(
-                best, *((s + end, words[1:]) for (s, words), end in zip(live, ends, strict=True))
-            )
-        chances[:, [*NEVER_GENERATED, END]] = -torch.inf
-        gains, choices = (x.tolist() for x in chances.topk(min(beams, chances.shape[1])))
-        longer = [
-            (score + gain + penalty, [*words, word])
-            for (score, words), *row in zip(live, gains, choices, strict=True)
-            for gain, word in zip(*row, strict=True)
-        ]
-        live = sorted(longer, reverse=True)[:beams]
-        if live[0][0] + max(penalty, 0) * (max_length - length - 1) <= best[0]:
+        prefixes = [[START, *beam.words] for beam in beams]
+        log_probabilities = next_word_log_probabilities(model, sources, question, prefixes)
+        if length > 0:
+            for beam, end_score in zip(beams, log_probabilities[:, END].tolist(), strict=True):
+                best = max(best, Hypothesis(beam.score + end_score, beam.words))
+        beams = extend_beams(beams, log_probabilities, beam_size, length_penalty)
+        highest_possible = beams[0].score + max(length_penalty, 0) * (max_length - length - 1)
+        if highest_possible <= best.score:
             break
-    return best[1], best[0]
+    return best
