@@ -1,4 +1,4 @@
-"""Video question answering from checked features.
+"""Video question answering: extract features from videos, train models and report their scores.
 
 The names in `__all__` are the whole public API (see docs/api.md). Every submodule is internal.
 """
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from vqa.train.dataset import QuestionDataset
     from vqa.workflows.asking import load_run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Model",
     "QuestionDataset",
@@ -28,22 +28,22 @@ __all__ = [
     "train_model",
 ]
 
-# Imported on first use, so that `vqa --help` and the decoder process never load torch.
-_HOMES = {
-    "Model": "tasks.custom.model",
-    "import_features": "pipeline",
-    "predict": "pipeline",
-    "QuestionDataset": "train.dataset",
-    "VqaError": "common.errors",
-    "extract_features": "pipeline",
-    "load_run": "workflows.asking",
-    "open_store": "pipeline",
-    "read_frames": "media.frames",
-    "train_model": "pipeline",
+_MODULE_BY_NAME = {
+    "Model": "vqa.tasks.custom.model",
+    "QuestionDataset": "vqa.train.dataset",
+    "VqaError": "vqa.common.errors",
+    "extract_features": "vqa.pipeline",
+    "import_features": "vqa.pipeline",
+    "load_run": "vqa.workflows.asking",
+    "open_store": "vqa.pipeline",
+    "predict": "vqa.pipeline",
+    "read_frames": "vqa.media.frames",
+    "train_model": "vqa.pipeline",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import a public name on first use, so that `import vqa` does not load torch."""
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module 'vqa' has no attribute {name!r}")
-    return getattr(import_module(f"vqa.{_HOMES[name]}"), name)
+    return getattr(import_module(_MODULE_BY_NAME[name]), name)

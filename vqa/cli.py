@@ -1,7 +1,7 @@
-"""The `vqa` command, gathered from `commands/`."""
+"""The `vqa` program: it registers the commands, and turns errors into messages and exit codes."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from typer import Option
@@ -32,11 +32,24 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+# `vqa --help` lists the commands in this order.
+app.command()(extract.extract)
+app.command()(train.train)
+app.command()(predict.predict)
+app.command()(report.report)
+app.command()(run.run)
+app.command()(score.score)
+app.command()(ask.ask)
+app.command()(ablate.ablate)
+app.command()(settings.settings)
+app.command()(fetch.fetch)
+app.command()(doctor.doctor)
+app.command()(demo.demo)
 app.add_typer(store.app, name="store")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version_and_exit(requested: bool) -> None:
+    if requested:
         say(f"vqa {__version__}")
         raise typer.Exit
 
@@ -44,10 +57,20 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def root(
     version: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+        bool,
+        Option(
+            "--version",
+            callback=_print_version_and_exit,
+            is_eager=True,
+            help="Show the version and exit.",
+        ),
     ] = False,
 ) -> None:
-    """Video question answering, from checked features to reports with controls.
+    """Train and evaluate models that answer questions about videos.
+
+    First extract features from the videos into a folder, called the store. Then train a model on
+    the store. Each training writes a folder, called a run. Last, report the runs' scores. To see
+    all three steps on made-up videos, try `vqa demo`.
 
     \b
     Example:
@@ -55,31 +78,37 @@ def root(
       vqa train dsr
       vqa report
 
-    Exit codes: 0 done, 1 stopped, 2 usage, 3 finished but some videos failed.
+    \b
+    Exit codes:
+      0   The command succeeded.
+      1   It stopped with an error.
+      2   The command line is wrong.
+      3   It finished, but some videos failed.
+      75  It saved its work and requeued its SLURM job.
     """
 
 
-COMMANDS = extract, train, predict, report, run, score, ask, ablate, settings, fetch, doctor, demo
-for module in COMMANDS:
-    name = module.__name__.rpartition(".")[2]
-    app.command(name)(getattr(module, name))
+def _exit_with_error(message: str) -> NoReturn:
+    warn(f"Error: {message}")
+    sys.exit(1)
 
 
 def main() -> None:
+    """Run the command line. Errors that a user can fix are printed without a traceback."""
     share_cores()
     try:
         app(prog_name="vqa")
     except VqaError as error:
-        warn(f"Error: {error}")
-        sys.exit(1)
+        _exit_with_error(str(error))
     except PermissionError as error:
-        warn(f"Error: {error}. {SHARING}")
-        sys.exit(1)
+        _exit_with_error(f"{error}. {SHARING}")
     except OSError as error:
-        warn(f"Error: {error}. Check the path, its permissions and the free space, and run again.")
-        sys.exit(1)
+        _exit_with_error(
+            f"{error}. Check the path, its permissions and the free space, and run again."
+        )
     except (MemoryError, RuntimeError) as error:
         if not out_of_memory(error):
             raise
-        warn("Error: the memory ran out. Ask for more, and run again; finished work is kept.")
-        sys.exit(1)
+        _exit_with_error(
+            "the memory ran out. Run the command again with more memory. Finished work is kept."
+        )

@@ -1,4 +1,7 @@
-"""The stages as Python functions. Each skips what is done, and imports its stage when called."""
+"""The commands as Python functions.
+
+Each function skips work that is already finished, and imports heavy libraries only when called.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,52 +20,61 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def _store(path: PathLike | None) -> Path:
+def _store_path(path: PathLike | None) -> Path:
+    """Return the path if there is one, else $VQA_STORE, else features.zarr."""
     return Path(path or os.environ.get("VQA_STORE") or "features.zarr")
 
 
-def _path(path: PathLike | None) -> Path | None:
+def _optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _files(given: PathLike | Sequence[PathLike]) -> list[str]:
-    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+def _path_strings(paths: PathLike | Sequence[PathLike]) -> list[str]:
+    """Convert one path, or a sequence of paths, to a list of strings."""
+    if isinstance(paths, str | os.PathLike):
+        return [os.fspath(paths)]
+    return [os.fspath(path) for path in paths]
 
 
 class FeatureStore:
-    """A read-only view of a store. Every read checks its checksum."""
+    """A read-only view of a store. Every read is verified against its checksum."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def features(self) -> dict[str, str]:
-        """Each feature set's kind: grids, objects or vectors."""
+        """Map the name of each feature set to its kind: grids, objects or vectors."""
         return {name: self._store.kind(name) for name in self._store.sets()}
 
     def videos(self, features: str = "grids") -> list[str]:
-        """The ids of the videos that are in a feature set."""
-        self._store.kind(features)  # Refuses a set that the store lacks.
+        """Return the ids of the videos in a feature set."""
+        self._store.kind(features)  # Raises an error if the store has no such set.
         return self._store.videos(features)
 
     def read(self, video: str, features: str) -> Features:
+        """Return a video's arrays from the feature set named `features`."""
         return self._store.read(features, video)
 
     def grids(self, video: str) -> Grids:
+        """Return a video's arrays from the feature set named "grids"."""
         return self._store.read("grids", video)
 
     def objects(self, video: str) -> Objects:
+        """Return a video's arrays from the feature set named "objects"."""
         return self._store.read("objects", video)
 
     def datasets(self) -> dict[str, list[str]]:
-        """Each data set's splits."""
+        """Map the name of each data set to the names of its splits."""
         return {name: list(splits) for name, splits in tables.datasets(self._store).items()}
 
     def records(self, dataset: str, split: str) -> "Sequence[Question | Dialogue]":
+        """Return the questions or dialogues of one split of a data set."""
         return tables.read_table(self._store, dataset, split)
 
 
 def open_store(path: PathLike | None = None) -> FeatureStore:
-    return FeatureStore(Store(_store(path)))
+    """Open a store for reading. The path defaults to $VQA_STORE, or else to features.zarr."""
+    return FeatureStore(Store(_store_path(path)))
 
 
 def extract_features(
@@ -74,17 +86,18 @@ def extract_features(
     detector: str | None = None,
     **options: Any,
 ) -> "Extraction":
-    """`vqa extract`. `options` are its other flags, with underscores: `grid_frames=16`.
+    """Extract features from videos and add questions to a store, as `vqa extract` does.
 
-    A bad video raises nothing: it is named in the result's `failed`.
+    `options` are the command's other flags, written with underscores: `grid_frames=16`. A video
+    that cannot be read raises no error, and is listed in the result's `failed`.
     """
     from vqa.extract.job import Options, extract
 
     return extract(
         Options(
-            videos=_path(videos),
-            annotations=_files(annotations),
-            store=_store(store),
+            videos=_optional_path(videos),
+            annotations=_path_strings(annotations),
+            store=_store_path(store),
             features=features,
             detector=detector or os.environ.get("VQA_DETECTOR") or "auto",
             **options,
@@ -100,10 +113,14 @@ def import_features(
     key: str | None = None,
     axes: str | None = None,
 ) -> "Imported":
-    """`vqa store import`. A bad array raises nothing: its video is in the result's `failed`."""
+    """Add features that another program computed to a store, as `vqa store import` does.
+
+    `name` is the name of the new feature set. An array that cannot be used raises no error, and
+    its video is listed in the result's `failed`.
+    """
     from vqa.stores.exchange import importing
 
-    return importing.import_features(Path(path), name, _store(store), key=key, axes=axes)
+    return importing.import_features(Path(path), name, _store_path(store), key=key, axes=axes)
 
 
 def train_model(
@@ -124,20 +141,26 @@ def train_model(
     init: PathLike | None = None,
     device: str | None = None,
 ) -> Path:
-    """`vqa train`, with `settings` for `--set`. Returns the folder of the finished run."""
+    """Train and test a model, as `vqa train` does, and return the folder of the finished run.
+
+    `settings` takes the place of `--set`, as in `{"train.epochs": 5}`.
+    """
     from vqa.workflows.request import TrainingRequest
     from vqa.workflows.training import train
 
+    overrides = dict(settings or {})
+    if seed is not None:
+        overrides["train.seed"] = seed
     request = TrainingRequest(
         model=os.fspath(model),
-        store=_store(store),
+        store=_store_path(store),
         dataset=dataset,
         features=listed(features),
-        run=_path(run),
-        init=_path(init),
+        run=_optional_path(run),
+        init=_optional_path(init),
         preset=preset,
-        config=_path(config),
-        overrides={**(settings or {}), **({} if seed is None else {"train.seed": seed})},
+        config=_optional_path(config),
+        overrides=overrides,
         device=device,
         devices=devices,
         nodes=nodes,
@@ -172,28 +195,31 @@ def predict(
     nodes: int = 1,
     allow_missing: bool = False,
 ) -> list[dict[str, Any]]:
-    """`vqa predict`, with `settings` for `--set`. Returns what its `--json` prints."""
+    """Answer questions with a finished run and score the answers, as `vqa predict` does.
+
+    `settings` takes the place of `--set`. The result is what `vqa predict --json` prints.
+    """
     from vqa.report import collect
     from vqa.workflows import prediction
 
     request = prediction.PredictionRequest(
         run=Path(run),
-        store=_path(store),
+        store=_optional_path(store),
         dataset=dataset,
         split=split,
         features=listed(features),
         overrides=settings or {},
         name=name,
-        out=_path(out),
-        videos=_path(videos),
-        annotations=_files(annotations),
+        out=_optional_path(out),
+        videos=_optional_path(videos),
+        annotations=_path_strings(annotations),
         reading={
             "columns": columns,
             "spans": spans,
             "unlabelled": unlabelled,
             "video_names": video_names,
         },
-        model=_path(model),
+        model=_optional_path(model),
         weights=os.fspath(weights) if weights else None,
         detector_config=os.fspath(detector_config) if detector_config else None,
         parser=parser,
@@ -202,4 +228,5 @@ def predict(
         nodes=nodes,
         allow_missing=allow_missing,
     )
-    return collect.public(collect.collect([prediction.predict(request)]))
+    output_folder = prediction.predict(request)
+    return collect.public(collect.collect([output_folder]))

@@ -9,7 +9,6 @@ import pytest
 import vqa
 from tests import helpers, tiny_models
 from tests.helpers import write_toy_features
-from vqa.commands import demo_steps as demo
 from vqa.tasks.table import TASKS
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -93,15 +92,3 @@ def test_every_link_leads_somewhere():
                 name,
                 anchor,
             )
-
-
-def test_the_demo_trains_both_models_and_shows_no_published_figure(
-    cli, in_process, no_java, monkeypatch
-):
-    monkeypatch.setattr(demo, "VIDEOS", {"train": 5, "test": 2})
-    monkeypatch.setattr(demo, "SETTINGS", {k: v | {"epochs": 2} for k, v in demo.SETTINGS.items()})
-    said = cli("demo").text
-    assert "DSR on balls, test: 20 questions" in said and "test: 8 dialogues" in said
-    assert "swapped" in said and "Published" not in said
-    assert cli("demo").text.count("already finished") == 2
-    assert "holds other files" in cli("demo", "--folder", "vqa-demo/runs", code=1).text

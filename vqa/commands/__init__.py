@@ -1,1 +1,4 @@
-"""A file a command: arguments in, text and exit codes out. Stages are imported when they run."""
+"""One module for each command, which reads its arguments, prints text and sets the exit code.
+
+Commands import heavy libraries only when they run, so that `vqa --help` answers at once.
+"""

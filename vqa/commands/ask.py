@@ -1,4 +1,4 @@
-"""`vqa ask`: one question, or as many as are typed."""
+"""`vqa ask`: answer one question about a video, or each question that the user types."""
 
 import json
 import sys
@@ -6,85 +6,89 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from vqa.commands.flags import (
-    DeviceFlag,
-    Json,
-    ModelFile,
-    MovedConfig,
-    MovedParser,
-    MovedWeights,
-)
-from vqa.common.console import say, warn
+from vqa.commands.flags import DeviceFlag, Json, ModelFile, MovedConfig, MovedParser, MovedWeights
+from vqa.commands.startup import announce_loading
+from vqa.common.console import say, warn, working
 from vqa.common.errors import VqaError
 
 if TYPE_CHECKING:
     from vqa.tasks.base import Answer
-    from vqa.workflows.asking import Run
 
-BEST = 5
+MAX_ANSWERS_SHOWN = 5
 
 
-def _typed() -> Iterator[str]:
-    if at_terminal := sys.stdin.isatty():
-        warn("Type a question. Ctrl-D or `quit` ends the conversation.")
+def _read_questions() -> Iterator[str]:
+    """Yield each non-blank line of stdin, until the input ends or a line is `quit` or `exit`."""
+    interactive = sys.stdin.isatty()
+    if interactive:
+        warn("Type a question and press Enter. To stop, type `quit` or press Ctrl-D.")
     while True:
-        print("> " if at_terminal else "", end="", file=sys.stderr, flush=True)
+        if interactive:
+            print("> ", end="", file=sys.stderr, flush=True)
         line = sys.stdin.readline()
-        if not line or line.strip().lower() in ("quit", "exit"):
+        question = line.strip()
+        if not line or question.lower() in ("quit", "exit"):
             return
-        if line.strip():
-            yield line.strip()
+        if question:
+            yield question
 
 
-def _print(answer: "Answer", as_json: bool) -> None:
+def _print_answer(answer: "Answer", as_json: bool) -> None:
+    """Print the answer as a line of JSON, as the most probable candidates, or as plain text."""
     if as_json:
         print(json.dumps(asdict(answer)), flush=True)
     elif answer.probabilities:
-        for text, chance in islice(answer.probabilities.items(), BEST):
-            say(f"{chance:6.1%}  {text}")
+        warn("The most probable answers:")
+        for text, probability in islice(answer.probabilities.items(), MAX_ANSWERS_SHOWN):
+            say(f"{probability:6.1%}  {text}")
     else:
         say(answer.text)
 
 
-def _converse(
-    run: "Run", video: Path, question: str | None, *, as_json: bool, **given: Any
-) -> None:
-    if not video.exists():  # Before anything is typed.
-        raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
-    history: list[tuple[str, str]] = []
-    for asked in _typed() if question is None else [question]:
-        answer = run.ask(video, asked, history=history, **given)
-        _print(answer, as_json)
-        if run._converses:
-            history.append((asked, answer.text))
-        if given["explain"]:
-            warn(f"Wrote {given['explain']}.")
+def _parse_time(text: str | None) -> float | None:
+    """Convert the value of --start or --end to seconds. Return None if the flag was left out."""
+    from vqa.datasets import spans
 
-
-def _seconds(text: str | None) -> float | None:
-    from vqa.datasets.spans import seconds
-
-    if text is not None and seconds(text) is None:
-        raise VqaError(f"{text} is no time. Write seconds, as 75.5, or a clock time, as 1:15.5.")
-    return None if text is None else seconds(text)
+    if text is None:
+        return None
+    seconds = spans.seconds(text)
+    if seconds is None:
+        raise VqaError(
+            f"{text} is not a time. Write seconds, such as 75.5, or a clock time, such as 1:15.5."
+        )
+    return seconds
 
 
 def ask(
-    video: Annotated[Path, Argument(help="A video, or a folder of numbered frames.")],
-    run: Annotated[Path, Option("--run", metavar="RUN", help="A finished run.")],
-    question: Annotated[str | None, Argument(help="Left out, a conversation starts.")] = None,
-    option: Annotated[
-        list[str] | None, Option(help="For a multiple-choice run. Repeat it.")
+    video: Annotated[Path, Argument(help="A video file, or a folder of numbered frames.")],
+    run: Annotated[
+        Path,
+        Option("--run", metavar="RUN", help="The folder of a trained model, such as runs/dsr."),
+    ],
+    question: Annotated[
+        str | None, Argument(help="The question. Leave it out to type several, one on each line.")
     ] = None,
-    caption: Annotated[str | None, Option(help="For dialogue: a description of the video.")] = None,
-    start: Annotated[str | None, Option(help="Ask about a span: 75.5 or 1:15.5.")] = None,
-    end: Annotated[str | None, Option(help="Where that span ends.")] = None,
+    option: Annotated[
+        list[str] | None,
+        Option(help="A candidate answer, for a multiple-choice model. Repeat it for each one."),
+    ] = None,
+    caption: Annotated[
+        str | None, Option(help="A description of the video, for a dialogue model to read.")
+    ] = None,
+    start: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Ignore the video before this time, such as 75.5 or 1:15.5."),
+    ] = None,
+    end: Annotated[
+        str | None, Option(metavar="TIME", help="Ignore the video after this time.")
+    ] = None,
     explain: Annotated[
-        Path | None, Option(metavar="FILE.png", help="Draw what it attended to.")
+        Path | None,
+        Option(metavar="FILE.png", help="Save a picture of what the model attended to."),
     ] = None,
     weights: MovedWeights = None,
     detector_config: MovedConfig = None,
@@ -93,31 +97,48 @@ def ask(
     device: DeviceFlag = None,
     as_json: Json = False,
 ) -> None:
-    """Answer about one video. The run needs no store.
+    """Answer questions about one video with a trained model.
+
+    The video's features are computed on the spot, so there is no need to run `vqa extract` on it.
+    A dialogue model, such as scga, remembers the earlier questions and answers.
 
     \b
     Examples:
       vqa ask clip.mp4 "What did they do first?" --run runs/dsr --explain why.png
       vqa ask clip.mp4 --run runs/scga
     """
-    from vqa.workflows.asking import load_run
+    start_seconds = _parse_time(start)
+    end_seconds = _parse_time(end)
+    with announce_loading():
+        from vqa.workflows.asking import load_run
+    with working(f"Loading {run}"):
+        loaded_run = load_run(
+            run,
+            weights=weights,
+            detector_config=detector_config,
+            parser=parser,
+            model=model,
+            device=device,
+        )
+    if not video.exists():  # Checked here so that the user does not type a question in vain.
+        raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
 
-    span = {"start": _seconds(start), "end": _seconds(end)}
-    loaded = load_run(
-        run,
-        weights=weights,
-        detector_config=detector_config,
-        parser=parser,
-        model=model,
-        device=device,
-    )
-    _converse(
-        loaded,
-        video,
-        question,
-        as_json=as_json,
-        options=option or (),
-        caption=caption,
-        explain=explain,
-        **span,
-    )
+    questions = _read_questions() if question is None else [question]
+    history: list[tuple[str, str]] = []
+    for question_text in questions:
+        with working("Reading the video and answering"):
+            answer = loaded_run.ask(
+                video,
+                question_text,
+                history=history,
+                options=option or (),
+                caption=caption,
+                explain=explain,
+                start=start_seconds,
+                end=end_seconds,
+            )
+        _print_answer(answer, as_json)
+        if loaded_run._converses:
+            history.append((question_text, answer.text))
+        if explain:
+            warn(f"Wrote {explain}, a picture of what the model attended to.")

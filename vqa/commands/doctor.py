@@ -1,32 +1,51 @@
-"""`vqa doctor`"""
+"""`vqa doctor`: run the checks of this machine, and print their findings."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import typer
 
 from vqa.commands.flags import DEFAULT_STORE, Json, StorePath
-from vqa.common.console import print_json, say
+from vqa.common.console import counted, print_json, say
+
+if TYPE_CHECKING:
+    from vqa.workflows.doctor.finding import Finding
+
+
+def _print_finding(finding: "Finding") -> None:
+    """Print the finding as a row of a table, with its remedy, if any, under the detail."""
+    first_columns = f"{finding.state:<8}{finding.check:<10}"
+    say(first_columns + finding.detail)
+    if finding.remedy:
+        say(" " * len(first_columns) + finding.remedy)
 
 
 def doctor(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
-    """Check this node: torch, each GPU, the decoders, weights, Java, the store and SLURM.
+    """Check that this machine is ready to extract and train.
 
-    It downloads nothing, and exits with 1 if it finds a fault.
+    This checks PyTorch, each GPU, the video decoders, the cached pretrained weights, Java, the
+    store's disk and the SLURM job. It downloads nothing. Each result is `ok`, a `warning` (some
+    jobs may be affected) or a `fault` (fix it first). The exit code is 1 if there is a fault.
 
     \b
-    Example:
+    Examples:
+      vqa doctor
       srun --gpus=1 --time=5 vqa doctor
     """
-    from vqa.workflows.doctor import examine
+    from vqa.workflows.doctor.checks import run_checks
 
     findings = []
-    for one in examine(store):
-        findings.append(one)
+    for finding in run_checks(store):
+        findings.append(finding)
         if not as_json:
-            say(
-                f"{one.state:<8}{one.check:<10}{one.detail}"
-                + (f"\n{'':<18}{one.remedy}" if one.remedy else "")
-            )
-    healthy = all(one.state != "fault" for one in findings)
+            _print_finding(finding)
+
+    faults = [finding for finding in findings if finding.state == "fault"]
     if as_json:
-        print_json({"healthy": healthy, "checks": list(map(vars, findings))})
-    if not healthy:
+        print_json({"healthy": not faults, "checks": [asdict(finding) for finding in findings]})
+    elif faults:
+        say(f"Found {counted(len(faults), 'fault')}. The line under each says how to fix it.")
+    else:
+        say("Found no faults.")
+    if faults:
         raise typer.Exit(1)

@@ -6,23 +6,15 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from vqa.common.console import working
 from vqa.common.hardware import DEVICES
 
-SOME_VIDEOS_FAILED = 3
-
-
-def _known_model(name: str) -> str:
-    from vqa.tasks import table
-
-    if not table.is_known(name):
-        raise BadParameter(table.unknown(name))
-    return name
-
-
-def _known_device(name: str | None) -> str | None:
-    if name is not None and name.lower() not in DEVICES:
-        raise BadParameter(f"it is one of {', '.join(DEVICES)}.")
-    return name
+SOME_VIDEOS_FAILED = 3  # An exit code.
+DEFAULT_STORE = Path("features.zarr")
+PRESETS_HELP = (
+    "`paper` follows the model's paper, `small` suits a CPU or few videos, and `best` builds on "
+    "pretrained models. Default: paper on a GPU, small on a CPU."
+)
 
 
 class Preset(StrEnum):
@@ -49,86 +41,84 @@ class Format(StrEnum):
     csv = "csv"
 
 
-def recipe_option(text: str, default: float | None = None) -> Any:
-    """Its value is None unless given, so that a store's own recipe can fill it in."""
+def _validate_model(name: str) -> str:
+    """Return the MODEL argument unchanged, or raise a usage error if there is no such model."""
+    with working("Loading libraries"):
+        from vqa.tasks import table
+
+    if not table.is_known(name):
+        raise BadParameter(table.unknown(name))
+    return name
+
+
+def _validate_device(name: str | None) -> str | None:
+    """Return the value of --device unchanged, or raise a usage error if it is unknown."""
+    if name is not None and name.lower() not in DEVICES:
+        raise BadParameter(f"it must be one of {', '.join(DEVICES)}.")
+    return name
+
+
+def recipe_option(help_text: str, default: float | None = None) -> Any:
+    """Declare an option that changes how features are computed, and that the store records.
+
+    `default` only appears in the help. The option's value is None when it is left out, so that an
+    existing feature set can supply the value that it was extracted with.
+    """
     if default:
-        text += f" Default: {default}."
-    return Option(help=f"{text} The feature set remembers this.")
+        help_text += f" Default: {default}."
+    return Option(help=f"{help_text} Later extractions into the same feature set reuse the value.")
 
 
-DEFAULT_STORE = Path("features.zarr")
+# Where the data is.
+
 StorePath = Annotated[
     Path,
     Option(
-        envvar="VQA_STORE", help="The folder that holds the extracted features and the questions."
+        envvar="VQA_STORE",
+        help="The store: the folder that holds the extracted features and the questions.",
     ),
 ]
 Videos = Annotated[
     Path | None,
-    Option(metavar="DIR", help="A folder of videos. Question files in it are read too."),
+    Option(metavar="DIR", help="A folder of videos. Question files in the folder are read too."),
 ]
-Annotations = Annotated[
-    list[str] | None,
-    Option(
-        metavar="[SPLIT=]PATH", help="A file or folder of questions or dialogues. May be repeated."
-    ),
-]
-Columns = Annotated[
-    list[str] | None,
-    Option(metavar="ROLE=NAME", help="Say which column holds what, as in question=Frage."),
-]
-DetectorFlag = Annotated[
-    Detector,
-    Option(envvar="VQA_DETECTOR", case_sensitive=False, help="The object detector to use."),
-]
-Backbone = Annotated[
-    list[str] | None,
-    recipe_option("The image model: a timm name, a hub name or a folder. Default: ResNet-50."),
-]
-Parser = Annotated[
-    str | None, Option(help="The spaCy model that parses questions: a name, a folder, or none.")
-]
-Workers = Annotated[
-    int | None,
-    Option(min=1, help="Number of extraction processes. Default: one for each GPU or core."),
-]
-Model = Annotated[
-    str, Argument(callback=_known_model, help="dsr, scga, an installed model, or FILE.py.")
-]
-ModelFile = Annotated[
-    Path | None, Option("--model", metavar="FILE.py", help="The run's model, if it is your own.")
+Dataset = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The name of the data set to use, if the store holds several."),
 ]
 FeatureSets = Annotated[
     str | None,
     Option(
-        metavar="NAME[,NAME]", help="The feature set to read. Several are joined frame by frame."
+        metavar="NAME[,NAME]",
+        help="Which of the store's feature sets the model reads. Several are concatenated frame by "
+        "frame. `vqa store info` lists them.",
     ),
 ]
-DeviceFlag = Annotated[
-    str | None,
+
+# How to read files of questions.
+
+Annotations = Annotated[
+    list[str] | None,
     Option(
-        metavar="auto|cpu|cuda",
-        envvar="VQA_DEVICE",
-        callback=_known_device,
-        help="The kind of device to run on. Default: auto.",
+        metavar="[SPLIT=]PATH",
+        help="A file or folder of questions or dialogues. To name its split, write test=PATH, for "
+        "example. May be repeated.",
     ),
 ]
-Nodes = Annotated[int, Option(min=1, help="Number of nodes, when launched by srun or torchrun.")]
-Requeue = Annotated[
-    bool, Option("--requeue", help="When SLURM sends USR1, save and put the job back in the queue.")
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        metavar="ROLE=NAME",
+        help="Name a column of the question file that is not recognised: question=Frage reads the "
+        "questions from the column Frage. May be repeated.",
+    ),
 ]
-MovedWeights = Annotated[
-    Path | None, Option(help="Where the run's backbone or detector weights are, if they moved.")
-]
-MovedConfig = Annotated[
-    Path | None, Option(help="Where the run's detector config is, if it moved.")
-]
-MovedParser = Annotated[str | None, Option(help="Where the run's spaCy model is, if it moved.")]
 Spans = Annotated[
     bool | None,
     Option(
         "--spans/--no-spans",
-        help="Show the model only each question's start to end. Default: on, except for TVQA.",
+        help="If a question has start and end times, show the model only that part of the video. "
+        "Default: on, except for TVQA.",
     ),
 ]
 Unlabelled = Annotated[
@@ -142,35 +132,137 @@ VideoNames = Annotated[
     str | None,
     Option(
         metavar="[FROM=]TO",
-        help="A pattern that turns the questions' video ids into file names, such as 'video{}'.",
+        help="A pattern that turns the questions' video ids into file names. 'video{}' turns 7 "
+        "into video7, and 'v_{}={}' turns v_7 into 7.",
     ),
 ]
-ByValidation = Annotated[
-    bool, Option("--validation", help="Rank by validation score, and hide the test scores.")
+
+# How to extract features.
+
+DetectorFlag = Annotated[
+    Detector,
+    Option(
+        envvar="VQA_DETECTOR",
+        case_sensitive=False,
+        help="The object detector, for models that read objects. `auto` uses Faster R-CNN if it is "
+        "available, and DETR otherwise.",
+    ),
 ]
-Dataset = Annotated[str | None, Option(help="The data set to use, if the store has several.")]
-RunPath = Annotated[Path | None, Option(help="The run's folder. Default: runs/MODEL")]
-PresetFlag = Annotated[
-    Preset | None,
-    Option(help="The settings to start from. Default: paper on a GPU, small on a CPU."),
+Backbone = Annotated[
+    list[str] | None,
+    recipe_option(
+        "The pretrained image model that computes the frames' features: a timm name, a Hugging "
+        "Face name or a folder. Default: ResNet-50."
+    ),
 ]
+Parser = Annotated[
+    str | None,
+    Option(
+        help="The spaCy model that parses the questions' grammar for dsr: a name, a folder, or "
+        "`none` to skip parsing."
+    ),
+]
+Workers = Annotated[
+    int | None,
+    Option(min=1, help="Number of extraction processes. Default: one for each GPU or core."),
+]
+
+# What to train.
+
+Model = Annotated[
+    str,
+    Argument(
+        callback=_validate_model,
+        help="dsr (answers questions), scga (answers in a dialogue), the name of an installed "
+        "model, or a FILE.py that defines your own.",
+    ),
+]
+RunPath = Annotated[
+    Path | None,
+    Option(help="The folder to write weights, predictions and scores to. Default: runs/MODEL."),
+]
+PresetFlag = Annotated[Preset | None, Option(help=f"The settings to start from. {PRESETS_HELP}")]
 Config = Annotated[
-    Path | None, Option(metavar="FILE.toml", help="A file of settings. `vqa settings` lists them.")
+    Path | None,
+    Option(
+        metavar="FILE.toml",
+        help="A file of settings that override the preset's. `vqa settings MODEL` prints one.",
+    ),
 ]
 Assignments = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change one setting. `vqa settings MODEL` lists the keys. May be repeated.",
+    ),
 ]
 Seed = Annotated[int | None, Option(help="The random seed. Default: 0.")]
-Devices = Annotated[int, Option(min=1, help="Number of GPUs, or of CPU processes, on each node.")]
-Blind = Annotated[bool, Option("--blind", help="Train without video, as a control.")]
+Blind = Annotated[
+    bool,
+    Option("--blind", help="Train without the videos, to measure what the text alone can score."),
+]
 AllowMissing = Annotated[
     bool,
     Option(
-        "--allow-missing", help="Go on if videos are missing. Their test questions count as wrong."
+        "--allow-missing",
+        help="Go on even if some videos have no features. Their test questions count as wrong.",
     ),
 ]
-Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+
+# Files that a trained model needs from outside its run folder.
+
+ModelFile = Annotated[
+    Path | None,
+    Option(
+        "--model",
+        metavar="FILE.py",
+        help="The file that defines the model, if the run was trained with a model of your own.",
+    ),
+]
+MovedWeights = Annotated[
+    Path | None,
+    Option(help="The image model's or detector's weights, if the file has moved since training."),
+]
+MovedConfig = Annotated[
+    Path | None, Option(help="The detector's config, if the file has moved since training.")
+]
+MovedParser = Annotated[
+    str | None, Option(help="The spaCy model, if its folder has moved since training.")
+]
+
+# Hardware and clusters.
+
+DeviceFlag = Annotated[
+    str | None,
+    Option(
+        metavar="auto|cpu|cuda",
+        envvar="VQA_DEVICE",
+        callback=_validate_device,
+        help="Where to compute. The default, auto, uses a GPU if there is one.",
+    ),
+]
+Devices = Annotated[
+    int, Option(min=1, help="Number of GPUs to use on each machine, or of processes on a CPU.")
+]
+Nodes = Annotated[
+    int, Option(min=1, help="Number of machines to use. More than one needs srun or torchrun.")
+]
+Requeue = Annotated[
+    bool,
+    Option(
+        "--requeue",
+        help="In a SLURM job, save the work and put the job back in the queue on the signal USR1. "
+        "Have sbatch send that signal shortly before the time limit.",
+    ),
+]
+
+# What to print.
+
+ByValidation = Annotated[
+    bool, Option("--validation", help="Rank by validation score, and hide the test scores.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON, for scripts to read.")]
 FormatFlag = Annotated[
     Format | None, Option("--format", case_sensitive=False, help="Print the tables in this format.")
 ]

@@ -1,4 +1,4 @@
-"""`vqa run`"""
+"""`vqa run`: extract, train and report in one command."""
 
 import typer
 
@@ -26,7 +26,9 @@ from vqa.commands.flags import (
     Workers,
 )
 from vqa.commands.report import report
+from vqa.commands.startup import announce_loading
 from vqa.commands.train import request_of
+from vqa.common.hardware import is_first_process
 
 
 def run(
@@ -49,26 +51,46 @@ def run(
     blind: Blind = False,
     allow_missing: AllowMissing = False,
 ) -> None:
-    """Extract what the model needs, train it and report.
+    """Extract features, train a model and report, all in one go.
+
+    This does the work of `vqa extract`, `vqa train` and `vqa report`, and extracts only the
+    features that the model reads. If it is interrupted, run the same command again to resume. Use
+    the three separate commands for options that are not listed here.
 
     \b
     Example:
       vqa run dsr --videos charades/ --annotations agqa/
     """
-    options = dict(locals())
-    from vqa.common.hardware import is_first_process
-    from vqa.pipeline import extract_features
-    from vqa.runtime.launch import find_place
-    from vqa.workflows.training import train
+    with announce_loading():
+        from vqa.pipeline import extract_features
+        from vqa.runtime.launch import find_place
+        from vqa.workflows.training import train
 
-    for name in ("videos", "annotations", "detector", "parser", "column", "workers"):
-        del options[name]
-    request, failed = request_of(features=None, **options), False
-    request.settings()  # A mistyped setting should not wait for hours of extraction.
-    place = find_place(devices, 1)
-    if place.launcher != "vqa" or place.rank == 0:  # Those that we start come after it.
-        done = extract_features(
-            None if blind and annotations else videos,
+    request = request_of(
+        assignments,
+        seed,
+        features=None,
+        model=model,
+        store=store,
+        dataset=dataset,
+        run=run,
+        preset=preset,
+        config=config,
+        device=device,
+        devices=devices,
+        blind=blind,
+        allow_missing=allow_missing,
+    )
+    request.settings()  # Reports a mistyped setting before the hours of extraction.
+
+    # With --devices, `train` reruns this command in child processes, after extraction is over.
+    place = find_place(devices, nodes=1)
+    is_child_process = place.launcher == "vqa" and place.rank > 0
+    some_videos_failed = False
+    if not is_child_process:
+        needs_only_questions = blind and annotations
+        extraction = extract_features(
+            None if needs_only_questions else videos,
             annotations or (),
             store,
             features=request.spec.features[0],
@@ -79,9 +101,10 @@ def run(
             workers=workers,
             device=device,
         )
-        failed = bool(done.failed)
-    finished = train(request)
+        some_videos_failed = bool(extraction.failed)
+
+    run_folder = train(request)
     if place.size == 1 or is_first_process():
-        report([finished.path])
-    if failed:
+        report([run_folder.path])
+    if some_videos_failed:
         raise typer.Exit(SOME_VIDEOS_FAILED)

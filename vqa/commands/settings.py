@@ -1,24 +1,25 @@
-"""`vqa settings`"""
+"""`vqa settings`: list a model's settings as TOML."""
 
 import json
 from typing import Annotated
 
 from typer import Option
 
-from vqa.commands.flags import Model, Preset
+from vqa.commands.flags import PRESETS_HELP, Model, Preset
 from vqa.common.console import say
 
 
 def settings(
     model: Model,
     preset: Annotated[
-        Preset | None, Option(help="The preset to list. Default: paper on a GPU, small on a CPU.")
+        Preset | None, Option(help=f"The preset whose values to list. {PRESETS_HELP}")
     ] = None,
 ) -> None:
     """List a model's settings, with their values and meanings.
 
-    Change one with `vqa train MODEL --set KEY=VALUE`. Settings that have no effect on the preset's
-    model are left out.
+    To change a setting, use `vqa train MODEL --set KEY=VALUE`. Or save this list as a file, edit
+    it, and pass it to `vqa train MODEL --config FILE`. Settings that have no effect with the
+    chosen preset are left out.
 
     \b
     Example:
@@ -29,11 +30,15 @@ def settings(
     from vqa.workflows.request import default_preset
 
     spec = table.find(model)
-    name = preset.value if preset else default_preset(spec, None)
-    chosen, meaning_of = spec.settings(name), meanings(spec.config)
-    unused = spec.unused(chosen)
-    say(f"# {spec.name}, preset {name} (version {spec.preset_version(name)})")
-    for key, value in flatten(chosen.model_dump(mode="json")).items():
-        if key not in unused:
-            assignment = f"{key} = {json.dumps(value)}"
-            say(f"{assignment:<38}  # {meaning_of[key]}" if key in meaning_of else assignment)
+    preset_name = preset.value if preset else default_preset(spec, None)
+    preset_settings = spec.settings(preset_name)
+    descriptions = meanings(spec.config)
+    unused_keys = spec.unused(preset_settings)
+    say(f"# {spec.name}, preset {preset_name} (version {spec.preset_version(preset_name)})")
+    for key, value in flatten(preset_settings.model_dump(mode="json")).items():
+        if key in unused_keys:
+            continue
+        line = f"{key} = {json.dumps(value)}"
+        if key in descriptions:
+            line = f"{line:<38}  # {descriptions[key]}"
+        say(line)

@@ -1,4 +1,4 @@
-"""`vqa train`"""
+"""`vqa train`: train a model on a store, and score it on the test split."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,6 +17,7 @@ from vqa.commands.flags import (
     FeatureSets,
     Model,
     Nodes,
+    Preset,
     PresetFlag,
     Requeue,
     RunPath,
@@ -24,26 +25,41 @@ from vqa.commands.flags import (
     StorePath,
 )
 from vqa.commands.requeue import requeueing
+from vqa.commands.startup import announce_loading
 
 if TYPE_CHECKING:
     from vqa.workflows.request import TrainingRequest
 
 
 def request_of(
-    assignments: list[str] | None, seed: int | None, features: str | None, **options: Any
+    assignments: list[str] | None,
+    seed: int | None,
+    features: str | None,
+    *,
+    preset: Preset | None,
+    **request_fields: Any,
 ) -> "TrainingRequest":
+    """Build a training request from command-line values. `assignments` are the values of --set.
+
+    If training will run on a CPU, this also tunes the process's memory allocator for it.
+    """
     from vqa.common.hardware import choose_device, keep_freed_memory
     from vqa.stores.features.kinds import listed
     from vqa.tasks.settings import parse_assignments
     from vqa.workflows.request import TrainingRequest
 
-    if choose_device(options["device"]) == "cpu":
-        keep_freed_memory()
-    overrides = parse_assignments(assignments or ()) | (
-        {} if seed is None else {"train.seed": seed}
+    overrides = parse_assignments(assignments or ())
+    if seed is not None:
+        overrides["train.seed"] = seed
+    request = TrainingRequest(
+        overrides=overrides,
+        features=listed(features),
+        preset=preset.value if preset else None,
+        **request_fields,
     )
-    options["preset"] = options["preset"] and options["preset"].value
-    return TrainingRequest(overrides=overrides, features=listed(features), **options)
+    if choose_device(request.device) == "cpu":
+        keep_freed_memory()
+    return request
 
 
 def train(
@@ -53,7 +69,10 @@ def train(
     features: FeatureSets = None,
     run: RunPath = None,
     init: Annotated[
-        Path | None, Option(metavar="RUN", help="Start from this run's weights and settings.")
+        Path | None,
+        Option(
+            metavar="RUN", help="Fine-tune: start from the weights and settings in this run folder."
+        ),
     ] = None,
     preset: PresetFlag = None,
     config: Config = None,
@@ -67,12 +86,14 @@ def train(
     requeue: Requeue = False,
     dry_run: Annotated[
         bool,
-        Option("--dry-run", help="Estimate time and memory from a few steps, and write no run."),
+        Option("--dry-run", help="Only estimate the time and memory needed, from a few steps."),
     ] = False,
 ) -> None:
-    """Train a model from a store, then predict and score its test split.
+    """Train a model, then score it on the test split.
 
-    The same command again resumes an unfinished run.
+    Training reads the features and questions that `vqa extract` put in the store. It writes the
+    weights, predictions and scores to a folder, called a run. If it is interrupted, run the same
+    command again to resume.
 
     \b
     Examples:
@@ -82,13 +103,28 @@ def train(
       vqa train dsr --devices 4 --set train.epochs=5 --run runs/short
       vqa train my_model.py --blind
     """
-    options = dict(locals())
-    del options["requeue"], options["dry_run"]
     with requeueing(requeue):
-        from vqa.workflows import training
-        from vqa.workflows.dry_run import estimate_training
+        with announce_loading():
+            from vqa.workflows import training
+            from vqa.workflows.dry_run import estimate_training
 
-        request = request_of(**options)
+        request = request_of(
+            assignments,
+            seed,
+            features,
+            model=model,
+            store=store,
+            dataset=dataset,
+            run=run,
+            init=init,
+            preset=preset,
+            config=config,
+            device=device,
+            devices=devices,
+            nodes=nodes,
+            blind=blind,
+            allow_missing=allow_missing,
+        )
         if dry_run:
             estimate_training(request)
         else:

@@ -1,4 +1,4 @@
-"""This process's place in its run, under whichever launcher started it."""
+"""Works out this process's rank in a distributed run from the variables that its launcher set."""
 
 import os
 import re
@@ -6,83 +6,150 @@ import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from vqa.common.console import counted
 from vqa.common.errors import VqaError
 
-MEETING = "VQA_RENDEZVOUS"  # where processes that we start ourselves meet
+# When vqa starts worker processes itself, this variable gives them the rendezvous URL.
+RENDEZVOUS_VARIABLE = "VQA_RENDEZVOUS"
+TORCH_DEFAULT_PORT = 29_500
+SLURM_PORTS = range(15_000, 30_000)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Place:
-    launcher: str  # none, vqa, torchrun or srun
+    """The position of this process among all the processes of a run."""
+
+    launcher: Literal["none", "vqa", "torchrun", "srun"]
     rank: int = 0
-    size: int = 1
+    size: int = 1  # The number of processes on all nodes: torch's world size.
     local_rank: int = 0
-    local_size: int = 1
-    starts_others: bool = False  # on its own node
-    meeting: str | None = None  # a URL for torch.distributed; None: any local file
+    local_size: int = 1  # The number of processes on this node.
+    starts_others: bool = False  # Whether this process must start the others on its node.
+    meeting: str | None = None  # The rendezvous URL. With None, a temporary file is used.
 
 
-def first_host(nodes: str) -> str:
-    """Of a SLURM list such as gpu[03-05,07],big1."""
-    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")[0]
+def _first_host(node_list: str) -> str:
+    """Return the first host of a SLURM node list: "gpu03" for "gpu[03-05,07],big1"."""
+    without_ranges = re.sub(r"\[(\d+)[^\]]*\]", r"\1", node_list)
+    return without_ranges.split(",")[0]
 
 
-def _slurm_meeting(env: Mapping[str, str]) -> str:
-    nodes = env.get("SLURM_STEP_NODELIST") or env.get("SLURM_NODELIST", "127.0.0.1")
-    alone = env.get("SLURM_STEP_NUM_NODES") == "1"
-    host = env.get("MASTER_ADDR") or ("127.0.0.1" if alone else first_host(nodes))
-    # Jobs that share a node, and steps that follow one another, get different ports.
-    serial = 7 * int(env.get("SLURM_JOB_ID", 0)) + int(env.get("SLURM_STEP_ID", 0))
-    return f"tcp://{host}:{env.get('MASTER_PORT') or 15_000 + serial % 15_000}"
+def _slurm_rendezvous_url(env: Mapping[str, str]) -> str:
+    """Return the TCP address at which all the tasks of an srun step connect to each other."""
+    if env.get("MASTER_ADDR"):
+        host = env["MASTER_ADDR"]
+    elif env.get("SLURM_STEP_NUM_NODES") == "1":
+        host = "127.0.0.1"
+    else:
+        host = _first_host(env.get("SLURM_STEP_NODELIST") or env.get("SLURM_NODELIST", "127.0.0.1"))
+    # Jobs that share a node, and consecutive steps of one job, must get different ports.
+    step_number = 7 * int(env.get("SLURM_JOB_ID", 0)) + int(env.get("SLURM_STEP_ID", 0))
+    port = env.get("MASTER_PORT") or SLURM_PORTS[step_number % len(SLURM_PORTS)]
+    return f"tcp://{host}:{port}"
 
 
-def corrected(launch: str) -> str:
-    return f"{launch} vqa {shlex.join(sys.argv[1:])}".strip()
+def _suggest_srun_command(devices: int, nodes: int) -> str:
+    """Return the user's vqa command, prefixed with an srun that starts one task for each device."""
+    srun = f"srun --nodes={nodes} --ntasks={devices * nodes} --ntasks-per-node={devices}"
+    return f"{srun} {shlex.join(['vqa', *sys.argv[1:]])}"
 
 
-def _under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> Place:
-    tasks, rank = int(env["SLURM_STEP_NUM_TASKS"]), int(env["SLURM_PROCID"])
-    hosts, size = int(env.get("SLURM_STEP_NUM_NODES", 1)), devices * nodes
+def _tasks_are_spread_evenly(env: Mapping[str, str]) -> bool:
+    """Return whether srun started the same number of tasks on every node."""
+    # SLURM writes "4(x2),3" for two nodes with four tasks each and one node with three.
     layout = env.get("SLURM_STEP_TASKS_PER_NODE", "")
-    even = len(set(re.sub(r"\(x\d+\)", "", layout).split(","))) == 1
-    if hosts == nodes and even and tasks == size:
-        local = int(env.get("SLURM_LOCALID", rank % devices))
-        return Place("srun", rank, size, local, devices, False, _slurm_meeting(env))
-    if hosts == nodes == tasks:
-        return Place("srun", rank * devices, size, 0, devices, True, _slurm_meeting(env))
-    line = corrected(f"srun --nodes={nodes} --ntasks={size} --ntasks-per-node={devices}")
-    other = f"--nodes {hosts} --devices {tasks // hosts}"
-    raise VqaError(
-        f"srun started {tasks} tasks on {counted(hosts, 'node')}, and --nodes {nodes} "
-        f"--devices {devices} asks for {size}. Ask for cores with --cpus-per-task, and run: {line}"
-        + (f" (or, to use every task, add {other})" if even else "")
+    task_counts = re.sub(r"\(x\d+\)", "", layout).split(",")
+    return len(set(task_counts)) == 1
+
+
+def _place_under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> Place:
+    """Return the place of an srun task. There must be one task for each device or for each node."""
+    task_count = int(env["SLURM_STEP_NUM_TASKS"])
+    task_index = int(env["SLURM_PROCID"])
+    step_nodes = int(env.get("SLURM_STEP_NUM_NODES", 1))
+    world_size = devices * nodes
+
+    if step_nodes == nodes and task_count == world_size and _tasks_are_spread_evenly(env):
+        return Place(
+            launcher="srun",
+            rank=task_index,
+            size=world_size,
+            local_rank=int(env.get("SLURM_LOCALID", task_index % devices)),
+            local_size=devices,
+            meeting=_slurm_rendezvous_url(env),
+        )
+    if step_nodes == nodes and task_count == nodes:
+        return Place(
+            launcher="srun",
+            rank=task_index * devices,
+            size=world_size,
+            local_size=devices,
+            starts_others=True,
+            meeting=_slurm_rendezvous_url(env),
+        )
+
+    message = (
+        f"srun started {task_count} tasks on {counted(step_nodes, 'node')}, but --nodes {nodes} "
+        f"--devices {devices} asks for {world_size}. Ask for cores with --cpus-per-task, and run: "
+        f"{_suggest_srun_command(devices, nodes)}"
+    )
+    if _tasks_are_spread_evenly(env):
+        matching_flags = f"--nodes {step_nodes} --devices {task_count // step_nodes}"
+        message += f" (or, to use every task, add {matching_flags})"
+    raise VqaError(message)
+
+
+def _place_from_rank_variables(devices: int, nodes: int, env: Mapping[str, str]) -> Place:
+    """Return the place that torchrun, or a parent vqa process, set in RANK and WORLD_SIZE.
+
+    Raise an error if --devices and --nodes contradict the number of processes that were started.
+    """
+    world_size = int(env["WORLD_SIZE"])
+    local_size = int(env.get("LOCAL_WORLD_SIZE", devices))
+    requested_size = devices * nodes
+    flags_left_out = requested_size == 1
+    flags_describe_this_node = nodes == 1 and devices == local_size
+    if not (flags_left_out or flags_describe_this_node or requested_size == world_size):
+        raise VqaError(
+            f"The launcher started {world_size} processes, but --devices and --nodes ask for "
+            f"{requested_size}. Use --nodes {world_size // local_size} --devices {local_size}, or "
+            "leave both out."
+        )
+    return Place(
+        launcher="vqa" if RENDEZVOUS_VARIABLE in env else "torchrun",
+        rank=int(env["RANK"]),
+        size=world_size,
+        local_rank=int(env["LOCAL_RANK"]),
+        local_size=local_size,
+        meeting=env.get(RENDEZVOUS_VARIABLE, "env://"),
     )
 
 
 def find_place(devices: int, nodes: int, env: Mapping[str, str] = os.environ) -> Place:
+    """Work out this process's rank from --devices, --nodes and its launcher's variables."""
     if devices < 1 or nodes < 1:
         raise VqaError("--devices and --nodes must each be at least 1.")
-    size = devices * nodes
     if "RANK" in env and "LOCAL_RANK" in env and "WORLD_SIZE" in env:
-        started = int(env["WORLD_SIZE"])
-        local = int(env.get("LOCAL_WORLD_SIZE", devices))
-        if size not in (1, started) and (devices, nodes) != (local, 1):
-            raise VqaError(
-                f"The launcher started {started} processes, and --devices and --nodes ask for "
-                f"{size}. Use --nodes {started // local} --devices {local}, or leave both out."
-            )
-        launcher = "vqa" if MEETING in env else "torchrun"
-        rank, local_rank = int(env["RANK"]), int(env["LOCAL_RANK"])
-        return Place(launcher, rank, started, local_rank, local, False, env.get(MEETING, "env://"))
-    # A batch script has SLURM_NTASKS too, but only srun starts those tasks.
+        return _place_from_rank_variables(devices, nodes, env)
+    # SLURM_NTASKS would mislead: a batch script has it too, yet runs as a single process.
     if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        return _under_srun(devices, nodes, env)
+        return _place_under_srun(devices, nodes, env)
+    if nodes == 1 and devices == 1:
+        return Place(launcher="none")
     if nodes == 1:
-        return Place("vqa" if devices > 1 else "none", 0, size, 0, devices, devices > 1)
-    if "NODE_RANK" in env and "MASTER_ADDR" in env:
-        meeting = f"tcp://{env['MASTER_ADDR']}:{env.get('MASTER_PORT', 29500)}"
-        return Place("vqa", int(env["NODE_RANK"]) * devices, size, 0, devices, True, meeting)
-    line = corrected(f"srun --nodes={nodes} --ntasks={size} --ntasks-per-node={devices}")
-    raise VqaError(f"--nodes {nodes} needs srun or torchrun to start the other nodes. Run: {line}")
+        return Place(launcher="vqa", size=devices, local_size=devices, starts_others=True)
+    if "NODE_RANK" in env and "MASTER_ADDR" in env:  # The user ran the command on each node.
+        return Place(
+            launcher="vqa",
+            rank=int(env["NODE_RANK"]) * devices,
+            size=devices * nodes,
+            local_size=devices,
+            starts_others=True,
+            meeting=f"tcp://{env['MASTER_ADDR']}:{env.get('MASTER_PORT', TORCH_DEFAULT_PORT)}",
+        )
+    raise VqaError(
+        f"--nodes {nodes} needs srun or torchrun to start the other nodes. Run: "
+        f"{_suggest_srun_command(devices, nodes)}"
+    )

@@ -1,4 +1,4 @@
-"""Starting a run's other processes, and meeting them."""
+"""Starts the other processes of a distributed run, and connects them all into a process group."""
 
 import atexit
 import os
@@ -16,78 +16,108 @@ from torch import distributed
 from vqa.common.console import duration, warn
 from vqa.common.environment import environment
 from vqa.common.errors import VqaError
-from vqa.runtime.launch import MEETING, Place
+from vqa.runtime.launch import RENDEZVOUS_VARIABLE, Place
 
-MEETING_SECONDS, FIRST_WORD_SECONDS = 1800, 20
-_PATIENCE = timedelta(hours=6)  # The others wait while the leader scores a large split.
-_started: list[subprocess.Popen[bytes]] = []
+MEETING_SECONDS = 1800  # How long to wait for all the processes to connect.
+FIRST_WORD_SECONDS = 20  # How long to wait for them before the first warning.
+CHILD_EXIT_SECONDS = 20
+# This is long because the other processes wait while the first one scores a large split.
+COLLECTIVE_TIMEOUT = timedelta(hours=6)
+
+_child_processes: list[subprocess.Popen[bytes]] = []
 
 
-def _start_others(place: Place, meeting: str) -> None:
-    """Each runs this very command again."""
-    for local in range(1, place.local_size):
-        own = {"RANK": place.rank + local, "LOCAL_RANK": local, MEETING: meeting}
-        own |= {"WORLD_SIZE": place.size, "LOCAL_WORLD_SIZE": place.local_size}
-        env = os.environ | {name: str(value) for name, value in own.items()}
-        _started.append(subprocess.Popen([sys.executable, *sys.orig_argv[1:]], env=env))
+def _start_child_processes(place: Place, url: str) -> None:
+    """Run this process's command line again for each of the other devices on this node."""
+    for local_rank in range(1, place.local_size):
+        rank_variables = {
+            "RANK": str(place.rank + local_rank),
+            "LOCAL_RANK": str(local_rank),
+            "WORLD_SIZE": str(place.size),
+            "LOCAL_WORLD_SIZE": str(place.local_size),
+            RENDEZVOUS_VARIABLE: url,
+        }
+        command = [sys.executable, *sys.orig_argv[1:]]
+        _child_processes.append(subprocess.Popen(command, env=os.environ | rank_variables))
 
 
 @atexit.register
-def _leave() -> None:
+def _shut_down() -> None:
+    """Leave the process group and wait for the child processes, killing any that do not exit."""
     if distributed.is_initialized():
         distributed.destroy_process_group()
-    for process in _started:
+    for process in _child_processes:
         try:
-            process.wait(20)
+            process.wait(CHILD_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
 
 
-def _wait(met: Future[None], place: Place, meeting: str) -> None:
-    began, next_word = time.monotonic(), FIRST_WORD_SECONDS
-    while not met.done():
+def _temporary_file_url() -> str:
+    """Return a rendezvous URL in a new temporary folder, which is removed when Python exits."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return f"file://{folder}/meeting"
+
+
+def _join_process_group(place: Place, url: str, device_type: str, joined: Future[None]) -> None:
+    """Block until all the processes have connected, and put the outcome in `joined`."""
+    # Even with GPUs, stop flags and answers go between CPUs by gloo, so they never wait for a GPU.
+    backend = "cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo"
+    try:
+        timeout = timedelta(seconds=MEETING_SECONDS)
+        store, _, _ = next(distributed.rendezvous(url, place.rank, place.size, timeout=timeout))
+        distributed.init_process_group(
+            backend, store=store, rank=place.rank, world_size=place.size, timeout=COLLECTIVE_TIMEOUT
+        )
+    except Exception as error:
+        joined.set_exception(error)
+    else:
+        joined.set_result(None)
+
+
+def _wait_until_joined(joined: Future[None], place: Place, url: str) -> None:
+    """Wait for `joined`, with a warning now and then. Raise an error if a child process fails."""
+    start_time = time.monotonic()
+    next_warning_seconds = FIRST_WORD_SECONDS
+    while not joined.done():
         time.sleep(0.05)
-        if any(process.poll() for process in _started):
+        if any(process.poll() not in (None, 0) for process in _child_processes):
             raise VqaError("Another process of this run stopped; its message gives the cause.")
-        if (waited := time.monotonic() - began) > next_word:
-            next_word *= 3
+        waited_seconds = time.monotonic() - start_time
+        if waited_seconds > next_warning_seconds:
+            next_warning_seconds *= 3
             warn(
-                f"Process {place.rank} has waited {duration(waited)} for all {place.size} to meet "
-                f"at {meeting}. If they have all started, set MASTER_ADDR to the first node and "
-                "GLOO_SOCKET_IFNAME to an interface that the nodes share."
+                f"Process {place.rank} has waited {duration(waited_seconds)} for all {place.size} "
+                f"to meet at {url}. If they have all started, set MASTER_ADDR to the first node "
+                "and GLOO_SOCKET_IFNAME to a network interface that the nodes share."
             )
 
 
 def meet(place: Place, device_type: str) -> None:
-    """A script that trains twice meets once."""
+    """Set up torch's process group, first starting this node's other processes if necessary.
+
+    This does nothing for a single process, or if an earlier call has already set the group up.
+    """
     if place.size == 1 or distributed.is_initialized():
         return
-    if (meeting := place.meeting) is None:
-        meeting = f"file://{(folder := tempfile.mkdtemp())}/meeting"
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    url = place.meeting or _temporary_file_url()
     if place.starts_others:
-        _start_others(place, meeting)
-    met: Future[None] = Future()
+        _start_child_processes(place, url)
 
-    def join() -> None:
-        try:
-            limit = timedelta(seconds=MEETING_SECONDS)
-            store, *_ = next(distributed.rendezvous(meeting, place.rank, place.size, timeout=limit))
-            # Flags and answers travel between CPUs, so that no step waits for a GPU.
-            backend = "cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo"
-            how = {"rank": place.rank, "world_size": place.size}
-            distributed.init_process_group(backend, timeout=_PATIENCE, store=store, **how)  # type: ignore[arg-type]
-            met.set_result(None)
-        except Exception as error:
-            met.set_exception(error)
+    gloo_variables = {}
+    on_one_node = place.size == place.local_size
+    if on_one_node and sys.platform == "linux" and "GLOO_SOCKET_IFNAME" not in os.environ:
+        gloo_variables["GLOO_SOCKET_IFNAME"] = "lo"  # The loopback interface.
 
-    local = place.size == place.local_size and sys.platform == "linux"
-    loopback = {"GLOO_SOCKET_IFNAME": os.environ.get("GLOO_SOCKET_IFNAME", "lo")} if local else {}
-    with environment(loopback):
-        Thread(target=join, daemon=True).start()
-        _wait(met, place, meeting)
-    if error := met.exception():
+    # Joining blocks, so a thread does it while this one watches the child processes.
+    joined: Future[None] = Future()
+    with environment(gloo_variables):
+        arguments = (place, url, device_type, joined)
+        Thread(target=_join_process_group, args=arguments, daemon=True).start()
+        _wait_until_joined(joined, place, url)
+    if error := joined.exception():
         raise VqaError(
-            f"The {place.size} processes could not meet at {meeting} ({error!s:.200}). Check "
+            f"The {place.size} processes could not meet at {url} ({error!s:.200}). Check "
             "MASTER_ADDR, MASTER_PORT and GLOO_SOCKET_IFNAME."
         ) from error
