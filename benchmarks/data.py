@@ -1,7 +1,6 @@
-"""Made-up videos, features and questions, of the sizes that the benchmarks' real ones have."""
+"""Made-up videos, features and questions, with the same sizes as those of real data sets."""
 
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,80 +12,112 @@ from PIL import Image
 from vqa.stores.features.kinds import Grids
 from vqa.stores.features.store import Store
 
-_THINGS = "cup door book towel chair phone shoe blanket laptop sandwich broom mirror".split()  # noqa: SIM905
-_DOINGS = "holding opening taking throwing washing watching tidying closing".split()  # noqa: SIM905
+WIDTH = 480
+HEIGHT = 270
+SHARE_OF_ZEROS = 0.94  # In real ResNet-50 grids.
+NOUNS = "cup door book towel chair phone shoe blanket laptop sandwich broom mirror".split()  # noqa: SIM905
+VERBS = "holding opening taking throwing washing watching tidying closing".split()  # noqa: SIM905
+ROOMS = range(100)
+# vqa does not use these fields of AGQA's records, but they make up most of what it must read.
+UNUSED_AGQA_FIELDS = {
+    "program": "Query(class, OnlyItem(Iterate(Localize(before, x)))) " * 6,
+    "sg_grounding": {f"{index}-9": [f"o{index}/00{index}123"] * 4 for index in range(9)},
+}
 
 
 def charades_like(path: Path, frames: int = 900) -> Path:
-    """A moving, noisy photograph: H.264 at 480 by 270, 30 frames a second, 0.5 Mbit/s."""
+    """Write a video that pans over a noisy photograph, and return its path.
+
+    It is encoded like Charades: H.264 at 480 by 270 pixels, 30 frames a second and 0.5 Mbit/s.
+    """
     with cbook.get_sample_data("grace_hopper.jpg") as file:
         photo = np.asarray(Image.open(file))
-    noise = np.random.default_rng(0).integers(-6, 7, (8, 270, 480, 1))
-    with av.open(str(path), "w") as file:
-        stream = file.add_stream(
-            "libx264", 30, {"b": "500k", "preset": "fast"}, width=480, height=270
-        )
+    noise_patterns = np.random.default_rng(0).integers(-6, 7, (8, HEIGHT, WIDTH, 1))
+    codec_options = {"b": "500k", "preset": "fast"}
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", 30, codec_options, width=WIDTH, height=HEIGHT)
         for index in range(frames):
-            top, left = int(160 + 150 * np.sin(index / 90)), int(16 + 15 * np.sin(index / 23))
-            pixels = (photo[top : top + 270, left : left + 480] + noise[index % 8]).clip(0, 255)
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.astype(np.uint8), "rgb24")))
-        file.mux(stream.encode())
+            top = int(160 + 150 * np.sin(index / 90))
+            left = int(16 + 15 * np.sin(index / 23))
+            crop = photo[top : top + HEIGHT, left : left + WIDTH]
+            noise = noise_patterns[index % len(noise_patterns)]
+            pixels = (crop + noise).clip(0, 255).astype(np.uint8)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode())  # Flushes the encoder.
     return path
 
 
 def copies(video: Path, folder: Path, count: int) -> Path:
+    """Create and return a folder of symbolic links to the video, named 0, 1, 2 and so on."""
     folder.mkdir()
     for index in range(count):
-        os.symlink(video, folder / f"{index}{video.suffix}")
+        (folder / f"{index}{video.suffix}").symlink_to(video)
     return folder
 
 
-def sparse_grids(path: Path, videos: int, shape: tuple[int, ...] = (32, 7, 7, 2048)) -> Store:
-    """A store whose grids are 94% zeros, as real ones are. All videos share one's files."""
-    store, generator = Store.create(path), np.random.default_rng(0)
-    store.pin("grids", {"backbone": "none", "weights_sha256": "", "frames": shape[0], "size": 0})
-    values = generator.exponential(size=shape) * (generator.random(shape) > 0.94)
+def sparse_grids(path: Path, video_count: int, shape: tuple[int, ...] = (32, 7, 7, 2048)) -> Store:
+    """Create a store of random grids that are mostly zeros, as real ones are.
+
+    Only video "0" is written. The other videos link to its files, which saves time and space.
+    """
+    frame_count = shape[0]
+    store = Store.create(path)
+    store.pin("grids", {"backbone": "none", "weights_sha256": "", "frames": frame_count, "size": 0})
+    rng = np.random.default_rng(0)
+    values = rng.exponential(size=shape)
+    values[rng.random(shape) <= SHARE_OF_ZEROS] = 0
+    grids = Grids(values.astype(np.float16), np.arange(frame_count))
     provenance = {"source": {"path": "", "sha256": ""}, "precision": "fp32"}
-    store.write("grids", "0", Grids(values.astype(np.float16), np.arange(shape[0])), provenance)
-    clone(store, range(1, videos))
+    store.write("grids", "0", grids, provenance)
+    link_to_first_video(store, range(1, video_count))
     return store
 
 
-def clone(store: Store, names: Iterable[int]) -> None:
+def link_to_first_video(store: Store, video_ids: Iterable[int]) -> None:
+    """Add videos to the store's grids, as symbolic links to the files of video "0"."""
     files = list(store.node("grids", "0").iterdir())
-    for name in names:
-        (folder := store.node("grids", str(name))).mkdir()
+    for video_id in video_ids:
+        folder = store.node("grids", str(video_id))
+        folder.mkdir()
         for file in files:
             (folder / file.name).symlink_to(file)
 
 
-def _question(kind: int) -> str:
-    *picks, room = np.unravel_index(kind, (8, 12, 8, 12, 12, 100), order="F")
-    words = (_DOINGS, _THINGS, _DOINGS, _THINGS, _THINGS)
-    a, b, c, d, e = (among[pick] for among, pick in zip(words, picks, strict=True))
-    return f"Were they {a} the {b} before {c} the {d} and the {e} in room {room}?"
+def _question_text(text_id: int) -> str:
+    """Fill in a template with words chosen by `text_id`. Each id gives a different question."""
+    words = []
+    remaining = text_id
+    for choices in (VERBS, NOUNS, VERBS, NOUNS, NOUNS, ROOMS):
+        remaining, index = divmod(remaining, len(choices))
+        words.append(choices[index])
+    return "Were they {} the {} before {} the {} and the {} in room {}?".format(*words)
 
 
-def agqa_like(path: Path, videos: range, questions: int, distinct: int = 2000) -> Path:
-    """AGQA's layout, with its bulky fields: about a kilobyte a record."""
-    generator = np.random.default_rng(len(videos))
-    bulk = {
-        "program": "Query(class, OnlyItem(Iterate(Localize(before, x)))) " * 6,
-        "sg_grounding": {f"{i}-9": [f"o{i}/00{i}123"] * 4 for i in range(9)},
-    }
+def agqa_like(path: Path, video_ids: range, question_count: int, distinct: int = 2000) -> Path:
+    """Write a JSON file of questions in AGQA's layout, about a kilobyte each, and return its path.
+
+    The questions are spread evenly over the videos, and have at most `distinct` different texts.
+    """
+    rng = np.random.default_rng(len(video_ids))
+    text_ids = rng.integers(distinct, size=question_count).tolist()
+    # The JSON object is written one entry at a time, because it can take gigabytes.
     with path.open("w") as file:
-        for number, kind in enumerate(generator.integers(distinct, size=questions).tolist()):
-            video = str(videos[number * len(videos) // questions])
+        file.write("{")
+        for index, text_id in enumerate(text_ids):
+            video_id = str(video_ids[index * len(video_ids) // question_count])
             record = {
-                "question": _question(kind),
-                "answer": _THINGS[number % 12],
-                "video_id": video,
+                "question": _question_text(text_id),
+                "answer": NOUNS[index % len(NOUNS)],
+                "video_id": video_id,
                 "ans_type": "open",
                 "global": ["sequencing"],
-                "steps": kind % 6,
+                "steps": text_id % 6,
                 "novel_comp": 0,
                 "more_steps": 0,
+                **UNUSED_AGQA_FIELDS,
             }
-            file.write(f'{"," if number else "{"}"{video}-{number}": {json.dumps(record | bulk)}')
+            if index > 0:
+                file.write(",")
+            file.write(f'"{video_id}-{index}": {json.dumps(record)}')
         file.write("}")
     return path
