@@ -6,13 +6,16 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def environment(changes: Mapping[str, str]) -> Iterator[None]:
-    """Variables for the block alone. Whatever a library sets within it is undone too."""
-    before = dict(os.environ)
-    os.environ.update(changes)
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for a block, and restore the whole environment after it.
+
+    Variables that a library sets inside the block are undone as well.
+    """
+    original = dict(os.environ)
+    os.environ.update(variables)
     try:
         yield
     finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+        for added_name in os.environ.keys() - original.keys():
+            del os.environ[added_name]
+        os.environ.update(original)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+# The advice that follows a permission error.
 SHARING = (
     "If a colleague made that store or run, ask them for `chmod -R g+rwX FOLDER && chmod g+s "
     "FOLDER`, with a group that you share. Otherwise check the path."
@@ -10,53 +11,61 @@ SHARING = (
 
 
 class VqaError(Exception):
-    """The work stopped. The message gives the cause and the remedy."""
+    """An error that is shown without a traceback. Its message gives the cause and the remedy."""
 
 
 class VideoError(VqaError):
-    """One video cannot be used; the others are unaffected."""
+    """One video cannot be used. The other videos are unaffected."""
 
 
 class DamageError(VqaError):
     """Something in a store or a run is missing or fails its checksum."""
 
     def __init__(self, fault: str, message: str = "") -> None:
+        """`fault` says only what is wrong. `message` adds where it is and what to do about it."""
         super().__init__(message or fault)
-        self.fault = fault  # alone, without its place or remedy
+        self.fault = fault
 
 
 class RecipeError(VqaError):
-    """Features were made in another way than those that they should go with."""
+    """Two sets of features must match, but were extracted with different settings."""
 
 
 class Stopped(VqaError):
-    """A signal ended the work, which is saved: the same command goes on with it."""
+    """A signal ended the work after its state was saved, so the same command resumes it."""
 
     def __init__(self, signal: int, saved: str) -> None:
+        """`signal` is the signal's number, and `saved` is a clause that says what was saved."""
         super().__init__(f"Stopped by a signal; {saved}. Run the same command to resume.")
         self.signal = signal
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few names, and how many more there are."""
-    listed = [str(name) for name in names]
-    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
+    """List the first `limit` names and count the rest, as in "a, b, c and 12 more"."""
+    texts = [str(name) for name in names]
+    listing = ", ".join(texts[:limit])
+    if len(texts) > limit:
+        return f"{listing} and {len(texts) - limit:,} more"
+    return listing
 
 
-def differences(was: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """Each setting that differs between two nested mappings, in words."""
-    found = []
-    for key in dict.fromkeys([*was, *now]):
-        old, new = was.get(key), now.get(key)
-        if isinstance(old, Mapping) and isinstance(new, Mapping):
-            found += differences(old, new, f"{prefix}{key}.")
-        elif old != new:
-            found.append(f"{prefix}{key} was {old}, now {new}")
-    return found
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Describe each value that differs between two nested mappings: "train.seed was 0, now 1"."""
+    descriptions = []
+    for key in {**old, **new}:
+        old_value = old.get(key)
+        new_value = new.get(key)
+        if isinstance(old_value, Mapping) and isinstance(new_value, Mapping):
+            descriptions += differences(old_value, new_value, f"{prefix}{key}.")
+        elif old_value != new_value:
+            descriptions.append(f"{prefix}{key} was {old_value}, now {new_value}")
+    return descriptions
 
 
 def out_of_memory(error: BaseException) -> bool:
-    """On a CPU, torch has no type for it."""
-    named = type(error).__name__ == "OutOfMemoryError" or isinstance(error, MemoryError)
-    return named or (isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error))
+    """Return whether an exception means that the GPU's or the machine's memory ran out."""
+    # torch's class is recognised by its name, so that torch need not be imported.
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    # On a CPU, torch raises a plain RuntimeError.
+    return isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)

@@ -1,4 +1,4 @@
-"""What the machine at hand can do, and this process's place in its job."""
+"""Choosing a device and a precision, tuning this process, and finding its rank and shard."""
 
 import ctypes
 import importlib.util
@@ -8,98 +8,133 @@ from pathlib import Path
 
 from vqa.common.errors import VqaError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 DEVICES = ("auto", "cpu", "cuda")
 CUDA_INSTALL = (
     "`make env CUDA=12.9` in a clone, or `pip install --force-reinstall torch torchvision`"
 )
+_GPU_VARIABLES = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES")
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
 
-
-def cores() -> int:
-    """The cores that this job may use, which under SLURM are not all of the node's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Parameters of glibc's mallopt(), from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
+_KEPT_FREE_BYTES = 1 << 30
 
 
 def best_precision(device_type: str) -> str:
-    """The fastest precision that the hardware has. Emulated bf16 is slower than fp32."""
+    """Return the fastest precision that the hardware supports natively: bf16, fp16 or fp32.
+
+    Emulated bf16 is never chosen, because it is slower than fp32.
+    """
     import torch
 
     if device_type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    checks = "_is_avx512_bf16_supported", "_is_amx_tile_supported"  # Private, so they may go.
-    return "bf16" if any(getattr(torch.cpu, name, bool)() for name in checks) else "fp32"
+    # These checks are private, so a later version of torch may lack them.
+    for check_name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        is_supported = getattr(torch.cpu, check_name, None)
+        if is_supported and is_supported():
+            return "bf16"
+    return "fp32"
 
 
 def allotted_gpus() -> str | None:
-    """The variable by which this job was given a GPU, if it was."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None and visible.strip() in ("", "-1", "NoDevFiles"):
+    """Return the environment variable that gives this job GPUs, as "NAME=VALUE", or else None."""
+    visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible_devices is not None and visible_devices.strip() in ("", "-1", "NoDevFiles"):
         return None
-    names = "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES"
-    given = {name: os.environ[name] for name in names if os.environ.get(name)}
-    if given.get("SLURM_GPUS_ON_NODE") == "0":
+    if os.environ.get("SLURM_GPUS_ON_NODE") == "0":
         return None
-    return next((f"{name}={value}" for name, value in given.items()), None)
+    for name in _GPU_VARIABLES:
+        if value := os.environ.get(name):
+            return f"{name}={value}"
+    return None
 
 
 def why_no_cuda() -> str:
+    """Explain why torch cannot use a GPU, and how to install a build that can."""
     import torch
 
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is a CPU build. Install a CUDA build: {CUDA_INSTALL}"
     return (
         f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, finds no GPU, or no "
-        f"driver that is new enough. Install a build for `nvidia-smi`'s CUDA: {CUDA_INSTALL}"
+        "driver that is new enough. Install a build for the CUDA version that `nvidia-smi` "
+        f"shows: {CUDA_INSTALL}"
     )
 
 
-def choose_device(asked: str | None = None) -> str:
-    """cpu or cuda. Hours in a queue for a GPU must not end in a run on its CPU."""
+def choose_device(requested: str | None = None) -> str:
+    """Return "cpu" or "cuda", from the --device option, VQA_DEVICE or what is available.
+
+    A job that was given a GPU which torch cannot use is refused. Otherwise it could wait for
+    hours in a GPU queue, and then run on the CPU.
+    """
     import torch
 
-    asked = (asked or os.environ.get("VQA_DEVICE") or "auto").lower()
-    if asked not in DEVICES:
-        raise VqaError(f"--device is one of {', '.join(DEVICES)}, not {asked}.")
-    if asked == "cpu":
+    requested = (requested or os.environ.get("VQA_DEVICE") or "auto").lower()
+    if requested not in DEVICES:
+        raise VqaError(f"--device is one of {', '.join(DEVICES)}, not {requested}.")
+    if requested == "cpu":
         return "cpu"
     if torch.cuda.is_available():
         return "cuda"
-    if given := "--device cuda" if asked == "cuda" else allotted_gpus():
-        raise VqaError(f"This job has a GPU ({given}), but {why_no_cuda()}. Or pass --device cpu.")
+    gpu_request = "--device cuda" if requested == "cuda" else allotted_gpus()
+    if gpu_request:
+        raise VqaError(
+            f"This job has a GPU ({gpu_request}), but {why_no_cuda()}. Or pass --device cpu."
+        )
     return "cpu"
 
 
-def is_first_process() -> bool:
-    """Among those that a launcher (ours, torchrun or srun) started with one command."""
-    ranks = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-    return not any(int(os.environ.get(name, 0)) for name in ranks)
+def cores() -> int:
+    """Return the number of CPU cores that this job may use. Under SLURM, the node has more."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, or every large tensor faults all of its pages in anew.
+    """Make glibc reuse freed memory instead of returning it to the operating system.
 
-    This lasts as long as the process, so commands do it and library calls do not.
+    Otherwise every new large tensor causes a page fault for each of its pages. The setting lasts
+    as long as the process, so only the command line applies it, and the Python API does not.
     """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        # With a heap for each thread, a cache that several threads fill is held several times.
-        libc.mallopt(_M_ARENA_MAX, 1)
+    libc_name, _ = platform.libc_ver()
+    if libc_name != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
+    # With a heap for each thread, a cache that several threads fill takes several times its size.
+    libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def share_cores() -> None:
-    """PyPI's torch spins while it waits, which is ruinous when another job holds one of its cores.
+    """Make torch's idle threads sleep instead of spin. Call this before torch is imported.
 
-    It reads this as it loads. Conda's build has another OpenMP, which needs no help.
+    Spinning is very slow when another job uses one of the same cores. Only GNU OpenMP, which
+    PyPI's torch bundles, needs the setting. Conda's torch uses another OpenMP library.
     """
-    torch = importlib.util.find_spec("torch")
-    if torch and torch.origin and any(Path(torch.origin).with_name("lib").glob("libgomp*")):
+    torch_spec = importlib.util.find_spec("torch")
+    if torch_spec is None or torch_spec.origin is None:
+        return
+    bundled_libraries = Path(torch_spec.origin).with_name("lib")
+    if any(bundled_libraries.glob("libgomp*")):
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
+def is_first_process() -> bool:
+    """Return whether this process is alone, or has rank 0 among those that a launcher started."""
+    return all(int(os.environ.get(name, 0)) == 0 for name in _RANK_VARIABLES)
+
+
 def parse_shard(shard: str | None) -> tuple[int, int]:
-    index, slash, count = (shard or "0/1").partition("/")
-    if not (slash and index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+    """Parse the option --shard I/N into (I, N). Without the option, all the work is one shard."""
+    if not shard:
+        return 0, 1
+    index, _, count = shard.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
         raise VqaError(f"--shard is I/N with I from 0 to N-1, such as 0/8; got {shard}.")
     return int(index), int(count)
