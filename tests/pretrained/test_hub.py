@@ -23,17 +23,20 @@ print(wanted("detr", [{NAME!r}], "none", {{}})[{NAME!r}]())
 
 @pytest.fixture
 def hub(tmp_path):
-    model, asked = tiny_models.siglip(tmp_path / "served"), []
+    """Serve a tiny model. Yield its folder, and a function that fetches it in a new process."""
+    model = tiny_models.siglip(tmp_path / "served")
+    requested_paths = []
     (model / "pytorch_model.bin").write_bytes(b"a pickle")
-    files = {f"/{NAME}/resolve/main/{one.name}": one.read_bytes() for one in model.iterdir()}
+    files = {f"/{NAME}/resolve/main/{file.name}": file.read_bytes() for file in model.iterdir()}
     # Like some mirrors, it lists a file that no model needs, and does not serve it.
-    listed = [*(one.name for one in model.iterdir()), "data_config.json"]
+    listed = [*(file.name for file in model.iterdir()), "data_config.json"]
     listing = {"id": NAME, "siblings": [{"rfilename": name} for name in listed]}
     files[f"/api/models/{NAME}"] = json.dumps(listing).encode()
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            asked.append(path := self.path.partition("?")[0])
+            path = self.path.partition("?")[0]
+            requested_paths.append(path)
             body = files.get(path, b"")
             self.send_response(200 if body else 404)
             self.send_header("Content-Length", str(len(body)))
@@ -49,20 +52,24 @@ def hub(tmp_path):
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    own = {
+    variables = {
         "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
         "HF_HUB_CACHE": str(tmp_path / "hub"),
         "HF_HUB_OFFLINE": "0",
         "no_proxy": "127.0.0.1",
     }
 
-    def fetch():  # The hub's client reads its variables only once.
-        asked.clear()
-        done = subprocess.run(
-            [sys.executable, "-c", FETCH], env=os.environ | own, capture_output=True, text=True
+    def fetch():
+        # A new process is needed, as the hub's client reads its variables only once.
+        requested_paths.clear()
+        process = subprocess.run(
+            [sys.executable, "-c", FETCH],
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
         )
-        assert done.returncode == 0, done.stderr
-        return tmp_path / done.stdout.splitlines()[-1], asked
+        assert process.returncode == 0, process.stderr
+        return tmp_path / process.stdout.splitlines()[-1], requested_paths
 
     yield model, fetch
     server.shutdown()
@@ -72,17 +79,17 @@ def hub(tmp_path):
 def test_fetch_completes_a_cache_that_another_program_began_and_then_needs_no_network(hub):
     model, fetch = hub
     folder, _ = fetch()
-    whole = {one.name for one in model.iterdir()} - {"pytorch_model.bin"}
-    assert {one.name for one in folder.iterdir()} == whole
-    for one in folder.glob("tokenizer*"):
-        one.unlink()
-    assert {one.name for one in fetch()[0].iterdir()} == whole
+    needed_files = {file.name for file in model.iterdir()} - {"pytorch_model.bin"}
+    assert {file.name for file in folder.iterdir()} == needed_files
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    assert {file.name for file in fetch()[0].iterdir()} == needed_files
     assert fetch() == (folder, [])
 
 
 def test_a_language_model_without_its_tokenizer_is_refused(tmp_path):
     folder = tiny_models.t5(tmp_path / "t5")
-    for one in folder.glob("tokenizer*"):
-        one.unlink()
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
     with pytest.raises(VqaError, match="has no tokenizer"):
         pretrained_folder(str(folder), "--set")

@@ -1,4 +1,8 @@
-"""Pretrained files by name: from a local folder, the Hugging Face cache, or the hub."""
+"""Finding pretrained files by name: in a local folder, the Hugging Face cache, or on the hub.
+
+Throughout, `option` is the flag or setting with which the user chose the model. Error messages
+name it.
+"""
 
 import json
 import os
@@ -7,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vqa.common.console import working
 from vqa.common.environment import environment
 from vqa.common.errors import VqaError
 from vqa.common.files import digest, sha256
@@ -14,56 +19,85 @@ from vqa.common.files import digest, sha256
 BERT = "google-bert/bert-base-uncased"
 
 
-class Part(NamedTuple):
-    auto_class: str
-    files: tuple[str, ...]  # Any one of them will do.
+class Preprocessor(NamedTuple):
+    """A tokenizer or an image processor, which is saved beside a model's weights."""
+
+    auto_class: str  # the class of `transformers` that loads it
+    file_patterns: tuple[str, ...]  # A folder has the preprocessor if any pattern matches.
 
 
-# With no such file, `transformers` makes up a tokenizer without words.
-PARTS = {
-    "tokenizer": Part("AutoTokenizer", ("tokenizer*.json", "vocab.*", "*.model")),
-    "preprocessor_config.json": Part("AutoImageProcessor", ("preprocessor_config.json",)),
+# The files are looked for because, without them, `transformers` makes an empty tokenizer.
+_PREPROCESSORS = {
+    "tokenizer": Preprocessor("AutoTokenizer", ("tokenizer*.json", "vocab.*", "*.model")),
+    "preprocessor_config.json": Preprocessor("AutoImageProcessor", ("preprocessor_config.json",)),
 }
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
+    """Hide the warnings and progress bars of `transformers` while the block runs."""
     from transformers.utils import logging
 
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    previous_verbosity = logging.get_verbosity()
+    had_progress_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
     finally:
-        logging.set_verbosity(level)
-        if bars:
+        logging.set_verbosity(previous_verbosity)
+        if had_progress_bars:
             logging.enable_progress_bar()
 
 
 def require_network() -> None:
-    """The hub's client reads this variable only once, as it is imported."""
+    """Raise an OSError if HF_HUB_OFFLINE forbids downloads.
+
+    The hub's client reads this variable only when it is imported, so it would miss a later change.
+    """
     if os.environ.get("HF_HUB_OFFLINE", "0").lower() in ("1", "true", "yes", "on"):
         raise OSError("HF_HUB_OFFLINE is set")
 
 
+def summarise_error(error: Exception, max_characters: int) -> str:
+    """Return the start of an exception's message, on one line."""
+    return " ".join(str(error).split())[:max_characters]
+
+
+def checked(path: Path, option: str) -> Path:
+    """Return `path` if it is a file with content. Otherwise raise an error that names `option`."""
+    if not path.is_file():
+        raise VqaError(f"{path} does not exist. Give a complete file with {option}.")
+    if path.stat().st_size == 0:
+        raise VqaError(f"{path} is empty. Give a complete file with {option}.")
+    return path
+
+
+def _is_local_path(source: str) -> bool:
+    """Return whether `source` names something on disk, or at least cannot be a name on the hub."""
+    path = Path(source).expanduser()
+    return path.exists() or path.is_absolute() or source.startswith(".")
+
+
 def pretrained_file(source: str, name: str, option: str) -> Path:
-    """The file `name` of a hub repository or folder. `option` is how the user gives their own."""
-    local = Path(source).expanduser()
-    if local.exists():
-        return checked(local / name if local.is_dir() else local, option)
-    if local.is_absolute() or source.startswith(".") or source.count("/") != 1:
-        return checked(local, option)
+    """Return the local path of a model's file called `name`, downloading the file if need be.
+
+    `source` is a hub repository as OWNER/MODEL, a local folder, or the file itself.
+    """
+    if _is_local_path(source) or source.count("/") != 1:
+        path = Path(source).expanduser()
+        return checked(path / name if path.is_dir() else path, option)
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     # The cache comes first: a compute node may have no network, and would wait for a time-out.
-    cached = try_to_load_from_cache(source, name)
-    if isinstance(cached, str):
-        return checked(Path(cached), option)
+    cached_path = try_to_load_from_cache(source, name)
+    if isinstance(cached_path, str):
+        return checked(Path(cached_path), option)
     try:
         require_network()
-        return Path(hf_hub_download(source, name))
+        with working(f"Downloading {name} of {source}"):
+            return Path(hf_hub_download(source, name))
     except Exception as error:
         raise VqaError(
             f"{source} is not a local path, and its {name} could not be downloaded "
@@ -72,87 +106,111 @@ def pretrained_file(source: str, name: str, option: str) -> Path:
         ) from error
 
 
-def checked(path: Path, option: str) -> Path:
-    if not path.is_file() or path.stat().st_size == 0:
-        problem = "is empty" if path.is_file() else "does not exist"
-        raise VqaError(f"{path} {problem}. Give a complete file with {option}.")
-    return path
-
-
 def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Path:
-    """A `transformers` model's folder, with its weights as safetensors and that one of `PARTS`."""
-    local = Path(source).expanduser()
-    if not (local.exists() or local.is_absolute() or source.startswith(".")):
-        local = _cached_folder(source, needs) or _download(source, option, needs)
-    checked(local / "config.json", option)
-    if not weight_files(local):
+    """Return the local folder of a `transformers` model, downloading the model if need be.
+
+    The folder must have a config, safetensors weights, and the preprocessor that `needs` names:
+    "tokenizer" or "preprocessor_config.json".
+    """
+    preprocessor = _PREPROCESSORS[needs]
+    if _is_local_path(source):
+        folder = Path(source).expanduser()
+    else:
+        folder = _find_in_cache(source, preprocessor) or _download(source, preprocessor, option)
+    checked(folder / "config.json", option)
+    if not _weight_files(folder):
         raise VqaError(
             f"{source} has no safetensors weights, and pickles are not loaded. Save the model "
             f"with `save_pretrained`, and give that folder with {option}."
         )
-    if not _has(local, needs):
+    if not _has_preprocessor(folder, preprocessor):
         raise VqaError(f"{source} has no {needs}. Save it beside the weights, or check {option}.")
-    return local
+    return folder
 
 
-def _has(folder: Path, part: str) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in PARTS[part].files)
+def _has_preprocessor(folder: Path, preprocessor: Preprocessor) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in preprocessor.file_patterns)
 
 
-def _cached_folder(name: str, needs: str) -> Path | None:
-    """None unless it is whole: another program may have cached only the files that it used."""
+def _find_in_cache(model_name: str, preprocessor: Preprocessor) -> Path | None:
+    """Return a model's folder in the hub's cache, or None if it is absent or incomplete.
+
+    Another program may have cached only the files that it needed itself.
+    """
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        config = try_to_load_from_cache(name, "config.json")
-    except ValueError:  # It is no name of the hub's either, which the download will say.
+        config_path = try_to_load_from_cache(model_name, "config.json")
+    except ValueError:  # The name is not valid on the hub. The download will report that.
         return None
-    if not isinstance(config, str):
+    if not isinstance(config_path, str):
         return None
-    folder = Path(config).parent
-    return folder if weight_files(folder) and _has(folder, needs) else None
+    folder = Path(config_path).parent
+    if _weight_files(folder) and _has_preprocessor(folder, preprocessor):
+        return folder
+    return None
 
 
-def _download(name: str, option: str, needs: str) -> Path:
-    """`from_pretrained` knows which files a model needs, and leaves them in the hub's cache."""
+def _download(model_name: str, preprocessor: Preprocessor, option: str) -> Path:
+    """Download a model and its preprocessor into the hub's cache, and return their folder."""
     try:
         require_network()
-        import transformers
         from huggingface_hub import hf_hub_download
 
-        # Without this, a model that has only pickles is sent to an outside service to convert.
-        with quietly(), environment({"DISABLE_SAFETENSORS_CONVERSION": "1"}):
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            part = getattr(transformers, PARTS[needs].auto_class)
-            part.from_pretrained(name, trust_remote_code=False)
-            # Only the class that generates text fetches the settings for generating.
-            model_class = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModel"
-            getattr(transformers, model_class).from_pretrained(
-                name, trust_remote_code=False, use_safetensors=True, use_kernels=False
-            )
-        return Path(hf_hub_download(name, "config.json", local_files_only=True)).parent
+        with working(f"Downloading {model_name}"):
+            _fill_cache(model_name, preprocessor)
+        return Path(hf_hub_download(model_name, "config.json", local_files_only=True)).parent
     except Exception as error:
-        cause = " ".join(str(error).split())[:200]
         raise VqaError(
-            f"{name} is not a local folder, and could not be downloaded ({cause}). Run `vqa fetch` "
-            f"on a machine with a network and the same HF_HOME, or give a local copy with {option}."
+            f"{model_name} is not a local folder, and could not be downloaded "
+            f"({summarise_error(error, 200)}). Run `vqa fetch` on a machine with a network and "
+            f"the same HF_HOME, or give a local copy with {option}."
         ) from error
 
 
-def weight_files(folder: Path) -> list[Path]:
-    """All of a model's weights, or none if a shard is missing."""
-    if (whole := folder / "model.safetensors").is_file():
-        return [whole]
+def _fill_cache(model_name: str, preprocessor: Preprocessor) -> None:
+    """Load a model once from the hub, so that exactly the files that it needs are cached.
+
+    `snapshot_download` is not used, because it needs a listing of files that some mirrors lack.
+    """
+    import transformers
+
+    # Without this variable, a model that has only pickles is sent to an outside service to convert.
+    with quietly(), environment({"DISABLE_SAFETENSORS_CONVERSION": "1"}):
+        config = transformers.AutoConfig.from_pretrained(model_name, trust_remote_code=False)
+        preprocessor_class = getattr(transformers, preprocessor.auto_class)
+        preprocessor_class.from_pretrained(model_name, trust_remote_code=False)
+        # Only a class that generates text fetches generation_config.json.
+        if config.is_encoder_decoder:
+            model_class = transformers.AutoModelForSeq2SeqLM
+        else:
+            model_class = transformers.AutoModel
+        model_class.from_pretrained(
+            model_name, trust_remote_code=False, use_safetensors=True, use_kernels=False
+        )
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    """Return a model's safetensors files, or an empty list if any of its shards is missing."""
+    single_file = folder / "model.safetensors"
+    if single_file.is_file():
+        return [single_file]
     shards = sorted(folder.glob("model-*-of-*.safetensors"))
-    return shards if shards and len(shards) == int(shards[0].stem.rpartition("-")[2]) else []
+    if not shards:
+        return []
+    expected_count = int(shards[0].stem.rpartition("-of-")[2])
+    return shards if len(shards) == expected_count else []
 
 
 def weights_hash(folder: Path) -> str:
-    hashes = [sha256(path) for path in weight_files(folder)]
+    """Return the SHA-256 of a model's weights file, or a digest of the hashes of its shards."""
+    with working(f"Hashing the weights in {folder}"):
+        hashes = [sha256(path) for path in _weight_files(folder)]
     return hashes[0] if len(hashes) == 1 else digest(hashes)
 
 
 def read_config(path: Path, option: str) -> dict[str, Any]:
+    """Read one of a model's JSON config files. If it is invalid, the error names `option`."""
     try:
         return dict(json.loads(checked(path, option).read_bytes()))
     except (ValueError, TypeError) as error:
@@ -160,9 +218,11 @@ def read_config(path: Path, option: str) -> dict[str, Any]:
 
 
 def portable(source: Path | str) -> str:
-    """A local path must still be found from another working folder."""
-    return str(Path(source).absolute()) if Path(source).exists() else str(source)
+    """Make a local path absolute, so that it works from any folder. A hub name stays as it is."""
+    path = Path(source)
+    return str(path.absolute()) if path.exists() else str(source)
 
 
 def cache_folder() -> Path:
+    """Return the folder of vqa's own cache: VQA_CACHE, or else ~/.cache/vqa."""
     return Path(os.environ.get("VQA_CACHE") or Path.home() / ".cache" / "vqa")

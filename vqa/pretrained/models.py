@@ -1,15 +1,19 @@
-"""Loading `transformers` models: whole, and without running code from their folders."""
+"""Loading `transformers` models with all of their weights, and without running their own code."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from vqa.common.console import working
 from vqa.common.errors import VqaError, some
-from vqa.pretrained.hub import quietly
+from vqa.pretrained.hub import quietly, summarise_error
 
 
 def any_shape() -> AbstractContextManager[Any]:
-    """Attention kernels that need no plan for each shape, for models whose shapes are not ours."""
+    """Return a context in which attention uses any kernel except cuDNN's.
+
+    cuDNN builds a plan for each new input shape, which is slow when the shapes keep changing.
+    """
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     return sdpa_kernel(
@@ -17,41 +21,53 @@ def any_shape() -> AbstractContextManager[Any]:
     )
 
 
-def load(auto_class: str, folder: Path, option: str, **how: Any) -> Any:
-    """`auto_class` is a name such as AutoTokenizer; `option` is how the user chose the folder."""
-    import transformers
+def load(auto_class: str, folder: Path, option: str, **arguments: Any) -> Any:
+    """Call `from_pretrained` of a `transformers` class, such as "AutoTokenizer", on a local folder.
 
-    try:
-        with quietly():
-            return getattr(transformers, auto_class).from_pretrained(
-                folder, local_files_only=True, trust_remote_code=False, **how
-            )
-    except MemoryError:
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())[:300]
-        raise VqaError(f"transformers cannot load {folder} ({cause}). Check {option}.") from error
+    `option` is the flag or setting that chose the folder, which an error message names.
+    """
+    with working(f"Loading {folder}"):
+        import transformers
+
+        try:
+            with quietly():
+                return getattr(transformers, auto_class).from_pretrained(
+                    folder, local_files_only=True, trust_remote_code=False, **arguments
+                )
+        except MemoryError:
+            raise
+        except Exception as error:
+            cause = summarise_error(error, 300)
+            raise VqaError(
+                f"transformers cannot load {folder} ({cause}). Check {option}."
+            ) from error
 
 
 def load_model(auto_class: str, folder: Path, option: str) -> Any:
+    """Load a model in float32 and in eval mode, and refuse it if any of its weights is missing.
+
+    `transformers` itself would fill the missing weights with random values.
+    """
     import torch
 
-    model, found = load(
+    model, loading_info = load(
         auto_class,
         folder,
         option,
         use_safetensors=True,
-        use_kernels=False,  # On a GPU, they are code that it downloads from the hub.
+        use_kernels=False,  # On a GPU, kernels are code that is downloaded from the hub.
         output_loading_info=True,
         dtype=torch.float32,
     )
-    missing = set(found["missing_keys"])
-    # A classifier's checkpoint has no pooler, which is then left out and not made up.
-    if pooler := {key for key in missing if key.startswith("pooler.")}:
+    missing_keys = set(loading_info["missing_keys"])
+    # A classifier's checkpoint has no pooler, so the model is used without one.
+    pooler_keys = {key for key in missing_keys if key.startswith("pooler.")}
+    if pooler_keys:
         model.pooler = None
-    if missing := missing - pooler:
+        missing_keys -= pooler_keys
+    if missing_keys:
         raise VqaError(
-            f"{folder} lacks {len(missing)} of its model's weights ({some(sorted(missing), 3)}). "
-            f"Give {option} a whole model."
+            f"{folder} lacks {len(missing_keys)} of its model's weights "
+            f"({some(sorted(missing_keys), 3)}). Give {option} a complete model."
         )
     return model.eval()
