@@ -1,3 +1,5 @@
+"""The readers of benchmarks and of users' sheets, on small files that the tests write."""
+
 import json
 
 import pytest
@@ -18,6 +20,7 @@ CLEAN = """video,question,answer,split
 
 
 def read(path, index=0, **columns):
+    """Return the name and the records of one of the data sets in a file."""
     source = recognise(path, Reading(columns))[index]
     return source.dataset, [record for _, record in source.read()]
 
@@ -26,13 +29,14 @@ def score(predictions, references):
     return outside.score(outside.ScoringRequest(predictions=predictions, references=references))
 
 
-def written(path, text):
+def write_exactly(path, text):
+    """Write text to a file without translating its line endings, and return the path."""
     path.write_bytes(text.encode())
     return path
 
 
 @pytest.mark.parametrize(
-    "saved",
+    "content",
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace("Who;", "Who,"),
@@ -58,8 +62,8 @@ def written(path, text):
         ),
     ],
 )
-def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
-    assert list(recognise(written(tmp_path / "q.csv", saved))[0].read()) == [
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
+    assert list(recognise(write_exactly(tmp_path / "q.csv", content))[0].read()) == [
         ("train", Question("00607-0", "00607", "Who, then?", "man")),
         ("test", Question("50E06-0", "50E06", "Who\u2019s there?", "café")),
     ]
@@ -92,11 +96,11 @@ def test_any_quoted_text_survives(tmp_path_factory, question):
 )
 def test_an_error_names_the_row_and_cause(tmp_path, text, message):
     with pytest.raises(VqaError, match=message):
-        read(written(tmp_path / "q.csv", text))
+        read(write_exactly(tmp_path / "q.csv", text))
 
 
 def test_other_columns_can_be_mapped(tmp_path):
-    path = written(tmp_path / "q.csv", "Film;Frage;Antwort\nv;Wer?;Mann\n")
+    path = write_exactly(tmp_path / "q.csv", "Film;Frage;Antwort\nv;Wer?;Mann\n")
     assert read(path, video="film", question="frage", answer="antwort")[1] == [
         Question("v-0", "v", "Wer?", "Mann")
     ]
@@ -159,7 +163,7 @@ def test_agqa_as_json_and_csv(tmp_path):
     _, (question,) = read(write_json(tmp_path / "test_balanced.txt", {"50E06-8": retyped}))
     tags = {"ans_type": "binary", "steps": 2, "novel_comp": 1, "more_steps": 0}
     assert question.tags == tags | {"type": ["a", "b"]}
-    path = written(
+    path = write_exactly(
         tmp_path / "Train_frameqa_question-balanced.csv",
         ",key,question,answer,vid_id,gif_name,description\n0,K-1,Why?,no,00607,00607,\n",
     )
@@ -168,7 +172,7 @@ def test_agqa_as_json_and_csv(tmp_path):
 
 def test_msvd_and_msrvtt_name_their_videos(tmp_path):
     record = {"id": 7, "video_id": 3, "question": "who sings?", "answer": "man"}
-    written(tmp_path / "youtube_mapping.txt", "abc_1_5 vid3\n")
+    write_exactly(tmp_path / "youtube_mapping.txt", "abc_1_5 vid3\n")
     for fields, expected in (
         ({}, ("msvd-qa", "abc_1_5")),
         ({"category_id": 1}, ("msrvtt-qa", "video3")),
@@ -182,20 +186,20 @@ def test_tgif_is_tab_separated_and_count_is_refused(tmp_path):
         "gif_name\tquestion\ta1\ta2\ta3\ta4\ta5\tanswer\tvid_id\tkey\r\ng\tWhat, "
         "twice?\ta\tb\tc\td\te\t0\tACTION4\t1\r\n"
     )
-    assert read(written(tmp_path / "Test_action_question.csv", text)) == (
+    assert read(write_exactly(tmp_path / "Test_action_question.csv", text)) == (
         "tgif-action",
         [Question("ACTION4", "g", "What, twice?", options=tuple("abcde"), choice=0)],
     )
     with pytest.raises(VqaError, match="count task"):
-        read(written(tmp_path / "Test_count_question.csv", text.replace("ACTION", "COUNT")))
+        read(write_exactly(tmp_path / "Test_count_question.csv", text.replace("ACTION", "COUNT")))
 
 
 def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path, no_java):
     row = {"q": "Who?", "qid": 5, "vid_name": "clip", "ts": "NaN-NaN", "answer_idx": 2}
-    path = written(
+    path = write_exactly(
         tmp_path / "tvqa_val.jsonl", json.dumps(row | {f"a{i}": f"o{i}" for i in range(5)}) + "\n"
     )
-    written(
+    write_exactly(
         tmp_path / "clip.srt",
         (
             "1\r\n00:00:01,0 --> 00:00:02,0\r\n<i>Hello</i>\r\nthere\r\n\r\n2\r\n00:00:03,0 "
@@ -207,7 +211,7 @@ def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path, no_java):
         "tvqa-dialogue",
         [Dialogue("5", "clip", None, (("Who?", "o2"),), ("o2",), ("Hello there", "Bye"))],
     )
-    assert [one.dataset for one in find_sources([str(path)], [], Reading(), "x")] == [
+    assert [source.dataset for source in find_sources([str(path)], [], Reading(), "x")] == [
         "x",
         "x-dialogue",
     ]
@@ -220,13 +224,15 @@ def test_nextqa_ids_include_the_video(tmp_path):
         "video,frame_count,width,height,question,answer,qid,type,a0,a1,a2,a3,a4\n42,9,1,"
         "1,why,4,6,CW,a,b,c,d,e\n"
     )
-    assert read(written(tmp_path / "val.csv", text))[1][0].id == "42_6"
+    assert read(write_exactly(tmp_path / "val.csv", text))[1][0].id == "42_6"
 
 
 def test_avsd_editions(tmp_path):
-    def dialog(answer, **more):
+    def two_dialogues(answer, **fields):
         return {
-            "dialogs": [{"image_id": "V", "dialog": [{"question": "q", "answer": answer}], **more}]
+            "dialogs": [
+                {"image_id": "V", "dialog": [{"question": "q", "answer": answer}], **fields}
+            ]
             * 2
         }
 
@@ -238,14 +244,14 @@ def test_avsd_editions(tmp_path):
     dialogues = read(
         write_json(
             tmp_path / "test_set4DSTC7-AVSD.json",
-            dialog("__UNDISCLOSED__", caption="c", summary="s"),
+            two_dialogues("__UNDISCLOSED__", caption="c", summary="s"),
         )
     )[1]
     assert dialogues == [
         Dialogue("V_0", "V", "c s", (("q", None),), ("a", "b")),
         Dialogue("V_0#2", "V", "c s", (("q", None),), ("c",)),
     ]
-    assert read(write_json(tmp_path / "valid4DSTC10.json", dialog(["x", "y"])))[1][
+    assert read(write_json(tmp_path / "valid4DSTC10.json", two_dialogues(["x", "y"])))[1][
         0
     ].references == ("x", "y")
 
@@ -255,7 +261,9 @@ def test_the_split_comes_from_the_name_or_the_argument(tmp_path):
     test, unnamed = (
         write_json(tmp_path / name, content) for name in ("Test_balanced.txt", "more.txt")
     )
-    assert [s.split for s in find_sources([str(test), f"valid={unnamed}"], [], Reading())] == [
+    assert [
+        source.split for source in find_sources([str(test), f"valid={unnamed}"], [], Reading())
+    ] == [
         "test",
         "val",
     ]
@@ -264,23 +272,23 @@ def test_the_split_comes_from_the_name_or_the_argument(tmp_path):
 
 
 def test_a_repeated_record_is_kept_once_and_a_shared_id_is_refused(cli, tmp_path):
-    def file(*rows):
-        same = {"vid_name": "clip", "answer_idx": 2} | {f"a{i}": f"o{i}" for i in range(5)}
-        lines = (json.dumps(same | {"qid": qid, "q": text}) for qid, text in rows)
-        return written(tmp_path / "tvqa_val.jsonl", "\n".join(lines))
+    def write_questions(*rows):
+        shared_fields = {"vid_name": "clip", "answer_idx": 2} | {f"a{i}": f"o{i}" for i in range(5)}
+        lines = (json.dumps(shared_fields | {"qid": qid, "q": text}) for qid, text in rows)
+        return write_exactly(tmp_path / "tvqa_val.jsonl", "\n".join(lines))
 
     predictions = write_json(tmp_path / "p.json", {"1": 2, "2": 0, "3": 2})
-    path = file((1, "Who?"), (2, "Why?"), (2, "Why?"), (3, "How?"), (1, "Who?"))
+    path = write_questions((1, "Who?"), (2, "Why?"), (2, "Why?"), (3, "How?"), (1, "Who?"))
     assert "kept once (2, 1)" in cli("extract", "--annotations", path, "--parser", "none").text
     stored = open_store().records("tvqa", "val")
-    assert [(one.id, one.question) for one in stored] == [
+    assert [(record.id, record.question) for record in stored] == [
         ("1", "Who?"),
         ("2", "Why?"),
         ("3", "How?"),
     ]
     assert score(predictions, path)["examples"] == 3
 
-    file((1, "Who?"), (2, "Why?"), (3, "How?"), (1, "Why?"))
+    write_questions((1, "Who?"), (2, "Why?"), (3, "How?"), (1, "Why?"))
     assert "have the id 1" in cli("extract", "--annotations", path, "--parser", "none", code=1).text
     with pytest.raises(VqaError, match="have the id 1"):
         score(predictions, path)

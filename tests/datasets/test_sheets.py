@@ -25,10 +25,12 @@ pytestmark = pytest.mark.usefixtures("no_java")
 
 
 def records(path):
+    """Return the records of the first data set in a file."""
     return [record for _, record in recognise(Path(path))[0].read()]
 
 
 def write_workbook(path, **sheets):
+    """Write a workbook with a sheet for each keyword, whose value is the sheet's rows."""
     book = openpyxl.Workbook()
     book.remove(book.active)
     for title, rows in sheets.items():
@@ -53,33 +55,36 @@ def write_workbook(path, **sheets):
     ],
 )
 def test_any_listed_answer_counts(cli, name, text):
-    given = write_json(Path("p.json"), {"1": "Couch", "2": "book"})
-    found = cli("score", given, "--references", write_sheet(name, text), "--json")
-    assert json.loads(found.out)["metrics"] == {"accuracy": 0.5}
+    predictions_file = write_json(Path("p.json"), {"1": "Couch", "2": "book"})
+    result = cli("score", predictions_file, "--references", write_sheet(name, text), "--json")
+    assert json.loads(result.out)["metrics"] == {"accuracy": 0.5}
 
 
 def test_options_are_never_taken_for_right_answers():
     header = "video,question,answer1,answer2,answer3,answer"
     sheet = write_sheet("t.csv", f"{header}\na,Which?,x,y,z,y\nb,Which?,x,y,y,x")
-    assert [(one.choice, one.other_answers) for one in records(sheet)] == [(1, ()), (0, ())]
+    assert [(record.choice, record.other_answers) for record in records(sheet)] == [
+        (1, ()),
+        (0, ()),
+    ]
     row = {"video": "a", "question": "Which?", "answers": ["cat", "dog"], "answer": 0}
-    (one,) = records(write_json(Path("t.json"), [row]))
-    assert (one.options, one.choice) == (("cat", "dog"), 0)
+    (record,) = records(write_json(Path("t.json"), [row]))
+    assert (record.options, record.choice) == (("cat", "dog"), 0)
 
 
 @pytest.mark.parametrize("match", ["exact", "relaxed"])
 @pytest.mark.parametrize(
-    ("references", "said"),
+    ("references", "predicted"),
     [
         ("answer\n1,a,How many?,2\n2,a,How many?,3", "2.0\n2,3.0"),
         ("options,answer\n1,a,How many?,two|five|one,one\n2,a,Who?,he|she,she", "2\n2,1"),
     ],
 )
-def test_numbers_in_a_sheet_of_predictions_score_as_in_json(cli, match, references, said):
+def test_numbers_in_a_sheet_of_predictions_score_as_in_json(cli, match, references, predicted):
     write_sheet("test.csv", f"id,video,question,{references}")
-    write_sheet("p.csv", f"id,prediction\n1,{said}")
-    found = cli("score", "p.csv", "--references", "test.csv", "--match", match, "--json")
-    assert json.loads(found.out)["metrics"] == {"accuracy": 1}
+    write_sheet("p.csv", f"id,prediction\n1,{predicted}")
+    result = cli("score", "p.csv", "--references", "test.csv", "--match", match, "--json")
+    assert json.loads(result.out)["metrics"] == {"accuracy": 1}
 
 
 def test_no_part_of_a_workbook_is_lost():
@@ -89,7 +94,7 @@ def test_no_part_of_a_workbook_is_lost():
     for letter in "ABC":
         book["all"].merge_cells(f"{letter}2:{letter}3")
     book.save("t.xlsx")
-    assert [one.clip for one in records("t.xlsx")] == ["a#t=1,2"] * 2
+    assert [record.clip for record in records("t.xlsx")] == ["a#t=1,2"] * 2
     with pytest.raises(vqa.VqaError, match="C2 is a formula"):
         records(write_workbook("t.xlsx", all=[header, ("a", 1, "=B2+5", "Who?", "he")]))
     with pytest.raises(vqa.VqaError, match="sheet test, has no header"):
@@ -98,8 +103,10 @@ def test_no_part_of_a_workbook_is_lost():
 
 def test_milliseconds_and_offsets_are_not_misread():
     def span(names, times):
-        (one,) = records(write_sheet("t.csv", f"video;question;answer;{names}\na;Who?;he;{times}"))
-        return one.start, one.end
+        (record,) = records(
+            write_sheet("t.csv", f"video;question;answer;{names}\na;Who?;he;{times}")
+        )
+        return record.start, record.end
 
     assert span("start_ms;end_ms", "1500;0:01:15.500") == (1.5, 75.5)
     assert span("onset;offset", "1;2") == (1, 2) and span("offset;duration", "30;5") == (None, None)
@@ -129,8 +136,8 @@ def test_a_placeholder_is_noted_and_a_flag_leaves_it_unscored(cli):
         "--json",
     )
     assert "1 answer is NA" in cli(*command).err
-    found = json.loads(cli(*command, "--unlabelled", "na").out)
-    assert (found["examples"], found["metrics"]) == (1, {"accuracy": 1})
+    result = json.loads(cli(*command, "--unlabelled", "na").out)
+    assert (result["examples"], result["metrics"]) == (1, {"accuracy": 1})
 
 
 def test_columns_that_were_not_used_are_named(capsys):
@@ -139,17 +146,17 @@ def test_columns_that_were_not_used_are_named(capsys):
 
 
 def test_ones_own_json_keyed_by_id_is_not_agqa():
-    own = {"q1": {"video_id": "a", "question": "Who?", "answer": "man", "type": "person"}}
-    (one,) = records(write_json(Path("train.json"), own))
-    assert (one.id, one.tags) == ("q1", {"type": ["person"]})
+    keyed_by_id = {"q1": {"video_id": "a", "question": "Who?", "answer": "man", "type": "person"}}
+    (record,) = records(write_json(Path("train.json"), keyed_by_id))
+    assert (record.id, record.tags) == ("q1", {"type": ["person"]})
     assert recognise(Path("train.json"))[0].benchmark is None
 
 
 def test_an_unlabelled_sheet_without_a_split_is_not_taken_for_training_data(cli):
-    said = cli(
+    output = cli(
         "extract", "--annotations", write_sheet("new.csv", "video,question\na,Who?"), code=1
     ).text
-    assert "test=new.csv" in said and "vqa predict" in said
+    assert "test=new.csv" in output and "vqa predict" in output
 
 
 def test_rows_with_different_numbers_of_options_batch_and_train(cli, toy):
@@ -171,7 +178,7 @@ def test_a_workbook_reads_as_it_shows():
     train = [["My questions"], [], header, ["00607", "How many?", 2, datetime.time(0, 1, 15), 80.5]]
     write_workbook("q.xlsx", Train=train, notes=[["none"]], Test=[header, [7, "Is it?", True]])
     (source,) = recognise(Path("q.xlsx"))
-    assert [(split, one.clip, one.answer) for split, one in source.read()] == [
+    assert [(split, record.clip, record.answer) for split, record in source.read()] == [
         ("train", "00607#t=75,80.5", "2"),
         ("test", "7", "true"),
     ]
@@ -191,7 +198,10 @@ def test_a_hub_data_sets_parquet_shards_are_one_split():
         }
         table = pyarrow.Table.from_pylist([row]).replace_schema_metadata(labels)
         parquet.write_table(table, last := Path(f"train-0000{shard}-of-00002.parquet"))
-    assert [(one.video, one.answer) for one in records(last)] == [("00607", "no"), ("50E06", "yes")]
+    assert [(record.video, record.answer) for record in records(last)] == [
+        ("00607", "no"),
+        ("50E06", "yes"),
+    ]
     last.unlink()
     with pytest.raises(vqa.VqaError, match="one of 2 shards"):
         records("train-00000-of-00002.parquet")
@@ -219,13 +229,13 @@ def test_a_huge_cell_is_not_blamed_on_a_quote():
         records(write_sheet("t.csv", f"video,question,answer\na,Who?,he\na,{'x' * 200_000},he"))
 
 
-@pytest.mark.parametrize("more", [{}, {"remarks": "checked"}])
-def test_activitynet_joins_its_two_files_by_id(cli, more):
+@pytest.mark.parametrize("extra_fields", [{}, {"remarks": "checked"}])
+def test_activitynet_joins_its_two_files_by_id(cli, extra_fields):
     Path("qa").mkdir()
     write_json(
         Path("qa/val_q.json"),
         [
-            {"video_name": "abc", "question": "is it", "question_id": f"v_abc_{n}"} | more
+            {"video_name": "abc", "question": "is it", "question_id": f"v_abc_{n}"} | extra_fields
             for n in (1, 2)
         ],
     )
@@ -238,8 +248,8 @@ def test_activitynet_joins_its_two_files_by_id(cli, more):
     )
     cli("extract", "--annotations", "qa", "--parser", "none")
     assert [
-        (one.video, one.answer, one.tags["type"])
-        for one in vqa.open_store().records("activitynet-qa", "val")
+        (record.video, record.answer, record.tags["type"])
+        for record in vqa.open_store().records("activitynet-qa", "val")
     ] == [
         ("v_abc", "yes", ["yes/no"]),
         ("v_abc", "2", ["number"]),
@@ -252,17 +262,17 @@ WORDS = st.text(
 
 
 @given(st.lists(st.tuples(WORDS, WORDS, st.integers(0, 5000)), min_size=1, max_size=4))
-def test_every_format_gives_the_same_records(tmp_path_factory, drawn):
+def test_every_format_gives_the_same_records(tmp_path_factory, examples):
     folder = tmp_path_factory.mktemp("formats")
     rows = [
         {
-            "video": f"{at:05}",
+            "video": f"{number:05}",
             "question": f"q{q}",
             "answer": f"a{a}",
-            "start": at / 4,
-            "end": at + 1,
+            "start": number / 4,
+            "end": number + 1,
         }
-        for q, a, at in drawn
+        for q, a, number in examples
     ]
     lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     parquet.write_table(pyarrow.Table.from_pylist(rows), folder / "q.parquet")
@@ -271,7 +281,7 @@ def test_every_format_gives_the_same_records(tmp_path_factory, drawn):
     with (folder / "q.csv").open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file, delimiter=";").writerows(lines)
     for path in folder.iterdir():
-        assert [{key: getattr(one, key) for key in rows[0]} for one in records(path)] == rows
+        assert [{key: getattr(record, key) for key in rows[0]} for record in records(path)] == rows
 
 
 def test_text_that_the_tools_do_not_fit_is_warned_of_and_answers_keep_their_spelling(
@@ -297,7 +307,7 @@ def test_words_with_combining_marks_stay_whole(cli, toy):
     dialogs = [{"image_id": f"v{n}", "dialog": [turn]} for n in range(20)]
     cli("extract", "--annotations", write_json(Path("train.json"), {"dialogs": dialogs}))
     run = toy.train("scga", "run", store="features.zarr", blind=True, epochs=25)
-    assert {one["dialog"][0]["answer"] for one in predictions(run)["dialogs"]} == {"गेंद लाल है"}
+    assert {entry["dialog"][0]["answer"] for entry in predictions(run)["dialogs"]} == {"गेंद लाल है"}
 
 
 def test_parser_none_is_remembered_and_parses_can_be_added_later(cli, toy, in_process):

@@ -1,1 +1,1 @@
-"""Each benchmark's own files, as typed records. `layouts.py` lists the readers."""
+"""Reading annotation files into typed records. `layouts.py` finds the right reader for a file."""

@@ -1,18 +1,20 @@
-"""What a benchmark asks beyond its reader. Each file in `benchmarks/` describes its own."""
+"""How a benchmark's predictions are submitted, and which published figures they compare with."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 Figures = dict[str, dict[str, float]]  # model -> metric -> value
 Result = Mapping[str, Any]  # a row of `vqa report --json`
-Answered = Iterable[tuple[Any, Any]]  # records with their predictions
+Answered = Iterable[tuple[Any, Any]]  # (record, prediction)
 
 
 @dataclass(frozen=True)
 class Paper:
+    """The paper that a benchmark's published figures come from."""
+
     citation: str
-    caveat: str | None = None  # why no run of ours is quite like its own
+    caveat: str | None = None  # how every run of vqa differs from the paper's
 
 
 DSR_PAPER = Paper(
@@ -21,20 +23,31 @@ DSR_PAPER = Paper(
 SCGA_PAPER = Paper("Kim, Yoon, Kim and Yoo, AAAI 2021")
 
 
-def by_id(answered: Answered) -> Any:
-    return {record.id: answer for record, answer in answered}
+def predictions_by_id(answered: Answered) -> dict[str, Any]:
+    """Return the default layout of a submission, which maps each record's id to its prediction."""
+    return {record.id: prediction for record, prediction in answered}
 
 
-def accuracies(percentages: Mapping[str, float]) -> Callable[[Result], Figures]:
-    return lambda _: {name: {"accuracy": value / 100} for name, value in percentages.items()}
+def fixed_accuracies(percent_by_model: Mapping[str, float]) -> Callable[[Result], Figures]:
+    """Return a `figures` function that gives these published accuracies for every result."""
+
+    def figures(result: Result) -> Figures:
+        return {model: {"accuracy": percent / 100} for model, percent in percent_by_model.items()}
+
+    return figures
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    records: str = "questions"
-    submission: Callable[[Answered], Any] = by_id  # what its own scorer reads
+    """What vqa knows of a benchmark besides how to read it. See the files in `benchmarks/`."""
+
+    records: str = "questions"  # or "dialogues"
+    # Lays predictions out as the benchmark's official scorer reads them.
+    submission: Callable[[Answered], Any] = predictions_by_id
     paper: Paper = DSR_PAPER
-    figures: Callable[[Result], Figures] = field(default=lambda _: {})
-    # Reasons why a result may not compare with those figures, and whether each holds.
-    differences: Callable[[Result], dict[str, bool]] = field(default=lambda _: {})
-    scored_on_val: bool = False  # Its papers score its val split, which must then choose nothing.
+    # Returns the published figures to show beside a result.
+    figures: Callable[[Result], Figures] = lambda result: {}
+    # Returns the reasons why a result may not compare with those figures, and whether each holds.
+    differences: Callable[[Result], dict[str, bool]] = lambda result: {}
+    # Whether papers report on the val split. If so, it must not be used to choose an epoch.
+    scored_on_val: bool = False

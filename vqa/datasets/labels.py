@@ -1,31 +1,37 @@
-"""Answers that may only stand in for a label that is hidden."""
+"""Warning about answers, such as NA, that may only stand in for a hidden label."""
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
 
-from vqa.common.console import warn
+from vqa.common.console import warn, working
 from vqa.datasets.records import Question, Record
-from vqa.datasets.source import AnnotationSource
+from vqa.datasets.source import AnnotationSource, SplitRecords
 
-PLACEHOLDERS = frozenset(
+_LIKELY_PLACEHOLDERS = frozenset(
     {"na", "n/a", "#n/a", "<na>", "n.a.", "nan", "null", "-1", "-", "--", "?", "??", "???", "tbd"}
     | {"hidden", "[hidden]", "<hidden>", "withheld", "unlabelled", "unlabeled", "__undisclosed__"}
 )
 
 
-def watching(source: AnnotationSource) -> Iterator[tuple[str | None, Record]]:
-    """The source's records. At their end, a note counts the answers that look like placeholders."""
-    counts = Counter[str]()
-    for split, record in source.read():
-        said = (
-            record.answer if isinstance(record, Question) else next(iter(record.references), None)
-        )
-        if said and said.lower() in PLACEHOLDERS:
-            counts[said] += 1
-        yield split, record
-    for text, count in counts.items():
+def watching(source: AnnotationSource) -> SplitRecords:
+    """Yield a source's records, and then warn about the answers that look like placeholders."""
+    placeholder_counts = Counter[str]()
+    with working(f"Reading {source.path}"):
+        for split, record in source.read():
+            answer = _first_answer_text(record)
+            if answer and answer.lower() in _LIKELY_PLACEHOLDERS:
+                placeholder_counts[answer] += 1
+            yield split, record
+    for answer, count in placeholder_counts.items():
+        subject = "1 answer is" if count == 1 else f"{count:,} answers are"
         warn(
-            f"Note: {source.path}: {count:,} answer{'s are' if count > 1 else ' is'} {text}, and "
-            f"taken as meant. If that hides a label, pass --unlabelled {shlex.quote(text)}."
+            f"Note: {source.path}: {subject} {answer}, which is treated as a real answer. If it "
+            f"marks a missing label, pass --unlabelled {shlex.quote(answer)}."
         )
+
+
+def _first_answer_text(record: Record) -> str | None:
+    """Return an open question's answer or a dialogue's first reference, if it has one."""
+    if isinstance(record, Question):
+        return record.answer
+    return record.references[0] if record.references else None

@@ -1,27 +1,40 @@
-"""The user's own questions: a sheet or a JSON file with a row a question."""
+"""Working out which column of a user's own sheet plays which role."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from vqa.common.console import warn
 from vqa.common.errors import VqaError, some
-from vqa.datasets.files.parquet_rows import shards
-from vqa.datasets.files.rows import NotAnnotations, Row, column, first_of, whole_number
-from vqa.datasets.options import as_list, choices, option_columns, options_of
+from vqa.datasets.cells import answers_in_cell
+from vqa.datasets.files.rows import Row, first_of, whole_number
+from vqa.datasets.multiple_choice import find_option_columns
 from vqa.datasets.reading import Reading
-from vqa.datasets.records import Question, canonical_answer, path_of, shortest_names, split_word
-from vqa.datasets.source import AnnotationSource, File
-from vqa.datasets.spans import SpanColumns
+from vqa.datasets.records import canonical_answer
+from vqa.datasets.source import AnnotationFile
+from vqa.datasets.spans import SpanColumns, find_span_columns
 
+# The column names that each role has without --column. The first that a sheet has is used.
 NAMES = {
     "question": ("question", "q", "questions", "query", "question_text"),
     "video": (
-        *("video", "video_id", "videoid", "vid_name", "video_name", "gif_name", "vid", "vid_id"),
-        *("video_file", "video_path", "clip", "clip_id", "clip_name", "file", "filename"),
-        *("file_name", "path"),
+        "video",
+        "video_id",
+        "videoid",
+        "vid_name",
+        "video_name",
+        "gif_name",
+        "vid",
+        "vid_id",
+        "video_file",
+        "video_path",
+        "clip",
+        "clip_id",
+        "clip_name",
+        "file",
+        "filename",
+        "file_name",
+        "path",
     ),
     "answer": (
         "answer",
@@ -37,201 +50,162 @@ NAMES = {
     "options": ("options", "choices", "candidates"),
     "type": ("type", "question_type", "category", "qtype"),
     "id": ("question_id", "qid", "id"),
-    "folder": (),  # Only by --column: the video's folder, in a column of its own.
+    "folder": (),  # The video's folder in a column of its own, which only --column can name.
 }
 ROLES = (*NAMES, "answers", "start", "end", "span")
-_FURTHER = re.compile(
+
+_EXTRA_ANSWER_COLUMN = re.compile(
     r"(?:(?:correct|right|gold|accepted)_)?(?:answer|ans)_?\d+"
     r"|(?:alt|alternative|alternate|other|accepted|acceptable)_answers?(?:_?\d+)?|answers"
 )
-_SHARD = re.compile(r"_\d{5}_of_\d{5}(_[0-9a-f]{8,})?$")
-
-
-def _split(row: Row, name: str | None) -> str | None:
-    if name is None:
-        return None
-    if (split := split_word(row.text(name))) is None:
-        raise row.error(f"the split is {row.text(name)}. Write train, val or test.")
-    return split
-
-
-def _answers_in(row: Row, name: str) -> list[str]:
-    value = row.cells.get(name)
-    if isinstance(value, str) and isinstance(listed := as_list(value.strip()), list):
-        value = listed
-    # VQA's own files give each answer as an object.
-    each = (
-        one.get("answer", one) if isinstance(one, dict) else one
-        for one in (value if isinstance(value, list) else [value])
-    )
-    return list(filter(None, (row.clean(one, name) for one in each)))
-
-
-def _further_answers(
-    rows: list[Row], free: list[str], first: str | None, reading: Reading
-) -> list[str]:
-    """Numbered columns of right answers. `answer1` to `answer4` may as well be options."""
-    if "answers" in reading.columns:
-        return reading.columns["answers"].split(",")
-    numbered = [name for name in free if _FURTHER.fullmatch(name)]
-    plain = [name for name in option_columns(numbered) if name.startswith("ans")]
-    if not plain or int(re.sub(r"\D", "", plain[0]) or 1) > 1:
-        return numbered
-    filled = [
-        [canonical_answer(text) for name in plain for text in _answers_in(row, name)]
-        for row in rows
-    ]
-    # Options are two or more, and differ; but beside the right one's column, a slip is likelier.
-    unlike = sum(len(set(texts)) < max(2, len(texts)) for texts in filled)
-    if unlike > (len(rows) / 2 if first else 0) or (first is None and len(plain) < 4):
-        return numbered
-    if first is None or unlike:
-        warn(
-            f"{rows[0].path}: {', '.join(plain)} are taken for options. If they are all right "
-            f"answers, pass --column answers={','.join(plain)}."
-        )
-    return [name for name in numbered if name not in plain]
-
-
-def _indexes_into(rows: list[Row], answer: str, listed: str) -> bool:
-    """Whether one column counts into the other's list, which then holds options."""
-    pairs = [(_answers_in(row, answer), _answers_in(row, listed)) for row in rows]
-    given = [(own[0], texts) for own, texts in pairs if own]
-    numbers = all(whole_number(one) in range(len(texts) + 1) for one, texts in given)
-    return numbers and any(one not in texts and len(texts) > 1 for one, texts in given)
+_USUAL_OPTION_COUNT = 4
+_MAX_COLUMNS_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class _Columns:
-    at: dict[str, str | None]
-    answers: list[str]
-    options: list[str]
+class SheetColumns:
+    """The names of the columns that play each role. None or an empty list means there is none."""
+
+    by_role: dict[str, str | None]  # for each role in NAMES
+    answers: list[str]  # every column that holds right answers
+    options: list[str]  # in order, if each option has a column of its own
     spans: SpanColumns
 
 
-def _find_columns(file: File, rows: list[Row]) -> _Columns:
-    chosen, cells = file.reading.columns, {name: None for row in rows for name in row.cells}
-    if absent := [n for names in chosen.values() for n in names.split(",") if n not in cells]:
-        raise VqaError(f"{file.path} has no column {absent[0]}; it has {', '.join(cells)}.")
-    at = {role: chosen.get(role) or first_of(cells, names) for role, names in NAMES.items()}
-    beside = "answers" in cells and not (at["options"] or "answers" in chosen)
-    if beside and at["answer"] != "answers" and _indexes_into(rows, str(at["answer"]), "answers"):
-        at["options"] = "answers"
-    free = [name for name in cells if name and name not in at.values()]
-    answers = [
-        *filter(None, [at["answer"]]),
-        *_further_answers(rows, free, at["answer"], file.reading),
-    ]
-    if len(set(answers)) > 1 and "answers" not in chosen:
-        warn(f"{file.path}: every answer in {some(answers, 12)} counts as right.")
-    options = [] if at["options"] else option_columns(name for name in free if name not in answers)
-    free = [name for name in free if name not in (*answers, *options)]
-    spans = SpanColumns() if file.reading.spans is False else SpanColumns.find(rows, free, chosen)
-    unused = [name for name in free if name not in vars(spans).values()]
-    if unused := [
+def accepted_names(role: str, reading: Reading) -> set[str]:
+    """Return the names that a role's column may have: the usual ones, and any from --column."""
+    names = set(NAMES[role])
+    if mapped_name := reading.columns.get(role):
+        names.add(mapped_name)
+    return names
+
+
+def find_sheet_columns(file: AnnotationFile, rows: list[Row]) -> SheetColumns:
+    """Assign a sheet's columns to roles, by --column or by their names, and warn about the rest."""
+    mapped_columns = file.reading.columns
+    column_names = dict.fromkeys(name for row in rows for name in row.cells)
+    _check_mapped_columns_exist(file, column_names)
+
+    by_role = {
+        role: mapped_columns.get(role) or first_of(column_names, usual_names)
+        for role, usual_names in NAMES.items()
+    }
+    options_unknown = not by_role["options"] and "answers" not in mapped_columns
+    if options_unknown and _answers_column_lists_options(rows, by_role["answer"]):
+        by_role["options"] = "answers"
+    unassigned = [name for name in column_names if name and name not in by_role.values()]
+
+    answers = _find_answer_columns(file, rows, by_role["answer"], unassigned)
+    unassigned = [name for name in unassigned if name not in answers]
+
+    options = [] if by_role["options"] else find_option_columns(unassigned)
+    unassigned = [name for name in unassigned if name not in options]
+
+    spans = SpanColumns()
+    if file.reading.spans is not False:
+        spans = find_span_columns(rows, unassigned, mapped_columns)
+    unassigned = [name for name in unassigned if name not in (spans.start, spans.end, spans.both)]
+
+    _warn_of_unused_columns(file, rows, unassigned)
+    return SheetColumns(by_role, answers, options, spans)
+
+
+def _check_mapped_columns_exist(file: AnnotationFile, column_names: Collection[str]) -> None:
+    """Refuse a --column option that names a column which the sheet does not have."""
+    for mapped_names in file.reading.columns.values():
+        for name in mapped_names.split(","):
+            if name not in column_names:
+                raise VqaError(
+                    f"{file.path} has no column {name}; it has {', '.join(column_names)}."
+                )
+
+
+def _answers_column_lists_options(rows: list[Row], answer_column: str | None) -> bool:
+    """Return whether a column called `answers` lists options, and not further right answers.
+
+    That is so if `answer_column` always holds a position in the list, and at least once a number
+    that is not itself in the list.
+    """
+    if answer_column in (None, "answers") or not any("answers" in row.cells for row in rows):
+        return False
+    has_answer_outside_list = False
+    for row in rows:
+        answers = answers_in_cell(row, str(answer_column))
+        if not answers:
+            continue
+        listed_texts = answers_in_cell(row, "answers")
+        position = whole_number(answers[0])
+        if position is None or position > len(listed_texts):
+            return False
+        if len(listed_texts) > 1 and answers[0] not in listed_texts:
+            has_answer_outside_list = True
+    return has_answer_outside_list
+
+
+def _find_answer_columns(
+    file: AnnotationFile, rows: list[Row], main_column: str | None, unassigned: list[str]
+) -> list[str]:
+    """Return all the columns that hold right answers, starting with the main one if there is one.
+
+    The others are named by --column answers=..., or have names such as answer2 and alt_answer.
+    """
+    columns = [main_column] if main_column else []
+    if "answers" in file.reading.columns:
+        columns += file.reading.columns["answers"].split(",")
+        return list(dict.fromkeys(columns))
+    candidates = [name for name in unassigned if _EXTRA_ANSWER_COLUMN.fullmatch(name)]
+    options = _find_options_named_as_answers(rows, candidates, has_answer_column=bool(main_column))
+    columns += [name for name in candidates if name not in options]
+    if len(columns) > 1:
+        warn(f"{file.path}: every answer in {some(columns, _MAX_COLUMNS_SHOWN)} counts as right.")
+    return columns
+
+
+def _find_options_named_as_answers(
+    rows: list[Row], candidates: list[str], *, has_answer_column: bool
+) -> list[str]:
+    """Return the columns answer1, answer2, ... if they hold options, or else an empty list.
+
+    Such columns may also hold several right answers. Options are numbered from 0 or 1, and each
+    row has two or more of them, all different. A doubtful guess comes with a warning.
+    """
+    columns = [name for name in find_option_columns(candidates) if name.startswith("ans")]
+    if not columns:
+        return []
+    first_number = int(re.sub(r"\D", "", columns[0]) or 1)
+    if first_number > 1:
+        return []
+    irregular_rows = sum(1 for row in rows if not _has_distinct_options(row, columns))
+    if has_answer_column:
+        # Beside a column for the right answer, a few irregular rows are probably typing errors.
+        are_options = irregular_rows <= len(rows) / 2
+    else:
+        are_options = irregular_rows == 0 and len(columns) >= _USUAL_OPTION_COUNT
+    if not are_options:
+        return []
+    if irregular_rows or not has_answer_column:
+        warn(
+            f"{rows[0].path}: {', '.join(columns)} are taken for options. If they are all right "
+            f"answers, pass --column answers={','.join(columns)}."
+        )
+    return columns
+
+
+def _has_distinct_options(row: Row, columns: list[str]) -> bool:
+    """Return whether these columns of a row hold at least two texts, none of them repeated."""
+    texts = []
+    for name in columns:
+        texts += [canonical_answer(text) for text in answers_in_cell(row, name)]
+    return len(texts) >= 2 and len(set(texts)) == len(texts)
+
+
+def _warn_of_unused_columns(file: AnnotationFile, rows: list[Row], unused: list[str]) -> None:
+    """Name the columns that have no role, except those that are empty in every row."""
+    with_content = [
         name for name in unused if any(row.cells.get(name) not in (None, "") for row in rows)
-    ]:
-        warn(f"{file.path}: columns not used: {some(unused, 12)}. --column ROLE=NAME maps one.")
-    return _Columns(at, list(dict.fromkeys(answers)), options, spans)
-
-
-def _right_answers(
-    file: File, rows: list[Row], columns: _Columns, options: list[tuple[str, ...]]
-) -> list[tuple[Any, ...] | None]:
-    """Texts, or options' numbers. None where the row holds only a placeholder."""
-    given = [[text for name in columns.answers for text in _answers_in(row, name)] for row in rows]
-    answers = [
-        [text for text in own if text.lower() not in file.reading.unlabelled] for own in given
     ]
-    labelled = [
-        (r, o, a) for r, o, own in zip(rows, options, answers, strict=True) if o for a in own
-    ]
-    from_zero = bool(columns.options) and columns.options[0].endswith("0")
-    picks = iter(choices(labelled, from_zero=from_zero, index=columns.at["answer"] == "answer_idx"))
-    right: list[tuple[Any, ...] | None] = []
-    for offered, own, written in zip(options, answers, given, strict=True):
-        distinct = {canonical_answer(text): text for text in reversed(own)}
-        found: Any = (
-            [next(picks) for _ in own] if offered else [distinct[canonical_answer(t)] for t in own]
+    if with_content:
+        warn(
+            f"{file.path}: columns not used: {some(with_content, _MAX_COLUMNS_SHOWN)}. To use "
+            "one, pass --column ROLE=NAME."
         )
-        right.append(None if written and not own else tuple(dict.fromkeys(found)))
-    return right
-
-
-def _read(file: File) -> Iterator[tuple[str | None, Question]]:
-    rows = list(file.rows())
-    columns = _find_columns(file, rows)
-    at, options = (
-        columns.at,
-        [options_of(row, columns.at["options"], columns.options) for row in rows],
-    )
-    if any(options) and not all(options):
-        raise rows[options.index(())].error(
-            "it has no options, and other rows do. Keep open questions in a file of their own."
-        )
-    answers, splits = (
-        _right_answers(file, rows, columns, options),
-        [_split(row, at["split"]) for row in rows],
-    )
-    answered = {split for split, own in zip(splits, answers, strict=True) if own}
-    ids = [row.optional(at["id"]) if at["id"] else row.key for row in rows]
-    usable_ids = None not in ids and len(set(zip(splits, ids, strict=True))) == len(rows)
-    if any(ids) and not usable_ids:
-        warn(f"{file.path}: some ids are empty or repeated, so all questions are named VIDEO-N.")
-    paths = [path_of(row.name(str(at["video"]))) for row in rows]
-    if at["folder"]:
-        paths = [
-            path_of(f"{row.optional(at['folder']) or ''}/{path}")
-            for row, path in zip(rows, paths, strict=True)
-        ]
-    names, asked = shortest_names(paths), Counter[str]()
-    for row, offered, right, split, given, path in zip(
-        rows, options, answers, splits, ids, paths, strict=True
-    ):
-        if right == () and split in answered and "" not in file.reading.unlabelled:
-            raise row.error(
-                "the answer is empty. Fill it in, delete the row, or pass --unlabelled ''."
-            )
-        video, (first, *others) = names[path], right or [None]
-        kind, span = row.optional(at["type"]) if at["type"] else None, columns.spans.read(row)
-        record = Question(
-            str(given) if usable_ids else f"{video}-{asked[video]}",
-            video,
-            row.text(str(at["question"])),
-            None if offered else first,
-            offered,
-            first if offered else None,
-            tags={"type": [kind.lower()]} if kind else {},
-            other_answers=tuple(others),
-            path=path if "/" in path else None,
-        )
-        yield (
-            split,
-            replace(record, start=span[0], end=span[1], where=row.where) if span else record,
-        )
-        asked[video] += 1
-
-
-def recognise(file: File) -> list[AnnotationSource]:
-    for role in ("question", "video"):
-        if not first_of(
-            file.first.cells, filter(None, [file.reading.columns.get(role), *NAMES[role]])
-        ):
-            raise NotAnnotations(
-                f"{file.path} has no {role} column (it has {', '.join(file.first.cells)[:200]}). "
-                f"Rename one, or map it with --column {role}=NAME."
-            )
-    name = "-".join(
-        word
-        for word in _SHARD.sub("", column(file.path.stem)).split("_")
-        if word and not split_word(word)
-    )
-    return [
-        AnnotationSource(
-            name or "questions",
-            file.path,
-            lambda: _read(file),
-            companions=shards(file.path)[1:],
-            official=False,
-        )
-    ]

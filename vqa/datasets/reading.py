@@ -7,52 +7,78 @@ from typing import Any
 
 from vqa.common.errors import VqaError
 
-_HOLE = re.compile(r"\{(?::(0\d+|lower|upper))?\}")
-
-
-def renamer(pattern: str) -> "re.Pattern[str]":
-    """The FROM half of [FROM=]TO, in which {} stands for the part of a name that is kept."""
-    source, _, target = pattern.rpartition("=")
-    if len(_HOLE.findall(target)) != 1 or (source or "{}").count("{}") != 1:
-        raise VqaError(
-            "--video-names is a pattern with one {}, such as 'video{}', '{:05}' or 'v_{}={}'; "
-            f"got {pattern}."
-        )
-    return re.compile("(.+)".join(map(re.escape, (source or "{}").split("{}"))))
-
-
-def renamed(name: str, pattern: str) -> str:
-    folder, slash, last = name.rpartition("/")
-    if not (match := renamer(pattern).fullmatch(last)):
-        return name
-
-    def filled(hole: re.Match[str]) -> str:
-        how = hole[1] or "0"
-        return match[1].zfill(int(how)) if how.isdigit() else getattr(match[1], how)()
-
-    return folder + slash + _HOLE.sub(filled, pattern.rpartition("=")[2])
+# In the TO half of --video-names: {}, {:05}, {:lower} or {:upper}.
+_FORMAT_FIELD = re.compile(r"\{(?::(?P<format>0\d+|lower|upper))?\}")
 
 
 @dataclass(frozen=True)
 class Reading:
-    columns: Mapping[str, str] = field(default_factory=dict)
-    spans: bool | None = None  # None: a sheet's are used, and TVQA's are not
-    unlabelled: tuple[str, ...] = ()  # answers that stand for none, in lower case
-    video_names: str | None = None
+    """The options --column, --spans, --unlabelled and --video-names."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)  # role -> column name
+    spans: bool | None = None  # By default, a sheet's spans are used and TVQA's are not.
+    unlabelled: tuple[str, ...] = ()  # answers that count as missing, in lower case
+    video_names: str | None = None  # a pattern for `renamed`
 
     def __post_init__(self) -> None:
+        """Refuse an invalid --video-names pattern before any file is read."""
         if self.video_names:
-            renamer(self.video_names)
+            _parse_rename_pattern(self.video_names)
 
     def remembered(self) -> dict[str, Any]:
-        """The choices that stay with a data set, so that a later command need not repeat them."""
-        chosen = {
+        """Return the options to store with a data set, so that later commands need not repeat them.
+
+        Options that the user did not give are left out.
+        """
+        options = {
             "spans": self.spans,
             "unlabelled": list(self.unlabelled),
             "video_names": self.video_names,
         }
-        return {key: value for key, value in chosen.items() if value not in (None, [])}
+        return {name: value for name, value in options.items() if value not in (None, [])}
 
 
-def placeholders(given: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted({text.strip().lower() for text in given}))
+def placeholders(answers: Iterable[str]) -> tuple[str, ...]:
+    """Normalise the values of --unlabelled: stripped, in lower case, sorted and without repeats."""
+    return tuple(sorted({answer.strip().lower() for answer in answers}))
+
+
+def _parse_rename_pattern(pattern: str) -> tuple[re.Pattern[str], str]:
+    """Split a --video-names pattern, [FROM=]TO, into a regex for FROM and the template TO.
+
+    The regex captures the part of a name that {} stands for.
+    """
+    from_template, _, to_template = pattern.rpartition("=")
+    from_template = from_template or "{}"
+    if from_template.count("{}") != 1 or len(_FORMAT_FIELD.findall(to_template)) != 1:
+        raise VqaError(
+            "--video-names is a pattern with one {}, such as 'video{}', '{:05}' or 'v_{}={}'; "
+            f"got {pattern}."
+        )
+    prefix, suffix = from_template.split("{}")
+    return re.compile(f"{re.escape(prefix)}(.+){re.escape(suffix)}"), to_template
+
+
+def renamed(name: str, pattern: str) -> str:
+    """Apply a --video-names pattern to a name: "clip_{}={:03}" turns "a/clip_7" into "a/007".
+
+    A name that does not fit the pattern is returned unchanged.
+    """
+    from_regex, to_template = _parse_rename_pattern(pattern)
+    folder, slash, file_name = name.rpartition("/")
+    match = from_regex.fullmatch(file_name)
+    if not match:
+        return name
+    new_name = _FORMAT_FIELD.sub(lambda slot: _apply_format(match[1], slot["format"]), to_template)
+    return folder + slash + new_name
+
+
+def _apply_format(text: str, text_format: str | None) -> str:
+    """Apply the format "lower", "upper", or a width to pad to with zeros, such as "05"."""
+    if text_format is None:
+        return text
+    if text_format == "lower":
+        return text.lower()
+    if text_format == "upper":
+        return text.upper()
+    return text.zfill(int(text_format))

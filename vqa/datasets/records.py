@@ -1,4 +1,4 @@
-"""The typed records that every benchmark's files become."""
+"""The typed records that annotation files become, and the rules for their ids and answers."""
 
 import re
 import unicodedata
@@ -11,90 +11,77 @@ from typing import Any
 from vqa.common.errors import VqaError
 
 VIDEO_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in (
-        *("mp4", "m4v", "mov", "mkv", "webm", "avi", "gif", "mpg", "mpeg", "ts", "mts", "m2ts"),
-        *("flv", "wmv", "3gp", "ogv", "mxf", "vob", "y4m"),
-    )
+    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".ts", ".mts"}
+    | {".m2ts", ".flv", ".wmv", ".3gp", ".ogv", ".mxf", ".vob", ".y4m"}
 )
 MAX_TEXT_CHARACTERS = 10_000
 MAX_TURNS = 200
 SPAN_MARK = "#t="
-_CLIP = re.compile(rf"(.*){SPAN_MARK}(\d+\.?\d*)(?:,(\d+\.?\d*))?", re.DOTALL)
-Span = tuple[float, float | None]
-_SPLIT_WORDS = {
+_CLIP_ID = re.compile(
+    rf"(?P<video>.*){SPAN_MARK}(?P<start>\d+\.?\d*)(?:,(?P<end>\d+\.?\d*))?", re.DOTALL
+)
+_SPLIT_BY_WORD = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "valset"), "val"),
     **dict.fromkeys(("test", "testing", "testset"), "test"),
 }
 
-
-def split_word(word: str) -> str | None:
-    return _SPLIT_WORDS.get(word.strip().lower())
-
-
-def video_id(name: str) -> str:
-    """macOS stores accents decomposed, and people type them composed."""
-    return unicodedata.normalize("NFC", name)
-
-
-def clip_id(video: str, start: float | None, end: float | None) -> str:
-    """What a store calls a span of a video. It is written as a media fragment."""
-    if start is None:
-        return video
-    times = (f"{time:.3f}".rstrip("0").rstrip(".") for time in (start, end) if time is not None)
-    return f"{video}{SPAN_MARK}{','.join(times)}"
-
-
-def split_clip(clip: str) -> tuple[str, Span | None]:
-    if match := _CLIP.fullmatch(clip):
-        return match[1], (float(match[2]), float(match[3]) if match[3] else None)
-    return clip, None
+Span = tuple[float, float | None]  # start and end in seconds; None is the video's end
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """An open-ended or multiple-choice question about a video, or about a span of one."""
+
     id: str
     video: str
     question: str
-    answer: str | None = None  # None in an unlabelled test set
+    answer: str | None = None  # None for multiple choice, and in an unlabelled test set
     options: tuple[str, ...] = ()
-    choice: int | None = None  # the right option, from 0
+    choice: int | None = None  # the index of the right option
     alias: str | None = None  # another name that the video's file may have
     tags: dict[str, Any] = field(default_factory=dict)  # `type`, `steps`, `ans_type`, ...
-    other_answers: tuple[Any, ...] = ()  # that are right too: texts, or options' numbers
+    other_answers: tuple[Any, ...] = ()  # further right answers: texts, or indices of options
     start: float | None = None  # seconds; None for a question about the whole video
-    end: float | None = None  # None: to the video's end
-    path: str | None = field(default=None, compare=False)  # of the video, as far as it was given
-    where: str | None = field(default=None, compare=False)  # the row of a span, for errors
+    end: float | None = None  # seconds; None is the video's end
+    path: str | None = field(default=None, compare=False)  # the video's, if the file gave folders
+    where: str | None = field(default=None, compare=False)  # the row, for errors about its span
 
     @property
     def clip(self) -> str:
+        """The id under which a store keeps the features of this question's video or span."""
         return clip_id(self.video, self.start, self.end)
 
     @property
     def right_answers(self) -> tuple[Any, ...]:
-        first = self.choice if self.options else self.answer
-        return () if first is None else (first, *self.other_answers)
+        """All the right answers, as texts or indices of options. Empty if there is no label."""
+        first_answer = self.choice if self.options else self.answer
+        if first_answer is None:
+            return ()
+        return (first_answer, *self.other_answers)
 
     def accepts(self, prediction: str | int | None) -> bool:
+        """Return whether a prediction matches any of the right answers."""
         return any(is_right(answer, prediction) for answer in self.right_answers)
 
 
 @dataclass(frozen=True, slots=True)
 class Dialogue:
-    id: str  # the video and the index of the last turn, as the challenge names it
+    """A conversation about a video, whose last question is the one to answer."""
+
+    id: str  # the video and the index of the last turn, as in the AVSD challenge
     video: str
-    caption: str | None  # with the summary
-    turns: tuple[tuple[str, str | None], ...]  # question and answer; the last may be undisclosed
-    references: tuple[str, ...] = ()  # for the last turn
-    context: tuple[str, ...] = ()  # history that is not question and answer: subtitles
-    start: float | None = None
-    end: float | None = None
-    where: str | None = field(default=None, compare=False)
+    caption: str | None  # the video's caption, followed by its summary
+    turns: tuple[tuple[str, str | None], ...]  # (question, answer); a hidden answer is None
+    references: tuple[str, ...] = ()  # the right answers to the last question
+    context: tuple[str, ...] = ()  # history other than questions and answers, such as subtitles
+    start: float | None = None  # seconds; None for a dialogue about the whole video
+    end: float | None = None  # seconds; None is the video's end
+    where: str | None = field(default=None, compare=False)  # the row, for errors about its span
 
     @property
     def clip(self) -> str:
+        """The id under which a store keeps the features of this dialogue's video or span."""
         return clip_id(self.video, self.start, self.end)
 
 
@@ -102,62 +89,110 @@ Record = Question | Dialogue
 
 
 def is_labelled(record: Record) -> bool:
-    return bool(record.right_answers if isinstance(record, Question) else record.references)
+    """Return whether a record has a right answer to train on or to score against."""
+    if isinstance(record, Question):
+        return bool(record.right_answers)
+    return bool(record.references)
+
+
+def shared_id(path: Path, record: Record) -> VqaError:
+    """Return the error for a file in which a different record has the same id as `record`."""
+    return VqaError(f"{path}: two different records have the id {record.id}. Remove or rename one.")
+
+
+def split_word(word: str) -> str | None:
+    """Return the split that a word such as "Training" or "dev" names, or None if it names none."""
+    return _SPLIT_BY_WORD.get(word.strip().lower())
 
 
 def canonical_answer(answer: str) -> str:
-    """`Yes` and `yes ` are one answer."""
-    return " ".join(unicodedata.normalize("NFC", answer).casefold().replace("\u2019", "'").split())
+    """Normalise an answer's case, spacing, accents and apostrophes, so that it can be compared."""
+    folded = unicodedata.normalize("NFC", answer).casefold().replace("\u2019", "'")
+    return " ".join(folded.split())
 
 
 def without_point(text: str) -> str:
-    """pandas writes 2 as 2.0 in a column that has an empty cell."""
-    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
+    """Turn "2.0" into "2". pandas writes integers so in a column that has an empty cell."""
+    digits = text.removesuffix(".0")
+    return digits if digits.isdigit() else text
 
 
 def is_right(answer: str | int | None, prediction: str | int | None) -> bool:
-    if isinstance(answer, str) and isinstance(prediction, str):
-        return answer == prediction or (
-            without_point(canonical_answer(answer)) == without_point(canonical_answer(prediction))
-        )
-    return prediction is not None and answer == prediction
+    """Return whether a prediction equals an answer. Texts are normalised before comparing."""
+    if prediction is None:
+        return False
+    if answer == prediction:
+        return True
+    if not (isinstance(answer, str) and isinstance(prediction, str)):
+        return False
+    return without_point(canonical_answer(answer)) == without_point(canonical_answer(prediction))
+
+
+def video_id(name: str) -> str:
+    """Normalise a name's accents: macOS stores them decomposed, and people type them composed."""
+    return unicodedata.normalize("NFC", name)
+
+
+def clip_id(video: str, start: float | None, end: float | None) -> str:
+    """Return the id of a span of a video, such as "cat#t=1.5,4". A whole video keeps its own id."""
+    if start is None:
+        return video
+    times = [start] if end is None else [start, end]
+    without_trailing_zeros = [f"{time:.3f}".rstrip("0").rstrip(".") for time in times]
+    return f"{video}{SPAN_MARK}{','.join(without_trailing_zeros)}"
+
+
+def split_clip(clip: str) -> tuple[str, Span | None]:
+    """Split an id such as "cat#t=1.5,4" into its video and its span, which may be None."""
+    match = _CLIP_ID.fullmatch(clip)
+    if not match:
+        return clip, None
+    end = float(match["end"]) if match["end"] else None
+    return match["video"], (float(match["start"]), end)
 
 
 def video_of(name: str) -> str:
-    """The id of a video that is named by its id, its file's name or its path."""
+    """Return a video's id, given its id, file name or path: "clips/cat.mp4" gives "cat"."""
     return path_of(name).rpartition("/")[2]
 
 
 def path_of(name: str) -> str:
-    """With forward slashes, and without the file's extension."""
-    *folders, last = name.replace("\\", "/").rstrip("/").split("/")
-    stem, dot, suffix = last.rpartition(".")
-    kept = (folder for folder in folders if folder not in ("", ".", ".."))
-    return video_id("/".join([*kept, stem if dot + suffix.lower() in VIDEO_SUFFIXES else last]))
+    """Normalise a video's path: use forward slashes, and drop ".", ".." and a video extension."""
+    *folders, file_name = name.replace("\\", "/").rstrip("/").split("/")
+    stem, dot, extension = file_name.rpartition(".")
+    if dot + extension.lower() in VIDEO_SUFFIXES:
+        file_name = stem
+    named_folders = [folder for folder in folders if folder not in ("", ".", "..")]
+    return video_id("/".join([*named_folders, file_name]))
 
 
 def shortest_names(paths: Collection[str]) -> dict[str, str]:
-    """For each path, as little of its end as tells it from the others. One may end another."""
-    alike = defaultdict(list)
+    """Map each path to its file name, with as many folders as tell it apart from its namesakes.
+
+    "a/kitchen/1" and "a/garden/1" become "kitchen/1" and "garden/1". A path that is the end of
+    another, as "kitchen/1" is of "a/kitchen/1", is taken to be the same video.
+    """
+    paths_by_file_name = defaultdict(list)
     for path in set(paths):
-        alike[path.rpartition("/")[2]].append(path.split("/"))
-    names: dict[str, str] = {}
-    for group in alike.values():
+        parts = path.split("/")
+        paths_by_file_name[parts[-1]].append(parts)
+    names = {}
+    for namesakes in paths_by_file_name.values():
+        max_depth = max(len(parts) for parts in namesakes)
         depth = 1
-        while depth < max(map(len, group)) and _clash(group, depth):
+        while depth < max_depth and _is_ambiguous(namesakes, depth):
             depth += 1
-        names |= {"/".join(parts): "/".join(parts[-depth:]) for parts in group}
+        for parts in namesakes:
+            names["/".join(parts)] = "/".join(parts[-depth:])
     return names
 
 
-def _clash(paths: list[list[str]], depth: int) -> bool:
-    """Whether two paths end alike at this depth, and yet differ further up."""
-    longest: dict[tuple[str, ...], list[str]] = {}
+def _is_ambiguous(paths: list[list[str]], depth: int) -> bool:
+    """Return whether two paths share their last `depth` parts, but differ in an earlier part."""
+    longest_by_ending: dict[tuple[str, ...], list[str]] = {}
     for parts in sorted(paths, key=len, reverse=True):
-        if longest.setdefault(tuple(parts[-depth:]), parts)[-len(parts) :] != parts:
+        ending = tuple(parts[-depth:])
+        longest = longest_by_ending.setdefault(ending, parts)
+        if longest[-len(parts) :] != parts:
             return True
     return False
-
-
-def shared_id(path: Path, record: Record) -> VqaError:
-    return VqaError(f"{path}: two different records have the id {record.id}. Remove or rename one.")

@@ -1,4 +1,4 @@
-"""One annotation file, once its layout is known."""
+"""An annotation file before and after its layout is recognised."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -10,40 +10,46 @@ from vqa.datasets.files.rows import Row, column
 from vqa.datasets.reading import Reading
 from vqa.datasets.records import Record, split_word
 
+# Each record with the split that its row names, or with None if it belongs to the file's split.
+SplitRecords = Iterator[tuple[str | None, Record]]
+
 
 @dataclass(frozen=True)
-class File:
-    """What a layout is recognised from."""
+class AnnotationFile:
+    """A file whose layout is not yet known. Each reader's `recognise` inspects one."""
 
     path: Path
-    first: Row
-    rows: Callable[[], Iterator[Row]]
+    first_row: Row
+    read_rows: Callable[[], Iterator[Row]]  # Each call reads the file from its start.
     reading: Reading
 
-    def has(self, *names: str) -> bool:
-        return all(name in self.first.cells for name in names)
+    def has_columns(self, *names: str) -> bool:
+        """Return whether the first row has all of these columns."""
+        return all(name in self.first_row.cells for name in names)
 
 
 @dataclass(frozen=True)
 class AnnotationSource:
+    """A recognised file: the data set and split that it belongs to, and how to read its records."""
+
     dataset: str
     path: Path
-    # Each record with its own split, or None where the file's name decides.
-    read: Callable[[], Iterator[tuple[str | None, Record]]]
+    read: Callable[[], SplitRecords]
     split: str | None = None
     companions: tuple[Path, ...] = ()  # other files that the records depend on
-    attributes: dict[str, Any] = field(default_factory=dict)
-    official: bool = True
-    benchmark: str | None = None  # The data set's name is only a label, which the user may change.
+    attributes: dict[str, Any] = field(default_factory=dict)  # stored with the split
+    official: bool = True  # whether the file has a benchmark's layout
+    benchmark: str | None = None  # Unlike `dataset`, the user cannot rename this.
     reading: Reading = field(default_factory=Reading)
-    assumed: bool = False  # Nothing said which split it is.
-    nearby: bool = False  # It lay among the videos, and was not named.
-
-
-def name_words(path: Path) -> list[str]:
-    return column(path.stem).split("_")
+    assumed: bool = False  # whether the split is "train" only because nothing named one
+    nearby: bool = False  # whether the file was found among the videos, and not named by the user
 
 
 def split_in_name(path: Path) -> str | None:
-    named = {split_word(re.sub(r"\d+$", "", word)) for word in name_words(path)} - {None}
-    return named.pop() if len(named) == 1 else None
+    """Return the split that a file's name mentions, or None if it mentions none or several."""
+    splits = set()
+    for word in column(path.stem).split("_"):
+        without_number = re.sub(r"\d+$", "", word)
+        if split := split_word(without_number):
+            splits.add(split)
+    return splits.pop() if len(splits) == 1 else None

@@ -1,73 +1,21 @@
 """AGQA (Grunde-McLaughlin et al. 2021), as JSON keyed by question id or as CSV."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from vqa.datasets.benchmark import Benchmark, Figures, Result
 from vqa.datasets.files.rows import Row, whole_number
 from vqa.datasets.records import Question, video_of
-from vqa.datasets.source import AnnotationSource, File
+from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
-_TAGS = ("ans_type", "semantic", "structural", "steps", "novel_comp", "more_steps")
-_FLAGS = ("novel_comp", "more_steps")
-_BARE = {"question", "answer", "video_id", "local", "program", "sg_grounding"}
-_SUBSETS = {"compo": "novel_comp", "steps_templ": "more_steps"}  # by the end of a CSV file's name
+_TAG_FIELDS = ("ans_type", "semantic", "structural", "steps", "novel_comp", "more_steps")
+_ZERO_OR_ONE_FIELDS = ("novel_comp", "more_steps")
+_UNTAGGED_FIELDS = {"question", "answer", "video_id", "local", "program", "sg_grounding"}
+_CSV_COLUMNS = ("key", "question", "vid_id", "gif_name", "description")
+_SUBSET_BY_NAME_ENDING = {"compo": "novel_comp", "steps_templ": "more_steps"}
 
-
-def _tag(row: Row, name: str) -> Any:
-    """One spelling for each value, as tags choose a protocol's rows and the report's groups."""
-    if isinstance(value := row.cells[name], int | list):
-        return value
-    if name in _FLAGS:
-        return row.choice(name, 2)
-    text = row.optional(name)
-    return text and (text.lower() if (number := whole_number(text)) is None else number)
-
-
-def _tags(row: Row) -> dict[str, Any]:
-    given = ((name, _tag(row, name)) for name in _TAGS if name in row.cells)
-    tags = {name: value for name, value in given if value is not None}
-    if kinds := row.cells.get("global"):
-        tags["type"] = sorted(set(kinds)) if isinstance(kinds, list) else [kinds]
-    return tags
-
-
-def recognise(file: File) -> list[AnnotationSource]:
-    def from_json() -> Iterator[tuple[None, Question]]:
-        for row in file.rows():
-            text = row.text("question"), row.optional("answer")
-            yield (
-                None,
-                Question(str(row.key), video_of(row.name("video_id")), *text, tags=_tags(row)),
-            )
-
-    def from_csv() -> Iterator[tuple[None, Question]]:
-        for row in file.rows():
-            text = row.text("question"), row.optional("answer")
-            video, other = video_of(row.name("gif_name")), row.optional("vid_id")
-            yield None, Question(row.text("key"), video, *text, alias=other and video_of(other))
-
-    # A user's own file may be keyed by id too, with fields that this reader would drop.
-    first = file.first
-    if first.key is not None and file.has("video_id", "question"):
-        keyed_alike = (
-            first.key.startswith(f"{first.name('video_id')}-") and set(first.cells) <= _BARE
-        )
-        if _tags(first) or keyed_alike:
-            return [AnnotationSource("agqa", file.path, from_json)]
-    if file.has("key", "question", "vid_id", "gif_name", "description"):
-        subset = next(
-            (name for end, name in _SUBSETS.items() if file.path.stem.lower().endswith(end)), None
-        )
-        return [
-            AnnotationSource(
-                "agqa", file.path, from_csv, attributes={"subset": subset} if subset else {}
-            )
-        ]
-    return []
-
-
-# Binary, open and all, in percent: DSR's Table 1.
+# DSR's Table 1, in percent.
+_METRICS = ("binary", "open", "accuracy")
 _PUBLISHED = {
     "balanced": {
         "HCRN": (58.11, 37.18, 47.42),
@@ -85,24 +33,114 @@ _PUBLISHED = {
         "DSR": (47.79, 48.08, 48.02),
     },
 }
-_TEST_AT_LEAST = 10_000
-_SECOND_EDITION_TEST = 669_207
+_MIN_TEST_QUESTIONS = 10_000
+_AGQA_2_TEST_QUESTIONS = 669_207
 
 
-def _figures(result: Result) -> Figures:
-    if (result["source"]["records"] or result["examples"]) < _TEST_AT_LEAST:
-        return {}  # It only borrows the layout.
-    keys, rows = ("binary", "open", "accuracy"), _PUBLISHED[result["protocol"]["subset"]]
-    return {
-        name: {k: v / 100 for k, v in zip(keys, row, strict=True)} for name, row in rows.items()
-    }
+def recognise(file: AnnotationFile) -> list[AnnotationSource]:
+    """Return a source if this is one of AGQA's JSON or CSV files, or else an empty list."""
+    if _is_agqa_json(file):
+        return [AnnotationSource("agqa", file.path, partial(_read_json, file))]
+    if not file.has_columns(*_CSV_COLUMNS):
+        return []
+    # The CSV files have no tags, so only a file's name says which subset it holds.
+    attributes = {}
+    for ending, subset in _SUBSET_BY_NAME_ENDING.items():
+        if file.path.stem.lower().endswith(ending):
+            attributes["subset"] = subset
+    return [AnnotationSource("agqa", file.path, partial(_read_csv, file), attributes=attributes)]
 
 
-def _differences(result: Result) -> dict[str, bool]:
-    return {
-        "this is AGQA 2.0, and the paper used 1.0": _SECOND_EDITION_TEST
-        in (result["examples"], result["source"]["records"]),
-    }
+def _is_agqa_json(file: AnnotationFile) -> bool:
+    """Return whether a file is keyed by id, and has either AGQA's tags or only its ids and fields.
+
+    A user's own file may be keyed by id too, with fields that this reader would drop.
+    """
+    row = file.first_row
+    if row.key is None or not file.has_columns("video_id", "question"):
+        return False
+    if _read_tags(row):
+        return True
+    has_agqa_id = row.key.startswith(f"{row.name('video_id')}-")
+    return has_agqa_id and set(row.cells) <= _UNTAGGED_FIELDS
 
 
-BENCHMARKS = {"agqa": Benchmark(figures=_figures, differences=_differences)}
+def _read_json(file: AnnotationFile) -> SplitRecords:
+    """Yield the questions of an AGQA JSON file, with their tags."""
+    for row in file.read_rows():
+        question = Question(
+            id=str(row.key),
+            video=video_of(row.name("video_id")),
+            question=row.text("question"),
+            answer=row.optional_text("answer"),
+            tags=_read_tags(row),
+        )
+        yield None, question
+
+
+def _read_csv(file: AnnotationFile) -> SplitRecords:
+    """Yield the questions of an AGQA CSV file, which names each video in two columns."""
+    for row in file.read_rows():
+        other_video_name = row.optional_text("vid_id")
+        question = Question(
+            id=row.text("key"),
+            video=video_of(row.name("gif_name")),
+            question=row.text("question"),
+            answer=row.optional_text("answer"),
+            alias=video_of(other_video_name) if other_video_name else None,
+        )
+        yield None, question
+
+
+def _read_tags(row: Row) -> dict[str, Any]:
+    """Return a record's tags. Its reasoning types, in `global`, become the tag `type`."""
+    tags = {}
+    for name in _TAG_FIELDS:
+        if name in row.cells:
+            value = _read_tag(row, name)
+            if value is not None:
+                tags[name] = value
+    reasoning_types = row.cells.get("global")
+    if reasoning_types and isinstance(reasoning_types, list):
+        tags["type"] = sorted(set(reasoning_types))
+    elif reasoning_types:
+        tags["type"] = [reasoning_types]
+    return tags
+
+
+def _read_tag(row: Row, name: str) -> Any:
+    """Return a tag's value as a number or as lower-case text, or None if it is empty.
+
+    Tags select subsets and group the report, so "2" and 2 must become the same value.
+    """
+    value = row.cells[name]
+    if isinstance(value, int | list):
+        return value
+    if name in _ZERO_OR_ONE_FIELDS:
+        return row.optional_index(name, 2)
+    text = row.optional_text(name)
+    if text is None:
+        return None
+    number = whole_number(text)
+    return text.lower() if number is None else number
+
+
+def _published_figures(result: Result) -> Figures:
+    """Return the figures for the result's subset, or none if its test set is too small for AGQA."""
+    test_questions = result["source"]["records"] or result["examples"]
+    if test_questions < _MIN_TEST_QUESTIONS:
+        return {}
+    figures = {}
+    for model, percentages in _PUBLISHED[result["protocol"]["subset"]].items():
+        fractions = [percent / 100 for percent in percentages]
+        figures[model] = dict(zip(_METRICS, fractions, strict=True))
+    return figures
+
+
+def _differences_from_paper(result: Result) -> dict[str, bool]:
+    """Report whether the result is on AGQA 2.0, which is recognised by the size of its test set."""
+    is_agqa_2 = _AGQA_2_TEST_QUESTIONS in (result["examples"], result["source"]["records"])
+    return {"this is AGQA 2.0, and the paper used 1.0": is_agqa_2}
+
+
+BENCHMARKS = {"agqa": Benchmark(figures=_published_figures, differences=_differences_from_paper)}

@@ -1,121 +1,24 @@
 """AVSD (Alamri et al. 2019), as released for DSTC7, DSTC8 and DSTC10."""
 
+import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vqa.common.errors import VqaError, some
 from vqa.datasets.benchmark import SCGA_PAPER, Answered, Benchmark, Figures, Result
-from vqa.datasets.files.rows import Row, load_json, reading
+from vqa.datasets.files.rows import Row, read_text, reading
 from vqa.datasets.records import MAX_TURNS, Dialogue, path_of, shortest_names
-from vqa.datasets.source import AnnotationSource, File
+from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
 COMPANIONS = r"stopwords\.txt|.*_multiref\.json"
-UNDISCLOSED = "__UNDISCLOSED__"
-# Regular expressions: DSTC7's bare dot removes every token of one character.
+UNDISCLOSED = "__UNDISCLOSED__"  # what a test set has in place of a hidden answer
+# The official scorers treat these as regexes, so DSTC7's "." removes every one-character token.
 STOP_WORDS = {"dstc7": [",", "."], "dstc8": [",", r"\."], "dstc10": [",", r"\."]}
-
-
-def edition_of(path: Path) -> str | None:
-    match = re.search(r"dstc[ _-]?(7|8|10)", path.name.lower())
-    return f"dstc{match[1]}" if match else None
-
-
-def stop_words(path: Path, edition: str | None = None) -> list[str]:
-    """The named edition's, or those in a stopwords.txt beside the file, or DSTC8's."""
-    edition, beside = edition or edition_of(path), path.with_name("stopwords.txt")
-    if edition is None and beside.is_file():
-        with reading(beside):
-            return beside.read_text(encoding="utf-8-sig").split()
-    return STOP_WORDS[edition or "dstc8"]
-
-
-def numbered(names: Iterable[str]) -> list[str]:
-    """A video may have several dialogues of one length: the second is `NAME#2`."""
-    seen: Counter[str] = Counter()
-    unique = []
-    for name in names:
-        seen[name] += 1
-        unique.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
-    return unique
-
-
-def read_multiref(path: Path) -> dict[str, tuple[str, ...]]:
-    """References in COCO's layout, by dialogue name."""
-    document = load_json(path)
-    try:
-        captions = defaultdict(list)
-        for annotation in document["annotations"]:
-            captions[annotation["image_id"]].append(str(annotation["caption"]))
-        images = document["images"]
-        names = numbered(image["name"] for image in images)
-        references = {n: tuple(captions[i["id"]]) for n, i in zip(names, images, strict=True)}
-    except (KeyError, TypeError) as error:
-        raise VqaError(f"{path} is not in COCO's layout: {error} is missing.") from None
-    if bare := [name for name, texts in references.items() if not texts]:
-        raise VqaError(f"{path} has no reference for {some(bare)}. Use the official file.")
-    return references
-
-
-def _answers(row: Row, value: Any) -> list[str]:
-    given = [row.clean(text, "answer") for text in (value if isinstance(value, list) else [value])]
-    return [text or "" for text in given if text != UNDISCLOSED and value is not None]
-
-
-def _dialogue(row: Row, video: str) -> Dialogue:
-    listed = row.cells.get("dialog")
-    if not listed or not all(isinstance(turn, dict) and "question" in turn for turn in listed):
-        raise row.error("`dialog` should be a list of turns, each with a question and an answer.")
-    if len(listed) > MAX_TURNS:
-        raise row.error(
-            f"its {len(listed):,} turns are past the limit of {MAX_TURNS}. Cut it into several."
-        )
-    answers = [_answers(row, turn.get("answer")) for turn in listed]
-    turns = tuple(
-        (row.clean(turn["question"], "question") or "", given[0] if given else None)
-        for turn, given in zip(listed, answers, strict=True)
-    )
-    caption = " ".join(filter(None, (row.optional("caption"), row.optional("summary"))))
-    return Dialogue(f"{video}_{len(turns) - 1}", video, caption or None, turns, tuple(answers[-1]))
-
-
-def recognise(file: File) -> list[AnnotationSource]:
-    if not file.has("image_id", "dialog"):
-        return []
-    multiref = file.path.with_name(f"{file.path.stem}_multiref.json")
-    companions = (multiref,) if multiref.is_file() else ()
-
-    def read() -> Iterator[tuple[None, Dialogue]]:
-        rows = list(file.rows())
-        paths = [path_of(row.name("image_id")) for row in rows]
-        videos = shortest_names(paths)
-        dialogues = [_dialogue(row, videos[path]) for row, path in zip(rows, paths, strict=True)]
-        names = numbered(dialogue.id for dialogue in dialogues)
-        references = read_multiref(multiref) if companions else {}
-        if companions and (absent := [name for name in names if name not in references]):
-            raise VqaError(
-                f"{multiref} lacks {len(absent):,} of the dialogues in {file.path.name} "
-                f"({some(absent)}). Use the two files of one edition."
-            )
-        for name, one in zip(names, dialogues, strict=True):
-            yield None, replace(one, id=name, references=references.get(name, one.references))
-
-    attributes = {"edition": edition_of(file.path), "stop_words": stop_words(file.path)}
-    return [AnnotationSource("avsd", file.path, read, companions=companions, attributes=attributes)]
-
-
-def submission(answered: Answered) -> Any:
-    """A dialogue without a video gets an empty answer."""
-    dialogs = []
-    for one, answer in answered:
-        turns = [*one.turns[:-1], (one.turns[-1][0], answer or "")]
-        listed = [{"question": question, "answer": said} for question, said in turns]
-        dialogs.append({"image_id": one.video, "dialog": listed})
-    return {"dialogs": dialogs}
-
 
 # SCGA's Table 1.
 _METRICS = ("bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "cider")
@@ -132,22 +35,192 @@ _PUBLISHED = {
         "SCGA": (0.711, 0.593, 0.497, 0.416, 0.276, 0.566, 1.123),
     },
 }
-_TRAINING_DIALOGUES, _TEST_DIALOGUES = 7659, 1710
+_TRAINING_DIALOGUES = 7659
+_TEST_DIALOGUES = 1710
+_REFERENCES_PER_DIALOGUE = 6
 
 
-def _figures(result: Result) -> Figures:
-    listed = _PUBLISHED.get(result["source"]["edition"], {})
-    if result["source"]["edition"] is None and result["examples"] == _TEST_DIALOGUES:
-        listed = _PUBLISHED["dstc7"]
-    return {name: dict(zip(_METRICS, row, strict=True)) for name, row in listed.items()}
+def recognise(file: AnnotationFile) -> list[AnnotationSource]:
+    """Return a source if the file holds dialogues in AVSD's layout, or else an empty list."""
+    if not file.has_columns("image_id", "dialog"):
+        return []
+    multiref_path = _find_multiref_file(file.path)
+    source = AnnotationSource(
+        dataset="avsd",
+        path=file.path,
+        read=partial(_read_dialogues, file, multiref_path),
+        companions=(multiref_path,) if multiref_path else (),
+        attributes={"edition": edition_of(file.path), "stop_words": stop_words(file.path)},
+    )
+    return [source]
 
 
-def _differences(result: Result) -> dict[str, bool]:
-    sizes = result["protocol"]["training_records"], result["examples"]
+def edition_of(path: Path) -> str | None:
+    """Return the edition that a file's name mentions: "dstc7", "dstc8", "dstc10" or None."""
+    match = re.search(r"dstc[ _-]?(7|8|10)", path.name.lower())
+    return f"dstc{match[1]}" if match else None
+
+
+def stop_words(path: Path, edition: str | None = None) -> list[str]:
+    """Return the words that are removed from answers before the file at `path` is scored.
+
+    They are those of `edition`, or of the edition in the file's name. Failing both, they come
+    from a stopwords.txt beside the file, or else are DSTC8's.
+    """
+    edition = edition or edition_of(path)
+    if edition:
+        return STOP_WORDS[edition]
+    stop_words_path = path.with_name("stopwords.txt")
+    if stop_words_path.is_file():
+        return read_text(stop_words_path).split()
+    return STOP_WORDS["dstc8"]
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """Make names unique by numbering the repeats: NAME, NAME#2, NAME#3.
+
+    A dialogue is named by its video and its length, and a video may have several of one length.
+    """
+    occurrences = Counter[str]()
+    unique_names = []
+    for name in names:
+        occurrences[name] += 1
+        unique_names.append(name if occurrences[name] == 1 else f"{name}#{occurrences[name]}")
+    return unique_names
+
+
+def _find_multiref_file(path: Path) -> Path | None:
+    """Return the NAME_multiref.json of reference answers beside NAME.json, if there is one."""
+    multiref_path = path.with_name(f"{path.stem}_multiref.json")
+    return multiref_path if multiref_path.is_file() else None
+
+
+def read_multiref(path: Path) -> dict[str, tuple[str, ...]]:
+    """Return each dialogue's reference answers by its id, from a file in COCO's caption layout.
+
+    In that layout, an "image" is a dialogue and a "caption" is a reference answer.
+    """
+    with reading(path):
+        document = json.loads(read_text(path))
+    try:
+        captions_by_image = defaultdict(list)
+        for annotation in document["annotations"]:
+            captions_by_image[annotation["image_id"]].append(str(annotation["caption"]))
+        images = document["images"]
+        dialogue_ids = numbered(image["name"] for image in images)
+        references = {
+            dialogue_id: tuple(captions_by_image[image["id"]])
+            for dialogue_id, image in zip(dialogue_ids, images, strict=True)
+        }
+    except (KeyError, TypeError) as error:
+        raise VqaError(f"{path} is not in COCO's layout: {error} is missing.") from None
+    unanswered = [dialogue_id for dialogue_id, texts in references.items() if not texts]
+    if unanswered:
+        raise VqaError(f"{path} has no reference for {some(unanswered)}. Use the official file.")
+    return references
+
+
+def _read_dialogues(file: AnnotationFile, multiref_path: Path | None) -> SplitRecords:
+    """Yield a file's dialogues with unique ids, and with a multiref file's references if given."""
+    rows = list(file.read_rows())
+    video_paths = [path_of(row.name("image_id")) for row in rows]
+    video_by_path = shortest_names(video_paths)
+    dialogues = [
+        _parse_dialogue(row, video_by_path[path])
+        for row, path in zip(rows, video_paths, strict=True)
+    ]
+    unique_ids = numbered(dialogue.id for dialogue in dialogues)
+    references_by_id = {}
+    if multiref_path:
+        references_by_id = read_multiref(multiref_path)
+        missing_ids = [name for name in unique_ids if name not in references_by_id]
+        if missing_ids:
+            raise VqaError(
+                f"{multiref_path} lacks {len(missing_ids):,} of the dialogues in {file.path.name} "
+                f"({some(missing_ids)}). Use the two files of one edition."
+            )
+    for unique_id, dialogue in zip(unique_ids, dialogues, strict=True):
+        references = references_by_id.get(unique_id, dialogue.references)
+        yield None, replace(dialogue, id=unique_id, references=references)
+
+
+def _parse_dialogue(row: Row, video: str) -> Dialogue:
+    """Build a dialogue from its row. The answers to its last question become its references."""
+    dialog = row.cells.get("dialog")
+    if not dialog or not all(isinstance(turn, dict) and "question" in turn for turn in dialog):
+        raise row.error("`dialog` should be a list of turns, each with a question and an answer.")
+    if len(dialog) > MAX_TURNS:
+        raise row.error(
+            f"its {len(dialog):,} turns are past the limit of {MAX_TURNS}. Cut it into several."
+        )
+    turns = []
+    for turn in dialog:
+        question = row.clean(turn["question"], "question") or ""
+        answers = _turn_answers(row, turn)
+        turns.append((question, answers[0] if answers else None))
+    descriptions = [row.optional_text("caption"), row.optional_text("summary")]
+    return Dialogue(
+        id=f"{video}_{len(turns) - 1}",
+        video=video,
+        caption=" ".join(text for text in descriptions if text) or None,
+        turns=tuple(turns),
+        references=tuple(_turn_answers(row, dialog[-1])),
+    )
+
+
+def _turn_answers(row: Row, turn: dict[str, Any]) -> list[str]:
+    """Return a turn's answers, which are one text or a list of texts, without undisclosed ones."""
+    answer = turn.get("answer")
+    if answer is None:
+        return []
+    values = answer if isinstance(answer, list) else [answer]
+    texts = [row.clean(value, "answer") or "" for value in values]
+    return [text for text in texts if text != UNDISCLOSED]
+
+
+def submission(answered: Answered) -> dict[str, Any]:
+    """Lay predictions out as the challenge does: each dialogue, with its last answer predicted.
+
+    A dialogue without a prediction, as when its video is missing, gets an empty answer.
+    """
+    dialogs = []
+    for dialogue, prediction in answered:
+        turns = [{"question": question, "answer": answer} for question, answer in dialogue.turns]
+        turns[-1]["answer"] = prediction or ""
+        dialogs.append({"image_id": dialogue.video, "dialog": turns})
+    return {"dialogs": dialogs}
+
+
+def _published_figures(result: Result) -> Figures:
+    """Return the figures of the result's edition.
+
+    A test set of the official size whose edition is unknown is taken to be DSTC7's.
+    """
+    edition = result["source"]["edition"]
+    if edition is None and result["examples"] == _TEST_DIALOGUES:
+        edition = "dstc7"
     return {
-        "these are not the official splits": sizes != (_TRAINING_DIALOGUES, _TEST_DIALOGUES),
-        "the paper used six references": result["scorer"]["references"] != 6,
+        model: dict(zip(_METRICS, scores, strict=True))
+        for model, scores in _PUBLISHED.get(edition, {}).items()
     }
 
 
-BENCHMARKS = {"avsd": Benchmark("dialogues", submission, SCGA_PAPER, _figures, _differences)}
+def _differences_from_paper(result: Result) -> dict[str, bool]:
+    """Report whether the splits' sizes and the number of references differ from the paper's."""
+    split_sizes = (result["protocol"]["training_records"], result["examples"])
+    reference_count = result["scorer"]["references"]
+    return {
+        "these are not the official splits": split_sizes != (_TRAINING_DIALOGUES, _TEST_DIALOGUES),
+        "the paper used six references": reference_count != _REFERENCES_PER_DIALOGUE,
+    }
+
+
+BENCHMARKS = {
+    "avsd": Benchmark(
+        records="dialogues",
+        submission=submission,
+        paper=SCGA_PAPER,
+        figures=_published_figures,
+        differences=_differences_from_paper,
+    )
+}

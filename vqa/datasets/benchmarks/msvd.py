@@ -1,63 +1,78 @@
-"""MSVD-QA and MSRVTT-QA (Xu et al. 2017)."""
+"""MSVD-QA and MSRVTT-QA (Xu et al. 2017), which share a layout and number their videos."""
 
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from vqa.datasets.benchmark import Benchmark, accuracies
-from vqa.datasets.files.rows import reading
+from vqa.datasets.benchmark import Benchmark, Result, fixed_accuracies
+from vqa.datasets.files.rows import read_text
 from vqa.datasets.records import Question, video_id
-from vqa.datasets.source import AnnotationSource, File, split_in_name
+from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords, split_in_name
 
 COMPANIONS = r"youtube_mapping\.txt"
+_MSRVTT_ACCURACIES = {"HCRN": 35.6, "ClipBERT": 37.4, "DSR": 37.2}  # DSR's Table 2
+_MSRVTT_TEST_QUESTIONS = 72_821
 
 
-def _youtube_names(path: Path) -> dict[str, str]:
-    with reading(path):
-        pairs = (line.split() for line in path.read_text(encoding="utf-8-sig").splitlines())
-        return {pair[1].lower(): video_id(pair[0]) for pair in pairs if len(pair) == 2}
-
-
-def recognise(file: File) -> list[AnnotationSource]:
-    fields = set(file.first.cells) - {"category_id", "answer"}
-    numbered = isinstance(file.first.cells.get("video_id"), int)
-    if fields != {"id", "video_id", "question"} or not numbered:
+def recognise(file: AnnotationFile) -> list[AnnotationSource]:
+    """Return a source if this is a file of MSRVTT-QA or MSVD-QA, or else an empty list."""
+    cells = file.first_row.cells
+    required_fields = set(cells) - {"category_id", "answer"}
+    if required_fields != {"id", "video_id", "question"} or not isinstance(cells["video_id"], int):
         return []
-    mapping = file.path.with_name("youtube_mapping.txt")
-    msrvtt = file.has("category_id")
-    companions = (mapping,) if mapping.is_file() and not msrvtt else ()
-    if not (msrvtt or companions or split_in_name(file.path)):
-        return []  # A user's own file that happens to have these fields.
+    if file.has_columns("category_id"):
+        return [AnnotationSource("msrvtt-qa", file.path, partial(_read_questions, file, "video"))]
+    mapping_path = file.path.with_name("youtube_mapping.txt")
+    if mapping_path.is_file():
+        read = partial(_read_questions, file, "vid", mapping_path)
+        return [AnnotationSource("msvd-qa", file.path, read, companions=(mapping_path,))]
+    if split_in_name(file.path):
+        return [AnnotationSource("msvd-qa", file.path, partial(_read_questions, file, "vid"))]
+    return []  # It is a user's own file that happens to have these fields.
 
-    def read() -> Iterator[tuple[None, Question]]:
-        names = _youtube_names(mapping) if companions else {}
-        for row in file.rows():
-            number, text = row.text("video_id"), row.text("question")
-            name = f"video{number}" if msrvtt else f"vid{number}"
-            yield (
-                None,
-                Question(
-                    row.text("id"),
-                    names.get(name, name),
-                    text,
-                    row.optional("answer"),
-                    alias=name if name in names else number,
-                    tags={"type": [text.split()[0].lower()]},
-                ),
-            )
 
-    return [
-        AnnotationSource(
-            "msrvtt-qa" if msrvtt else "msvd-qa", file.path, read, companions=companions
+def _read_questions(
+    file: AnnotationFile, video_prefix: str, mapping_path: Path | None = None
+) -> SplitRecords:
+    """Yield a file's questions, each with its first word as its type.
+
+    A video is named by the prefix and its number, as in "vid3", unless the mapping file gives its
+    YouTube name.
+    """
+    youtube_names = _read_youtube_names(mapping_path) if mapping_path else {}
+    for row in file.read_rows():
+        video_number = row.text("video_id")
+        numbered_name = f"{video_prefix}{video_number}"
+        text = row.text("question")
+        question = Question(
+            id=row.text("id"),
+            video=youtube_names.get(numbered_name, numbered_name),
+            question=text,
+            answer=row.optional_text("answer"),
+            alias=numbered_name if numbered_name in youtube_names else video_number,
+            tags={"type": [text.split()[0].lower()]},
         )
-    ]
+        yield None, question
 
 
-BENCHMARKS = {  # DSR's Table 2
+def _read_youtube_names(path: Path) -> dict[str, str]:
+    """Map names such as "vid3" to YouTube names, from lines such as "abc_1_5 vid3"."""
+    youtube_names = {}
+    for line in read_text(path).splitlines():
+        words = line.split()
+        if len(words) == 2:
+            youtube_name, numbered_name = words
+            youtube_names[numbered_name.lower()] = video_id(youtube_name)
+    return youtube_names
+
+
+def _msrvtt_differences_from_paper(result: Result) -> dict[str, bool]:
+    """Report whether the number of test questions differs from the official one."""
+    return {"these are not the official splits": result["examples"] != _MSRVTT_TEST_QUESTIONS}
+
+
+BENCHMARKS = {
     "msvd-qa": Benchmark(),
     "msrvtt-qa": Benchmark(
-        figures=accuracies({"HCRN": 35.6, "ClipBERT": 37.4, "DSR": 37.2}),
-        differences=lambda result: {
-            "these are not the official splits": result["examples"] != 72_821
-        },
+        figures=fixed_accuracies(_MSRVTT_ACCURACIES), differences=_msrvtt_differences_from_paper
     ),
 }

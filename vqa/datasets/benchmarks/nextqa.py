@@ -1,37 +1,43 @@
 """NExT-QA (Xiao et al. 2021), multiple choice."""
 
-from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 from vqa.datasets.benchmark import Answered, Benchmark
 from vqa.datasets.records import Question, video_of
-from vqa.datasets.source import AnnotationSource, File
+from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
+
+_OPTION_COLUMNS = ("a0", "a1", "a2", "a3", "a4")
 
 
-def recognise(file: File) -> list[AnnotationSource]:
-    if not file.has("video", "frame_count", "qid", "a0", "a4"):
+def recognise(file: AnnotationFile) -> list[AnnotationSource]:
+    """Return a source if the file has NExT-QA's columns, or else an empty list."""
+    if not file.has_columns("video", "frame_count", "qid", "a0", "a4"):
         return []
-
-    def read() -> Iterator[tuple[None, Question]]:
-        for row in file.rows():
-            video, kind = video_of(row.name("video")), row.optional("type")
-            yield (
-                None,
-                Question(
-                    f"{video}_{row.text('qid')}",  # `qid` is unique only within a video.
-                    video,
-                    row.text("question"),
-                    options=tuple(row.text(f"a{number}") for number in range(5)),
-                    choice=row.choice("answer", 5),
-                    tags={"type": [kind.upper()]} if kind else {},
-                ),
-            )
-
-    return [AnnotationSource("nextqa", file.path, read)]
+    return [AnnotationSource("nextqa", file.path, partial(_read_questions, file))]
 
 
-def _submission(answered: Answered) -> Any:
-    return {one.id: {"prediction": answer, "answer": one.choice} for one, answer in answered}
+def _read_questions(file: AnnotationFile) -> SplitRecords:
+    """Yield the multiple-choice question in each row of a NExT-QA file."""
+    for row in file.read_rows():
+        video = video_of(row.name("video"))
+        question_type = row.optional_text("type")
+        question = Question(
+            id=f"{video}_{row.text('qid')}",  # `qid` is unique only within a video.
+            video=video,
+            question=row.text("question"),
+            options=tuple(row.text(name) for name in _OPTION_COLUMNS),
+            choice=row.optional_index("answer", len(_OPTION_COLUMNS)),
+            tags={"type": [question_type.upper()]} if question_type else {},
+        )
+        yield None, question
+
+
+def _submission(answered: Answered) -> dict[str, dict[str, int | None]]:
+    """Lay predictions out for the official scorer: by id, each beside the right option's index."""
+    return {
+        question.id: {"prediction": prediction, "answer": question.choice}
+        for question, prediction in answered
+    }
 
 
 BENCHMARKS = {"nextqa": Benchmark(submission=_submission)}

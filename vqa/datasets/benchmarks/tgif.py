@@ -1,46 +1,76 @@
-"""TGIF-QA (Jang et al. 2017): action, transition and frameqa."""
+"""TGIF-QA (Jang et al. 2017): the tasks action, transition and frameqa.
 
-from collections.abc import Iterator
+Despite its name, the column `vid_id` is the question's id: its task and a number, as in ACTION4.
+"""
 
-from vqa.datasets.benchmark import Benchmark, accuracies
-from vqa.datasets.files.rows import NotAnnotations
+from functools import partial
+from string import digits
+
+from vqa.datasets.benchmark import Benchmark, fixed_accuracies
+from vqa.datasets.files.rows import NotAnnotationsError
 from vqa.datasets.records import Question, video_of
-from vqa.datasets.source import AnnotationSource, File
+from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
-_TASKS = {"ACTION": "action", "TRANS": "transition", "FRAMEQA": "frameqa", "COUNT": "count"}
+_TASK_BY_ID_PREFIX = {
+    "ACTION": "action",
+    "TRANS": "transition",
+    "FRAMEQA": "frameqa",
+    "COUNT": "count",
+}
 _FRAMEQA_TYPES = {"0": "object", "1": "number", "2": "colour", "3": "location"}
-
-
-def recognise(file: File) -> list[AnnotationSource]:
-    if not file.has("gif_name", "question", "vid_id"):
-        return []
-    # Despite its name, `vid_id` is the task and a serial number.
-    task = _TASKS.get((file.first.optional("vid_id") or "").upper().rstrip("0123456789"))
-    if task is None:
-        return []
-    if task == "count":
-        raise NotAnnotations(
-            f"{file.path} is TGIF-QA's count task, a regression that neither model does. Use the "
-            "action, transition or frameqa files."
-        )
-
-    def read() -> Iterator[tuple[None, Question]]:
-        for row in file.rows():
-            asked = row.text("vid_id"), video_of(row.name("gif_name")), row.text("question")
-            if task == "frameqa":
-                kind = _FRAMEQA_TYPES.get(row.optional("type") or "")
-                tags = {"type": [kind]} if kind else {}
-                yield None, Question(*asked, row.optional("answer"), tags=tags)
-            else:
-                options = tuple(row.text(f"a{number}") for number in range(1, 6))
-                yield None, Question(*asked, options=options, choice=row.choice("answer", 5))
-
-    return [AnnotationSource(f"tgif-{task}", file.path, read)]
-
-
-_PUBLISHED = {  # DSR's Table 2
+_OPTION_COLUMNS = ("a1", "a2", "a3", "a4", "a5")
+_PUBLISHED_ACCURACIES = {  # DSR's Table 2
     "tgif-action": {"HCRN": 75.0, "ClipBERT": 82.4, "DSR": 81.7},
     "tgif-transition": {"HCRN": 81.4, "ClipBERT": 87.3, "DSR": 87.6},
     "tgif-frameqa": {"HCRN": 55.9, "ClipBERT": 58.8, "DSR": 58.3},
 }
-BENCHMARKS = {name: Benchmark(figures=accuracies(row)) for name, row in _PUBLISHED.items()}
+
+
+def recognise(file: AnnotationFile) -> list[AnnotationSource]:
+    """Return a source if this is a TGIF-QA file, or else an empty list. Refuse the count task."""
+    if not file.has_columns("gif_name", "question", "vid_id"):
+        return []
+    first_question_id = file.first_row.optional_text("vid_id") or ""
+    task = _TASK_BY_ID_PREFIX.get(first_question_id.upper().rstrip(digits))
+    if task is None:
+        return []
+    if task == "count":
+        raise NotAnnotationsError(
+            f"{file.path} is TGIF-QA's count task, a regression that neither model does. Use the "
+            "action, transition or frameqa files."
+        )
+    read = _read_frameqa if task == "frameqa" else _read_multiple_choice
+    return [AnnotationSource(f"tgif-{task}", file.path, partial(read, file))]
+
+
+def _read_frameqa(file: AnnotationFile) -> SplitRecords:
+    """Yield the open-ended questions of the frameqa task."""
+    for row in file.read_rows():
+        question_type = _FRAMEQA_TYPES.get(row.optional_text("type") or "")
+        question = Question(
+            id=row.text("vid_id"),
+            video=video_of(row.name("gif_name")),
+            question=row.text("question"),
+            answer=row.optional_text("answer"),
+            tags={"type": [question_type]} if question_type else {},
+        )
+        yield None, question
+
+
+def _read_multiple_choice(file: AnnotationFile) -> SplitRecords:
+    """Yield the multiple-choice questions of the action or the transition task."""
+    for row in file.read_rows():
+        question = Question(
+            id=row.text("vid_id"),
+            video=video_of(row.name("gif_name")),
+            question=row.text("question"),
+            options=tuple(row.text(name) for name in _OPTION_COLUMNS),
+            choice=row.optional_index("answer", len(_OPTION_COLUMNS)),
+        )
+        yield None, question
+
+
+BENCHMARKS = {
+    name: Benchmark(figures=fixed_accuracies(accuracies))
+    for name, accuracies in _PUBLISHED_ACCURACIES.items()
+}

@@ -1,1 +1,1 @@
-"""Rows from the files that people have, whatever their format."""
+"""Reading JSON, CSV, Excel and Parquet files as rows. `reader.py` chooses the format."""

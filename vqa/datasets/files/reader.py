@@ -1,47 +1,61 @@
-"""Any annotation file as a stream of rows."""
+"""Reading an annotation file of any supported format as a stream of rows."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from vqa.datasets.files.json_rows import json_rows
 from vqa.datasets.files.parquet_rows import parquet_rows
-from vqa.datasets.files.rows import NotAnnotations, Row, reading
-from vqa.datasets.files.table_rows import table_rows
+from vqa.datasets.files.rows import NotAnnotationsError, Row, reading
+from vqa.datasets.files.table_rows import RequiredColumns, table_rows
 from vqa.datasets.files.workbook_rows import workbook_rows
 
-PACKED, OTHER_WORKBOOKS = (".parquet", ".xlsx", ".xlsm"), (".xls", ".ods", ".numbers")
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt", ".csv", ".tsv", *PACKED, *OTHER_WORKBOOKS)
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+_UNSUPPORTED_WORKBOOK_SUFFIXES = (".xls", ".ods", ".numbers")
+ANNOTATION_SUFFIXES = (
+    *_JSON_SUFFIXES,
+    *_WORKBOOK_SUFFIXES,
+    *_UNSUPPORTED_WORKBOOK_SUFFIXES,  # so that the user is told why these are skipped
+    ".txt",
+    ".csv",
+    ".tsv",
+    ".parquet",
+)
+_JSON_START = re.compile(r'\{\s*["}]|\[\s*[{\]]')  # an object, or a list of objects
+_PEEKED_CHARACTERS = 4096
 
 
-def read_rows(path: Path, groups: Iterable[Collection[str]]) -> Iterator[Row]:
-    """The records of a JSON, JSON Lines, delimited, Excel or Parquet file.
+def read_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row]:
+    """Yield the rows of a JSON, JSON Lines, CSV, TSV, Excel or Parquet file.
 
-    A header names a column from each of `groups`; the first group marks a JSON record.
+    `required_columns` holds the accepted names of each column that the file must have. A table's
+    header is the first row that has all of them. In JSON, the first of them identifies a record.
     """
-    groups = list(groups)
-
-    def is_header(names: list[str]) -> bool:
-        return all(set(group) & set(names) for group in groups)
-
+    suffix = path.suffix.lower()
+    if suffix in _UNSUPPORTED_WORKBOOK_SUFFIXES:
+        raise NotAnnotationsError(
+            f'{path} is in a workbook format that vqa cannot read. Save it as .xlsx or "CSV UTF-8".'
+        )
     with reading(path):
-        if (suffix := path.suffix.lower()) in OTHER_WORKBOOKS:
-            raise NotAnnotations(
-                f'{path} is a workbook of another kind. Save it as .xlsx or "CSV UTF-8".'
-            )
-        if suffix in PACKED:
-            path.stat()  # A missing file is named as such.
-            yield from (
-                parquet_rows(path) if suffix == ".parquet" else workbook_rows(path, is_header)
-            )
-            return
-        with path.open(encoding="utf-8-sig") as file:
-            start = file.read(4096).lstrip()
-        if re.match(r'\{\s*["}]|\[\s*[{\]]', start):
-            yield from json_rows(path, groups[0])
-        elif path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-            raise NotAnnotations(
-                f"{path} starts with {start[:20]!r}, not with JSON records. Give one that does."
-            )
+        path.stat()  # Otherwise the libraries would report a missing file as a damaged one.
+        if suffix == ".parquet":
+            yield from parquet_rows(path)
+        elif suffix in _WORKBOOK_SUFFIXES:
+            yield from workbook_rows(path, required_columns)
         else:
-            yield from table_rows(path, is_header)
+            yield from _text_file_rows(path, required_columns)
+
+
+def _text_file_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row]:
+    """Read a text file as JSON or as a table, by how it starts. AGQA's .txt files hold JSON."""
+    with path.open(encoding="utf-8-sig") as file:
+        start = file.read(_PEEKED_CHARACTERS).lstrip()
+    if _JSON_START.match(start):
+        return json_rows(path, record_fields=required_columns[0])
+    if path.suffix.lower() in _JSON_SUFFIXES:
+        raise NotAnnotationsError(
+            f"{path} starts with {start[:20]!r}, not with JSON records. Give a file that holds "
+            "JSON objects."
+        )
+    return table_rows(path, required_columns)

@@ -1,4 +1,4 @@
-"""A row of an annotation file, which knows where it came from and words its own errors."""
+"""A row of an annotation file, and the helpers that the readers of all formats share."""
 
 import json
 import math
@@ -18,85 +18,113 @@ from vqa.datasets.records import MAX_TEXT_CHARACTERS
 MAX_UNPACKED_BYTES = 1 << 30
 
 
-def check_unpacked(path: Path, size: int) -> None:
-    if size > MAX_UNPACKED_BYTES:
+class NotAnnotationsError(VqaError):
+    """A file holds no annotations that vqa can use. When a folder is searched, it is skipped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One row or JSON record, with its place in the file for error messages."""
+
+    path: Path
+    where: str  # such as "row 4" or "line 12"
+    cells: dict[str, Any]  # by normalised column name
+    key: str | None = None  # the record's key, if the file is a JSON object keyed by id
+
+    def error(self, problem: str) -> VqaError:
+        """Return an error whose message starts with this row's file and position."""
+        return VqaError(f"{self.path}, {self.where}: {problem}")
+
+    def clean(self, value: object, column_name: str) -> str | None:
+        """Convert a cell's value to text with single spaces, or to None if the cell is empty.
+
+        Lists, objects and overlong texts are refused.
+        """
+        if isinstance(value, dict | list):
+            raise self.error(f"`{column_name}` should be one piece of text, not a list or object.")
+        if isinstance(value, bool):
+            value = str(value).lower()
+        elif isinstance(value, float) and math.isnan(value):  # pandas writes an empty cell as NaN.
+            value = None
+        elif isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if value is None:
+            return None
+        text = " ".join(str(value).split())
+        if len(text) > MAX_TEXT_CHARACTERS:
+            raise self.error(
+                f"`{column_name}` is past the limit of {MAX_TEXT_CHARACTERS:,} characters."
+            )
+        return text or None
+
+    def optional_text(self, column_name: str) -> str | None:
+        """Return a cell's text, or None if the cell is empty or missing."""
+        return self.clean(self.cells.get(column_name), column_name)
+
+    def text(self, column_name: str) -> str:
+        """Return the text of a cell that must not be empty."""
+        text = self.optional_text(column_name)
+        if text is None:
+            raise self.error(f"`{column_name}` is empty or missing. Fill it in, or delete the row.")
+        return text
+
+    def name(self, column_name: str) -> str:
+        """Return the file name in a cell. Unlike `text`, this keeps repeated spaces inside it."""
+        value = self.cells.get(column_name)
+        if isinstance(value, str) and value.strip():
+            return value.strip()
+        return self.text(column_name)
+
+    def optional_index(self, column_name: str, count: int) -> int | None:
+        """Return a cell as a number from 0 to `count` - 1, or None if the cell is empty."""
+        text = self.optional_text(column_name)
+        if text is None:
+            return None
+        index = whole_number(text)
+        if index is None or index >= count:
+            raise self.error(f"`{column_name}` is {text}, and should be from 0 to {count - 1}.")
+        return index
+
+
+@lru_cache(maxsize=4096)
+def column(name: str) -> str:
+    """Normalise a column's name: `Video ID`, `video-id` and `videoId` all become `video_id`."""
+    without_camel_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())
+    return re.sub(r"[\W_]+", "_", without_camel_case.lower()).strip("_")
+
+
+def first_of(cells: Mapping[str, Any], names: Iterable[str]) -> str | None:
+    """Return the first of `names` that is a column in `cells`, or None if none of them is."""
+    return next((name for name in names if name in cells), None)
+
+
+def whole_number(text: str) -> int | None:
+    """Parse a non-negative integer, written as 2, 2.0 or 2,00. Return None for any other text."""
+    match = re.fullmatch(r"([0-9]+)([.,]0{1,2})?", text)
+    return int(match[1]) if match else None
+
+
+def check_unpacked_size(path: Path, unpacked_bytes: int) -> None:
+    """Refuse a compressed file that would take too much memory once it is unpacked."""
+    if unpacked_bytes > MAX_UNPACKED_BYTES:
         raise VqaError(
             f"{path} unpacks to more than the limit of 1 GB. Split it, or save it as JSON Lines."
         )
 
 
-class NotAnnotations(VqaError):
-    """The file is something else. In a folder, it is passed over."""
-
-
-@lru_cache(maxsize=4096)
-def column(name: str) -> str:
-    """`Video ID`, `video-id` and `videoId` are all `video_id`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())
-    return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    path: Path
-    where: str
-    cells: dict[str, Any]
-    key: str | None = None  # in a JSON object keyed by id
-
-    def error(self, problem: str) -> VqaError:
-        return VqaError(f"{self.path}, {self.where}: {problem}")
-
-    def clean(self, value: Any, name: str) -> str | None:
-        if isinstance(value, dict | list):
-            raise self.error(f"`{name}` should be one piece of text, not a list or object.")
-        if isinstance(value, bool):
-            value = str(value).lower()
-        elif isinstance(value, float) and math.isnan(value):  # How pandas writes an empty cell.
-            value = None
-        elif isinstance(value, float) and value.is_integer():
-            value = int(value)
-        text = "" if value is None else " ".join(str(value).split())
-        if len(text) > MAX_TEXT_CHARACTERS:
-            raise self.error(f"`{name}` is past the limit of {MAX_TEXT_CHARACTERS:,} characters.")
-        return text or None
-
-    def optional(self, name: str) -> str | None:
-        return self.clean(self.cells.get(name), name)
-
-    def text(self, name: str) -> str:
-        if (text := self.optional(name)) is None:
-            raise self.error(f"`{name}` is empty or missing. Fill it in, or delete the row.")
-        return text
-
-    def name(self, name: str) -> str:
-        """A file's name, whose inner spaces matter."""
-        value = self.cells.get(name)
-        return value.strip() if isinstance(value, str) and value.strip() else self.text(name)
-
-    def choice(self, name: str, options: int) -> int | None:
-        """An option's number, from 0; None in an unlabelled set."""
-        if (text := self.optional(name)) is None:
-            return None
-        if (number := whole_number(text)) is None or number >= options:
-            raise self.error(f"`{name}` is {text}, and should be from 0 to {options - 1}.")
-        return number
-
-
-def whole_number(text: str) -> int | None:
-    match = re.fullmatch(r"([0-9]+)([.,]0{1,2})?", text)
-    return int(match[1]) if match else None
-
-
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn the errors of reading and parsing a file into messages that name it and a remedy."""
     try:
         yield
     except UnicodeDecodeError:
-        raise NotAnnotations(f'{path} is not UTF-8 text. Save it as "CSV UTF-8" or JSON.') from None
+        raise NotAnnotationsError(
+            f'{path} is not UTF-8 text. Save it as "CSV UTF-8" or JSON.'
+        ) from None
     except (ijson.JSONError, json.JSONDecodeError) as error:
         cause = str(error).splitlines()[0]
         raise VqaError(
-            f"{path} is not whole, valid JSON ({cause}). Mend or copy it again."
+            f"{path} is not whole, valid JSON ({cause}). Correct it, or copy it again."
         ) from None
     except RecursionError:
         raise VqaError(f"{path} is nested too deeply to be records. Give another file.") from None
@@ -104,10 +132,7 @@ def reading(path: Path) -> Iterator[None]:
         raise VqaError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
 
 
-def load_json(path: Path) -> Any:
+def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte-order mark. A failure becomes a VqaError."""
     with reading(path):
-        return json.loads(path.read_text(encoding="utf-8-sig"))
-
-
-def first_of(cells: Mapping[str, Any], names: Iterable[str]) -> str | None:
-    return next((name for name in names if name in cells), None)
+        return path.read_text(encoding="utf-8-sig")

@@ -1,87 +1,131 @@
-"""The rows of a CSV or TSV file, as spreadsheets save them."""
+"""The rows of a CSV or TSV file, and the rules for headers, which workbooks share."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from vqa.common.errors import VqaError
-from vqa.datasets.files.rows import NotAnnotations, Row, column
+from vqa.datasets.files.rows import NotAnnotationsError, Row, column
 from vqa.datasets.records import MAX_TEXT_CHARACTERS
 
-HEADER_WITHIN_ROWS = 30
+HEADER_WITHIN_ROWS = 30  # Titles and notes may stand above the header.
+_MAX_HEADER_CHARACTERS = 100_000
+_DELIMITERS = ",\t;|"
+
+RequiredColumns = Sequence[Collection[str]]  # the accepted names of each column that is needed
 
 
-def _cells(lines: Iterable[str], delimiter: str) -> Any:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+class Line(NamedTuple):
+    """The cells of a table's row, before they are matched with the header."""
+
+    where: str  # such as "row 4"
+    cells: list[str]
 
 
-def no_header(path: Path, widest: list[str]) -> NotAnnotations:
-    return NotAnnotations(
-        f"{path} has no header row with the columns needed (its widest row is: "
-        f"{', '.join(widest)[:200]}). Rename them, or map them with --column question=NAME "
+class _Header(NamedTuple):
+    line_number: int  # from 1
+    delimiter: str
+    column_names: list[str]
+
+
+def table_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row]:
+    """Return the rows under the header of a CSV or TSV file."""
+    header = _find_header(path, required_columns)
+    return rows_under_header(
+        path,
+        header.column_names,
+        _lines_after(path, header),
+        extra_cells_remedy=f"Put quotes around text that holds {header.delimiter!r}.",
+    )
+
+
+def is_header(column_names: list[str], required_columns: RequiredColumns) -> bool:
+    """Return whether a row has an accepted name for each of the required columns."""
+    return all(set(accepted_names) & set(column_names) for accepted_names in required_columns)
+
+
+def no_header_error(table_name: str, widest_row: list[str]) -> NotAnnotationsError:
+    """Return the error for a table without a header. It shows the row that is likeliest one."""
+    return NotAnnotationsError(
+        f"{table_name} has no header row with the columns needed (its widest row is: "
+        f"{', '.join(widest_row)[:200]}). Rename them, or map them with --column question=NAME "
         "--column video=NAME --column answer=NAME."
     )
 
 
-def _find_header(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, required_columns: RequiredColumns) -> _Header:
+    """Try each delimiter on each of the file's first lines, until one gives a header."""
     with path.open(encoding="utf-8-sig", newline="") as file:
-        top = list(islice(iter(lambda: file.readline(100_000), ""), HEADER_WITHIN_ROWS))
-    widest: list[str] = []
-    for number, line in enumerate(top):
-        for delimiter in ",\t;|":
+        first_lines = [file.readline(_MAX_HEADER_CHARACTERS) for _ in range(HEADER_WITHIN_ROWS)]
+    widest_row: list[str] = []
+    for line_number, line in enumerate(first_lines, 1):
+        for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if is_header(names := [column(cell) for cell in cells]):
-                return number, delimiter, names
-            widest = max(widest, cells, key=len)
-    raise no_header(path, widest)
+            column_names = [column(cell) for cell in cells]
+            if is_header(column_names, required_columns):
+                return _Header(line_number, delimiter, column_names)
+            widest_row = max(widest_row, cells, key=len)
+    raise no_header_error(str(path), widest_row)
 
 
-def under_header(
-    path: Path, names: list[str], lines: Iterable[tuple[str, list[Any]]], overflow: str
+def _lines_after(path: Path, header: _Header) -> Iterator[Line]:
+    """Yield the cells of each row below the header, numbered as a spreadsheet would show it."""
+    row_number = header.line_number + 1
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        body = islice(file, header.line_number, None)
+        reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                yield Line(f"row {row_number}", cells)
+                row_number += 1
+        except csv.Error as error:
+            raise VqaError(f"{path}, row {row_number}: {_explain_csv_error(error)}") from None
+
+
+def _explain_csv_error(error: csv.Error) -> str:
+    """Return the cause and the remedy of an error. The csv module has one type for all errors."""
+    if "field limit" in str(error):
+        return (
+            f"a cell is past the limit of {MAX_TEXT_CHARACTERS:,} characters. Shorten it, or "
+            "close its quote if it runs on into the next rows."
+        )
+    return (
+        f"a quote is not closed or is misplaced ({error}). Put the whole cell in quotes, and "
+        "double the quotes inside it."
+    )
+
+
+def rows_under_header(
+    path: Path, column_names: list[str], lines: Iterable[Line], extra_cells_remedy: str
 ) -> Iterator[Row]:
-    """`lines` are places and cells. `overflow` is the remedy for a row that is too wide."""
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise VqaError(f"{path}: two columns are named {repeated[0]}. Rename one.")
-    width = max(index for index, name in enumerate(names, 1) if name)
+    """Match each line's cells with the column names. Skip empty lines and repeats of the header.
+
+    A line with text beyond the last named column is refused, with `extra_cells_remedy` as advice.
+    """
+    for name in column_names:
+        if name and column_names.count(name) > 1:
+            raise VqaError(f"{path}: two columns are named {name}. Rename one.")
+    width = max(position for position, name in enumerate(column_names, 1) if name)
+    header = column_names[:width]
     for where, cells in lines:
-        if not "".join(cells).strip() or _repeats(cells, names, width):
+        if _is_blank(cells) or _repeats_header(cells, header):
             continue
-        padded = cells + [""] * (len(names) - len(cells))
-        row = Row(path, where, dict(zip(names, padded, strict=False)))
-        if "".join(cells[width:]).strip():
-            raise row.error(f"it has more cells than the header's {width}. {overflow}")
+        padded_cells = cells + [""] * (len(column_names) - len(cells))
+        row = Row(path, where, dict(zip(column_names, padded_cells, strict=False)))
+        if not _is_blank(cells[width:]):
+            raise row.error(f"it has more cells than the header's {width}. {extra_cells_remedy}")
         yield row
 
 
-def _numbered(path: Path, above: int, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    number = above + 1
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        try:
-            for number, cells in enumerate(
-                _cells(islice(file, above + 1, None), delimiter), above + 2
-            ):
-                yield f"row {number}", cells
-        except csv.Error as error:
-            if "field limit" in str(error):  # The module has one type for all of its errors.
-                raise VqaError(
-                    f"{path}, row {number + 1}: a cell is past the limit of "
-                    f"{MAX_TEXT_CHARACTERS:,} characters. Shorten it, or close its quote if it "
-                    "runs on into the next rows."
-                ) from None
-            raise VqaError(
-                f"{path}, row {number + 1}: a quote is not closed or is misplaced ({error}). "
-                "Put the whole cell in quotes, and double the quotes inside it."
-            ) from None
+def _is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip()
 
 
-def table_rows(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
-    above, delimiter, names = _find_header(path, is_header)
-    overflow = f"Put quotes around text that holds {delimiter!r}."
-    return under_header(path, names, _numbered(path, above, delimiter), overflow)
-
-
-def _repeats(cells: list[str], names: list[str], width: int) -> bool:
-    """Whether a row is the header again, as when two files are pasted together."""
-    return len(cells) >= width and all(column(cells[i]) == names[i] for i in reversed(range(width)))
+def _repeats_header(cells: list[str], header: list[str]) -> bool:
+    """Return whether a row is the header again, as when two files were pasted together."""
+    if len(cells) < len(header):
+        return False
+    # The last column usually has few distinct values, so `column` finds it in its cache.
+    return all(column(cells[index]) == header[index] for index in reversed(range(len(header))))
