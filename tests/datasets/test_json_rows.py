@@ -74,3 +74,8 @@ def test_a_large_file_is_never_held_in_memory(tmp_path):
         tracemalloc.stop()
     assert row_count == 3000
     assert peak_bytes < path.stat().st_size / 4
+
+
+def test_half_of_an_emoji_becomes_a_question_mark(read):
+    (row,) = read(r'[{"video": "a", "question": "Cut \ud83d and whole \ud83d\ude00"}]')
+    assert row.text("question") == "Cut ? and whole \U0001f600"

@@ -318,3 +318,9 @@ def test_parser_none_is_remembered_and_parses_can_be_added_later(cli, toy, in_pr
         "parses"
         in RunFolder(toy.train("dsr", "run", store="features.zarr", blind=True)).manifest().recipes
     )
+
+
+def test_an_infinite_time_is_refused():
+    row = {"video": "a", "question": "Who?", "answer": "he", "start": 1, "end": float("inf")}
+    with pytest.raises(vqa.VqaError, match="`end` is inf, which is no time"):
+        records(write_sheet("t.json", json.dumps([row])))

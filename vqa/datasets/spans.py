@@ -1,5 +1,6 @@
 """Reading the span of a video that a question is about, in the ways that people write times."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -198,7 +199,7 @@ def _parse_time(row: Row, value: object, column_name: str) -> float | None:
     if text.lower() in _MISSING_TIMES:
         return None
     time = value if isinstance(value, float) else seconds(text)
-    if time is None or time < 0:
+    if time is None or time < 0 or math.isinf(time):
         raise row.error(
             f"`{column_name}` is {text}, which is no time. Write seconds, as 75.5, or a clock "
             "time, as 1:15.5; or pass --no-spans."

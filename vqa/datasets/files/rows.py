@@ -16,6 +16,8 @@ from vqa.common.errors import VqaError
 from vqa.datasets.records import MAX_TEXT_CHARACTERS
 
 MAX_UNPACKED_BYTES = 1 << 30
+# JSON can hold the first half of an emoji that was cut in two, which tokenizers reject.
+_LONE_SURROGATE = re.compile(r"[\ud800-\udbff]")
 
 
 class NotAnnotationsError(VqaError):
@@ -51,6 +53,8 @@ class Row:
         if value is None:
             return None
         text = " ".join(str(value).split())
+        if not text.isascii():
+            text = _LONE_SURROGATE.sub("?", text)
         if len(text) > MAX_TEXT_CHARACTERS:
             raise self.error(
                 f"`{column_name}` is past the limit of {MAX_TEXT_CHARACTERS:,} characters."
