@@ -1,12 +1,17 @@
-"""Kills and flipped bits: `python -m tests.faults`.
+"""Kills commands and flips bits in their inputs at random: `python -m tests.faults`.
 
-After a kill, the same command must end with the result of an unbroken one. After a flipped bit,
-each command must give its usual result or stop with a message. It exits with 1 otherwise.
+After a kill, running the same command again must give the result of an uninterrupted run. After a
+flipped bit, each command must give its usual result or stop with an error message. Otherwise this
+program exits with 1.
+
+Each trial gets a verdict: "same" for the usual result, "named" for an error message, or a
+description that starts with "FAULT".
 """
 
 import argparse
 import hashlib
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -16,10 +21,10 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import chdir, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +33,8 @@ from tests import helpers
 from vqa.stores.features.kinds import content_hash
 
 # Each command is forked from a process that has done the imports, which take most of its time.
-_FORKS = multiprocessing.get_context("forkserver")
-_IMPORTS = [
+_FORKSERVER = multiprocessing.get_context("forkserver")
+_PRELOADED_MODULES = [
     "vqa.cli",
     "vqa.workflows.prediction",
     "vqa.extract.job",
@@ -37,193 +42,263 @@ _IMPORTS = [
     "h5py",
     "zarr",
 ]
-KILLS_IN_A_ROW = 3
+MAX_KILLS_IN_A_ROW = 3
+_QUOTED_CHARACTERS = 400  # of a failed command's output
 
 
-def _command(arguments: Sequence[str]) -> None:
+class Outcome(NamedTuple):
+    exit_code: int | None  # None if the command was killed
+    output: str
+
+
+def _run_in_this_process(command_line: str) -> None:
+    """Run a vqa command in a process group of its own, with its output in the file `log`."""
     from vqa.cli import main
 
     os.setsid()
     log = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    sys.argv = ["vqa", *arguments]
+    sys.argv = ["vqa", *command_line.split()]
     main()
 
 
-def run(arguments: Sequence[str], seconds: float = 600) -> tuple[int | None, str]:
-    """The exit code, or None if it was killed after `seconds`; and what it printed."""
+def run(command_line: str, kill_after_seconds: float = 600) -> Outcome:
+    """Run a vqa command in a new process, and kill it and its children if it takes too long."""
     Path("log").write_text("")
-    process = _FORKS.Process(target=_command, args=(arguments,))
+    process = _FORKSERVER.Process(target=_run_in_this_process, args=(command_line,))
     process.start()
-    process.join(seconds)
-    if (code := process.exitcode) is None:
+    process.join(kill_after_seconds)
+    exit_code = process.exitcode
+    if exit_code is None:
         process.kill()
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.join()
-    return code, Path("log").read_text(errors="replace")
+    return Outcome(exit_code, Path("log").read_text(errors="replace"))
 
 
-def _files(*patterns: str) -> object:
-    found = (path for pattern in patterns for path in sorted(Path().glob(pattern)))
-    return {str(p): hashlib.sha256(p.read_bytes()).hexdigest() for p in found if p.is_file()}
+def _run_successfully(command_line: str) -> None:
+    """Run a vqa command, and raise an error with its output if it fails."""
+    outcome = run(command_line)
+    if outcome.exit_code != 0:
+        raise RuntimeError(outcome.output)
 
 
-def _stored() -> object:
+def _hash_files(pattern: str) -> dict[str, str]:
+    """Return the SHA-256 of each file that matches a glob pattern, by its path."""
+    files = [path for path in sorted(Path().glob(pattern)) if path.is_file()]
+    return {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def _read_store() -> object:
+    """Return the hashes of all the features in the store `out`, and all of its records."""
     store = vqa.open_store("out")
-    arrays = {
-        (s, v): content_hash(store.read(v, s)) for s in store.features() for v in store.videos(s)
+    hashes = {
+        (feature, video): content_hash(store.read(video, feature))
+        for feature in store.features()
+        for video in store.videos(feature)
     }
-    return arrays, {
-        (d, s): list(store.records(d, s)) for d, own in store.datasets().items() for s in own
+    records = {
+        (dataset, split): list(store.records(dataset, split))
+        for dataset, splits in store.datasets().items()
+        for split in splits
     }
+    return hashes, records
 
 
-def _scored() -> object:
-    return _files("out/examples/*"), json.loads(Path("out/results.json").read_text())["splits"]
+def _read_scores() -> object:
+    """Return the hashes of the examples files in the folder `out`, and its scores."""
+    results = json.loads(Path("out/results.json").read_text())
+    return _hash_files("out/examples/*"), results["splits"]
 
 
-def _trained() -> object:
+def _read_weights_and_scores() -> object:
+    """Return the bytes of each weight of the run `out`, and that run's scores."""
     from safetensors.numpy import load_file
 
-    return {k: v.tobytes() for k, v in load_file("out/weights.safetensors").items()}, _scored()
+    weights = load_file("out/weights.safetensors")
+    return {name: array.tobytes() for name, array in weights.items()}, _read_scores()
 
 
-@dataclass(frozen=True)
-class Work:
-    """Each writes `out`."""
+def _read_report() -> object:
+    """Return the hash of the HTML page `out`, and the JSON that the report printed."""
+    return _hash_files("out"), Path("log").read_text()
+
+
+def _delete_output() -> None:
+    """Delete `out`, whether it is a folder or a file."""
+    if Path("out").is_dir():
+        shutil.rmtree("out")
+    else:
+        Path("out").unlink(missing_ok=True)
+
+
+class Command(NamedTuple):
+    """A command that writes to `out`, and a function that reads its result for comparison."""
 
     line: str
-    result: Callable[[], object]
+    read_result: Callable[[], object]
 
-    @property
-    def arguments(self) -> list[str]:
-        return self.line.split()
+
+class Baseline(NamedTuple):
+    """A command's result and duration when nothing goes wrong."""
+
+    result: object
+    seconds: float
 
 
 _TINY = helpers.TINY["dsr"] | {"epochs": 2, "bert": "bert", "checkpoint_minutes": 0}
 TRAIN = f"train dsr --store store --preset small --device cpu {' '.join(helpers.flags(_TINY))}"
-WORKS = {
-    "extract": Work(
-        f"extract --videos videos --annotations files/open.csv --store out --parser none "
+COMMANDS = {
+    "extract": Command(
+        "extract --videos videos --annotations files/open.csv --store out --parser none "
         f"--workers 1 --device cpu {' '.join(helpers.SMALL_GRIDS)}",
-        _stored,
+        _read_store,
     ),
-    "import": Work("store import arrays --name motion --store out", _stored),
-    "export": Work("store export out --store store", lambda: _files("out/**/*")),
-    "train": Work(f"{TRAIN} --run out", _trained),
-    "predict": Work(
-        "predict run --store store --out out --device cpu --set eval_batch_size=2", _scored
+    "import": Command("store import arrays --name motion --store out", _read_store),
+    "export": Command("store export out --store store", lambda: _hash_files("out/**/*")),
+    "train": Command(f"{TRAIN} --run out", _read_weights_and_scores),
+    "predict": Command(
+        "predict run --store store --out out --device cpu --set eval_batch_size=2", _read_scores
     ),
-    "report": Work(
-        "report run --json --html out", lambda: (_files("out"), Path("log").read_text())
-    ),
+    "report": Command("report run --json --html out", _read_report),
 }
-KILLED = ("extract", "import", "export", "train", "predict")
-READERS = {"store": ("export", "train", "predict"), "run": ("predict", "report")}
+COMMANDS_TO_KILL = ("extract", "import", "export", "train", "predict")
+COMMANDS_THAT_READ = {"store": ("export", "train", "predict"), "run": ("predict", "report")}
+
+
+def _write_inputs() -> None:
+    """Write the toy videos, annotations, arrays, store and run that the commands read."""
+    videos = helpers.toy_videos(16, 8)
+    helpers.write_toy_features(Path("store"), videos)
+    helpers.write_toy_annotations(Path("files"), videos)
+    helpers.write_tokenizer(Path("bert"))
+    Path("arrays").mkdir()
+    for index, (name, (_, colours)) in enumerate(videos.items()):
+        helpers.painted(f"videos/{name}.mp4", *colours)
+        np.save(f"arrays/{name}.npy", np.random.default_rng(index).random((3 + index, 8)))
+    _run_successfully("extract --annotations files/open.csv --store store")
+    _run_successfully(f"{TRAIN} --run run")
 
 
 class Trials:
-    """In the working folder, which must be empty."""
+    """Runs trials in the working folder, which must be empty at first."""
 
     def __init__(self, seed: int) -> None:
-        _FORKS.set_forkserver_preload(_IMPORTS)
-        self.chance, self.clean = random.Random(seed), dict[str, tuple[object, float]]()
-        videos = helpers.toy_videos(16, 8)
-        helpers.write_toy_features(Path("store"), videos)
-        helpers.write_toy_annotations(Path("files"), videos)
-        helpers.write_tokenizer(Path("bert"))
-        Path("arrays").mkdir()
-        for index, (name, (_, colours)) in enumerate(videos.items()):
-            helpers.painted(f"videos/{name}.mp4", *colours)
-            np.save(f"arrays/{name}.npy", np.random.default_rng(index).random((3 + index, 8)))
-        for line in ("extract --annotations files/open.csv --store store", f"{TRAIN} --run run"):
-            self._must_succeed(line.split())
+        _FORKSERVER.set_forkserver_preload(_PRELOADED_MODULES)
+        self.random = random.Random(seed)
+        self._baselines: dict[str, Baseline] = {}
+        _write_inputs()
 
-    @staticmethod
-    def _must_succeed(arguments: Sequence[str]) -> None:
-        code, said = run(arguments)
-        if code != 0:
-            raise RuntimeError(said)
+    def _baseline(self, name: str) -> Baseline:
+        """Return the named command's baseline. The command is run for it only the first time."""
+        if name not in self._baselines:
+            _delete_output()
+            start_time = time.monotonic()
+            _run_successfully(COMMANDS[name].line)
+            seconds = time.monotonic() - start_time
+            self._baselines[name] = Baseline(COMMANDS[name].read_result(), seconds)
+        return self._baselines[name]
 
-    @staticmethod
-    def _clear() -> None:
-        shutil.rmtree("out") if Path("out").is_dir() else Path("out").unlink(missing_ok=True)
+    def _run_with_kills(self, name: str, max_kills: int) -> tuple[int, Outcome]:
+        """Rerun a command until it ends, and kill it at a random moment up to `max_kills` times.
 
-    def _unbroken(self, name: str) -> tuple[object, float]:
-        """Its result, and how long it takes."""
-        if name not in self.clean:
-            self._clear()
-            began = time.monotonic()
-            self._must_succeed(WORKS[name].arguments)
-            seconds = time.monotonic() - began
-            self.clean[name] = WORKS[name].result(), seconds
-        return self.clean[name]
+        Return the number of kills and the last outcome. Kills after the first hit a resuming job.
+        """
+        usual_seconds = self._baseline(name).seconds
+        _delete_output()
+        for kill_count in range(max_kills):
+            outcome = run(COMMANDS[name].line, usual_seconds * self.random.uniform(0.1, 1))
+            if outcome.exit_code is not None:
+                return kill_count, outcome
+        return max_kills, run(COMMANDS[name].line)
+
+    def _verdict_after_kills(self, name: str, outcome: Outcome) -> str:
+        """Check that a command ended well, gave its usual result, and left no partial files."""
+        # An export that was killed after its last step is refused, because its output exists.
+        already_exported = name == "export" and "exists" in outcome.output
+        if outcome.exit_code and not already_exported:
+            return f"FAULT, it did not recover: {outcome.output[-_QUOTED_CHARACTERS:]}"
+        if COMMANDS[name].read_result() != self._baseline(name).result:
+            return "FAULT, another result"
+        partial_files = [*Path().glob(".*.partial"), *Path("out").rglob(".*.partial")]
+        if partial_files:
+            return f"FAULT, it left {partial_files[0]}"
+        return "same"
 
     def kills(self, name: str, count: int) -> Iterator[str]:
-        """A verdict for each kill. Several in a row also hit a job that is resuming."""
-        work, (expected, seconds) = WORKS[name], self._unbroken(name)
-        while count:
-            self._clear()
-            killed, code, said = 0, None, ""
-            while code is None and killed < min(count, KILLS_IN_A_ROW):
-                code, said = run(work.arguments, seconds * self.chance.uniform(0.1, 1))
-                killed += code is None
-            if code is None:
-                code, said = run(work.arguments)
-            exported = name == "export" and "exists" in said  # The kill came after its last step.
-            verdict = "same"
-            if code and not exported:
-                verdict = f"FAULT, it did not recover: {said[-400:]}"
-            elif work.result() != expected:
-                verdict = "FAULT, another result"
-            elif left := [*Path().glob(".*.partial"), *Path("out").rglob(".*.partial")]:
-                verdict = f"FAULT, it left {left[0]}"
-            yield from [verdict] * max(killed, verdict != "same")
-            count -= killed
+        """Kill the named command `count` times, and yield a verdict for each kill."""
+        remaining = count
+        while remaining:
+            kill_count, outcome = self._run_with_kills(name, min(remaining, MAX_KILLS_IN_A_ROW))
+            verdict = self._verdict_after_kills(name, outcome)
+            if kill_count == 0 and verdict != "same":  # It went wrong even without a kill.
+                yield verdict
+            yield from [verdict] * kill_count
+            remaining -= kill_count
 
-    def _verdict(self, name: str) -> str:
-        self._clear()
-        code, said = run(WORKS[name].arguments)
-        if "Traceback" in said or (code and "Error: " not in said):
-            return f"FAULT, {name} crashed: {said[-400:]}"
-        if code:
+    def _verdict_on_damaged_input(self, name: str) -> str:
+        """Run a command, and check that it gives its usual result or a proper error message."""
+        _delete_output()
+        exit_code, output = run(COMMANDS[name].line)
+        if "Traceback" in output or (exit_code and "Error: " not in output):
+            return f"FAULT, {name} crashed: {output[-_QUOTED_CHARACTERS:]}"
+        if exit_code:
             return "named"
-        return "same" if WORKS[name].result() == self.clean[name][0] else f"FAULT, {name} differs"
+        if COMMANDS[name].read_result() != self._baseline(name).result:
+            return f"FAULT, {name} differs"
+        return "same"
 
     def flip(self, folder: str) -> str:
-        """One bit of one file, which is then put back."""
-        for name in READERS[folder]:
-            self._unbroken(name)
-        files = [p for p in sorted(Path(folder).rglob("*")) if p.is_file() and p.stat().st_size]
-        whole = (path := self.chance.choice(files)).read_bytes()
-        damaged, bit = bytearray(whole), self.chance.randrange(8 * len(whole))
-        damaged[bit // 8] ^= 1 << bit % 8
+        """Flip a random bit in a folder, run the commands that read it, and restore the bit."""
+        for name in COMMANDS_THAT_READ[folder]:
+            self._baseline(name)  # It must be measured before the damage.
+        paths = sorted(Path(folder).rglob("*"))
+        path = self.random.choice(
+            [path for path in paths if path.is_file() and path.stat().st_size]
+        )
+        original = path.read_bytes()
+        bit = self.random.randrange(8 * len(original))
+        damaged = bytearray(original)
+        damaged[bit // 8] ^= 1 << (bit % 8)
+
         path.write_bytes(damaged)
-        verdicts = list(map(self._verdict, READERS[folder]))
-        path.write_bytes(whole)
-        if faults := [one for one in verdicts if one.startswith("FAULT")]:
-            return f"{faults[0]} ({path}, bit {bit})"
+        verdicts = [self._verdict_on_damaged_input(name) for name in COMMANDS_THAT_READ[folder]]
+        path.write_bytes(original)
+
+        for verdict in verdicts:
+            if verdict.startswith("FAULT"):
+                return f"{verdict} ({path}, bit {bit})"
         return "named" if "named" in verdicts else "same"
 
 
+def _print_tally(title: str, verdicts: Iterable[str]) -> int:
+    """Print how often each verdict occurred, and return the number of faults."""
+    counts = Counter(verdicts)
+    for verdict, count in counts.most_common():
+        print(f"{title:<20}{count:>5} {verdict}", flush=True)
+    return sum(count for verdict, count in counts.items() if verdict.startswith("FAULT"))
+
+
 def main() -> None:
+    """Run the trials in a temporary folder, and exit with 1 if any of them found a fault."""
     parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--flips", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    asked, faulty = parser.parse_args(), False
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        trials = Trials(asked.seed)
-        each = -(-asked.kills // len(KILLED)), -(-asked.flips // len(READERS))
-        rounds = {f"Kills of {name}": trials.kills(name, each[0]) for name in KILLED if each[0]}
-        rounds |= {f"Flips in a {name}": map(trials.flip, [name] * each[1]) for name in READERS}
-        for title, verdicts in rounds.items():
-            for verdict, count in Counter(verdicts).most_common():
-                print(f"{title:<20}{count:>5} {verdict}", flush=True)
-                faulty |= verdict.startswith("FAULT")
-    sys.exit(faulty)
+    options = parser.parse_args()
+    kills_per_command = math.ceil(options.kills / len(COMMANDS_TO_KILL))
+    flips_per_folder = math.ceil(options.flips / len(COMMANDS_THAT_READ))
+    fault_count = 0
+    with tempfile.TemporaryDirectory() as working_folder, chdir(working_folder):
+        trials = Trials(options.seed)
+        for name in COMMANDS_TO_KILL:
+            fault_count += _print_tally(f"Kills of {name}", trials.kills(name, kills_per_command))
+        for folder in COMMANDS_THAT_READ:
+            verdicts = [trials.flip(folder) for _ in range(flips_per_folder)]
+            fault_count += _print_tally(f"Flips in a {folder}", verdicts)
+    sys.exit(1 if fault_count else 0)
 
 
 if __name__ == "__main__":

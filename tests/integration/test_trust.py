@@ -1,10 +1,11 @@
-"""Ways in which a wrong number could pass without a word."""
+"""Damage, stale data and mistakes must be reported, and never yield a silently wrong number."""
 
 import errno
 import json
 import os
 import resource
 import shutil
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -23,27 +24,19 @@ from vqa.stores.runs.folders import RunFolder
 from vqa.train.loop import Loop
 
 pytestmark = pytest.mark.usefixtures("no_java")
-EXTRACT = (
-    "extract",
-    "--videos",
-    "videos",
-    "--features",
-    "grids",
-    "--grid-frames",
-    2,
-    "--parser",
-    "none",
-)
+NO_PARSER = ("--parser", "none")
+EXTRACT = ("extract", "--videos", "videos", "--features", "grids", "--grid-frames", 2, *NO_PARSER)
 
 
-def stop_at_step(monkeypatch, last):
-    real = Loop._step
+def stop_at_step(monkeypatch, last_step):
+    """Make training stop at this step as if by Ctrl-C. Return a context that expects the stop."""
+    real_step = Loop._step
 
     def step(loop, *arguments):
-        if loop.at.step == last:
-            monkeypatch.setattr(Loop, "_step", real)
+        if loop.at.step == last_step:
+            monkeypatch.setattr(Loop, "_step", real_step)
             raise KeyboardInterrupt
-        real(loop, *arguments)
+        real_step(loop, *arguments)
 
     monkeypatch.setattr(Loop, "_step", step)
     return pytest.raises(KeyboardInterrupt)
@@ -51,14 +44,13 @@ def stop_at_step(monkeypatch, last):
 
 @pytest.fixture
 def train(cli, toy, by_colour):
-    """On a store that was extracted from `videos`."""
+    """Extract toy videos from the folder `videos`, and return a function that trains on them."""
     videos = helpers.toy_videos(10, 3)
     for name, (_, colours) in videos.items():
         painted(f"videos/{name}.mp4", *colours)
-    cli(
-        *EXTRACT, "--annotations", helpers.write_toy_annotations(Path("files"), videos) / "open.csv"
-    )
-    return lambda run, **more: toy.train("dsr", run, store="features.zarr", **more)
+    sheet = helpers.write_toy_annotations(Path("files"), videos) / "open.csv"
+    cli(*EXTRACT, "--annotations", sheet)
+    return lambda run, **settings: toy.train("dsr", run, store="features.zarr", **settings)
 
 
 def test_a_run_knows_which_features_it_read(cli, train, monkeypatch):
@@ -77,20 +69,16 @@ def test_a_run_knows_which_features_it_read(cli, train, monkeypatch):
             train(run)
     train("runs/seed2", seed=2)
     before, _, after = json.loads(cli("report", "--json").out)
-    assert (before["seeds"]["runs"], after["seeds"]["runs"]) == (
-        ["runs/before", "runs/seed1"],
-        ["runs/seed2"],
-    )
+    assert before["seeds"]["runs"] == ["runs/before", "runs/seed1"]
+    assert after["seeds"]["runs"] == ["runs/seed2"]
     assert "no seed of runs/before: the grids of 1 video changed (003)" in after["notes"]
 
     painted("videos/012.mp4", "red", "green", "red")
     cli(*EXTRACT)
     train("runs/seed3", seed=3)
     assert "not paired with runs/before" in cli("report").text
-    assert (
-        "since training, the grids of 1 video changed (012)"
-        in vqa.predict("runs/before")[0]["notes"]
-    )
+    notes = vqa.predict("runs/before")[0]["notes"]
+    assert "since training, the grids of 1 video changed (012)" in notes
 
 
 def test_a_changed_video_that_fails_leaves_no_features_to_train_on(cli, train, monkeypatch):
@@ -107,13 +95,11 @@ def test_a_changed_video_that_fails_leaves_no_features_to_train_on(cli, train, m
 def test_the_page_shows_only_frames_of_the_videos_that_were_read(cli, train):
     train("runs/dsr")
     shutil.move("videos", "moved")
-    assert (
-        "0 of 3 videos were found; 3 not found. If they moved"
-        in cli("report", "--html", "a.html").text
-    )
+    output = cli("report", "--html", "a.html").text
+    assert "0 of 3 videos were found; 3 not found. If they moved" in output
     painted("moved/012.mp4", "red", "green", "red")
-    said = cli("report", "--html", "a.html", "--videos", "moved").text
-    assert "2 of 3 videos were found; 1 not the videos that were extracted" in said
+    output = cli("report", "--html", "a.html", "--videos", "moved").text
+    assert "2 of 3 videos were found; 1 not the videos that were extracted" in output
 
 
 def test_damaged_weights_and_checkpoints_are_named(cli, toy, toy_runs, monkeypatch):
@@ -123,10 +109,8 @@ def test_damaged_weights_and_checkpoints_are_named(cli, toy, toy_runs, monkeypat
     with stop_at_step(monkeypatch, 2):
         toy.train("dsr", "stopped", checkpoint_minutes=0)
     flip_a_bit(Path("stopped/checkpoint.safetensors"))
-    assert (
-        "checkpoint.safetensors is missing or damaged"
-        in cli(*toy.command("dsr", "stopped"), code=1).text
-    )
+    output = cli(*toy.command("dsr", "stopped"), code=1).text
+    assert "checkpoint.safetensors is missing or damaged" in output
 
 
 @pytest.mark.parametrize(
@@ -135,8 +119,8 @@ def test_damaged_weights_and_checkpoints_are_named(cli, toy, toy_runs, monkeypat
 )
 def test_a_runs_files_that_are_cut_or_emptied_are_named(cli, toy_runs, name):
     path = shutil.copytree(toy_runs / "dsr", Path("run")) / name
-    for left in (path.read_bytes()[:-9], b"{}"):
-        path.write_bytes(left)
+    for damaged_bytes in (path.read_bytes()[:-9], b"{}"):
+        path.write_bytes(damaged_bytes)
         assert f"{name} is damaged" in cli("report", "run", "--html", "a.html", code=1).text
 
 
@@ -149,15 +133,16 @@ def test_a_finished_run_that_lost_its_results_only_predicts(cli, toy):
 
 
 def test_splits_of_two_versions_of_a_sheet_are_never_trained_on(cli, toy, own_store, monkeypatch):
-    text, real = (toy.folder / "files/open.csv").read_text(), tables.write_table
+    text = (toy.folder / "files/open.csv").read_text()
+    real_write_table = tables.write_table
     Path("open.csv").write_text(text.replace("029,train", "029,test"))
 
-    def write_one(*arguments):
-        real(*arguments)
+    def write_and_stop(*arguments):
+        real_write_table(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tables, "write_table", write_one)
+        patch.setattr(tables, "write_table", write_and_stop)
         vqa.extract_features(annotations="open.csv")
     assert "not of one version" in cli("store", "verify", code=1).text
     with pytest.raises(vqa.VqaError, match="not of one version"):
@@ -169,14 +154,16 @@ def test_splits_of_two_versions_of_a_sheet_are_never_trained_on(cli, toy, own_st
 def test_a_folder_that_is_not_ours_is_refused_and_left_alone(cli, toy):
     Path("mine/work").mkdir(parents=True)
     Path("mine/work/claim-form.txt").write_text("keep")
-    said = cli("extract", "--annotations", toy.folder / "files", "--store", "mine", code=1).text
-    assert "is not a vqa store" in said
+    output = cli("extract", "--annotations", toy.folder / "files", "--store", "mine", code=1).text
+    assert "is not a vqa store" in output
     assert snapshot("mine") == {Path("mine/work/claim-form.txt"): b"keep"}
 
 
 def test_the_sweep_takes_only_what_dead_jobs_of_ours_left(own_store, monkeypatch):
-    work, store = own_store / "work", Store(own_store)
-    dead, staged = work / f"claim-{'a' * 20}", work / f"staged-{'b' * 32}"
+    store = Store(own_store)
+    work = own_store / "work"
+    dead = work / f"claim-{'a' * 20}"
+    staged = work / f"staged-{'b' * 32}"
     for path in (dead, work / "claim-form.txt"):
         path.write_text("another-node 1")
         os.utime(path, (0, 0))
@@ -184,14 +171,19 @@ def test_the_sweep_takes_only_what_dead_jobs_of_ours_left(own_store, monkeypatch
     with claims.claim(store, "alive"):
         claims.sweep(store)
         assert not dead.exists() and len(list(work.glob("*-*"))) == 3
-    monkeypatch.setattr(claims, "SWEEP_SECONDS", -1)
+    monkeypatch.setattr(claims, "STALE_STAGING_SECONDS", -1)
     claims.sweep(store)
     assert [path.name for path in work.glob("*-*")] == ["claim-form.txt"]
 
 
 def test_partial_files_of_dead_writers_are_cleared(cli, own_store):
-    script = "import os, pathlib, vqa.files\nwith vqa.files.scratch_in(pathlib.Path()) as s:"
-    script += " s.touch(); os._exit(0)"
+    script = (
+        "import os, pathlib\n"
+        "from vqa.common.files import scratch_in\n"
+        "with scratch_in(pathlib.Path()) as scratch:\n"
+        "    scratch.touch()\n"
+        "    os._exit(0)\n"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)
     Path(".mine.partial").touch()
     with files.scratch_in(Path()) as alive:
@@ -202,56 +194,55 @@ def test_partial_files_of_dead_writers_are_cleared(cli, own_store):
 
 
 def test_an_export_to_a_full_disk_says_so_and_leaves_nothing(toy):
-    def limit():
+    def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    job = helpers.start("store", "export", "out.h5", "--store", toy.store, preexec_fn=limit)
+    job = helpers.start(
+        "store", "export", "out.h5", "--store", toy.store, preexec_fn=limit_file_size
+    )
     assert "free space" in job.communicate(timeout=60)[0]
     assert job.returncode == 1 and not list(Path().iterdir())
 
 
 @pytest.mark.parametrize("code", [errno.ESTALE, errno.EIO])
-def test_passing_errors_of_a_shared_disk_are_outlasted(monkeypatch, code):
-    monkeypatch.setattr(nodes, "RETRY_SECONDS", (0, 0))
-
+def test_transient_errors_of_a_shared_disk_are_retried(monkeypatch, code):
     def fail_once(owner, name):
-        real, faults = getattr(owner, name), [OSError(code, "passing")]
+        real_function = getattr(owner, name)
+        errors = [OSError(code, "transient")]
 
         def failing(*arguments):
-            if faults:
-                raise faults.pop()
-            return real(*arguments)
+            if errors:
+                raise errors.pop()
+            return real_function(*arguments)
 
         monkeypatch.setattr(owner, name, failing)
 
     fail_once(nodes, "sync")
     fail_once(Path, "read_bytes")
-    fail_once(claims, "_take")
-    with claims.claim(Store.create(Path("store")), "video") as mine:
-        assert mine
+    fail_once(claims, "_create_claim_file")
+    with claims.claim(Store.create(Path("store")), "video") as claimed:
+        assert claimed
 
 
 def test_a_groups_store_stays_writable_whatever_a_members_umask(cli, toy, monkeypatch):
     Path("store").mkdir()
     Path("store").chmod(0o2775)
-    before = os.umask(0o022)
+    original_umask = os.umask(0o022)
     helpers.write_toy_features(Path("store"), helpers.toy_videos(1, 0))
-    os.umask(before)
-    assert [
-        p for p in Path("store").rglob("*") if p.is_dir() and not p.stat().st_mode & 0o020
-    ] == []
+    os.umask(original_umask)
+    folders = [path for path in Path("store").rglob("*") if path.is_dir()]
+    assert [folder for folder in folders if not folder.stat().st_mode & stat.S_IWGRP] == []
 
     def refuse(*_):
         raise PermissionError(errno.EACCES, "Permission denied")
 
     monkeypatch.setattr(nodes, "sync", refuse)
-    said = cli(
-        "extract", "--annotations", toy.folder / "files/test.json", "--store", "store", code=1
-    ).text
-    assert "chmod -R g+rwX" in said
+    annotations = toy.folder / "files/test.json"
+    output = cli("extract", "--annotations", annotations, "--store", "store", code=1).text
+    assert "chmod -R g+rwX" in output
 
 
-def test_a_name_is_only_a_label(cli, toy):
+def test_the_benchmark_depends_on_the_files_and_not_on_the_data_sets_name(cli, toy):
     for split in ("train", "val"):
         rows = (
             {"q": "Who?", "qid": f"{split}{n}", "vid_name": f"{split}{n}", "answer_idx": 0}
@@ -259,28 +250,16 @@ def test_a_name_is_only_a_label(cli, toy):
             for n in range(6)
         )
         Path(f"tvqa_{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    tvqa_files = "--annotations=tvqa_train.jsonl", "--annotations=tvqa_val.jsonl"
     for name in ("tvqa", "mine"):
-        cli(
-            "extract",
-            *(f"--annotations=tvqa_{s}.jsonl" for s in ("train", "val")),
-            "--dataset",
-            name,
-            "--parser",
-            "none",
-        )
-    cli(
-        "extract",
-        "--annotations",
-        shutil.copy(toy.folder / "files/open.csv", "avsd.csv"),
-        "--parser",
-        "none",
-    )
+        cli("extract", *tvqa_files, "--dataset", name, *NO_PARSER)
+    shutil.copy(toy.folder / "files/open.csv", "avsd.csv")
+    cli("extract", "--annotations", "avsd.csv", *NO_PARSER)
     for name in ("tvqa", "mine", "avsd"):
         toy.train("dsr", f"runs/{name}", store="features.zarr", dataset=name, blind=True, epochs=1)
     avsd, mine, tvqa = json.loads(cli("report", "--json").out)
-    assert (
-        avsd["published"] is None and helpers.predictions("runs/avsd")["030-0"] in helpers.COLOURS
-    )
+    assert avsd["published"] is None
+    assert helpers.predictions("runs/avsd")["030-0"] in helpers.COLOURS
     assert mine["published"] == tvqa["published"] is not None and mine["split"] == tvqa["split"]
 
 
@@ -303,16 +282,14 @@ def test_agqas_other_files_and_edition_are_named(cli, toy):
 
 def test_changed_and_idle_settings_are_in_the_protocol(cli, toy):
     assert "eval.beam: no effect on dsr" in cli(*toy.command("dsr", "runs/dsr", beam=3)).text
-    said = cli("report").text
-    assert "preset small (version 2), but model.width=32" in said and "beam=3" not in said
+    output = cli("report").text
+    assert "preset small (version 2), but model.width=32" in output and "beam=3" not in output
 
 
 def test_sizes_past_their_limits_are_refused_quickly(cli, toy):
     long = {"dialogs": [{"image_id": "a", "dialog": [{"question": "q", "answer": "a"}] * 2000}]}
-    assert (
-        "past the limit of 200"
-        in cli("extract", "--annotations", write_json(Path("train.json"), long), code=1).text
-    )
+    path = write_json(Path("train.json"), long)
+    assert "past the limit of 200" in cli("extract", "--annotations", path, code=1).text
     assert "from 1 to 512" in cli(*toy.command("scga", "run", hops=[1] * 7 + [10**9]), code=1).text
 
 
@@ -324,10 +301,10 @@ def test_the_gold_answers_are_never_scored_as_predictions(cli):
     )
     for other, remedy in (("response", "could each be"), ("llava", "may be the gold answer")):
         write_sheet("p.csv", f"id,answer,{other}\n1,man,banana\n2,woman,banana")
-        said = cli("score", "p.csv", *gold, code=1).text
-        assert remedy in said and "--column prediction=NAME" in said
-        found = cli("score", "p.csv", *gold, "--column", f"prediction={other}")
-        assert json.loads(found.out)["metrics"] == {"accuracy": 0}
+        output = cli("score", "p.csv", *gold, code=1).text
+        assert remedy in output and "--column prediction=NAME" in output
+        scored = cli("score", "p.csv", *gold, "--column", f"prediction={other}")
+        assert json.loads(scored.out)["metrics"] == {"accuracy": 0}
     write_sheet("p.csv", "id,answer,prediction\n1,man,man\n2,woman,banana")
     assert "read from `prediction`, not from answer" in cli("score", "p.csv", *gold).err
 
@@ -335,17 +312,16 @@ def test_the_gold_answers_are_never_scored_as_predictions(cli):
 def test_empty_predictions_are_counted(cli):
     helpers.write_sheet("test.csv", "id,video,question,answer\n1,a,Who?,he\n2,a,Who?,she")
     helpers.write_sheet("p.csv", "id,prediction\n1,he\n2,")
-    assert (
-        "1 of its predictions are empty" in cli("score", "p.csv", "--references", "test.csv").text
-    )
+    output = cli("score", "p.csv", "--references", "test.csv").text
+    assert "1 of its predictions are empty" in output
 
 
 def test_dialogues_with_only_their_last_turn_are_matched_by_video(cli):
-    def dialogs(*said, earlier=()):
+    def dialogs(*videos_and_answers, earlier=()):
         return {
             "dialogs": [
-                {"image_id": v, "dialog": [*earlier, {"question": "q", "answer": a}]}
-                for v, a in said
+                {"image_id": video, "dialog": [*earlier, {"question": "q", "answer": answer}]}
+                for video, answer in videos_and_answers
             ]
         }
 

@@ -1,7 +1,10 @@
+"""Reading, writing, verifying, merging and exporting a feature store."""
+
 import errno
 import json
 import os
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +19,9 @@ from hypothesis import strategies as st
 
 import vqa
 from tests.helpers import flip_a_bit, write_toy_features
-from vqa.stores.features import claims, nodes
+from vqa.stores.features import claims, node_files, nodes
 from vqa.stores.features.kinds import Grids
-from vqa.stores.features.store import Store
+from vqa.stores.features.store import FORMAT_VERSION, Store
 
 ZEROS = Grids(np.zeros((4, 2, 3, 12), np.float16), np.arange(4.0))
 PROVENANCE = {"source": {"sha256": "new"}, "precision": "fp32"}
@@ -32,17 +35,18 @@ DAMAGE = {
 
 
 def test_plain_zarr_reads_the_store(toy):
-    root, ours = zarr.open(toy.store, mode="r"), vqa.open_store(toy.store).grids("007")
+    root = zarr.open(toy.store, mode="r")
+    grids = vqa.open_store(toy.store).grids("007")
     assert root.attrs["vqa_store_version"] == 2
     assert root["grids/007"].dtype == np.float16
-    assert np.array_equal(root["grids/007"][:], ours.features)
-    assert root["grids/007"].attrs["seconds"] == ours.seconds.tolist()
+    assert np.array_equal(root["grids/007"][:], grids.features)
+    assert root["grids/007"].attrs["seconds"] == grids.seconds.tolist()
 
 
 @given(st.text("_.%/\\az", min_size=1, max_size=5) | st.sampled_from(["zarr.json", "..", "__x"]))
 def test_every_id_has_a_safe_key_of_its_own(name):
-    key = nodes.key_of(name)
-    assert nodes.name_of(key) == name
+    key = nodes.escape_name(name)
+    assert nodes.unescape_name(key) == name
     assert "/" not in key and key != "zarr.json" and not key.startswith((".", "__"))
 
 
@@ -60,14 +64,16 @@ def test_damage_stops_training_with_the_videos_name(cli, toy, own_store, damage,
 
 @pytest.mark.parametrize(("code", "survives"), [(errno.EIO, True), (errno.ENOSPC, False)])
 def test_a_failed_write_leaves_no_half_video(own_store, monkeypatch, code, survives):
-    store, real, faults = Store(own_store), nodes.sync, [OSError(code, "fault")]
+    store = Store(own_store)
+    real_sync = nodes.sync
+    errors = [OSError(code, "fault")]
 
-    def sync(path):
-        if faults:
-            raise faults.pop()
-        real(path)
+    def sync_failing_once(path):
+        if errors:
+            raise errors.pop()
+        real_sync(path)
 
-    monkeypatch.setattr(nodes, "sync", sync)
+    monkeypatch.setattr(nodes, "sync", sync_failing_once)
     if not survives:
         with pytest.raises(OSError, match="fault"):
             store.write("grids", "new", ZEROS, PROVENANCE)
@@ -77,14 +83,25 @@ def test_a_failed_write_leaves_no_half_video(own_store, monkeypatch, code, survi
     assert not list(own_store.glob("work/staged-*"))
 
 
+@pytest.mark.parametrize(("code", "waits"), [(errno.ESTALE, [0.2, 1, 4]), (errno.EACCES, [])])
+def test_only_transient_errors_are_retried_and_only_three_times(tmp_path, monkeypatch, code, waits):
+    def fail(_):
+        raise OSError(code, "fault")
+
+    slept = []
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="fault"):
+        patch.setattr(time, "sleep", slept.append)
+        patch.setattr(Path, "read_bytes", fail)
+        node_files.read_attributes(tmp_path)
+    assert slept == waits
+
+
 def test_racing_creators_and_writers_lose_nothing(tmp_path):
+    def create_and_write(video):
+        write_toy_features(tmp_path / "s", {video: ("", ["red", "blue"])})
+
     with ThreadPoolExecutor(8) as pool:
-        list(
-            pool.map(
-                lambda i: write_toy_features(tmp_path / "s", {str(i % 4): ("", ["red", "blue"])}),
-                range(8),
-            )
-        )
+        list(pool.map(create_and_write, ["0", "1", "2", "3"] * 2))
     store = Store(tmp_path / "s")
     assert [store.damage("grids", video) for video in store.videos("grids")] == [None] * 4
 
@@ -121,22 +138,20 @@ def test_export_writes_npy_and_hdf5(cli, own_store):
 
 
 def test_training_writes_nothing_to_the_store(toy, own_store):
-    def snapshot():
+    def modification_times():
         return {path: path.stat().st_mtime_ns for path in own_store.rglob("*")}
 
-    before = snapshot()
+    before = modification_times()
     toy.train("dsr", "run", store=own_store, epochs=1)
-    assert snapshot() == before
+    assert modification_times() == before
 
 
 def test_a_later_format_and_a_foreign_folder_are_refused(cli, own_store, toy):
-    nodes.write_group(own_store, {"vqa_store_version": 3})
+    node_files.write_group(own_store, {"vqa_store_version": FORMAT_VERSION + 1})
     assert "Upgrade vqa" in cli("store", "info", code=1).text
     shutil.copytree(toy.folder / "files", "mine")
-    assert (
-        "is not a vqa store"
-        in cli("extract", "--annotations", "mine", "--store", "mine", code=1).text
-    )
+    refused = cli("extract", "--annotations", "mine", "--store", "mine", code=1)
+    assert "is not a vqa store" in refused.text
 
 
 def test_the_dataset_feeds_a_data_loader(toy):

@@ -1,5 +1,6 @@
-"""The `vqa store` commands."""
+"""The `vqa store` commands. Each imports what it needs when it runs, so that --help is quick."""
 
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,127 +9,178 @@ import typer
 from typer import Argument, Option
 
 from vqa.commands.flags import DEFAULT_STORE, SOME_VIDEOS_FAILED, Json, StorePath
-from vqa.common.console import print_json, say
+from vqa.common.console import counted, print_json, say, working
 from vqa.common.errors import VqaError
 
 if TYPE_CHECKING:
     from vqa.stores.features.store import Store
 
-app = typer.Typer(no_args_is_help=True, help="Inspect, check, join, import or export.")
-Sets = Annotated[str | None, Option(metavar="NAME[,NAME]", help="Feature sets. Default: all.")]
+app = typer.Typer(
+    no_args_is_help=True, help="Inspect, verify or merge stores, and import or export features."
+)
+FeatureSets = Annotated[
+    str | None, Option(metavar="NAME[,NAME]", help="Use only these feature sets. Default: all.")
+]
 
 
-def _sets(store: "Store", features: str | None) -> list[str]:
+class Layout(StrEnum):
+    """The file formats that features can be exported in."""
+
+    npy = "npy"
+    hdf5 = "hdf5"
+
+
+def _chosen_sets(store: "Store", features: str | None) -> list[str]:
+    """Return the feature sets that --features names, or all of the store's if it names none."""
     from vqa.stores.features.kinds import listed
 
-    for name in listed(features):
-        store.kind(name)  # Refuses a set that the store lacks.
-    return listed(features) or store.sets()
+    names = listed(features)
+    for name in names:
+        store.kind(name)  # This refuses a set that the store lacks.
+    return names or store.sets()
 
 
 @app.command()
 def info(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
-    """Count done, failed and pending videos; show recipes, sizes and data sets."""
+    """Show what a store holds.
+
+    Counts the videos that are done, failed or still pending. Lists each feature set with its size
+    and the settings it was made with (its recipe), and each split of each data set.
+    """
     from vqa.report import formats, inventory
     from vqa.stores.features import audit
     from vqa.stores.features.store import Store
 
-    facts = audit.info(Store(store))
+    with working(f"Reading {store}"):
+        summary = audit.summarise(Store(store))
     if as_json:
-        print_json(facts)
+        print_json(summary)
     else:
-        formats.show(inventory.sheets(facts))
+        formats.show(inventory.sheets(summary))
 
 
 @app.command()
-def verify(store: StorePath = DEFAULT_STORE, features: Sets = None, as_json: Json = False) -> None:
-    """Check every checksum. The next extract repairs what is damaged."""
+def verify(
+    store: StorePath = DEFAULT_STORE, features: FeatureSets = None, as_json: Json = False
+) -> None:
+    """Check a store for damaged files.
+
+    Reads everything and compares it with its checksum. Damaged videos are marked as failed, so
+    that running the same `vqa extract` or `vqa store import` again repairs them.
+    """
     from vqa.stores.features import audit
     from vqa.stores.features.store import Store
 
-    found = audit.verify(opened := Store(store), _sets(opened, features), quiet=as_json)
+    opened_store = Store(store)
+    with working("Verifying", quiet=not as_json):  # --json hides the progress bar.
+        result = audit.verify(opened_store, _chosen_sets(opened_store, features), quiet=as_json)
     if as_json:
-        print_json(found)
+        print_json(result)
     else:
-        for where, problem in found["damaged"].items():
-            say(f"Damaged: {where}: {problem}")
-        say(f"Checked {found['checked']:,} arrays of features, and all records and parses.")
-    if count := len(found["damaged"]):
-        first = "" if found["marked_for_repair"] else "Verify again with leave to write, then: "
-        raise VqaError(
-            f"{count:,} damaged. {first}Run the same `vqa extract` or import again to repair."
-        )
+        for path, fault in result["damaged"].items():
+            say(f"Damaged: {path}: {fault}")
+        say(f"Checked {result['checked']:,} arrays of features, and all records and parses.")
+    if result["damaged"]:
+        remedy = "run the same `vqa extract` or `vqa store import` again"
+        if not result["marked_for_repair"]:
+            remedy = f"verify again with permission to write to the store, and then {remedy}"
+        damaged_count = counted(len(result["damaged"]), "damaged item")
+        raise VqaError(f"Found {damaged_count}. To repair the store, {remedy}.")
 
 
 @app.command()
 def merge(
-    sources: Annotated[list[Path], Argument(help="Stores to copy from. They are not changed.")],
+    sources: Annotated[list[Path], Argument(help="The stores to copy from. They are not changed.")],
     store: StorePath = DEFAULT_STORE,
-    features: Sets = None,
+    features: FeatureSets = None,
     as_json: Json = False,
 ) -> None:
-    """Join stores of one recipe into --store.
+    """Copy several stores into one.
+
+    Copies the features, records and parses that --store lacks, and creates it if it does not
+    exist. Feature sets of the same name must have been made with the same settings.
 
     \b
     Example:
       vqa store merge node1.zarr node2.zarr --store features.zarr
     """
-    from vqa.stores.exchange.merge import merge
+    from vqa.stores.exchange.merge import merge as merge_stores
     from vqa.stores.features.kinds import listed
     from vqa.stores.features.store import Store
 
-    copied = merge([Store(path) for path in sources], store, listed(features), quiet=as_json)
+    source_stores = [Store(path) for path in sources]
+    with working("Merging", quiet=not as_json):  # --json hides the progress bar.
+        copied_counts = merge_stores(source_stores, store, listed(features), quiet=as_json)
     if as_json:
-        print_json(copied)
+        print_json(copied_counts)
     else:
-        say(f"Copied {' and '.join(f'{n:,} {name}' for name, n in copied.items())} into {store}.")
-
-
-class Layout(StrEnum):
-    npy = "npy"
-    hdf5 = "hdf5"
+        amounts = [
+            f"the {feature} of {counted(count, 'video')}"
+            for feature, count in copied_counts.items()
+        ]
+        say(f"Copied {' and '.join(amounts)} into {store}.")
 
 
 @app.command()
 def export(
-    out: Annotated[Path, Argument(help="A new folder of .npy files, or FILE.h5.")],
+    out: Annotated[
+        Path, Argument(help="Where to write: a new folder for .npy files, or a new FILE.h5.")
+    ],
     store: StorePath = DEFAULT_STORE,
-    features: Sets = None,
-    layout: Annotated[Layout | None, Option("--format", help="Default: by OUT's ending.")] = None,
+    features: FeatureSets = None,
+    layout: Annotated[
+        Layout | None,
+        Option("--format", help="Default: hdf5 if OUT ends in .h5 or .hdf5, and otherwise npy."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write the features as .npy files or as HDF5.
+    """Write a store's features as .npy files or as HDF5.
 
     \b
     Example:
       vqa store export features.h5 --features grids
     """
-    from vqa.stores.exchange.export import export
+    from vqa.stores.exchange.export import export as export_features
     from vqa.stores.features.store import Store
 
-    names = _sets(opened := Store(store), features) or ["features"]
-    chosen = layout or ("hdf5" if out.suffix.lower() in (".h5", ".hdf5") else "npy")
-    count = export(opened, out, names, chosen, quiet=as_json)
+    opened_store = Store(store)
+    # For a store with no sets, the error then says that it "holds no features".
+    names = _chosen_sets(opened_store, features) or ["features"]
+    if layout is None:
+        layout = Layout.hdf5 if out.suffix.lower() in (".h5", ".hdf5") else Layout.npy
+    with working("Exporting", quiet=not as_json):  # --json hides the progress bar.
+        array_count = export_features(opened_store, out, names, layout, quiet=as_json)
     if as_json:
-        print_json({"arrays": count, "path": str(out)})
+        print_json({"arrays": array_count, "path": str(out)})
     else:
-        say(f"Wrote {count:,} arrays of features to {out}.")
+        say(f"Wrote {array_count:,} arrays of features to {out}.")
 
 
 @app.command("import")
 def import_(
-    path: Annotated[Path, Argument(help="A folder of .npy or .npz files, or an HDF5 file.")],
-    name: Annotated[str, Option(help="What to call the feature set.")],
+    path: Annotated[
+        Path,
+        Argument(help="A folder of .npy or .npz files named after the videos, or an HDF5 file."),
+    ],
+    name: Annotated[str, Option(help="The name to give the feature set in the store.")],
     store: StorePath = DEFAULT_STORE,
-    key: Annotated[str | None, Option(help="Which array, where there are several.")] = None,
+    key: Annotated[
+        str | None, Option(help="The name of the array to import, if a file holds several.")
+    ] = None,
     axes: Annotated[
-        str | None, Option(help="Their order, if not tc, kfc or thwc: see docs/features.md.")
+        str | None,
+        Option(
+            help="The order of each array's axes, one letter each, such as ct. By default it is "
+            "tc (time, channels), kfc (clips, frames, channels) or thwc (time, height, width, "
+            "channels)."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Bring in features from elsewhere, as a named set. No videos are needed.
+    """Add features that were computed elsewhere to a store.
 
-    A rerun does only what is missing.
+    The videos themselves are not needed. Running the command again imports only the arrays that
+    are missing or have changed.
 
     \b
     Examples:
@@ -137,13 +189,14 @@ def import_(
     """
     from vqa.stores.exchange.importing import import_features
 
-    done = import_features(path, name, store, key=key, axes=axes, quiet=as_json)
+    with working("Importing", quiet=not as_json):  # --json hides the progress bar.
+        result = import_features(path, name, store, key=key, axes=axes, quiet=as_json)
     if as_json:
-        print_json(vars(done))
+        print_json(asdict(result))
     else:
         say(
-            f"{name}: {done.imported:,} videos imported, {done.already_done:,} already done, "
-            f"{len(done.failed):,} failed. Store: {store}"
+            f"{name}: {result.imported:,} videos imported, {result.already_done:,} already done, "
+            f"{len(result.failed):,} failed. Store: {store}"
         )
-    if done.failed:
+    if result.failed:
         raise typer.Exit(SOME_VIDEOS_FAILED)

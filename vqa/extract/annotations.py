@@ -1,208 +1,223 @@
-"""Put annotation files into the store, unless they are there already."""
+"""Puts the records of annotation files into the store, unless they are there already.
+
+A source is `nearby` if its file was found among the videos, and the user did not name it.
+"""
 
 from collections.abc import Iterable
 from itertools import combinations
-from typing import Any
+from typing import NamedTuple
 
-from vqa.common.console import say, warn
+from vqa.common.console import say, warn, working
 from vqa.common.errors import VqaError, some
 from vqa.common.files import digest, sha256
-from vqa.datasets import labels
 from vqa.datasets.layouts import again
 from vqa.datasets.reading import Reading
 from vqa.datasets.source import AnnotationSource
+from vqa.extract.annotation_tables import FileDigests, file_digests, read_tables
+from vqa.stores import migrations
 from vqa.stores.features import nodes, tables
+from vqa.stores.features.attributes import AnnotationFile, SplitAttributes
 from vqa.stores.features.store import Store
-from vqa.stores.features.tables import Table, TableBuilder
+from vqa.stores.features.tables import Table
 
-Tables = dict[tuple[str, str], Table]  # by data set and split
-
-
-def _origins(store: Store) -> dict[tuple[str, str], dict[str, Any]]:
-    """The file that each readable split came from."""
-    return {
-        (dataset, split): tables.split_attributes(store, dataset, split)["source"]
-        for dataset in nodes.children(store.node("records"))
-        for split in tables.splits(store, dataset)
-        if nodes.intact(store.node("records", dataset, split))
-    }
+SplitKey = tuple[str, str]  # data set and split
+Tables = dict[SplitKey, Table]
+StoredFiles = dict[SplitKey, AnnotationFile]
 
 
-def _stored(store: Store, dataset: str, fingerprint: str) -> list[str]:
-    """The splits that came from this very file, if all of them are sound."""
-    for split in tables.splits(store, dataset):
-        if nodes.intact(store.node("records", dataset, split)):
-            attributes = tables.split_attributes(store, dataset, split)
-            if attributes["source"]["fingerprint"] == fingerprint:
-                splits: list[str] = attributes["source"]["splits"]
-                found = (tables.sound_attributes(store, dataset, name) for name in splits)
-                whole = all(one and one["source"] == attributes["source"] for one in found)
-                return splits if whole else []
-    return []
+class _FileSplits(NamedTuple):
+    """The splits of one annotation file."""
+
+    names: list[str]
+    new_tables: Tables  # empty if the store already has these splits
 
 
-def _fingerprints(source: AnnotationSource, files: list[str]) -> tuple[str, str]:
-    """As format 1 had it; and for records that its reader would have made otherwise."""
-    choices = source.reading.remembered()
-    deciding: list[object] = [files, source.split, source.attributes, source.reading.columns]
-    if choices:
-        deciding.append(choices)
-    plain = digest(deciding)
-    return plain, digest([plain, 2])
+def _list_stored_files(store: Store) -> StoredFiles:
+    """Return the annotation file that each readable split of the store came from."""
+    stored_files = {}
+    for dataset in nodes.children(store.node("records")):
+        for split, attributes in tables.readable_splits(store, dataset).items():
+            stored_files[dataset, split] = attributes["source"]
+    return stored_files
 
 
-def _read(source: AnnotationSource, fingerprints: tuple[str, str], content: str) -> Tables:
-    builders, differs = dict[str, TableBuilder](), False
-    for own_split, record in labels.watching(source):
-        differs |= (
-            record.start is not None
-            or "/" in record.video
-            or bool(getattr(record, "other_answers", ()))
-        )
-        split = own_split or source.split or "train"
-        if split not in builders:
-            builders[split] = TableBuilder(record)
-        builders[split].add(record, source.path)
-    origin: dict[str, Any] = {
-        "name": source.path.name,
-        "fingerprint": fingerprints[differs],
-        "splits": sorted(builders),
-    }
-    origin |= {"content": content, "given_as": [source.dataset, source.split or ""]}
-    if choices := source.reading.remembered():
-        origin["reading"] = choices
-    if source.reading.columns:
-        origin["columns"] = dict(source.reading.columns)
-    read = {}
-    for split, builder in builders.items():
-        layout = {"official": source.official, "benchmark": source.benchmark}
-        table = builder.build({**source.attributes, "source": origin, **layout})
-        if builder.repeats:
-            warn(f"{source.path}: repeated records are kept once ({some(builder.repeats)}).")
-        bare = len(table) - builder.labelled
-        if not builder.labelled and not split.startswith("test"):
-            raise VqaError(
-                f"{source.path} has no answers, so it cannot be a {split} split. To have it "
-                f"answered, give it as --annotations test={source.path}, or to `vqa predict`. If "
-                "it has answers, name their column with --column answer=NAME."
-            )
-        if bare and builder.labelled and not source.reading.unlabelled:
-            raise VqaError(
-                f"{source.path}: {bare:,} of its {len(table):,} {split} records have no answer. "
-                "Fill them in, or pass --unlabelled '' to leave them unscored."
-            )
-        read[source.dataset, split] = table
-    return read
+def _is_completely_stored(store: Store, dataset: str, file: AnnotationFile) -> bool:
+    """Return whether every split of this version of a file is in the store, and is undamaged."""
+    for split in file["splits"]:
+        attributes = tables.verified_attributes(store, dataset, split)
+        if attributes is None or attributes["source"] != file:
+            return False
+    return True
 
 
-def _as_before(
-    source: AnnotationSource, origins: dict[tuple[str, str], dict[str, Any]]
-) -> AnnotationSource:
-    """With the choices that were made for this file earlier, where this command makes none."""
-    same = (
-        one
-        for (name, _), one in origins.items()
-        if (name, one["name"]) == (source.dataset, source.path.name)
-    )
-    origin, columns = next(same, {}), source.reading.columns
-    if source.nearby and not columns:  # One that is named anew is mapped anew.
-        columns = origin.get("columns", {})
-    choices = origin.get("reading", {}) | source.reading.remembered()
-    if (choices, columns) == (source.reading.remembered(), source.reading.columns):
+def _find_stored_copy(store: Store, dataset: str, digests: FileDigests) -> SplitAttributes | None:
+    """Return the attributes of one split of a file, if the store has all of that file's splits."""
+    stored_splits = tables.readable_splits(store, dataset).values()
+    for fingerprint in migrations.possible_fingerprints(digests.with_options):
+        matches = [
+            split for split in stored_splits if split["source"]["fingerprint"] == fingerprint
+        ]
+        if matches and _is_completely_stored(store, dataset, matches[0]["source"]):
+            return matches[0]
+    return None
+
+
+def _read_unless_stored(
+    store: Store | None, source: AnnotationSource, digests: FileDigests
+) -> _FileSplits:
+    """Return a file's splits, with a table for each unless the store already has the records."""
+    stored = _find_stored_copy(store, source.dataset, digests) if store else None
+    if stored and not migrations.may_lack_fields(stored):
+        return _FileSplits(stored["source"]["splits"], new_tables={})
+
+    table_by_split = read_tables(source, digests)
+    fingerprints = {table.attributes["source"]["fingerprint"] for table in table_by_split.values()}
+    if stored and fingerprints <= {stored["source"]["fingerprint"]}:  # No field was lacking.
+        return _FileSplits(stored["source"]["splits"], new_tables={})
+    new_tables = {(source.dataset, split): table for split, table in table_by_split.items()}
+    return _FileSplits(list(table_by_split), new_tables)
+
+
+def _earlier_version(source: AnnotationSource, stored_files: StoredFiles) -> AnnotationFile | None:
+    """Return the stored file that has this source's data set and file name, if there is one."""
+    for (dataset, _), file in stored_files.items():
+        if dataset == source.dataset and file["name"] == source.path.name:
+            return file
+    return None
+
+
+def _with_earlier_options(source: AnnotationSource, stored_files: StoredFiles) -> AnnotationSource:
+    """Give a source the reading options that its file was stored with, where the user gave none.
+
+    The earlier --column options are reused only for a file that the user did not name this time.
+    """
+    earlier = _earlier_version(source, stored_files)
+    if earlier is None:
         return source
-    choices["unlabelled"] = tuple(choices.get("unlabelled", ()))
-    return again(source, Reading(columns, **choices))
+    columns = source.reading.columns
+    if source.nearby and not columns:
+        columns = earlier.get("columns", {})
+    options = earlier.get("reading", {}) | source.reading.remembered()
+    if options == source.reading.remembered() and columns == source.reading.columns:
+        return source
+    options["unlabelled"] = tuple(options.get("unlabelled", ()))
+    return again(source, Reading(columns, **options))
 
 
-def _new_or_kept(
-    store: Store | None, source: AnnotationSource, fingerprints: tuple[str, str], content: str
-) -> tuple[Tables, list[str]]:
-    """The file's tables; or, if the store has them, their splits."""
-    for fingerprint in reversed(fingerprints):
-        if store and (kept := _stored(store, source.dataset, fingerprint)):
-            if source.official or "fields" in tables.split_attributes(
-                store, source.dataset, kept[0]
-            ):
-                return {}, kept
-            new = _read(source, fingerprints, content)  # Format 1 may have dropped columns.
-            same = all(
-                one.attributes["source"]["fingerprint"] == fingerprint for one in new.values()
-            )
-            return ({}, kept) if same else (new, [])
-    return _read(source, fingerprints, content), []
+def _is_stored_under_other_name(
+    source: AnnotationSource, content: str, stored_files: StoredFiles
+) -> bool:
+    """Return whether a file with this content is stored, but as another data set or split."""
+    earlier_uses = [
+        file["given_as"] for file in stored_files.values() if file.get("content") == content
+    ]
+    return bool(earlier_uses) and [source.dataset, source.split] not in earlier_uses
+
+
+def _other_files_replaced(
+    source: AnnotationSource, new_tables: Tables, stored_files: StoredFiles
+) -> set[str]:
+    """Return the names of the other files whose stored splits these tables would replace."""
+    names = {stored_files[key]["name"] for key in new_tables if key in stored_files}
+    return names - {source.path.name}
 
 
 def read_changed(store: Store | None, sources: Iterable[AnnotationSource]) -> Tables:
-    """Read every new or changed file before anything is written, so a bad row loses nothing."""
-    read: Tables = {}
-    owners: dict[tuple[str, str], AnnotationSource] = {}
-    origins = _origins(store) if store else {}
+    """Read the files that are new or have changed since they were stored. Return their tables.
+
+    Nothing is written yet, so a bad row in any file leaves the store as it was. A file that the
+    user did not name is skipped if it would contradict what an earlier command stored.
+    """
+    stored_files = _list_stored_files(store) if store else {}
+    changed_tables: Tables = {}
+    source_by_split: dict[SplitKey, AnnotationSource] = {}
     for source in sources:
-        files = [sha256(path) for path in (source.path, *source.companions)]
-        content = digest(files)
-        uses = [one["given_as"] for one in origins.values() if one.get("content") == content]
-        if source.nearby and uses and [source.dataset, source.split] not in uses:
-            continue  # An earlier command said what this file is.
-        source = _as_before(source, origins)
-        new, kept = _new_or_kept(store, source, _fingerprints(source, files), content)
-        displaced = {origins[key]["name"] for key in new if key in origins} - {source.path.name}
-        if source.nearby and displaced:
+        with working(f"Hashing {source.path}"):
+            file_hashes = [sha256(path) for path in (source.path, *source.companions)]
+        if source.nearby and _is_stored_under_other_name(source, digest(file_hashes), stored_files):
+            continue
+        source = _with_earlier_options(source, stored_files)
+        splits = _read_unless_stored(store, source, file_digests(source, file_hashes))
+        replaced_files = _other_files_replaced(source, splits.new_tables, stored_files)
+        if source.nearby and replaced_files:
             warn(
-                f"Passed over: {source.path} would replace the records from {some(displaced)}. "
-                "If it should, name it with --annotations."
+                f"Passed over: {source.path} would replace the records from "
+                f"{some(replaced_files)}. If it should, name it with --annotations."
             )
             continue
-        for key in [*new, *((source.dataset, split) for split in kept)]:
-            if owners.setdefault(key, source) is not source:
+        for split in splits.names:
+            first_source = source_by_split.setdefault((source.dataset, split), source)
+            if first_source is not source:
                 raise VqaError(
-                    f"{owners[key].path} and {source.path} both hold the {key[1]} split of "
-                    f"{key[0]}. Extract each under its own --dataset NAME."
+                    f"{first_source.path} and {source.path} both hold the {split} split of "
+                    f"{source.dataset}. Extract each under its own --dataset NAME."
                 )
-        read |= new
-    return read
+        changed_tables |= splits.new_tables
+    return changed_tables
 
 
 def describe(dataset: str, split: str, table: Table) -> str:
-    facts = table.attributes
-    return (
-        f"{dataset} {split}: {len(table):,} {facts['kind']} on {facts['videos']:,} videos"
-        f"{'' if facts['labelled'] else ', unlabelled'}, from {facts['source']['name']}"
-    )
+    """Describe a split in a line, such as "msvd test: 80 questions on 9 videos, from test.json"."""
+    attributes = table.attributes
+    counts = f"{len(table):,} {attributes['kind']} on {attributes['videos']:,} videos"
+    unlabelled = "" if attributes["labelled"] else ", unlabelled"
+    return f"{dataset} {split}: {counts}{unlabelled}, from {attributes['source']['name']}"
 
 
-def write(store: Store, read: Tables) -> None:
-    for (dataset, split), table in read.items():
-        source, replaced = table.attributes["source"], ""
-        for other in tables.splits(store, dataset):
-            if not nodes.intact(store.node("records", dataset, other)):
-                continue
-            earlier = tables.split_attributes(store, dataset, other)["source"]
-            if other == split and earlier != source:
-                replaced = f" (in place of those from {earlier['name']})"
-            elif (
-                earlier["name"] == source["name"]
-                and earlier["fingerprint"] != source["fingerprint"]
-                and split in earlier["splits"]
-                and (dataset, other) not in read
-            ):
-                # The file no longer holds this split, and its rows may now be in another.
-                tables.remove_table(store, dataset, other)
+def _remove_dropped_splits(store: Store, dataset: str, split: str, new_tables: Tables) -> None:
+    """Delete the splits that an earlier version of this split's file had, and the new one lacks.
+
+    Their records may have moved to another split, and would then be stored twice.
+    """
+    new_file = new_tables[dataset, split].attributes["source"]
+    for stored_split, attributes in tables.readable_splits(store, dataset).items():
+        old_file = attributes["source"]
+        is_earlier_version = (
+            old_file["name"] == new_file["name"]
+            and old_file["fingerprint"] != new_file["fingerprint"]
+            and split in old_file["splits"]
+        )
+        if is_earlier_version and (dataset, stored_split) not in new_tables:
+            store.remove(store.node("records", dataset, stored_split))
+
+
+def _describe_replacement(store: Store, dataset: str, split: str, table: Table) -> str:
+    """Return a remark on the stored records that a table is about to replace, or "" if none."""
+    stored = tables.readable_splits(store, dataset).get(split)
+    if stored is None or stored["source"] == table.attributes["source"]:
+        return ""
+    if stored["source"]["name"] == table.attributes["source"]["name"]:
+        return " (updated)"
+    return f" (replacing the records from {stored['source']['name']})"
+
+
+def _videos_of_split(store: Store, dataset: str, split: str) -> set[str]:
+    """Return the videos that a stored split is about, each by its path if a record gives one."""
+    mentions = tables.naming(store, dataset, split).combined("video", "path")
+    return {path or video for video, path in mentions.distinct()}
+
+
+def _warn_of_shared_videos(store: Store, dataset: str) -> None:
+    """Warn if two splits of a data set have videos in common, unless both are test splits."""
+    videos = {
+        split: _videos_of_split(store, dataset, split) for split in tables.splits(store, dataset)
+    }
+    for first, second in combinations(videos, 2):
+        shared = sorted(videos[first] & videos[second])
+        if shared and not (first.startswith("test") and second.startswith("test")):
+            warn(
+                f"Warning: {len(shared):,} videos of {dataset} are in both {first} and {second} "
+                f"({some(shared)}). Scores on them will be too high."
+            )
+
+
+def write(store: Store, new_tables: Tables) -> None:
+    """Store the tables that `read_changed` returned, and print a line about each."""
+    for (dataset, split), table in new_tables.items():
+        remark = _describe_replacement(store, dataset, split, table)
+        _remove_dropped_splits(store, dataset, split, new_tables)
         tables.write_table(store, dataset, split, table)
-        say(describe(dataset, split, table) + replaced)
-    for dataset in sorted({dataset for dataset, _ in read}):
-        videos = {
-            split: {
-                path or video
-                for video, path in tables.naming(store, dataset, split)
-                .combined("video", "path")
-                .distinct()
-            }
-            for split in tables.splits(store, dataset)
-        }
-        for one, other in combinations(videos, 2):
-            shared = sorted(videos[one] & videos[other])
-            if shared and not (one.startswith("test") and other.startswith("test")):
-                warn(
-                    f"Warning: {len(shared):,} videos of {dataset} are in both {one} and {other} "
-                    f"({some(shared)}). Scores on them will be too high."
-                )
+        say(describe(dataset, split, table) + remark)
+    for dataset in sorted({dataset for dataset, _ in new_tables}):
+        with working(f"Comparing the videos of the splits of {dataset}"):
+            _warn_of_shared_videos(store, dataset)

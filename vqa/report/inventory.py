@@ -1,40 +1,73 @@
-"""`vqa store info` as tables."""
+"""Lays out the summary of a store as the tables that `vqa store info` prints."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
-from vqa.common.console import size
+from vqa.common.console import counted, size
 from vqa.report.sheet import Sheet
+from vqa.stores.features.audit import SetSummary, StoreSummary
 
 
-def sheets(facts: dict[str, Any]) -> Iterator[Sheet]:
-    states = ["done", "failed", "pending", "inputs"]
-    title = f"Videos in {facts['store']} (store format {facts['format_version']})"
-    yield Sheet(title, states, [[f"{facts[state]:,}" for state in states]], labels=0)
-    if facts["failures"]:
-        yield Sheet(
-            "Failed", ["video", "reason"], list(map(list, facts["failures"].items())), labels=2
-        )
-    for name, group in facts["features"].items():
-        unit = "texts" if name == "parses" else "videos"
-        recipe = {key: value for key, value in group["recipe"].items() if key != "sources"}
-        rows = [[key, str(value)] for key, value in recipe.items()]
-        for key in ("precision", "decoder"):
-            if key in group:
-                rows.append([key, ", ".join(f"{kind} ({n:,})" for kind, n in group[key].items())])
-        left = "".join(f", {group[k]:,} {k}" for k in ("failed", "pending") if group.get(k))
-        yield Sheet(
-            f"{name}: {group[unit]:,} {unit}{left}, {size(group['bytes'])}",
-            ["recipe", ""],
-            rows,
-            labels=2,
-        )
+def _video_counts_sheet(summary: StoreSummary) -> Sheet:
+    """Return the table that counts the store's videos by their state."""
+    title = f"Videos in {summary['store']} (store format {summary['format_version']})"
+    counts = [summary["done"], summary["failed"], summary["pending"], summary["inputs"]]
+    header = ["done", "failed", "pending", "total"]
+    return Sheet(title, header, [[f"{count:,}" for count in counts]], labels=0)
+
+
+def _recipe_rows(summary: SetSummary) -> list[list[str]]:
+    """Return a [setting, value] row for each setting of a recipe, except the download sources."""
+    return [[key, str(value)] for key, value in summary["recipe"].items() if key != "sources"]
+
+
+def _format_counts(counts: Mapping[str, int]) -> str:
+    """Format counts as in "fp32 (1,200), bf16 (30)"."""
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+
+def _feature_set_sheet(name: str, summary: SetSummary) -> Sheet:
+    """Return the table of a feature set's recipe, with its video counts and size in the title."""
+    totals = [counted(summary["videos"], "video")]
+    if summary["failed"]:
+        totals.append(f"{summary['failed']:,} failed")
+    if summary["pending"]:
+        totals.append(f"{summary['pending']:,} pending")
+    totals.append(size(summary["bytes"]))
     rows = [
-        [name, split, one["kind"], *(f"{one[key]:,}" for key in ("records", "labelled", "videos"))]
-        for name, splits in facts["datasets"].items()
-        for split, one in splits.items()
+        *_recipe_rows(summary),
+        ["precision", _format_counts(summary["precision"])],
+        ["decoder", _format_counts(summary["decoder"])],
     ]
-    if rows:
-        yield Sheet(
-            "Data sets", ["name", "split", "kind", "records", "labelled", "videos"], rows, labels=3
-        )
+    return Sheet(f"Feature set {name}: {', '.join(totals)}", ["setting", "value"], rows, labels=2)
+
+
+def _parses_sheet(summary: SetSummary) -> Sheet:
+    """Return the table of the parser's recipe, with the number of parsed texts in the title."""
+    title = f"Dependency parses: {counted(summary['texts'], 'text')}, {size(summary['bytes'])}"
+    return Sheet(title, ["setting", "value"], _recipe_rows(summary), labels=2)
+
+
+def _datasets_sheet(summary: StoreSummary) -> Sheet:
+    """Return the table with a row of counts for each split of each data set."""
+    rows = []
+    for dataset, splits in summary["datasets"].items():
+        for split, attributes in splits.items():
+            counts = [attributes["records"], attributes["labelled"], attributes["videos"]]
+            rows.append([dataset, split, attributes["kind"], *(f"{count:,}" for count in counts)])
+    header = ["data set", "split", "type", "records", "with answers", "videos"]
+    return Sheet("Data sets", header, rows, labels=3)
+
+
+def sheets(summary: StoreSummary) -> Iterator[Sheet]:
+    """Yield the tables of `vqa store info`: videos, failures, feature sets, parses, data sets."""
+    yield _video_counts_sheet(summary)
+    if summary["failures"]:
+        rows = [[video, reason] for video, reason in summary["failures"].items()]
+        yield Sheet("Videos that failed", ["video", "reason"], rows, labels=2)
+    for name, set_summary in summary["features"].items():
+        if name == "parses":
+            yield _parses_sheet(set_summary)
+        else:
+            yield _feature_set_sheet(name, set_summary)
+    if summary["datasets"]:
+        yield _datasets_sheet(summary)

@@ -2,16 +2,18 @@
 
 Each function takes JSON whose checksum has been verified, and returns it as the newest format
 would hold it. Reading never changes a file, as a store or a run may be read-only. Stored
-fingerprints and digests are never computed again, because runs contain hashes of them.
+fingerprints, recipes and digests are never changed, because runs contain hashes of them.
+
+A store of the newest format may still hold nodes that an earlier format wrote. So a node is
+recognised as old by the keys that it lacks, and not by its store's version.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from vqa.common.files import digest
+from vqa.datasets.records import Question, Record
 from vqa.stores.runs import earlier_settings
-from vqa.stores.runs.examples import content_digest
-from vqa.stores.runs.manifests import RUN_FORMAT, validation_scores
 
 Json = dict[str, Any]
 
@@ -21,14 +23,90 @@ _NOTE_INPUTS_UNKNOWN = "it began under run format 1, so which features it read i
 _NOTE_CODE_CHANGED = "its model's code changed while it trained"
 
 
+# Stores
+
+
+def upgrade_failure(entry: Json) -> Json:
+    """Upgrade a ledger entry. Store format 1 gave all of a video's failed sets one reason."""
+    if "reasons" in entry:
+        return {"reasons": entry["reasons"]}
+    return {"reasons": dict.fromkeys(entry["features"], entry["reason"])}
+
+
+def upgrade_split_attributes(attributes: Json, dataset: str) -> Json:
+    """Upgrade a stored split's attributes.
+
+    Store format 1 had no optional fields. It did not record the benchmark either, but it named
+    each official data set after its benchmark.
+    """
+    benchmark = dataset if attributes.get("official") else None
+    return attributes | {
+        "benchmark": attributes.get("benchmark", benchmark),
+        "fields": attributes.get("fields", []),
+    }
+
+
+def may_lack_fields(attributes: Mapping[str, Any]) -> bool:
+    """Return whether a stored split may lack fields, such as spans, that its file has.
+
+    Store format 1, whose sources have no `content` key, ignored such columns in a user's sheet.
+    """
+    return "content" not in attributes["source"] and not attributes["official"]
+
+
+def needs_store_format_2(record: Record) -> bool:
+    """Return whether a record has a span, a folder in its video's name, or several answers."""
+    has_other_answers = isinstance(record, Question) and bool(record.other_answers)
+    return record.start is not None or "/" in record.video or has_other_answers
+
+
+def annotation_fingerprint(file_digest: str, *, needs_format_2: bool) -> str:
+    """Return the fingerprint to store for an annotation file, given its digest.
+
+    Store format 1 used the digest itself, and old runs hash that. So the fingerprint differs from
+    the digest only if the file has records that format 1 would have read differently.
+    """
+    return digest([file_digest, 2]) if needs_format_2 else file_digest
+
+
+def possible_fingerprints(file_digest: str) -> list[str]:
+    """Return the fingerprints that an annotation file may be stored under, the newest first."""
+    return [
+        annotation_fingerprint(file_digest, needs_format_2=True),
+        annotation_fingerprint(file_digest, needs_format_2=False),
+    ]
+
+
+def tone_maps_hdr(recipe: Mapping[str, Any]) -> bool:
+    """Return whether a recipe tone-maps HDR videos. Those of store format 1 read them as SDR."""
+    return "hdr" in recipe
+
+
+def recipe_for_merged_set(recipes: Sequence[Json]) -> Json:
+    """Choose the recipe for a new set that is merged from sets with these equivalent recipes.
+
+    If one of those sets does not tone-map HDR videos, the merged set must not claim to.
+    """
+    for recipe in recipes:
+        if not tone_maps_hdr(recipe):
+            return recipe
+    return recipes[0]
+
+
+# Runs
+
+
 def run_files_have_checksums(run_format: object) -> bool:
-    """Whether run.json and results.json must carry a checksum. Run format 2 added it."""
+    """Return whether run.json and results.json must carry a checksum. Run format 2 added it."""
     return run_format != 1
 
 
-def tensor_file_has_checksum(metadata: Mapping[str, str], facts: Mapping[str, Any]) -> bool:
-    """Run format 2 added the checksum. Two keys show it, so one damaged key cannot hide it."""
-    return "checksum" in metadata or "checked" in facts
+def tensor_file_has_checksum(header: Mapping[str, str], metadata: Mapping[str, Any]) -> bool:
+    """Return whether a tensor file was written with a checksum, which run format 2 added.
+
+    Either of two keys shows that, so damage to one key cannot turn the check off.
+    """
+    return "checksum" in header or "checked" in metadata
 
 
 def upgrade_manifest(manifest: Json, read_vocabulary: Callable[[], Json] = dict) -> Json:
@@ -40,11 +118,11 @@ def upgrade_manifest(manifest: Json, read_vocabulary: Callable[[], Json] = dict)
         manifest = _manifest_2_to_3(manifest)
     if run_format < 4:
         manifest = _manifest_3_to_4(manifest)
-    return manifest | {"vqa_run_version": RUN_FORMAT}
+    return manifest
 
 
 def _manifest_1_to_2(manifest: Json, vocabulary: Json) -> Json:
-    """Format 1 had two models and two feature sets, and did not list the features that it read."""
+    """Add the keys that run format 1 lacks. It had only two models and two feature sets."""
     feature_sets = [name for name in ("grids", "objects") if name in manifest["recipes"]]
     return manifest | {
         "records": "dialogues" if manifest["model"] == "scga" else "questions",
@@ -57,7 +135,7 @@ def _manifest_1_to_2(manifest: Json, vocabulary: Json) -> Json:
 
 
 def _settings_changed_in_format_1(manifest: Json) -> Json:
-    """The run's settings that differ from its preset, by their dotted names."""
+    """Return the settings of a format 1 run that differ from its preset, by dotted name."""
     model = manifest["model"]
     preset = earlier_settings.FORMAT_1_PRESETS[model, manifest["preset"]]
     defaults = {
@@ -74,7 +152,7 @@ def _settings_changed_in_format_1(manifest: Json) -> Json:
 
 
 def _manifest_2_to_3(manifest: Json) -> Json:
-    """Format 3 gave the presets versions, and added settings that choose between architectures."""
+    """Add what run format 3 introduced: the preset's version, and the architecture settings."""
     model_settings = manifest["settings"].get("model", {})
     if manifest["model"] == "dsr":
         model_settings = earlier_settings.DSR_BEFORE_FORMAT_3 | model_settings
@@ -85,10 +163,11 @@ def _manifest_2_to_3(manifest: Json) -> Json:
 
 
 def _manifest_3_to_4(manifest: Json) -> Json:
-    """Format 4 keeps in fields what earlier formats said only in their notes."""
+    """Turn the notes that code depended on into the fields that run format 4 has for them."""
     notes = manifest["notes"]
     lacks_inputs = manifest.get("inputs") is None and not manifest["blind"]
     return manifest | {
+        "vqa_run_version": 4,
         "preset_version": manifest.get("preset_version", 1),
         "facts": manifest.get("facts") or {},
         "test_carved": _NOTE_TEST_CARVED in notes,
@@ -107,6 +186,8 @@ def upgrade_results(
     results: Json, dataset: str, read_examples: Callable[[str], Iterable[Json]]
 ) -> Json:
     """Upgrade results.json. Format 1 named no benchmark, and had no digest of the examples."""
+    from vqa.stores.runs.examples import content_digest  # Opening a store must not load runs' code.
+
     splits = []
     for scores in results["splits"]:
         source = {"benchmark": dataset, **scores["source"]}
@@ -118,23 +199,31 @@ def upgrade_results(
 
 
 def upgrade_vocabulary(model: str, vocabulary: Json) -> Json:
-    """SCGA of run format 1 cut words at combining marks, and must go on reading text that way."""
+    """Upgrade vocabulary.json.
+
+    SCGA of run format 1 split words at combining marks, and must go on reading text that way.
+    """
     if model == "scga" and "words" in vocabulary and "spellings" not in vocabulary:
         return vocabulary | {"spellings": {}, "splits_at_combining_marks": True}
     return vocabulary
 
 
 def ended_without_training_file(file_names: Iterable[str]) -> bool:
-    """Run format 1 had no training.json. Its weights are final once it has begun to predict."""
+    """Return whether a run with these files had finished training, though it has no training.json.
+
+    Run format 1 had no such file. Its weights were final once it had begun to predict.
+    """
     names = set(file_names)
     return {"weights.safetensors", "predictions"} <= names and "checkpoint.safetensors" not in names
 
 
 def training_from_log(log: Iterable[Json], summary: Json | None) -> Json | None:
-    """What training.json would hold for a run of format 1, or None if the log has no validation.
+    """Rebuild training.json for a run of format 1. Return None if the log has no validation.
 
-    `summary` is what the run's results say of its training, if it is finished.
+    `summary` is the `training` key of the run's results, or None if the run is not finished.
     """
+    from vqa.stores.runs.manifests import validation_scores  # This loads pydantic, which is slow.
+
     epochs = [line for line in log if "val_loss" in line]
     if not epochs:
         return None
@@ -148,11 +237,11 @@ def training_from_log(log: Iterable[Json], summary: Json | None) -> Json | None:
 def are_training_records(
     fingerprints: Sequence[str | None], records_digest: str | None, data_digest: str
 ) -> bool:
-    """Whether a run with these two digests learned from these train and val files.
+    """Return whether a run trained on the train and val files that have these fingerprints.
 
-    Format 1 kept only `data_digest`, which also covers the records that lacked a video. It can
-    be matched if there were none.
+    The two digests are the run's `records_digest` and `data`. Run format 1 kept only `data`, which
+    also covers the records that lacked a video, so it matches only if there were none.
     """
-    return (
-        digest(list(fingerprints)) == records_digest or digest([*fingerprints, {}]) == data_digest
-    )
+    if digest(list(fingerprints)) == records_digest:
+        return True
+    return digest([*fingerprints, {}]) == data_digest

@@ -1,4 +1,4 @@
-"""Tensors with a few facts, as a safetensors file that is written whole and read with a check."""
+"""Safetensors files with a little JSON metadata, written atomically and read through a checksum."""
 
 import json
 from collections.abc import Mapping
@@ -15,49 +15,71 @@ from vqa.common.errors import DamageError, VqaError
 from vqa.common.files import digest, replacing
 from vqa.stores import migrations
 
-_PIECE = 1 << 22
+_BYTES_COPIED_AT_ONCE = 1 << 22
 
 
-def _checksum(tensors: Mapping[str, Tensor], facts: str) -> str:
-    parts = {}
+def _crc32c(tensor: Tensor) -> int:
+    """Return the crc32c of a tensor's bytes. It works in pieces, so as not to copy them all."""
+    data = tensor.reshape(-1).view(torch.uint8).numpy()
+    crc = 0
+    for start in range(0, len(data), _BYTES_COPIED_AT_ONCE):
+        crc = google_crc32c.extend(crc, data[start : start + _BYTES_COPIED_AT_ONCE].tobytes())
+    return crc
+
+
+def _checksum(tensors: Mapping[str, Tensor], metadata_json: str) -> str:
+    """Return a digest of the metadata, and of each tensor's name, type, shape and bytes."""
+    summaries = {
+        name: [str(tensor.dtype), list(tensor.shape), _crc32c(tensor)]
+        for name, tensor in tensors.items()
+    }
+    return digest([summaries, metadata_json])
+
+
+def _untied_on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return contiguous CPU tensors that share no memory, as safetensors refuses tied weights."""
+    untied = {}
+    used_storages = set()
     for name, tensor in tensors.items():
-        data, crc = tensor.reshape(-1).view(torch.uint8).numpy(), 0
-        for start in range(0, len(data), _PIECE):
-            crc = google_crc32c.extend(crc, data[start : start + _PIECE].tobytes())
-        parts[name] = [str(tensor.dtype), list(tensor.shape), crc]
-    return digest([parts, facts])
+        on_cpu = tensor.detach().cpu().contiguous()
+        storage = on_cpu.untyped_storage().data_ptr()
+        untied[name] = on_cpu.clone() if storage in used_storages else on_cpu
+        used_storages.add(storage)
+    return untied
 
 
-def write(path: Path, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
-    plain, storages = {}, set()
-    for name, tensor in tensors.items():
-        value = tensor.detach().cpu().contiguous()
-        # safetensors refuses tied weights.
-        plain[name] = value.clone() if value.untyped_storage().data_ptr() in storages else value
-        storages.add(value.untyped_storage().data_ptr())
-    text = json.dumps({**facts, "checked": True})
+def write(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any]) -> None:
+    """Save tensors and JSON metadata atomically, with a checksum of both."""
+    tensors = _untied_on_cpu(tensors)
+    metadata_json = json.dumps({**metadata, "checked": True})
+    header = {"vqa": metadata_json, "checksum": _checksum(tensors, metadata_json)}
     with replacing(path) as scratch:
+        # safetensors makes its file private, so find the permissions of an ordinary new file.
         scratch.touch()
-        mode = scratch.stat().st_mode  # safetensors would leave it unreadable to colleagues.
+        usual_permissions = scratch.stat().st_mode
         try:
-            save_file(plain, scratch, {"vqa": text, "checksum": _checksum(plain, text)})
+            save_file(tensors, scratch, header)
         except SafetensorError as error:
             raise VqaError(
                 f"{path} could not be saved ({error}). Free some space and rerun."
             ) from None
-        scratch.chmod(mode)
+        scratch.chmod(usual_permissions)
 
 
 def read(path: Path, remedy: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors are mapped from the file."""
+    """Return a file's tensors, which are memory-mapped, and its metadata.
+
+    Raise DamageError, with `remedy` in its message, if the file is missing or damaged.
+    """
     try:
         with safe_open(path, "pt") as file:
-            names, metadata = file.keys(), file.metadata()
+            header = file.metadata()
+            names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
-        facts = json.loads(metadata["vqa"])
-        checked = migrations.tensor_file_has_checksum(metadata, facts)
-        if checked and metadata.get("checksum") != _checksum(tensors, metadata["vqa"]):
+        metadata = json.loads(header["vqa"])
+        has_checksum = migrations.tensor_file_has_checksum(header, metadata)
+        if has_checksum and header.get("checksum") != _checksum(tensors, header["vqa"]):
             raise ValueError("it fails its checksum")
     except (SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise DamageError(str(error), f"{path} is missing or damaged ({error}). {remedy}") from None
-    return tensors, facts
+    return tensors, metadata

@@ -1,4 +1,4 @@
-"""`vqa store export`: features as .npy files or HDF5, which appear whole or not at all."""
+"""`vqa store export`: writes features as .npy files or HDF5, which appear whole or not at all."""
 
 import io
 import json
@@ -16,48 +16,75 @@ from vqa.stores.features import ledger
 from vqa.stores.features.kinds import arrays_of, content_hash
 from vqa.stores.features.store import Store
 
-RECIPES, SOURCES = "recipes", "sources"  # as JSON files, or as attributes in HDF5
+# Where an export keeps each set's recipe and each video's provenance.
+RECIPES_FILE = "recipes.json"
+SOURCES_FILE = "sources.json"
+RECIPES_ATTRIBUTE = "recipes"
+SOURCES_ATTRIBUTE = "sources"
 
 
-class _Export:
+class _ExportContents:
+    """The arrays, recipes and provenance that an export holds, whatever its file format."""
+
     def __init__(self, store: Store, features: Sequence[str], *, quiet: bool) -> None:
-        self.store, self.quiet = store, quiet
-        self.work = [(name, v) for name in features for v in sorted(ledger.usable(store, name))]
-        if not self.work:
+        """List the usable videos of these sets, and warn if any stored video is left out."""
+        self.store = store
+        self.quiet = quiet
+        self.items = [
+            (feature, video)
+            for feature in features
+            for video in sorted(ledger.usable(store, feature))
+        ]
+        if not self.items:
             raise VqaError(
                 f"{store.path} holds no {' or '.join(features)}. Run `vqa extract` first."
             )
-        if left := sum(len(store.videos(name)) for name in features) - len(self.work):
-            warn(f"{left:,} arrays are stale or damaged, and are left out. See `vqa store info`.")
-        self.recipes = {name: store.recipe(name) for name in features}
-        self.sources: dict[str, dict[str, Any]] = {name: {} for name in features}
+        stored_count = sum(len(store.videos(feature)) for feature in features)
+        if stored_count > len(self.items):
+            warn(
+                f"{stored_count - len(self.items):,} arrays are stale or damaged, and are left "
+                "out. See `vqa store info`."
+            )
+        self.recipes = {feature: store.recipe(feature) for feature in features}
+        self.provenance: dict[str, dict[str, Any]] = {feature: {} for feature in features}
 
-    def arrays(self) -> Iterator[tuple[str, np.ndarray]]:
-        """`SET/VIDEO` for the features, and `SET_PART/VIDEO` for what goes with them."""
-        with Progress("Exporting", len(self.work), "arrays", quiet=self.quiet) as bar:
-            for name, video in self.work:
-                value, provenance = self.store.read_with_provenance(name, video)
-                self.sources[name][video] = provenance | {"content": content_hash(value)}
+    def read_arrays(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield each array with its name in the export, and fill in `self.provenance` meanwhile.
+
+        Features are named SET/VIDEO. A video's other arrays are named like SET_boxes/VIDEO.
+        """
+        with Progress("Exporting", len(self.items), "arrays", quiet=self.quiet) as progress:
+            for feature, video in self.items:
+                value, provenance = self.store.read_with_provenance(feature, video)
+                self.provenance[feature][video] = {**provenance, "content": content_hash(value)}
                 for part, array in arrays_of(value).items():
-                    yield f"{name if part == 'features' else f'{name}_{part}'}/{video}", array
-                bar.advance()
+                    group = feature if part == "features" else f"{feature}_{part}"
+                    yield f"{group}/{video}", array
+                progress.advance()
 
 
-class _Deferring(io.FileIO):
-    """HDF5 crashes after a write that fails, so the error is kept from it, and raised by us."""
+class _ErrorDeferringFile(io.FileIO):
+    """A file that keeps its first write error in `error`, and does not raise it.
+
+    The HDF5 library crashes the process after a failed write, such as on a full disk.
+    """
 
     error: OSError | None = None
 
     def write(self, data: Any) -> int:
-        rest = whole = memoryview(data).cast("B")
+        """Write all of `data` unless a write has failed. Report all of it as written either way."""
+        all_bytes = memoryview(data).cast("B")
+        remaining = all_bytes
         try:
-            while rest and not self.error:
-                rest = rest[super().write(rest) :]
+            while remaining and not self.error:
+                written_count = super().write(remaining)
+                remaining = remaining[written_count:]
         except OSError as error:
             self.error = error
-        return len(whole)
+        return len(all_bytes)
 
     def truncate(self, size: int | None = None) -> int:
+        """Resize the file. If that fails, keep the error and report success."""
         try:
             return super().truncate(size)
         except OSError as error:
@@ -65,49 +92,70 @@ class _Deferring(io.FileIO):
             return size or 0
 
 
-def _write_hdf5(out: Path, job: _Export) -> None:
+def _write_hdf5(out: Path, contents: _ExportContents) -> None:
+    """Write an export as one HDF5 file, which is renamed to `out` once it is complete."""
     import h5py
 
-    with replacing(out) as scratch, _Deferring(scratch, "w+") as stream:
+    with replacing(out) as scratch, _ErrorDeferringFile(scratch, "w+") as stream:
         try:
             with h5py.File(stream, "w") as file:
-                file.attrs[RECIPES] = json.dumps(job.recipes)
-                for name, array in job.arrays():
+                file.attrs[RECIPES_ATTRIBUTE] = json.dumps(contents.recipes)
+                for name, array in contents.read_arrays():
                     file.create_dataset(name, data=array, compression="gzip", compression_opts=1)
                     if stream.error:
                         break
-                file.attrs[SOURCES] = json.dumps(job.sources)
+                file.attrs[SOURCES_ATTRIBUTE] = json.dumps(contents.provenance)
         finally:
             if stream.error:
                 raise OSError(stream.error.errno, stream.error.strerror, str(out))
 
 
-def _write_folder(out: Path, job: _Export) -> None:
-    # A folder that exists may be a mount point, which nothing can be renamed onto.
-    with scratch_in(out if out.exists() else out.parent) as scratch:
-        for name, array in job.arrays():
-            (path := scratch / f"{name}.npy").parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                np.save(file, array)
-                file.flush()
-                os.fsync(file.fileno())
-        write_json(scratch / f"{SOURCES}.json", job.sources)
-        write_json(scratch / f"{RECIPES}.json", job.recipes)
-        for entry in sorted(scratch.iterdir(), key=Path.is_file):
-            sync(entry)
-            if scratch.parent == out:
-                entry.rename(out / entry.name)
-        if scratch.parent != out:
-            scratch.rename(out)
-        sync(scratch.parent)
+def _write_npy_files(folder: Path, contents: _ExportContents) -> None:
+    """Write an export's arrays and its two JSON files into a folder, and flush them to disk."""
+    for name, array in contents.read_arrays():
+        path = folder / f"{name}.npy"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            np.save(file, array)
+            file.flush()
+            os.fsync(file.fileno())
+    write_json(folder / SOURCES_FILE, contents.provenance)
+    write_json(folder / RECIPES_FILE, contents.recipes)
+    for entry in folder.iterdir():
+        sync(entry)
+
+
+def _write_new_folder(out: Path, contents: _ExportContents) -> None:
+    """Write an export as .npy files in a scratch folder, and rename that folder to `out`."""
+    with scratch_in(out.parent) as scratch:
+        _write_npy_files(scratch, contents)
+        scratch.rename(out)
+        sync(out.parent)
+
+
+def _fill_empty_folder(out: Path, contents: _ExportContents) -> None:
+    """Write an export as .npy files in a scratch folder inside `out`, and then move them up.
+
+    `out` cannot be replaced by a rename, because it may be a mount point.
+    """
+    with scratch_in(out) as scratch:
+        _write_npy_files(scratch, contents)
+        for entry in sorted(scratch.iterdir(), key=Path.is_file):  # The JSON files go last.
+            entry.rename(out / entry.name)
+        sync(out)
 
 
 def export(store: Store, out: Path, features: Sequence[str], layout: str, *, quiet: bool) -> int:
-    """The number of arrays of features written."""
+    """Export feature sets in the layout "npy" or "hdf5". Return the number of feature arrays."""
     clear_partials(out.parent)
     clear_partials(out)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise VqaError(f"{out} exists. Export to a new path.")
-    job = _Export(store, features, quiet=quiet)
-    (_write_hdf5 if layout == "hdf5" else _write_folder)(out, job)
-    return len(job.work)
+    contents = _ExportContents(store, features, quiet=quiet)
+    if layout == "hdf5":
+        _write_hdf5(out, contents)
+    elif out.exists():
+        _fill_empty_folder(out, contents)
+    else:
+        _write_new_folder(out, contents)
+    return len(contents.items)

@@ -1,102 +1,209 @@
-"""`vqa store merge`: several stores of one recipe into one."""
+"""`vqa store merge`: copies several stores that were made with the same recipes into one."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from vqa.common.console import Progress
+from vqa.common.console import Progress, warn, working
 from vqa.common.errors import VqaError, some
-from vqa.media.limits import TONE_MAPPED
-from vqa.stores.features import ledger, nodes, parses, tables
+from vqa.media.limits import NOT_TONE_MAPPED, TONE_MAPPED
+from vqa.stores import migrations
+from vqa.stores.features import ledger, parses, tables
 from vqa.stores.features.kinds import DEFAULT_SETS
-from vqa.stores.features.store import Store, require_same_recipe
+from vqa.stores.features.store import Recipe, Store, require_same_recipe
 
 
-def _refuse_tone_mapped(stores: Sequence[Store], feature: str) -> None:
+class _StoredSet(NamedTuple):
+    """A store that has a certain feature set, with its recipe for that set."""
+
+    store: Store
+    recipe: Recipe
+
+
+def _stores_with_set(stores: Sequence[Store], feature: str) -> list[_StoredSet]:
+    """Return those of the stores that have this feature set, each with its recipe."""
+    stored_sets = []
     for store in stores:
-        decoders = {
-            v: (store.attributes(feature, v) or {}).get("decoder") for v in store.videos(feature)
-        }
-        if hdr := [video for video, decoder in decoders.items() if decoder == TONE_MAPPED]:
+        if recipe := store.recipe(feature):
+            stored_sets.append(_StoredSet(store, recipe))
+    return stored_sets
+
+
+def _require_one_recipe(stores: Sequence[Store], feature: str) -> None:
+    """Raise RecipeError unless all the stores that have this set made it with the same recipe."""
+    stored_sets = _stores_with_set(stores, feature)
+    for store, recipe in stored_sets[1:]:
+        first = stored_sets[0]
+        remedy = f"Only stores made with the settings of {first.store.path} can be merged with it."
+        require_same_recipe(feature, first.recipe, recipe, str(store.path), remedy)
+
+
+def _videos_with_decoder(store: Store, feature: str, decoder: str) -> list[str]:
+    """Return the videos of a set whose provenance names this decoder."""
+    videos = []
+    for video in store.videos(feature):
+        provenance = store.attributes(feature, video)
+        if provenance and provenance.get("decoder") == decoder:
+            videos.append(video)
+    return videos
+
+
+def _refuse_mixed_tone_mapping(stores: Sequence[Store], feature: str) -> None:
+    """Raise VqaError if one store has tone-mapped HDR videos and another does not tone-map."""
+    stored_sets = _stores_with_set(stores, feature)
+    tone_mapping = [store for store, recipe in stored_sets if migrations.tone_maps_hdr(recipe)]
+    if len(tone_mapping) == len(stored_sets):
+        return
+    for store in tone_mapping:
+        if videos := _videos_with_decoder(store, feature, TONE_MAPPED):
             raise VqaError(
-                f"{store.path} has tone-mapped HDR videos ({some(hdr)}), and another of these "
+                f"{store.path} has tone-mapped HDR videos ({some(videos)}), and another of these "
                 "stores was made without tone mapping. Extract them into that store instead."
             )
 
 
-def _check_mergeable(stores: Sequence[Store], features: Sequence[str]) -> None:
-    for feature in (*features, "parses"):
-        pinned = [(store, recipe) for store in stores if (recipe := store.recipe(feature))]
-        for store, recipe in pinned[1:]:
-            remedy = f"Only stores made as {pinned[0][0].path} was can be merged with it."
-            require_same_recipe(feature, pinned[0][1], recipe, str(store.path), remedy)
-        if len({"hdr" in recipe for _, recipe in pinned}) > 1:
-            _refuse_tone_mapped([store for store, recipe in pinned if "hdr" in recipe], feature)
-    origins: dict[str, set[str]] = {}
+def _check_sources_tone_map(sources: Sequence[Store], target: Store, feature: str) -> None:
+    """If the target's set tone-maps HDR videos, check the sources whose set does not.
+
+    Such a source is refused if it is known to hold HDR videos. Otherwise a warning is printed,
+    since the oldest stores did not record which videos were HDR.
+    """
+    if not migrations.tone_maps_hdr(target.recipe(feature) or {}):
+        return
+    for source, recipe in _stores_with_set(sources, feature):
+        if migrations.tone_maps_hdr(recipe):
+            continue
+        if videos := _videos_with_decoder(source, feature, NOT_TONE_MAPPED):
+            raise VqaError(
+                f"{source.path} has HDR videos that were not tone-mapped ({some(videos)}), and "
+                f"{target.path} tone-maps its {feature}. Merge both into a new --store instead."
+            )
+        warn(
+            f"Note: {target.path} tone-maps HDR videos for its {feature}, and {source.path} did "
+            f"not. If {source.path} has HDR videos, merge both into a new --store instead."
+        )
+
+
+def _source_file_hashes(store: Store, features: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield a description of each video and split, with the hash of the file that it came from."""
+    for feature in features:
+        # All extracted sets come from the video's file, but each imported set has its own files.
+        is_imported = "imported" in (store.recipe(feature) or {})
+        suffix = f" in {feature}" if is_imported else ""
+        for video in ledger.usable(store, feature):
+            if provenance := store.attributes(feature, video):
+                yield f"video {video}{suffix}", provenance["source"]["sha256"]
+    for dataset, splits in tables.datasets(store).items():
+        for split, attributes in splits.items():
+            yield f"the {split} split of {dataset}", attributes["source"]["fingerprint"]
+
+
+def _require_same_source_files(stores: Sequence[Store], features: Sequence[str]) -> None:
+    """Raise VqaError if two stores made a video or a split of one name from different files."""
+    hashes_by_item = defaultdict(set)
     for store in stores:
-        for feature in features:
-            # Extracted sets share a video's file, and each imported one has its own.
-            own = f" in {feature}" if "imported" in (store.recipe(feature) or {}) else ""
-            for video in ledger.usable(store, feature):
-                if attributes := store.attributes(feature, video):
-                    key = f"video {video}{own}"
-                    origins.setdefault(key, set()).add(attributes["source"]["sha256"])
-        for dataset, splits in tables.datasets(store).items():
-            for split, attributes in splits.items():
-                key = f"the {split} split of {dataset}"
-                origins.setdefault(key, set()).add(attributes["source"]["fingerprint"])
-    if clashes := [name for name, hashes in origins.items() if len(hashes) > 1]:
+        for item, file_hash in _source_file_hashes(store, features):
+            hashes_by_item[item].add(file_hash)
+    if conflicts := [item for item, hashes in hashes_by_item.items() if len(hashes) > 1]:
         raise VqaError(
-            f"The stores were made from different files for {some(clashes)}. Extract the right "
+            f"The stores were made from different files for {some(conflicts)}. Extract the right "
             "ones into each store first."
         )
 
 
-def _copy_features(source: Store, target: Store, feature: str, quiet: bool) -> int:
+def _check_mergeable(
+    sources: Sequence[Store], target: Store | None, features: Sequence[str]
+) -> None:
+    """Raise an error if the sources conflict with one another or with an existing target."""
+    stores = [target, *sources] if target else sources
+    for feature in (*features, "parses"):
+        _require_one_recipe(stores, feature)
+        _refuse_mixed_tone_mapping(stores, feature)
+        if target:
+            _check_sources_tone_map(sources, target, feature)
+    _require_same_source_files(stores, features)
+
+
+def _choose_sets(sources: Sequence[Store], requested: Sequence[str]) -> Sequence[str]:
+    """Return the sets to merge: the requested ones, or else the default sets and all others."""
+    available = dict.fromkeys(feature for source in sources for feature in source.sets())
+    for feature in requested:
+        if feature not in available:
+            raise VqaError(f"No source has {feature}. They have: {some(available)}.")
+    return requested or list(dict.fromkeys([*DEFAULT_SETS, *available]))
+
+
+def _copy_recipe(sources: Sequence[Store], target: Store, feature: str) -> None:
+    """Create a set (or the parses) in the target, if a source has it and the target does not."""
+    stored_sets = _stores_with_set(sources, feature)
+    if stored_sets:
+        recipe = migrations.recipe_for_merged_set([recipe for _, recipe in stored_sets])
+        kind = None if feature == "parses" else stored_sets[0].store.kind(feature)
+        target.pin(feature, recipe, kind)
+
+
+def _copy_requests(source: Store, target: Store, features: Sequence[str]) -> None:
+    """Copy the ledger's record of which videos were requested for these feature sets."""
+    for request in ledger.read_requests(source):
+        if merged_sets := set(request.features) & set(features):
+            ledger.record_inputs(target, request.videos, merged_sets)
+
+
+def _copy_features(source: Store, target: Store, feature: str, *, quiet: bool) -> int:
+    """Copy the usable videos of a set that the target lacks, and return how many there were."""
     videos = sorted(ledger.usable(source, feature) - ledger.usable(target, feature))
-    with Progress(f"Merging {feature}", len(videos), "videos", quiet=quiet) as bar:
+    label = f"Copying {feature} from {source.path}"
+    with Progress(label, len(videos), "videos", quiet=quiet) as progress:
         for video in videos:
-            target.write(feature, video, *source.read_with_provenance(feature, video))
+            value, provenance = source.read_with_provenance(feature, video)
+            target.write(feature, video, value, provenance)
             ledger.clear_failure(target, video, [feature])
-            bar.advance()
+            progress.advance()
     return len(videos)
+
+
+def _copy_parses_and_records(source: Store, target: Store) -> None:
+    """Copy the blocks of parses and the splits that the target lacks."""
+    for name in set(parses.block_names(source)) - set(parses.block_names(target)):
+        parses.publish_block(target, name, parses.read_block(source, name))
+    for dataset, splits in tables.datasets(source).items():
+        for split in set(splits) - set(tables.splits(target, dataset)):
+            tables.write_table(target, dataset, split, tables.read_table(source, dataset, split))
+
+
+def _copy_failures(sources: Sequence[Store], target: Store, features: Sequence[str]) -> None:
+    """Copy the sources' failures, except for videos that the target has usable features for."""
+    usable_videos = {feature: ledger.usable(target, feature) for feature in features}
+    for source in sources:
+        for video, reasons in ledger.failures(source).items():
+            for feature, reason in reasons.items():
+                if feature in features and video not in usable_videos[feature]:
+                    ledger.record_failure(target, video, [feature], reason)
 
 
 def merge(
     sources: Sequence[Store], path: Path, features: Sequence[str] = (), *, quiet: bool = False
 ) -> dict[str, int]:
-    """Copy what `path` lacks, checking it on the way. The sources are left as they are."""
-    existing, offered = Store.find(path), [name for one in sources for name in one.sets()]
-    if absent := [name for name in features if name not in offered]:
-        raise VqaError(f"No source has {absent[0]}. They have: {some(dict.fromkeys(offered))}.")
-    features = features or list(dict.fromkeys([*DEFAULT_SETS, *offered]))
-    _check_mergeable([existing, *sources] if existing else sources, features)
-    target, copied = Store.create(path), dict.fromkeys(features, 0)
+    """Copy into the store at `path` whatever it lacks. Return the videos copied, by feature set.
+
+    All that is copied is read through its checksums. The sources are not changed.
+    """
+    existing_target = Store.find(path)
+    features = _choose_sets(sources, features)
+    with working("Checking that the stores can be merged"):
+        _check_mergeable(sources, existing_target, features)
+
+    target = Store.create(path)
+    for feature in ("parses", *features):
+        _copy_recipe(sources, target, feature)
+    copied_counts = dict.fromkeys(features, 0)
     for source in sources:
-        if source.version > target.version:
-            target.upgrade()
-        for manifest in ledger.manifests(source):
-            if asked := set(manifest["features"]) & set(features):
-                ledger.record_inputs(target, manifest["videos"], asked)
-        if recipe := source.recipe("parses"):
-            target.pin("parses", recipe)
+        _copy_requests(source, target, features)
         for feature in features:
-            if recipe := source.recipe(feature):
-                target.pin(feature, recipe, source.kind(feature))
-                if "hdr" not in recipe and "hdr" in (target.recipe(feature) or {}):
-                    attributes = nodes.read_attributes(target.node(feature)) | {"recipe": recipe}
-                    nodes.restore_metadata(target.path, target.node(feature), attributes)
-                copied[feature] += _copy_features(source, target, feature, quiet)
-        for name in set(parses.blocks(source)) - set(parses.blocks(target)):
-            parses.write_arrays(target, name, parses.read_block(source, name))
-        for dataset, splits in tables.datasets(source).items():
-            for split in set(splits) - set(tables.splits(target, dataset)):
-                tables.write_table(
-                    target, dataset, split, tables.read_table(source, dataset, split)
-                )
-    held = {feature: ledger.usable(target, feature) for feature in features}
-    for source in sources:
-        for video, reasons in ledger.failures(source).items():
-            for name, reason in reasons.items():
-                if name in held and video not in held[name]:
-                    ledger.record_failure(target, video, [name], reason)
-    return copied
+            copied_counts[feature] += _copy_features(source, target, feature, quiet=quiet)
+        with working(f"Copying parses and records from {source.path}"):
+            _copy_parses_and_records(source, target)
+    with working("Copying the list of failed videos"):
+        _copy_failures(sources, target, features)
+    return copied_counts

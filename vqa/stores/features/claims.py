@@ -1,7 +1,8 @@
-"""Hints that let jobs share work with no lock or scheduler.
+"""Claims let several jobs share the videos of one store, with no lock or scheduler.
 
-A claim is a small file that its holder keeps fresh. It only saves effort: if two jobs do take
-one video, the atomic rename still keeps exactly one whole copy.
+A claim is a small file in the work folder. It holds its job's host name and process id, and the job
+keeps touching it. Claims only save effort: if two jobs do extract the same video, the atomic rename
+still keeps exactly one whole copy.
 """
 
 import os
@@ -17,76 +18,99 @@ import psutil
 
 from vqa.common.files import digest
 from vqa.stores.features import nodes
+from vqa.stores.features.retries import retry_transient_errors
 from vqa.stores.features.store import Store
 
-BEAT_SECONDS = 10
-STALE_SECONDS = 90
-SWEEP_SECONDS = 3600
+HEARTBEAT_SECONDS = 10
+STALE_CLAIM_SECONDS = 90
+STALE_EMPTY_CLAIM_SECONDS = 5
+STALE_STAGING_SECONDS = 3600
 
 
-def _age(path: Path) -> float:
-    # A rename keeps the old mtime but updates ctime.
+def _seconds_since_change(path: Path) -> float:
+    """Return how long ago a file was modified, or a folder was changed or renamed."""
     status = path.stat()
-    return time.time() - (status.st_mtime if path.is_file() else status.st_ctime)
+    changed_at = status.st_mtime if path.is_file() else status.st_ctime  # A rename sets only ctime.
+    return time.time() - changed_at
 
 
-def _abandoned(path: Path) -> bool:
+def _is_dead(pid: int) -> bool:
+    """Return whether a process on this machine is known to have ended."""
     try:
-        age = _age(path)
-        host, _, pid = path.read_text().partition(" ")
-        if not pid.isdigit():
-            return age > 5  # Its holder died between creating and filling it.
-        if host == socket.gethostname() and psutil.Process(int(pid)).status() == "zombie":
-            return True
-    except (FileNotFoundError, psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return True
     except psutil.AccessDenied:
-        pass
-    return age > STALE_SECONDS
+        return False
 
 
-def _take(path: Path) -> bool:
-    for _ in range(2):
-        try:
-            with path.open("x") as file:
-                file.write(f"{socket.gethostname()} {os.getpid()}")
-            return True
-        except FileExistsError:
-            if not _abandoned(path):
-                return False
-            path.unlink(missing_ok=True)
-    return False
+def _is_abandoned(claim_file: Path) -> bool:
+    """Return whether the job that made a claim has released it, died or stopped touching it."""
+    try:
+        age = _seconds_since_change(claim_file)
+        host, _, pid = claim_file.read_text().partition(" ")
+    except FileNotFoundError:
+        return True
+    if not pid.isdigit():  # The job has created the file, but has not written to it.
+        return age > STALE_EMPTY_CLAIM_SECONDS
+    if host == socket.gethostname() and _is_dead(int(pid)):
+        return True
+    return age > STALE_CLAIM_SECONDS
+
+
+def _create_claim_file(claim_file: Path) -> bool:
+    """Create a claim file that names this process. Return False if the file already exists."""
+    try:
+        with claim_file.open("x") as file:
+            file.write(f"{socket.gethostname()} {os.getpid()}")
+    except FileExistsError:
+        return False
+    return True
+
+
+@retry_transient_errors
+def _acquire(claim_file: Path) -> bool:
+    """Take a claim that is free or abandoned. Return False if a live job holds it."""
+    if _create_claim_file(claim_file):
+        return True
+    if not _is_abandoned(claim_file):
+        return False
+    claim_file.unlink(missing_ok=True)
+    return _create_claim_file(claim_file)
 
 
 @contextmanager
-def claim(store: Store, what: str) -> Iterator[bool]:
-    """Yield True while holding the claim, or False if a live job holds it."""
-    path = store.path / nodes.WORK / f"claim-{digest(what)}"
-    if not nodes.retrying(lambda: _take(path)):
+def claim(store: Store, name: str) -> Iterator[bool]:
+    """Hold the claim on `name` during the block and yield True, or yield False if it is taken."""
+    claim_file = nodes.ensure_work_folder(store.path) / f"claim-{digest(name)}"
+    if not _acquire(claim_file):
         yield False
         return
     released = threading.Event()
 
-    def beat() -> None:
-        while not released.wait(BEAT_SECONDS):
+    def touch_until_released() -> None:
+        while not released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
-                os.utime(path)
+                os.utime(claim_file)
 
-    threading.Thread(target=beat, daemon=True).start()
+    threading.Thread(target=touch_until_released, daemon=True).start()
     try:
         yield True
     finally:
         released.set()
         with suppress(OSError):
-            path.unlink()
+            claim_file.unlink()
 
 
+@retry_transient_errors
 def sweep(store: Store) -> None:
-    """Delete what killed jobs left behind."""
-    for path in nodes.retrying(lambda: list((store.path / nodes.WORK).iterdir())):
-        if nodes.is_ours(path.name):
-            with suppress(OSError):  # Another job may be sweeping too.
-                if path.is_file() and _abandoned(path):
-                    path.unlink()
-                elif path.is_dir() and _age(path) > SWEEP_SECONDS:
-                    shutil.rmtree(path, ignore_errors=True)
+    """Delete the claim files and staging folders that killed jobs left in the work folder."""
+    work_folder = store.path / nodes.WORK
+    if not work_folder.is_dir():
+        return
+    for path in filter(nodes.is_work_entry, work_folder.iterdir()):
+        with suppress(OSError):  # Another job may be sweeping too.
+            if path.is_file() and _is_abandoned(path):
+                path.unlink()
+            elif path.is_dir() and _seconds_since_change(path) > STALE_STAGING_SECONDS:
+                shutil.rmtree(path, ignore_errors=True)

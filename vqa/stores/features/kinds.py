@@ -1,4 +1,4 @@
-"""The kinds of feature that a set may hold, as one video's arrays."""
+"""The three kinds of features (grids, objects and vectors), and the names that a set may have."""
 
 import hashlib
 import re
@@ -12,44 +12,62 @@ from vqa.common.errors import VqaError
 
 Kind = Literal["grids", "objects", "vectors"]
 DEFAULT_SETS: tuple[Kind, ...] = ("grids", "objects")  # Each is named after its kind.
-PARTS = ("seconds", "pooled", "boxes", "labels", "scores", "valid")  # beside `features`
-NOT_FEATURES = ("work", "inputs", "failures", "records", "parses")
+# The arrays that a video may have beside `features`.
+PARTS = ("seconds", "pooled", "boxes", "labels", "scores", "valid")
+# The folders of a store that are not feature sets.
+RESERVED_NAMES = ("work", "inputs", "failures", "records", "parses")
+_VALID_SET_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 
 
-def listed(given: str | Sequence[str] | None) -> list[str]:
-    """Names of sets, from one value with commas or from several."""
-    values = [given] if isinstance(given, str) else given or ()
-    return [one.strip().lower() for value in values for one in value.split(",") if one.strip()]
+def listed(option: str | Sequence[str] | None) -> list[str]:
+    """Split an option such as "grids,objects", or a list of such, into lower-case set names."""
+    if option is None:
+        return []
+    joined = option if isinstance(option, str) else ",".join(option)
+    names = (name.strip().lower() for name in joined.split(","))
+    return [name for name in names if name]
 
 
 def set_name(name: str, kind: Kind | None = None) -> str:
-    """A feature set's name as it is stored, which is in lower case."""
+    """Return a feature set's name in lower case. Raise VqaError if a set cannot have that name."""
     name = name.strip().lower()
-    if not re.fullmatch(r"[^\W_][\w.-]{0,63}", name) or name in (*NOT_FEATURES, "zarr.json"):
+    if not _VALID_SET_NAME.fullmatch(name) or name in (*RESERVED_NAMES, "zarr.json"):
         raise VqaError(
             f"{name!r} cannot name a feature set. Use up to 64 letters, digits, dots and dashes, "
-            f"and none of: {', '.join(NOT_FEATURES)}."
+            f"and none of: {', '.join(RESERVED_NAMES)}."
         )
-    if name.endswith(tuple(f"_{part}" for part in PARTS)):
-        raise VqaError(f"An export would mistake {name} for part of another set. Choose another.")
+    for part in PARTS:
+        if name.endswith(f"_{part}"):
+            raise VqaError(
+                f"{name!r} cannot name a feature set, because an export uses names that end in "
+                f"_{part} for a part of another set. Choose another name."
+            )
     if kind and name in DEFAULT_SETS and name != kind:
-        raise VqaError(f"The name {name} is kept for {name}, and these are {kind}. Choose another.")
+        raise VqaError(
+            f"The name {name} is kept for {name}, and these features are {kind}. Choose another "
+            "name."
+        )
     return name
 
 
-def _require_shapes(value: object, **shapes: tuple[int, ...]) -> None:
-    for part, shape in shapes.items():
-        if (found := getattr(value, part).shape) != shape:
-            raise ValueError(f"{part} has the shape {found}, and its features need {shape}")
+def _require_shapes(value: object, **expected_shapes: tuple[int, ...]) -> None:
+    """Raise ValueError unless each named array of `value` has the given shape."""
+    for part, expected in expected_shapes.items():
+        actual = getattr(value, part).shape
+        if actual != expected:
+            raise ValueError(f"{part} has the shape {actual}, and its features need {expected}")
 
 
 @dataclass(frozen=True)
 class Grids:
+    """A backbone's feature map for each sampled frame of one video."""
+
     features: np.ndarray  # (frames, height, width, channels) float16
-    seconds: np.ndarray  # (frames,); NaN where an import did not say
-    pooled: np.ndarray | None = None  # (frames, width) float16: the backbone's own summary
+    seconds: np.ndarray  # (frames,); NaN if the features were imported without times
+    pooled: np.ndarray | None = None  # (frames, channels) float16: the backbone's pooled output
 
     def __post_init__(self) -> None:
+        """Check that all the arrays have the same number of frames."""
         frames, _, _, _ = self.features.shape
         _require_shapes(self, seconds=(frames,))
         if self.pooled is not None:
@@ -58,16 +76,19 @@ class Grids:
 
 @dataclass(frozen=True)
 class Objects:
+    """The objects that a detector found in each sampled frame of one video."""
+
     features: np.ndarray  # (frames, objects, channels) float16
-    boxes: np.ndarray  # (frames, objects, 4): left, top, width, height, as shares of the frame
+    boxes: np.ndarray  # (frames, objects, 4): left, top, width, height, as fractions of the frame
     labels: np.ndarray  # (frames, objects); -1 where not valid
     scores: np.ndarray  # (frames, objects)
-    valid: np.ndarray  # (frames, objects) bool
+    valid: np.ndarray  # (frames, objects) bool; False where a slot holds no object
     seconds: np.ndarray  # (frames,)
 
     def __post_init__(self) -> None:
+        """Check that all the arrays have the same numbers of frames and objects."""
         frames, objects, _ = self.features.shape
-        slots = frames, objects
+        slots = (frames, objects)
         _require_shapes(
             self, boxes=(*slots, 4), labels=slots, scores=slots, valid=slots, seconds=(frames,)
         )
@@ -75,6 +96,8 @@ class Objects:
 
 @dataclass(frozen=True)
 class Vectors:
+    """A sequence of feature vectors for one video, such as imported I3D or audio features."""
+
     features: np.ndarray  # (time, channels) or (clips, frames, channels) float16
 
 
@@ -82,24 +105,31 @@ Features = Grids | Objects | Vectors
 
 
 def arrays_of(value: Features) -> dict[str, np.ndarray]:
+    """Return a video's arrays by field name, without the fields that are None."""
     return {part: array for part, array in vars(value).items() if array is not None}
 
 
 def content_hash(value: Features) -> str:
-    hashed = hashlib.sha256()
+    """Return the SHA-256 of the types, shapes and values of a video's arrays."""
+    hasher = hashlib.sha256()
     for array in arrays_of(value).values():
-        hashed.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
-    return hashed.hexdigest()
+        hasher.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+    return hasher.hexdigest()
 
 
 def assemble(kind: Kind, parts: Mapping[str, Any]) -> Features:
-    """From arrays, or from the lists that a store's attributes hold."""
+    """Build Grids, Objects or Vectors from their fields by name. Small fields may be lists."""
     features = parts["features"]
     if kind == "vectors":
         return Vectors(features)
     seconds = np.array(parts.get("seconds", [np.nan] * len(features)))
     if kind == "grids":
         return Grids(features, seconds, parts.get("pooled"))
-    types = {"boxes": np.float32, "labels": np.int64, "scores": np.float32, "valid": bool}
-    slots = {part: np.array(parts[part], dtype) for part, dtype in types.items()}
-    return Objects(features, **slots, seconds=seconds)
+    return Objects(
+        features,
+        boxes=np.array(parts["boxes"], np.float32),
+        labels=np.array(parts["labels"], np.int64),
+        scores=np.array(parts["scores"], np.float32),
+        valid=np.array(parts["valid"], bool),
+        seconds=seconds,
+    )

@@ -1,142 +1,202 @@
-"""Which videos were asked for, and which of them are done, failed or pending."""
+"""The ledger: which videos were requested, and which of them are done, failed or pending.
+
+The store's `inputs` group has an entry for each request, and its `failures` group has an entry for
+each video that failed.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
+from vqa.common.console import working
 from vqa.common.errors import DamageError
 from vqa.common.files import digest
 from vqa.datasets.records import SPAN_MARK, Span, split_clip
-from vqa.stores.features import nodes, tables
+from vqa.stores import migrations
+from vqa.stores.features import node_files, nodes, tables
 from vqa.stores.features.store import Store
 
 
+class Request(NamedTuple):
+    """The videos and the feature sets that one command was asked to store."""
+
+    videos: list[str]
+    features: list[str]
+
+
 @dataclass(frozen=True)
-class Account:
+class VideoStatus:
+    """Every requested video, in exactly one of three states."""
+
     done: list[str]
     failed: dict[str, str]  # video -> reason
     pending: list[str]
 
-    def counts(self) -> dict[str, int]:
-        parts = {name: len(videos) for name, videos in vars(self).items()}
-        return {"inputs": sum(parts.values()), **parts}
+    @property
+    def total(self) -> int:
+        return len(self.done) + len(self.failed) + len(self.pending)
 
 
-def _put(store: Store, group: str, name: str, attributes: Mapping[str, Any]) -> None:
-    target = store.node(group, name)
+def _read_entry(store: Store, group: str, name: str) -> dict[str, Any] | None:
+    """Return the attributes of a ledger entry, or None if it is missing or damaged."""
+    try:
+        attributes = node_files.read_attributes(store.node(group, name))
+    except DamageError:
+        return None
+    return migrations.upgrade_failure(attributes) if group == "failures" else attributes
 
-    def same() -> bool:
-        return store.attributes(group, name) == attributes
 
-    if not same():
-        nodes.publish(store.path, target, lambda at: nodes.write_group(at, attributes), same)
+def _write_entry(store: Store, group: str, name: str, attributes: Mapping[str, Any]) -> None:
+    """Write a ledger entry, unless it already holds these attributes."""
 
+    def is_up_to_date() -> bool:
+        return _read_entry(store, group, name) == attributes
 
-def _all(store: Store, group: str) -> dict[str, dict[str, Any]]:
-    found = {name: store.attributes(group, name) for name in nodes.children(store.node(group))}
-    return {name: attributes for name, attributes in found.items() if attributes is not None}
+    if not is_up_to_date():
+        write = partial(node_files.write_group, attributes=attributes)
+        store.publish(store.node(group, name), write, keep_existing=is_up_to_date)
 
 
 def record_inputs(store: Store, videos: Iterable[str], features: Iterable[str]) -> None:
-    """Each distinct list is a node of its own, so jobs never rewrite one another's."""
-    manifest = {"videos": sorted(videos), "features": sorted(features)}
-    _put(store, "inputs", digest(manifest), manifest)
+    """Record that these feature sets were requested for these videos.
+
+    The entry is named by its digest, so one job never overwrites another job's request.
+    """
+    request = {"videos": sorted(videos), "features": sorted(features)}
+    _write_entry(store, "inputs", digest(request), request)
 
 
-def manifests(store: Store) -> list[dict[str, Any]]:
-    return list(_all(store, "inputs").values())
+def read_requests(store: Store) -> list[Request]:
+    """Return every request that `record_inputs` stored, except those that are damaged."""
+    entries = (_read_entry(store, "inputs", name) for name in nodes.children(store.node("inputs")))
+    return [Request(entry["videos"], entry["features"]) for entry in entries if entry]
 
 
-def _reasons(failure: Mapping[str, Any] | None) -> dict[str, str]:
-    """By feature set. Format 1 gave all of a video's sets one reason."""
-    if failure is None:
-        return {}
-    return failure.get("reasons") or dict.fromkeys(failure["features"], failure["reason"])
-
-
-def _put_failure(store: Store, video: str, reasons: Mapping[str, str]) -> None:
-    failure = {"features": sorted(reasons), "reason": [*reasons.values()][-1], "damaged": False}
-    _put(store, "failures", video, failure | {"reasons": reasons})
+def _failure_reasons(store: Store, video: str) -> dict[str, str]:
+    """Return why a video failed, by feature set. It is empty if there is no readable entry."""
+    entry = _read_entry(store, "failures", video)
+    return entry["reasons"] if entry else {}
 
 
 def record_failure(store: Store, video: str, features: Iterable[str], reason: str) -> None:
-    if added := dict.fromkeys(features, reason):
-        _put_failure(store, video, _reasons(store.attributes("failures", video)) | added)
+    """Mark a video as failed in these feature sets, and keep its failures in other sets."""
+    new_reasons = dict.fromkeys(features, reason)
+    if new_reasons:
+        reasons = _failure_reasons(store, video) | new_reasons
+        _write_entry(store, "failures", video, {"reasons": reasons})
 
 
 def clear_failure(store: Store, video: str, features: Collection[str]) -> None:
-    reasons = _reasons(store.attributes("failures", video))
-    if left := {name: reason for name, reason in reasons.items() if name not in features}:
-        _put_failure(store, video, left)
+    """Forget a video's failures in these feature sets, and keep its failures in other sets."""
+    reasons = _failure_reasons(store, video)
+    remaining = {feature: reason for feature, reason in reasons.items() if feature not in features}
+    if remaining:
+        _write_entry(store, "failures", video, {"reasons": remaining})
     else:
-        nodes.remove(store.path, store.node("failures", video))
+        store.remove(store.node("failures", video))
 
 
 def failures(store: Store) -> dict[str, dict[str, str]]:
-    """Video -> feature set -> reason."""
-    return {video: _reasons(failure) for video, failure in _all(store, "failures").items()}
+    """Return the reason for each failure, by video and then by feature set."""
+    videos = nodes.children(store.node("failures"))
+    reasons_by_video = {video: _failure_reasons(store, video) for video in videos}
+    return {video: reasons for video, reasons in reasons_by_video.items() if reasons}
 
 
 def usable(store: Store, feature: str) -> set[str]:
-    """Videos to train on. What a failed one left in the store is stale or damaged."""
-    # An entry that cannot be read may be about this set.
-    failed = failures(store)
-    marked = nodes.children(store.node("failures"))
-    return set(store.videos(feature)) - {v for v in marked if feature in failed.get(v, [feature])}
+    """Return the videos of a feature set that are safe to train on.
+
+    A video that is marked as failed is left out, since its stored features are stale or damaged.
+    """
+    with working(f"Listing the {feature} in {store.path}"):
+        videos = set(store.videos(feature))
+        for video in nodes.children(store.node("failures")):
+            entry = _read_entry(store, "failures", video)
+            # An entry that cannot be read may have been about this set.
+            if entry is None or feature in entry["reasons"]:
+                videos.discard(video)
+    return videos
 
 
-def _spans_asked(store: Store) -> set[Span | None]:
-    held = (
-        tables.naming(store, name, split)
-        for name, splits in tables.datasets(store).items()
-        for split in splits
-    )
-    return {split_clip(clip)[1] for table in held for clip in table.clips.distinct()}
+def _spans_in_records(store: Store) -> set[Span | None]:
+    """Return each (start, end) that a stored record refers to, and None for a whole video."""
+    spans: set[Span | None] = {None}
+    for dataset, splits in tables.datasets(store).items():
+        for split in splits:
+            for clip in tables.naming(store, dataset, split).clips.distinct():
+                _, span = split_clip(clip)
+                spans.add(span)
+    return spans
 
 
-def account(store: Store, features: Collection[str] | None = None) -> Account:
-    """Over the given feature sets, or over all."""
-    wanted = {name: set(store.videos(name)) for name in features or store.sets()}
-    for manifest in manifests(store):
-        for name in manifest["features"]:
-            if features is None or name in features:
-                wanted.setdefault(name, set()).update(manifest["videos"])
-    if any(SPAN_MARK in clip for clips in wanted.values() for clip in clips):
-        asked = {None, *_spans_asked(store)}  # A sheet may have been mended since.
-        wanted = {
-            name: {c for c in clips if split_clip(c)[1] in asked} | set(store.videos(name))
-            for name, clips in wanted.items()
-        }
-    failed = {
-        video: reason
-        for video, reasons in failures(store).items()
-        for name, reason in reasons.items()
-        if features is None or name in features
+def _requested_clips(store: Store, features: Collection[str] | None) -> dict[str, set[str]]:
+    """Return the videos and spans that were requested, for these feature sets or for all.
+
+    A span is left out if no record refers to it any more, as after a sheet was corrected.
+    """
+    requested: dict[str, set[str]] = {}
+    for request in read_requests(store):
+        for feature in request.features:
+            if features is None or feature in features:
+                requested.setdefault(feature, set()).update(request.videos)
+    if not any(SPAN_MARK in clip for clips in requested.values() for clip in clips):
+        return requested
+    current_spans = _spans_in_records(store)
+    return {
+        feature: {clip for clip in clips if split_clip(clip)[1] in current_spans}
+        for feature, clips in requested.items()
     }
-    inputs = set().union(*wanted.values())
-    lacking = (videos - set(store.videos(name)) for name, videos in wanted.items())
-    pending = set().union(*lacking) - set(failed)
-    return Account(sorted(inputs - pending - set(failed)), failed, sorted(pending))
+
+
+def video_status(store: Store, features: Collection[str] | None = None) -> VideoStatus:
+    """Sort the videos into done, failed and pending, over these feature sets or over all.
+
+    A video is done only if it is stored in every set that it was requested for.
+    """
+    failed = {}
+    for video, reasons in failures(store).items():
+        for feature, reason in reasons.items():
+            if features is None or feature in features:
+                failed[video] = reason
+
+    requested = _requested_clips(store, features)
+    stored: set[str] = set()
+    missing: set[str] = set()
+    for feature in {*(features or store.sets()), *requested}:
+        stored_in_set = set(store.videos(feature))
+        stored |= stored_in_set
+        missing |= requested.get(feature, set()) - stored_in_set
+
+    return VideoStatus(
+        done=sorted(stored - missing - failed.keys()),
+        failed=failed,
+        pending=sorted(missing - failed.keys()),
+    )
 
 
 def damaged_entries(store: Store) -> dict[str, str]:
-    """Bookkeeping nodes that cannot be read, by their path in the store."""
-    found = {}
+    """Return what is wrong with each unreadable ledger entry, by its path within the store."""
+    faults = {}
     for group in ("inputs", "failures"):
         for name in nodes.children(store.node(group)):
             try:
-                nodes.read_attributes(store.node(group, name))
+                node_files.read_attributes(store.node(group, name))
             except DamageError as error:
-                found[f"{group}/{nodes.key_of(name)}"] = str(error)
-    return found
+                faults[f"{group}/{nodes.escape_name(name)}"] = str(error)
+    return faults
 
 
 def drop_damaged_entries(store: Store) -> None:
-    """A failure that cannot be read may have marked stale features, which must go with it."""
+    """Delete the ledger entries that cannot be read.
+
+    An unreadable failure may have marked stale features. So its video is marked as failed in
+    every set that holds it, which makes the next extraction check those features again.
+    """
     for video in nodes.children(store.node("failures")):
-        if not nodes.intact(store.node("failures", video)):
-            held = [name for name in store.sets() if store.node(name, video).exists()]
-            nodes.remove(store.path, store.node("failures", video))
-            record_failure(store, video, held, "its entry in the ledger was damaged.")
-    for entry in damaged_entries(store):
-        nodes.remove(store.path, store.path / entry)
+        if not node_files.has_intact_attributes(store.node("failures", video)):
+            sets_with_video = [name for name in store.sets() if store.node(name, video).exists()]
+            store.remove(store.node("failures", video))
+            record_failure(store, video, sets_with_video, "its entry in the ledger was damaged.")
+    for entry_path in damaged_entries(store):
+        store.remove(store.path / entry_path)

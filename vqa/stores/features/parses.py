@@ -1,33 +1,45 @@
-"""Dependency parses in a store, in blocks that are written once.
+"""The dependency parses in a store, kept in blocks of many texts that are written once.
 
-A parse is an array with a row a word: its first character, the one past its last, and the row
-of its governor. A root governs itself.
+A parse is an array with a row for each word: the index of the word's first character, the index
+after its last character, and the row of its governor. A root is its own governor.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from vqa.common.console import working
 from vqa.common.errors import DamageError
 from vqa.common.files import digest
-from vqa.stores.features import nodes
+from vqa.stores.features import node_files, nodes
 from vqa.stores.features.store import Store
 
-_ARRAYS = ("texts", "ends", "words")
+
+class Block(NamedTuple):
+    """The parses of several texts. The field names are those of the stored arrays."""
+
+    texts: np.ndarray  # (texts,) str
+    ends: np.ndarray  # (texts,) the row of `words` at which each text's parse ends
+    words: np.ndarray  # (words, 3) all the parses, concatenated
 
 
-def blocks(store: Store) -> list[str]:
+def block_names(store: Store) -> list[str]:
     return nodes.children(store.node("parses"))
 
 
-def read_block(store: Store, name: str) -> list[np.ndarray]:
-    with store.naming_damage(f"Block {name} of the parses is damaged"):
-        nodes.read_attributes(store.node("parses", name))
-        return [nodes.read_array(store.node("parses", name, key))[0] for key in _ARRAYS]
+def read_block(store: Store, name: str) -> Block:
+    """Read a block of parses. Raise DamageError if any of its files is missing or damaged."""
+    folder = store.node("parses", name)
+    with store.explaining_damage(f"Block {name} of the parses is damaged"):
+        node_files.read_attributes(folder)  # This checks the group's own checksum.
+        return Block(*(node_files.read_array(folder / field).data for field in Block._fields))
 
 
 def is_sound(store: Store, name: str) -> bool:
+    """Return whether the named block of parses is stored and passes all its checksums."""
     try:
         read_block(store, name)
     except DamageError:
@@ -35,61 +47,90 @@ def is_sound(store: Store, name: str) -> bool:
     return True
 
 
-def write_arrays(store: Store, name: str, arrays: list[np.ndarray]) -> None:
-    def write(folder: Path) -> None:
-        nodes.write_group(folder, {"texts": len(arrays[0])})
-        for key, values in zip(_ARRAYS, arrays, strict=True):
-            nodes.write_array(folder / key, values, {})
+def publish_block(store: Store, name: str, block: Block) -> None:
+    """Store a block atomically, unless an undamaged block of that name is already there."""
 
-    nodes.publish(store.path, store.node("parses", name), write, lambda: is_sound(store, name))
+    def write_arrays(folder: Path) -> None:
+        node_files.write_group(folder, {"texts": len(block.texts)})
+        for field, array in block._asdict().items():
+            node_files.write_array(folder / field, array, {})
+
+    store.publish(store.node("parses", name), write_arrays, lambda: is_sound(store, name))
 
 
 def write_block(store: Store, parses: Mapping[str, np.ndarray]) -> None:
-    ends = np.cumsum([len(words) for words in parses.values()], dtype=np.int32)
-    words = np.concatenate(list(parses.values())).astype(np.int16)
-    write_arrays(store, digest(list(parses)), [np.array(list(parses), object), ends, words])
+    """Store the parse of each text in one block, which is named by a digest of the texts."""
+    texts = list(parses)
+    block = Block(
+        texts=np.array(texts, object),
+        ends=np.cumsum([len(words) for words in parses.values()], dtype=np.int32),
+        words=np.concatenate(list(parses.values())).astype(np.int16),
+    )
+    publish_block(store, digest(texts), block)
+
+
+def count_texts(store: Store) -> int:
+    """Return the number of parsed texts, from the attributes of the blocks that are readable."""
+    count = 0
+    for name in block_names(store):
+        with suppress(DamageError):
+            count += node_files.read_attributes(store.node("parses", name))["texts"]
+    return count
 
 
 def parsed_texts(store: Store, *, drop_damaged: bool) -> set[str]:
+    """Return the texts that have an undamaged parse. `drop_damaged` deletes damaged blocks."""
     texts: set[str] = set()
-    for name in blocks(store):
-        try:
-            texts.update(read_block(store, name)[0])
-        except DamageError:
-            if drop_damaged:
-                nodes.remove(store.path, store.node("parses", name))
+    with working("Reading the stored parses"):
+        for name in block_names(store):
+            try:
+                texts.update(read_block(store, name).texts)
+            except DamageError:
+                if drop_damaged:
+                    store.remove(store.node("parses", name))
     return texts
 
 
 class Parses:
-    """Every parse in a store, by its text."""
+    """All the parses of a store, in memory. `parses[text]` returns the parse of a text."""
 
     def __init__(self, store: Store) -> None:
-        self.rows: dict[str, int] = {}
-        lengths, words, count = [np.zeros(1, np.int64)], [np.zeros((0, 3), np.int16)], 0
-        for name in blocks(store):
-            texts, ends, block = read_block(store, name)
-            self.rows.update(zip(texts, range(count, count + len(texts)), strict=True))
-            count += len(texts)
-            lengths.append(np.diff(ends, prepend=0))
-            words.append(block)
-        self.starts, self.words = np.concatenate(lengths).cumsum(), np.concatenate(words)
+        """Read every block, and concatenate the words of all their parses into one array."""
+        self._index_by_text: dict[str, int] = {}
+        word_counts = [np.zeros(1, np.int64)]  # The first parse starts at row 0.
+        words = [np.zeros((0, 3), np.int16)]
+        text_count = 0
+        with working("Reading the stored parses"):
+            for name in block_names(store):
+                block = read_block(store, name)
+                indices = range(text_count, text_count + len(block.texts))
+                self._index_by_text.update(zip(block.texts, indices, strict=True))
+                text_count += len(block.texts)
+                word_counts.append(np.diff(block.ends, prepend=0))
+                words.append(block.words)
+        self._start_rows = np.concatenate(word_counts).cumsum()
+        self._words = np.concatenate(words)
 
     def __contains__(self, text: str) -> bool:
-        return text in self.rows
+        return text in self._index_by_text
 
     def __getitem__(self, text: str) -> np.ndarray:
-        row = self.rows[text]
-        return self.words[self.starts[row] : self.starts[row + 1]]
+        """Return the parse of a text, as an array of shape (words, 3)."""
+        index = self._index_by_text[text]
+        return self._words[self._start_rows[index] : self._start_rows[index + 1]]
 
 
 def is_declined(store: Store, dataset: str) -> bool:
-    """Whether a data set was stored with `--parser none`."""
-    group = store.node("records", dataset)
-    return nodes.intact(group) and nodes.read_attributes(group).get("parser") == "none"
+    """Return whether the user turned parsing off for a data set, with `--parser none`."""
+    try:
+        attributes = node_files.read_attributes(store.node("records", dataset))
+    except DamageError:
+        return False
+    return attributes.get("parser") == "none"
 
 
 def decline(store: Store, dataset: str, *, declined: bool) -> None:
+    """Record whether the user has turned parsing off for a data set."""
     if is_declined(store, dataset) != declined:
         attributes = {"parser": "none"} if declined else {}
-        nodes.restore_metadata(store.path, store.node("records", dataset), attributes)
+        store.replace_attributes(store.node("records", dataset), attributes)

@@ -1,30 +1,35 @@
-"""What ties a run to the features that it read: a short stamp for each video of each set."""
-
-from collections.abc import Mapping
-from typing import Any
+"""Stamps: short strings with which a run records exactly which features it read."""
 
 from vqa.common.console import counted
 from vqa.common.errors import some
+from vqa.stores.features.attributes import Provenance
 
-Stamps = dict[str, dict[str, str]]  # feature set -> video -> what its features were made from
+Stamps = dict[str, dict[str, str]]  # feature set -> video -> stamp
+
+_HASH_CHARACTERS = 20
 
 
-def stamp_of(provenance: Mapping[str, Any]) -> str:
-    return f"{provenance['source']['sha256'][:20]} {provenance['precision']}"
+def stamp_of(provenance: Provenance) -> str:
+    """Return a video's stamp: the start of its file's hash, a space, and the precision."""
+    return f"{provenance['source']['sha256'][:_HASH_CHARACTERS]} {provenance['precision']}"
 
 
 def file_of(stamp: str) -> str:
+    """Return the part of a stamp that is the hash of the video's file."""
     return stamp.partition(" ")[0]
 
 
-def changes(was: Stamps, now: Stamps) -> list[str]:
-    """In words. Videos that only one side knows show up as other records, not here."""
-    changed = {
-        name: sorted(v for v, stamp in stamps.items() if was.get(name, {}).get(v, stamp) != stamp)
-        for name, stamps in now.items()
-    }
-    return [
-        f"the {name} of {counted(len(videos), 'video')} changed ({some(videos, 3)})"
-        for name, videos in changed.items()
-        if videos
-    ]
+def changes(earlier: Stamps, current: Stamps) -> list[str]:
+    """Return a phrase for each feature set in which some video's stamp has changed.
+
+    A video that is in only one of the two arguments does not count as changed.
+    """
+    phrases = []
+    for feature, stamps in current.items():
+        earlier_stamps = earlier.get(feature, {})
+        shared_videos = stamps.keys() & earlier_stamps.keys()
+        changed = sorted(video for video in shared_videos if stamps[video] != earlier_stamps[video])
+        if changed:
+            count = counted(len(changed), "video")
+            phrases.append(f"the {feature} of {count} changed ({some(changed, 3)})")
+    return phrases

@@ -1,223 +1,287 @@
-"""A store's root, its feature sets with their recipes, and the features of each video."""
+"""A feature store: its feature sets, their recipes, and the features of each video."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from vqa.common.errors import DamageError, RecipeError, VqaError, differences, some
 from vqa.common.files import digest
-from vqa.stores.features import nodes
+from vqa.stores.features import node_files, nodes, root
+from vqa.stores.features.attributes import Provenance
 from vqa.stores.features.kinds import (
     DEFAULT_SETS,
-    NOT_FEATURES,
+    RESERVED_NAMES,
     Features,
     Kind,
     arrays_of,
     assemble,
 )
+from vqa.stores.features.root import FORMAT_VERSION
 
-FORMAT_VERSION = 2
-_GROUPS = (nodes.WORK, "inputs", "failures", "records")
+_STANDARD_GROUPS = ("inputs", "failures", "records")
+_PROVENANCE_KEYS = ("decoder", "precision", "recipe", "source")
 
-Recipe = dict[str, Any]
+Recipe = dict[str, Any]  # the settings that a feature set was made with, as plain JSON
 
 
 def identity(recipe: Recipe) -> Recipe:
-    """What decides the features. Where the weights came from does not: their hash does.
+    """Return the part of a recipe that must be equal for two feature sets to be interchangeable.
 
-    `hdr` changes HDR videos alone, so it is checked by video, and SDR features stay comparable.
+    `sources` is left out because the weights' hash identifies them wherever they came from. `hdr`
+    is left out because it affects only HDR videos, which are checked one by one.
     """
     return {key: value for key, value in recipe.items() if key not in ("sources", "hdr")}
 
 
-def require_same_recipe(feature: str, was: Recipe, now: Recipe, owner: str, remedy: str) -> None:
-    if changed := differences(identity(was), identity(now)):
+def require_same_recipe(
+    feature: str, expected: Recipe, actual: Recipe, owner: str, remedy: str
+) -> None:
+    """Raise RecipeError if two recipes differ. `owner` names a store or run in the message."""
+    if changed := differences(identity(expected), identity(actual)):
         raise RecipeError(f"{owner} has another recipe for {feature}: {some(changed)}. {remedy}")
 
 
 def write_features(folder: Path, value: Features, provenance: Mapping[str, Any]) -> None:
+    """Write one video's features as a zarr array, with times, boxes and so on as its attributes."""
     arrays = arrays_of(value)
-    features, pooled = arrays.pop("features"), arrays.pop("pooled", None)
-    small = {part: array.tolist() for part, array in arrays.items() if not np.isnan(array).all()}
+    features = arrays.pop("features")
+    pooled = arrays.pop("pooled", None)
+    # Unknown timestamps are all NaN, which JSON cannot hold.
+    attributes = {part: array.tolist() for part, array in arrays.items() if not _all_nan(array)}
     if pooled is not None:
-        small["has_pooled"] = True
-    nodes.write_array(folder, features, small | dict(provenance))
+        attributes["has_pooled"] = True
+    node_files.write_array(folder, features, attributes | dict(provenance))
     if pooled is not None:
-        nodes.write_array(folder / "pooled", pooled, {})
+        node_files.write_array(folder / "pooled", pooled, {})
+
+
+def _all_nan(array: np.ndarray) -> bool:
+    return bool(np.isnan(array).all())
 
 
 class Store:
+    """A zarr group of feature sets, records and parses, which many jobs may write at once.
+
+    In the methods, `feature` is the name of a feature set, such as "grids". Opening and reading
+    never change the store.
+    """
+
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
+        self.version = root.read_version(self.path)
         self._kinds: dict[str, Kind] = {name: name for name in DEFAULT_SETS}
-        try:
-            root = json.loads(nodes.retrying((self.path / nodes.METADATA).read_bytes))
-            self.version = root["attributes"]["vqa_store_version"]
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-            raise VqaError(
-                f"There is no vqa store at {self.path}. Make one with `vqa extract`, or name "
-                "another with --store."
-            ) from None
-        if self.version not in range(1, FORMAT_VERSION + 1):
-            raise VqaError(
-                f"{self.path} has store format {self.version}, and this vqa reads formats up to "
-                f"{FORMAT_VERSION}. Upgrade vqa."
-            )
 
     @classmethod
     def find(cls, path: Path) -> "Store | None":
-        """The store at `path`, or None if one may be created there."""
-        if not path.exists():
+        """Open the store at `path`, or return None if the path is free for a new store."""
+        if root.is_vacant(path):
             return None
-        if path.is_dir():
-            entries = {entry.name for entry in path.iterdir()}
-            if not entries or (entries == {nodes.WORK} and nodes.is_our_work(path / nodes.WORK)):
-                return None
-            if (path / nodes.METADATA).exists():  # Asked again, as a racing job may be making it.
-                return cls(path)
+        if (path / node_files.METADATA).exists():
+            return cls(path)
         raise VqaError(f"{path} exists and is not a vqa store. Choose another --store.")
 
     @classmethod
     def create(cls, path: Path) -> "Store":
-        """Open a store for writing, making it if need be. Safe to race."""
+        """Open the store at `path`, and create it if there is none. Jobs may race to do so."""
         if cls.find(path) is None:
-            nodes.ensure_work(path)
-            nodes.restore_metadata(path, path, {"vqa_store_version": FORMAT_VERSION})
+            path.mkdir(parents=True, exist_ok=True)
+            root.write_newest_version(path)
         store = cls(path)
-        nodes.ensure_work(path)
-        for group in _GROUPS:
-            nodes.ensure_group(path, path / group)
+        for group in _STANDARD_GROUPS:
+            store.ensure_group(store.node(group), {})
         return store
 
-    def upgrade(self) -> None:
-        """Called before writing what format 1 could not hold, which an older vqa would misread."""
-        if self.version < FORMAT_VERSION:
-            nodes.restore_metadata(self.path, self.path, {"vqa_store_version": FORMAT_VERSION})
-            self.version = FORMAT_VERSION
-
     def node(self, *names: str) -> Path:
-        return self.path.joinpath(*map(nodes.key_of, names))
+        """Return the folder of a group or array, such as `node("grids", video)`."""
+        return self.path.joinpath(*map(nodes.escape_name, names))
+
+    # Changing nodes. Each of these methods raises an old store's format version first.
+
+    def _raise_format_version(self) -> None:
+        """Mark an old store as having the newest format, before something is written to it."""
+        if self.version == FORMAT_VERSION:
+            return
+        # Read it again, since another job may have raised it, even past what this vqa knows.
+        if root.read_version(self.path) < FORMAT_VERSION:
+            root.write_newest_version(self.path)
+        self.version = FORMAT_VERSION
+
+    def publish(
+        self, target: Path, write: Callable[[Path], object], keep_existing: Callable[[], bool]
+    ) -> None:
+        """Create the node `target` atomically, from the files that `write` puts in a folder.
+
+        A node that is already at `target` is replaced, unless `keep_existing` returns True.
+        """
+        self._raise_format_version()
+        nodes.publish(self.path, target, write, keep_existing)
+
+    def remove(self, target: Path) -> None:
+        """Delete a node atomically, if it exists."""
+        if target.exists():
+            self._raise_format_version()
+            nodes.remove(self.path, target)
+
+    def replace_attributes(self, group: Path, attributes: Mapping[str, Any]) -> None:
+        """Replace a group's attributes atomically, and keep its members."""
+        self._raise_format_version()
+        nodes.restore_metadata(self.path, group, attributes)
+
+    def ensure_group(self, group: Path, attributes: Mapping[str, Any]) -> None:
+        """Create a group that is missing, or repair one whose attributes are damaged.
+
+        If several jobs create the group at once, the first job's attributes are kept.
+        """
+        if not group.is_dir():
+            write = partial(node_files.write_group, attributes=attributes)
+            self.publish(group, write, keep_existing=lambda: True)
+        elif not node_files.has_intact_attributes(group):
+            self.replace_attributes(group, attributes)
 
     @contextmanager
-    def naming_damage(self, what: str) -> Iterator[None]:
+    def explaining_damage(self, summary: str) -> Iterator[None]:
+        """Add `summary`, the store's path and the remedy to a DamageError raised in the block."""
         try:
             yield
         except DamageError as error:
             raise DamageError(
                 error.fault,
-                f"{what} in {self.path}: {error.fault}. Run `vqa store verify`, then the same "
+                f"{summary} in {self.path}: {error.fault}. Run `vqa store verify`, then the same "
                 "`vqa extract` or `vqa store import` again to repair it.",
             ) from None
 
+    # Feature sets and their recipes
+
     def sets(self) -> list[str]:
-        """The names of the feature sets, the default ones first."""
-        names = {name for name in nodes.children(self.path) if self.node(name).is_dir()}
-        others = sorted(names - {*NOT_FEATURES, *DEFAULT_SETS})
-        named = [name for name in others if (self.node(name) / nodes.METADATA).exists()]
-        return [*(name for name in DEFAULT_SETS if name in names), *named]
+        """Return the names of the feature sets: the default sets first, then the others sorted."""
+        folders = {name for name in nodes.children(self.path) if self.node(name).is_dir()}
+        default_sets = [name for name in DEFAULT_SETS if name in folders]
+        other_folders = sorted(folders - {*RESERVED_NAMES, *DEFAULT_SETS})
+        named_sets = [
+            name for name in other_folders if (self.node(name) / node_files.METADATA).exists()
+        ]
+        return [*default_sets, *named_sets]
 
     def kind(self, feature: str) -> Kind:
+        """Return whether a set holds grids, objects or vectors. Refuse an unknown named set."""
         if feature not in self._kinds:
             if feature not in self.sets():
-                held = ", ".join(self.sets()) or "none"
-                raise VqaError(f"{self.path} has no feature set {feature}. It has: {held}.")
-            with self.naming_damage(f"The recipe of {feature} is damaged"):
-                self._kinds[feature] = nodes.read_attributes(self.node(feature))["kind"]
+                available = ", ".join(self.sets()) or "none"
+                raise VqaError(f"{self.path} has no feature set {feature}. It has: {available}.")
+            with self.explaining_damage(f"The recipe of {feature} is damaged"):
+                self._kinds[feature] = node_files.read_attributes(self.node(feature))["kind"]
         return self._kinds[feature]
 
     def recipe(self, feature: str) -> Recipe | None:
+        """Return a set's recipe, or None if there is no such set. Raise if it is damaged."""
         if not self.node(feature).is_dir():
             return None
-        with self.naming_damage(f"The recipe of {feature} is damaged"):
-            return dict(nodes.read_attributes(self.node(feature))["recipe"])
+        with self.explaining_damage(f"The recipe of {feature} is damaged"):
+            return dict(node_files.read_attributes(self.node(feature))["recipe"])
 
     def usable_recipe(self, feature: str) -> Recipe | None:
-        """The recipe, or None where `pin` would have to write it."""
-        return self.recipe(feature) if nodes.intact(self.node(feature)) else None
+        """Return a set's recipe, or None if the set is missing or its recipe is damaged."""
+        if not node_files.has_intact_attributes(self.node(feature)):
+            return None
+        return self.recipe(feature)
 
     def check_recipe(self, feature: str, recipe: Recipe) -> None:
-        if (pinned := self.usable_recipe(feature)) is not None:
-            other = "--store" if feature == "parses" else "--name"
-            remedy = f"Use the store's settings, or another {other}."
-            require_same_recipe(feature, pinned, recipe, str(self.path), remedy)
+        """Raise an error if the store has this feature set, made with a different recipe."""
+        stored_recipe = self.usable_recipe(feature)
+        if stored_recipe is None:
+            self._check_recipe_of_first_video(feature, recipe)
             return
-        # A damaged recipe may be written again only if it is the one its members were made with.
-        for name in self.videos(feature)[:1]:
-            made_with = (self.attributes(feature, name) or {}).get("recipe")
-            if made_with not in (None, digest(identity(recipe))):
-                raise VqaError(
-                    f"The recipe of {feature} in {self.path} is damaged, and these settings are "
-                    "not the ones it was made with. Repeat the original `vqa extract`."
-                )
+        flag = "--store" if feature == "parses" else "--name"
+        remedy = f"Use the store's settings, or another {flag}."
+        require_same_recipe(feature, stored_recipe, recipe, str(self.path), remedy)
+
+    def _check_recipe_of_first_video(self, feature: str, recipe: Recipe) -> None:
+        """Refuse to repair a set's damaged recipe with one that its videos were not made with."""
+        videos = self.videos(feature)
+        provenance = self.attributes(feature, videos[0]) if videos else None
+        if provenance is None or "recipe" not in provenance:
+            return
+        if provenance["recipe"] != digest(identity(recipe)):
+            raise VqaError(
+                f"The recipe of {feature} in {self.path} is damaged, and these settings are not "
+                "the ones it was made with. Repeat the original `vqa extract`."
+            )
 
     def pin(self, feature: str, recipe: Recipe, kind: Kind | None = None) -> None:
+        """Create a feature set with this recipe, or check that the existing set has the same."""
         self.check_recipe(feature, recipe)
         attributes: dict[str, Any] = {"recipe": recipe}
         if feature not in (*DEFAULT_SETS, "parses"):
             attributes["kind"] = kind
-        if "kind" in attributes or recipe.keys() & {
-            "imported",
-            "library",
-            "cells",
-            "hdr",
-            "regions",
-        }:
-            self.upgrade()
-        nodes.ensure_group(self.path, self.node(feature), attributes)
-        self.check_recipe(feature, recipe)  # A racing job may have pinned another.
+        self.ensure_group(self.node(feature), attributes)
+        self.check_recipe(feature, recipe)  # A racing job may have stored another recipe first.
+
+    # The features of each video
 
     def videos(self, feature: str) -> list[str]:
+        """Return the sorted ids of the videos and spans in a set, even those that are damaged."""
         return nodes.children(self.node(feature))
 
-    def attributes(self, feature: str, video: str) -> dict[str, Any] | None:
-        """None if the video is absent or visibly incomplete. Does not read the features."""
+    def attributes(self, feature: str, video: str) -> Provenance | None:
+        """Return a video's provenance and shape, without reading its features.
+
+        Return None if the video or its chunk is missing, or its attributes are damaged.
+        """
         try:
-            return nodes.describe(self.node(feature, video))
+            attributes = node_files.read_attributes_and_shape(self.node(feature, video))
         except DamageError:
             return None
+        return cast(Provenance, attributes)
 
-    def _parts(self, feature: str, video: str) -> dict[str, Any]:
+    def _read_parts(self, feature: str, video: str) -> dict[str, Any]:
+        """Return a video's attributes, with its arrays added as `features` and `pooled`."""
         folder = self.node(feature, video)
-        features, attributes = nodes.read_array(folder)
-        pooled = nodes.read_array(folder / "pooled")[0] if attributes.get("has_pooled") else None
+        features, attributes = node_files.read_array(folder)
+        pooled = None
+        if attributes.get("has_pooled"):
+            pooled = node_files.read_array(folder / "pooled").data
         return attributes | {"features": features, "pooled": pooled}
 
     def damage(self, feature: str, video: str) -> str | None:
+        """Read a video's features, and return what is wrong with them, or None if nothing is."""
         try:
-            self._parts(feature, video)
+            self._read_parts(feature, video)
         except DamageError as error:
             return error.fault
         return None
 
-    def read_with_provenance(self, feature: str, video: str) -> tuple[Features, dict[str, Any]]:
+    def read_with_provenance(self, feature: str, video: str) -> tuple[Features, Provenance]:
+        """Return a video's features, and the record of how they were made."""
         kind = self.kind(feature)
         if not self.node(feature, video).is_dir():
             raise VqaError(f"{self.path} has no {feature} for video {video}. Run `vqa extract`.")
-        with self.naming_damage(f"The {feature} of video {video} are damaged"):
-            parts = self._parts(feature, video)
-        known = parts.keys() & {"source", "recipe", "precision", "decoder"}
-        return assemble(kind, parts), {key: parts[key] for key in sorted(known)}
+        with self.explaining_damage(f"The {feature} of video {video} are damaged"):
+            parts = self._read_parts(feature, video)
+        provenance = {key: parts[key] for key in _PROVENANCE_KEYS if key in parts}
+        return assemble(kind, parts), cast(Provenance, provenance)
 
     def read(self, feature: str, video: str) -> Any:
-        return self.read_with_provenance(feature, video)[0]
+        """Return a video's features as Grids, Objects or Vectors, according to the set's kind."""
+        features, _ = self.read_with_provenance(feature, video)
+        return features
 
     def write(
         self, feature: str, video: str, value: Features, provenance: Mapping[str, Any]
     ) -> None:
-        """Store one video whole. `provenance` holds its `source`, `recipe` and `precision`."""
+        """Store a video's features atomically. `provenance` has the keys of `Provenance`.
 
-        def already_there() -> bool:
-            found = self.attributes(feature, video)
-            same = found is not None and found["source"]["sha256"] == provenance["source"]["sha256"]
-            return same and self.damage(feature, video) is None
+        Stored features are kept if they are undamaged and come from the same file.
+        """
 
-        nodes.publish(
-            self.path,
-            self.node(feature, video),
-            lambda folder: write_features(folder, value, provenance),
-            already_there,
-        )
+        def is_already_stored() -> bool:
+            stored = self.attributes(feature, video)
+            if stored is None or stored["source"]["sha256"] != provenance["source"]["sha256"]:
+                return False
+            return self.damage(feature, video) is None
+
+        write = partial(write_features, value=value, provenance=provenance)
+        self.publish(self.node(feature, video), write, keep_existing=is_already_stored)

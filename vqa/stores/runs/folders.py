@@ -1,15 +1,17 @@
-"""The folders of a run and of its evaluations. Every file is read through its checksum."""
+"""The folders of runs and of their evaluations. Every file is read through its checksum."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from vqa.common.errors import DamageError, VqaError
+from vqa.common.errors import VqaError
 from vqa.common.files import digest, sha256, write_json
 from vqa.stores import migrations
+from vqa.stores.runs import json_files
+from vqa.stores.runs.json_files import Json, damaged
 from vqa.stores.runs.manifests import (
     RUN_FORMAT,
     EvaluationManifest,
@@ -19,58 +21,21 @@ from vqa.stores.runs.manifests import (
     Training,
 )
 
-Document = TypeVar("Document", bound=BaseModel)
-
-
-def damaged(path: Path, fault: object) -> DamageError:
-    return DamageError(str(fault), f"{path} is damaged ({fault}). Copy it again from its source.")
-
-
-def _load(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except FileNotFoundError:
-        raise damaged(path, "it is missing") from None
-    except (ValueError, TypeError) as error:
-        raise damaged(path, error) from None
-
-
-def _verified(path: Path, raw: dict[str, Any], *, checksum_required: bool = True) -> dict[str, Any]:
-    """Check the content of a JSON file against its checksum, and return it without that key."""
-    content = {key: value for key, value in raw.items() if key != "checksum"}
-    if (checksum_required or "checksum" in raw) and raw.get("checksum") != digest(content):
-        raise damaged(path, "it fails its checksum")
-    return content
-
-
-def _validated(
-    path: Path,
-    kind: type[Document],
-    content: dict[str, Any],
-    upgrade: Callable[[dict[str, Any]], dict[str, Any]] = dict,
-) -> Document:
-    try:
-        return kind.model_validate(upgrade(content))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    except (KeyError, TypeError, AttributeError) as error:  # An old file has no checksum to fail.
-        raise damaged(path, f"{error} is missing or wrong") from None
-
 
 def write_sealed(path: Path, document: BaseModel) -> None:
-    raw = document.model_dump(mode="json", exclude_unset=True)
-    write_json(path, raw | {"checksum": digest(raw)})
+    """Write the fields that were set in a document as JSON, atomically and with a checksum."""
+    content = document.model_dump(mode="json", exclude_unset=True)
+    write_json(path, content | {"checksum": digest(content)})
 
 
 class ScoredFolder:
-    """What runs and evaluations both hold."""
+    """A folder of predictions and their scores: the part that runs and evaluations share."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
         self.inputs_file = self.path / "inputs.json"
         self.progress_folder = self.path / "progress"
-        self.results_file = self.path / "results.json"  # Written last: the folder is finished.
+        self.results_file = self.path / "results.json"
 
     def predictions_file(self, split: str) -> Path:
         return self.path / "predictions" / f"{split}.json"
@@ -80,71 +45,93 @@ class ScoredFolder:
 
     @property
     def finished(self) -> bool:
+        """Whether results.json exists. It is the last file to be written."""
         return self.results_file.is_file()
 
-    def hashes(self, paths: Iterable[Path]) -> dict[str, str]:
-        return {path.relative_to(self.path).as_posix(): sha256(path) for path in paths}
+    def _name_within(self, path: Path) -> str:
+        """Return a file's path relative to this folder, such as "examples/test.jsonl"."""
+        return path.relative_to(self.path).as_posix()
 
-    def _stored_results(self) -> dict[str, Any]:
-        return _verified(self.results_file, _load(self.results_file))
+    def hashes(self, paths: Iterable[Path]) -> dict[str, str]:
+        """Compute the SHA-256 of each of these files, by its path relative to this folder."""
+        return {self._name_within(path): sha256(path) for path in paths}
+
+    def _stored_results(self) -> Json:
+        """Return the JSON in results.json, checked against its checksum but not upgraded."""
+        return json_files.read_verified(self.results_file)
 
     def results(self) -> Results:
-        return _validated(self.results_file, Results, self._stored_results())
+        """Read and validate results.json."""
+        return json_files.parse(self.results_file, Results, self._stored_results())
 
-    def _listed(self) -> dict[str, str]:
+    def _recorded_hashes(self) -> dict[str, str]:
+        """Return the SHA-256 that results.json records for each file, by its relative path."""
         return self._stored_results().get("files", {}) if self.finished else {}
 
     def checked(self, path: Path) -> Path:
-        expected = self._listed().get(path.relative_to(self.path).as_posix())
+        """Return `path`, after checking that the file exists and matches any recorded hash."""
+        recorded_hash = self._recorded_hashes().get(self._name_within(path))
         if not path.is_file():
             raise damaged(path, "it is missing")
-        if expected and sha256(path) != expected:
+        if recorded_hash and sha256(path) != recorded_hash:
             raise damaged(path, "it fails its checksum")
         return path
 
-    def read(self, path: Path) -> dict[str, Any]:
-        return _load(self.checked(path))
+    def read(self, path: Path) -> Json:
+        """Read a JSON file of this folder, after checking it against its recorded hash."""
+        return json_files.read_unverified(self.checked(path))
 
-    def lines(self, path: Path) -> Iterator[dict[str, Any]]:
+    def lines(self, path: Path) -> Iterator[Json]:
+        """Yield each object of a JSON Lines file, after checking it against its recorded hash."""
         with self.checked(path).open("rb") as file:
-            for number, line in enumerate(file, 1):
+            for line_number, line in enumerate(file, 1):
                 try:
                     yield json.loads(line)
                 except ValueError:
-                    raise damaged(path, f"line {number} is not whole") from None
+                    raise damaged(path, f"line {line_number} is not valid JSON") from None
 
 
 class EvaluationFolder(ScoredFolder):
+    """The folder that one `vqa predict` writes."""
+
     def __init__(self, path: Path | str) -> None:
         super().__init__(path)
         self.manifest_file = self.path / "evaluation.json"
 
     def manifest(self) -> EvaluationManifest:
-        content = _verified(self.manifest_file, _load(self.manifest_file))
-        return _validated(
+        """Read evaluation.json, upgraded to the newest format."""
+        content = json_files.read_verified(self.manifest_file)
+        return json_files.parse(
             self.manifest_file, EvaluationManifest, content, migrations.upgrade_evaluation
         )
 
-    def _listed(self) -> dict[str, str]:
-        return self.manifest().files | super()._listed()
+    def _recorded_hashes(self) -> dict[str, str]:
+        """Return the SHA-256 that evaluation.json or results.json records for each file."""
+        return self.manifest().files | super()._recorded_hashes()
 
 
 class OutsideFolder(ScoredFolder):
-    """Another model's predictions, with their scores. It has no weights."""
+    """The folder that `vqa score --save` writes: another model's predictions, and no weights."""
 
     def __init__(self, path: Path | str) -> None:
         super().__init__(path)
         self.manifest_file = self.path / "run.json"
 
     def is_outside(self) -> bool:
-        return self.manifest_file.is_file() and "outside" in _load(self.manifest_file)
+        """Return whether the folder has a run.json that `vqa score --save` wrote."""
+        if not self.manifest_file.is_file():
+            return False
+        return "outside" in json_files.read_unverified(self.manifest_file)
 
     def manifest(self) -> OutsideManifest:
-        content = _verified(self.manifest_file, _load(self.manifest_file))
-        return _validated(self.manifest_file, OutsideManifest, content)
+        """Read and validate run.json."""
+        content = json_files.read_verified(self.manifest_file)
+        return json_files.parse(self.manifest_file, OutsideManifest, content)
 
 
 class RunFolder(ScoredFolder):
+    """The folder that `vqa train` writes."""
+
     def __init__(self, path: Path | str) -> None:
         super().__init__(path)
         self.manifest_file = self.path / "run.json"
@@ -158,97 +145,118 @@ class RunFolder(ScoredFolder):
         self.training_file = self.path / "training.json"
         self.evaluations_folder = self.path / "evals"
 
-    def _stored_manifest(self) -> dict[str, Any]:
+    def _stored_manifest(self) -> Json:
+        """Return the JSON in run.json, checked against its checksum but not upgraded.
+
+        Raise VqaError if the folder is not a run of a format that this vqa can read.
+        """
         if not self.manifest_file.is_file():
             raise VqaError(f"{self.path} is not a run. Name a folder that `vqa train` wrote.")
-        raw = _load(self.manifest_file)
-        if isinstance(version := raw.get("vqa_run_version"), int) and version > RUN_FORMAT:
+        stored = json_files.read_unverified(self.manifest_file)
+        run_format = stored.get("vqa_run_version")
+        if isinstance(run_format, int) and run_format > RUN_FORMAT:
             raise VqaError(
-                f"{self.path} has run format {version}, and this vqa reads formats up to "
+                f"{self.path} has run format {run_format}, and this vqa reads formats up to "
                 f"{RUN_FORMAT}. Upgrade vqa."
             )
-        if "outside" in raw:
+        if "outside" in stored:
             raise VqaError(
                 f"{self.path} holds another model's predictions, and no weights. Name another run."
             )
-        required = migrations.run_files_have_checksums(version)
-        return _verified(self.manifest_file, raw, checksum_required=required)
+        required = migrations.run_files_have_checksums(run_format)
+        return json_files.verify_checksum(self.manifest_file, stored, required=required)
 
     def manifest(self) -> Manifest:
-        def upgrade(content: dict[str, Any]) -> dict[str, Any]:
-            return migrations.upgrade_manifest(content, lambda: self.read(self.vocabulary_file))
+        """Read run.json, upgraded to the newest format."""
+        upgrade = partial(
+            migrations.upgrade_manifest, read_vocabulary=lambda: self.read(self.vocabulary_file)
+        )
+        return json_files.parse(self.manifest_file, Manifest, self._stored_manifest(), upgrade)
 
-        return _validated(self.manifest_file, Manifest, self._stored_manifest(), upgrade)
+    def _recorded_hashes(self) -> dict[str, str]:
+        """Return the SHA-256 that run.json or results.json records for each file."""
+        return self._stored_manifest().get("files", {}) | super()._recorded_hashes()
 
-    def _listed(self) -> dict[str, str]:
-        return self._stored_manifest().get("files", {}) | super()._listed()
-
-    def vocabulary(self) -> dict[str, Any]:
+    def vocabulary(self) -> Json:
+        """Read vocabulary.json, upgraded to the newest format."""
         return migrations.upgrade_vocabulary(self.manifest().model, self.read(self.vocabulary_file))
 
     @property
     def trained(self) -> bool:
-        """Whether the weights are final."""
+        """Whether training has ended, so that the weights are final."""
         if self.finished or self.training_file.is_file():
             return True
         return migrations.ended_without_training_file(path.name for path in self.path.glob("*"))
 
     def training(self) -> Training:
+        """Read training.json. For an old run that has none, rebuild it from the training log."""
         if self.training_file.is_file():
-            content = _verified(self.training_file, _load(self.training_file))
-            return _validated(self.training_file, Training, content)
+            content = json_files.read_verified(self.training_file)
+            return json_files.parse(self.training_file, Training, content)
         summary = self._stored_results().get("training") if self.finished else None
         rebuilt = migrations.training_from_log(self.lines(self.log_file), summary)
         if rebuilt is None:
             raise damaged(self.log_file, "it holds no validation")
-        return _validated(self.log_file, Training, rebuilt)
+        return json_files.parse(self.log_file, Training, rebuilt)
 
-    def _stored_results(self) -> dict[str, Any]:
+    def _stored_results(self) -> Json:
+        """Return the JSON in results.json, checked against its checksum if its format has one."""
         run_format = self._stored_manifest().get("vqa_run_version")
         required = migrations.run_files_have_checksums(run_format)
-        return _verified(self.results_file, _load(self.results_file), checksum_required=required)
+        return json_files.read_verified(self.results_file, checksum_required=required)
 
     def results(self) -> Results:
+        """Read results.json, upgraded to the newest format. Raise if the run is not finished."""
         dataset = self.manifest().dataset
         if not self.finished:
             raise VqaError(f"{self.path} is not finished. Run its `vqa train` again to resume it.")
-
-        def upgrade(content: dict[str, Any]) -> dict[str, Any]:
-            return migrations.upgrade_results(
-                content, dataset, lambda split: self.lines(self.examples_file(split))
-            )
-
-        return _validated(self.results_file, Results, self._stored_results(), upgrade)
+        upgrade = partial(
+            migrations.upgrade_results,
+            dataset=dataset,
+            read_examples=lambda split: self.lines(self.examples_file(split)),
+        )
+        return json_files.parse(self.results_file, Results, self._stored_results(), upgrade)
 
     def evaluations(self) -> list[EvaluationFolder]:
-        found = sorted(self.evaluations_folder.glob("*/evaluation.json"))
-        return [EvaluationFolder(path.parent) for path in found]
+        """Return the evaluations that `vqa predict` wrote inside this run, sorted by name."""
+        manifest_files = sorted(self.evaluations_folder.glob("*/evaluation.json"))
+        return [EvaluationFolder(path.parent) for path in manifest_files]
 
 
 Folder = RunFolder | EvaluationFolder | OutsideFolder
 
 
 def folder_at(path: Path) -> Folder | None:
+    """Open `path` as a run, an evaluation or saved predictions. Return None if it is none."""
     if (path / "run.json").is_file():
-        return OutsideFolder(path) if OutsideFolder(path).is_outside() else RunFolder(path)
-    return EvaluationFolder(path) if (path / "evaluation.json").is_file() else None
+        outside_folder = OutsideFolder(path)
+        return outside_folder if outside_folder.is_outside() else RunFolder(path)
+    if (path / "evaluation.json").is_file():
+        return EvaluationFolder(path)
+    return None
 
 
 def holder_of(predictions: Path) -> Folder | None:
-    """The run or evaluation that wrote this file, if one did."""
-    ours = predictions.absolute().parent.name == "predictions" and predictions.suffix == ".json"
-    return folder_at(predictions.absolute().parents[1]) if ours else None
+    """Return the run or evaluation that a predictions file belongs to, or None if there is none."""
+    parent = predictions.absolute().parent
+    if parent.name != "predictions" or predictions.suffix != ".json":
+        return None
+    return folder_at(parent.parent)
 
 
 def find_runs(root: Path) -> list[Folder]:
-    """`root` if it is a run or an evaluation, or else those beneath it."""
+    """Return `root` if it is a run or an evaluation, or else all of those in its subfolders.
+
+    Feature stores are not searched, and a link is followed only if it points straight at a run.
+    """
     if folder := folder_at(root):
         return [folder]
-    inside = sorted(path for path in root.iterdir() if path.is_dir()) if root.is_dir() else []
-    return [
-        run
-        for path in inside
-        if not path.is_symlink() or (path / "run.json").is_file()
-        if not (path / "zarr.json").exists()
-        for run in find_runs(path)
-    ]
+    if not root.is_dir():
+        return []
+    runs = []
+    for subfolder in sorted(path for path in root.iterdir() if path.is_dir()):
+        is_store = (subfolder / "zarr.json").exists()
+        is_link_elsewhere = subfolder.is_symlink() and not (subfolder / "run.json").is_file()
+        if not is_store and not is_link_elsewhere:
+            runs += find_runs(subfolder)
+    return runs

@@ -1,64 +1,70 @@
-"""What the JSON files of a run and of an evaluation hold, in the newest format."""
+"""The contents of the JSON files of a run and of an evaluation, in the newest format.
+
+The field names are stored JSON keys, so they cannot be renamed.
+"""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
+from vqa.stores.features.attributes import RecordKind
 from vqa.stores.features.kinds import Kind
 
 RUN_FORMAT = 4
 INPUTS_UNKNOWN_NOTE = "which features it read is unknown, as an early release did not record them"
 
-RecordKind = Literal["questions", "dialogues"]
-Tree = dict[str, dict[str, Any]]
+Tree = dict[str, dict[str, Any]]  # section -> setting -> value
 
 
 class Parent(BaseModel):
-    run: str
-    weights_sha256: str
+    """The run whose weights a run started from (`vqa train --init`)."""
+
+    run: str  # its folder
+    weights_sha256: str  # the hash of its weights file at that time
 
 
 class Manifest(BaseModel):
-    """run.json"""
+    """The run.json of a trained run: all that decides its results."""
 
-    vqa_run_version: int
-    vqa_version: str
-    model: str
-    dataset: str
-    blind: bool
-    preset: str
-    preset_version: int
-    settings: Tree
+    vqa_run_version: int  # the run format
+    vqa_version: str  # the release that began the run
+    model: str  # such as "dsr"
+    dataset: str  # the data set's name in the store
+    blind: bool  # whether it trained without video
+    preset: str  # such as "small"
+    preset_version: int  # rises whenever a release changes the preset's values
+    settings: Tree  # every setting, by section
     recipes: Tree  # of its feature sets, in order, and of its parses
-    shape: tuple[int, ...] | None  # of a video's features, as the model gets them
-    feature_precision: str | None
-    store: str
-    data: str  # a digest of the files that it trained and validated on
-    scored: dict[str, str]
-    training_records: int
+    shape: tuple[int, ...] | None  # of one video's features, as the model receives them
+    feature_precision: str | None  # that the features were extracted in
+    store: str  # the absolute path of the store that it trained on
+    data: str  # a digest of its train and val files, and of the records that lacked a video
+    scored: dict[str, str]  # each split that it is scored on -> that split's file fingerprint
+    training_records: int  # the number of records that it trained on
     notes: list[str]  # for people; no code depends on their wording
     test_carved: bool  # whether its test split was set aside from the training videos
     inputs_unknown: bool = False  # whether it trained without recording which features it read
     code_changed: bool = False  # whether a custom model's code changed while it trained
-    records: RecordKind
-    records_digest: str | None = None  # as `data`, whichever records lacked a video
-    features: dict[str, Kind]
-    pooled: tuple[str, int] | None = None  # the set whose pooled vectors it gets, and their width
-    changed: dict[str, Any]  # settings that are not its preset's
-    facts: dict[str, Any] = {}  # what its task adds to the protocol
-    parent: Parent | None = None
-    code: str | None = None  # the hash of a model's own file
+    records: RecordKind  # whether it answers questions or dialogues
+    records_digest: str | None = None  # a digest of its train and val files alone
+    features: dict[str, Kind]  # each feature set that it reads -> that set's kind
+    pooled: tuple[str, int] | None = None  # the set whose pooled vectors it reads, and their width
+    changed: dict[str, Any]  # the settings that differ from its preset, by dotted name
+    facts: dict[str, Any] = {}  # what its task adds to the reported protocol, such as `captions`
+    parent: Parent | None = None  # the run that it started from
+    code: str | None = None  # the hash of a custom model's Python file
     inputs: str | None = None  # a digest of the features that it trained and validated on
-    files: dict[str, str] = {}  # SHA-256
+    files: dict[str, str] = {}  # relative path -> SHA-256, of the files written before training
 
     @property
     def parser_name(self) -> str:
+        """The dependency parser whose parses the run read, or "" if it read none."""
         return self.recipes.get("parses", {}).get("parser", "")
 
     @property
     def all_notes(self) -> list[str]:
-        """The stored notes, and a sentence for each doubt that a field records."""
+        """The stored notes, and one each for `inputs_unknown` and `code_changed` if they hold."""
         notes = list(self.notes)
         if self.inputs_unknown:
             notes.append(INPUTS_UNKNOWN_NOTE)
@@ -68,90 +74,95 @@ class Manifest(BaseModel):
 
 
 class OutsideManifest(BaseModel):
-    """run.json, of predictions that `vqa score --save` kept"""
+    """The run.json of another model's predictions, which `vqa score --save` kept."""
 
-    vqa_run_version: int
-    vqa_version: str
-    outside: str  # the name of their file
-    model: str
-    dataset: str
-    records: RecordKind
-    match: str
-    inputs: list[str]  # hashes of all that decided its scores
+    vqa_run_version: int  # the run format
+    vqa_version: str  # the release that scored them
+    outside: str  # the name of the predictions file
+    model: str  # the name to report them under
+    dataset: str  # the data set of the references
+    records: RecordKind  # whether they answer questions or dialogues
+    match: str  # the rule by which a prediction was matched to an answer
+    inputs: list[str]  # the hashes of the files, and the options, that decided the scores
 
 
 class Training(BaseModel):
-    """training.json, and `training` in results.json"""
+    """A summary of a run's training: training.json, and `training` in results.json."""
 
-    steps: int
-    epochs: int
-    best_epoch: int
-    seconds: float | None = None
-    device: str | None = None
-    processes: int | None = None
-    precision: str | None = None
-    parameters: int | None = None
-    validation: dict[str, float] = {}
+    steps: int  # optimizer steps taken
+    epochs: int  # epochs run
+    best_epoch: int  # the epoch whose weights were kept
+    seconds: float | None = None  # spent training
+    device: str | None = None  # that it trained on
+    processes: int | None = None  # that trained in parallel
+    precision: str | None = None  # that it trained in, such as "bf16"
+    parameters: int | None = None  # the model's parameter count
+    validation: dict[str, float] = {}  # the validation scores of the best epoch
 
 
 def validation_scores(logged: Mapping[str, Any]) -> dict[str, float]:
-    """The validation scores in a line of the log. The loss is left out if there are others."""
+    """Return the validation scores in a log line. The loss is left out if there are others."""
     scores = {
         key.removeprefix("val_"): value for key, value in logged.items() if key.startswith("val_")
     }
-    return {key: value for key, value in scores.items() if key != "loss"} or scores
+    scores_without_loss = {name: value for name, value in scores.items() if name != "loss"}
+    return scores_without_loss or scores
 
 
 class ScoredSource(BaseModel):
-    file: str
-    edition: str | None
-    digest: str  # Runs with the same one were scored on the same examples.
-    content: str  # the same, whichever file the examples came in
-    benchmark: str | None = None
-    records: int | None = None  # in the stored split, of which a protocol may take a part
-    subset: str | None = None  # a protocol that the file itself stands for
+    """Which examples a split's scores were computed on."""
+
+    file: str  # the name of the annotation file
+    edition: str | None  # of the benchmark, such as AVSD's "dstc7"
+    digest: str  # of the file's fingerprint and the ids of the scored records
+    content: str  # a digest of the questions and right answers, whichever file they came in
+    benchmark: str | None = None  # whose reader read the file
+    records: int | None = None  # in the whole stored split, of which a protocol may score a part
+    subset: str | None = None  # a protocol that the file itself stands for, such as "novel_comp"
     videos: str | None = None  # a digest of the video files behind the features that were read
-    features: str | None = None  # a digest of those features' stamps
+    features: str | None = None  # as `videos`, but it also covers the features' precision
 
 
 class Scores(BaseModel):
-    split: str
-    examples: int
-    metrics: dict[str, float | None]
-    controls: dict[str, dict[str, float | None]]
-    coverage: dict[str, int]
-    source: ScoredSource
-    intervals: dict[str, list[float] | None] | None = None
-    breakdown: dict[str, dict[str, dict[str, Any]]] | None = None
-    scorer: dict[str, Any] | None = None
-    by_video: dict[str, list[Any]] | None = None
-    reply_tokens: str | None = None  # Reply losses compare only if this digest is the same.
-    reply_loss_by_video: dict[str, list[float]] | None = None
-    reply_loss_against: dict[str, dict[str, Any]] | None = None  # a paired test for each control
+    """The scores of one split."""
+
+    split: str  # such as "test"
+    examples: int  # the number of records scored
+    metrics: dict[str, float | None]  # metric -> score; None if it could not be computed
+    controls: dict[str, dict[str, float | None]]  # control, such as a baseline -> metric -> score
+    coverage: dict[str, int]  # counts of records, such as `predicted` and `missing_video`
+    source: ScoredSource  # which examples were scored
+    intervals: dict[str, list[float] | None] | None = None  # metric -> its confidence interval
+    breakdown: dict[str, dict[str, dict[str, Any]]] | None = None  # tag -> its value -> scores
+    scorer: dict[str, Any] | None = None  # for dialogues: the tokenizer, stop words and so on
+    by_video: dict[str, list[Any]] | None = None  # video -> [score sum, count], for paired tests
+    reply_tokens: str | None = None  # a digest that must be equal for reply losses to compare
+    reply_loss_by_video: dict[str, list[float]] | None = None  # video -> [loss sum, token count]
+    reply_loss_against: dict[str, dict[str, Any]] | None = None  # control -> a paired test
 
 
 class Results(BaseModel):
-    """results.json"""
+    """The results.json of a run, an evaluation or saved predictions."""
 
-    training: Training | None
-    splits: list[Scores]
-    notes: list[str] = []
-    files: dict[str, str] = {}
+    training: Training | None  # None if no training belongs to these results
+    splits: list[Scores]  # one for each scored split
+    notes: list[str] = []  # for people; no code depends on their wording
+    files: dict[str, str] = {}  # relative path -> SHA-256, of the predictions, examples and so on
 
 
 class EvaluationManifest(BaseModel):
-    """evaluation.json. It repeats its run's manifest, so that it can be reported on its own."""
+    """The evaluation.json of one `vqa predict`."""
 
-    name: str
-    run: str
-    manifest: Manifest
-    weights_sha256: str
-    dataset: str
-    store: str
-    eval: dict[str, Any]
-    scored: dict[str, str]
-    inputs: str | None
+    name: str  # the evaluation's name in reports
+    run: str  # the folder of the run that answered
+    manifest: Manifest  # a copy of that run's, so that this folder can be reported without it
+    weights_sha256: str  # the hash of that run's weights file
+    dataset: str  # the data set that was answered
+    store: str  # the absolute path of the store that was read
+    eval: dict[str, Any]  # the `eval` settings that were used
+    scored: dict[str, str]  # each split that was answered -> that split's file fingerprint
+    inputs: str | None  # a digest of the features that were read
     data: dict[str, Any] = {}  # the protocol and fraction that chose its records
-    code: str | None = None  # the hash of a model's own file, as it was for these answers
-    notes: list[str]
-    files: dict[str, str] = {}
+    code: str | None = None  # the hash of a custom model's Python file when it gave these answers
+    notes: list[str]  # for people; no code depends on their wording
+    files: dict[str, str] = {}  # relative path -> SHA-256, of the files written before predicting

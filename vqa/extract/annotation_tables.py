@@ -1,0 +1,95 @@
+"""Reads one annotation file into a table for each of its splits."""
+
+from typing import NamedTuple
+
+from vqa.common.console import warn, working
+from vqa.common.errors import VqaError, some
+from vqa.common.files import digest
+from vqa.datasets import labels
+from vqa.datasets.source import AnnotationSource
+from vqa.stores import migrations
+from vqa.stores.features.attributes import AnnotationFile
+from vqa.stores.features.table_builder import TableBuilder
+from vqa.stores.features.tables import Table
+
+
+class FileDigests(NamedTuple):
+    """The digests by which a store recognises an annotation file and its companion files."""
+
+    content: str  # of their bytes alone
+    with_options: str  # of their bytes, and of every option that changes the records
+
+
+def file_digests(source: AnnotationSource, file_hashes: list[str]) -> FileDigests:
+    """Compute a source's digests, from the SHA-256 of its file and of each companion file."""
+    inputs: list[object] = [file_hashes, source.split, source.attributes, source.reading.columns]
+    if reading_options := source.reading.remembered():
+        inputs.append(reading_options)
+    return FileDigests(content=digest(file_hashes), with_options=digest(inputs))
+
+
+def _describe_file(
+    source: AnnotationSource, splits: list[str], fingerprint: str, content: str
+) -> AnnotationFile:
+    """Return the `source` attribute that is stored with each split of this file."""
+    description = AnnotationFile(
+        name=source.path.name,
+        fingerprint=fingerprint,
+        splits=splits,
+        content=content,
+        given_as=[source.dataset, source.split or ""],
+    )
+    if reading_options := source.reading.remembered():
+        description["reading"] = reading_options
+    if source.reading.columns:
+        description["columns"] = dict(source.reading.columns)
+    return description
+
+
+def _check_answers(source: AnnotationSource, split: str, table: Table) -> None:
+    """Refuse a split without answers unless it is a test split, and one with only some answers.
+
+    The second is allowed if the user gave --unlabelled.
+    """
+    labelled_count = table.attributes["labelled"]
+    if labelled_count == 0 and not split.startswith("test"):
+        raise VqaError(
+            f"{source.path} has no answers, so it cannot be a {split} split. To have it answered, "
+            f"give it as --annotations test={source.path}, or to `vqa predict`. If it has "
+            "answers, name their column with --column answer=NAME."
+        )
+    if 0 < labelled_count < len(table) and not source.reading.unlabelled:
+        raise VqaError(
+            f"{source.path}: {len(table) - labelled_count:,} of its {len(table):,} {split} records "
+            "have no answer. Fill them in, or pass --unlabelled '' to leave them unscored."
+        )
+
+
+def read_tables(source: AnnotationSource, digests: FileDigests) -> dict[str, Table]:
+    """Read and check all the records of an annotation file. Return a table for each split."""
+    builders: dict[str, TableBuilder] = {}
+    needs_format_2 = False
+    with working(f"Reading {source.path}"):
+        for record_split, record in labels.watching(source):
+            split = record_split or source.split or "train"
+            if split not in builders:
+                builders[split] = TableBuilder(record)
+            builders[split].add(record, source.path)
+            needs_format_2 = needs_format_2 or migrations.needs_store_format_2(record)
+
+    fingerprint = migrations.annotation_fingerprint(
+        digests.with_options, needs_format_2=needs_format_2
+    )
+    file_attributes = {
+        **source.attributes,
+        "source": _describe_file(source, sorted(builders), fingerprint, digests.content),
+        "official": source.official,
+        "benchmark": source.benchmark,
+    }
+    tables = {}
+    for split, builder in builders.items():
+        if builder.repeated_ids:
+            warn(f"{source.path}: repeated records are kept once ({some(builder.repeated_ids)}).")
+        tables[split] = builder.build(file_attributes)
+        _check_answers(source, split, tables[split])
+    return tables
