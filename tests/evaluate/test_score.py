@@ -12,7 +12,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 from tests.helpers import write_csv, write_json
 from vqa.datasets.records import Question
 from vqa.evaluate import outside
-from vqa.metrics import captions, java, relaxed
+from vqa.metrics import caption_text, java, relaxed
 
 REFERENCES = {
     "A": ["no , he isn't holding a cup .", "he holds nothing"],
@@ -72,7 +72,7 @@ def test_scores_equal_pycocoevalcap_in_any_order_and_locale(score, monkeypatch):
     assert metrics["rouge_l"] == pytest.approx(Rouge().compute_score(truth, said)[0])
     assert metrics["meteor"] == pytest.approx(Meteor().compute_score(truth, said)[0])
     texts = [text for group in REFERENCES.values() for text in group]
-    assert java.ptb_tokens(texts) == list(map(captions.plain_tokens, texts))
+    assert java.ptb_tokens(texts) == list(map(caption_text.builtin_tokens, texts))
 
 
 def test_without_java_meteor_is_unavailable_and_editions_differ(score, no_java):
@@ -83,7 +83,7 @@ def test_without_java_meteor_is_unavailable_and_editions_differ(score, no_java):
         eight["metrics"]["exact_match"] == seven["metrics"]["exact_match"] == pytest.approx(1 / 3)
     )
     assert seven["metrics"]["cider"] < eight["metrics"]["cider"]
-    assert captions.without_stop_words("i see a dog , yes .", [",", "."]) == "see dog yes"
+    assert caption_text.without_stop_words("i see a dog , yes .", [",", "."]) == "see dog yes"
 
 
 def test_missing_extra_and_duplicate_predictions_are_refused(score):
@@ -184,7 +184,7 @@ def test_accuracy_is_the_share_of_right_answers_in_any_order(tmp_path_factory, p
 def test_relaxed_open_answers(question, gold, said, right):
     asked = Question("", "", question, gold)
     others = [Question("", "", "", answer) for answer in ("woman", "man", "cup")]
-    assert asked.accepts(relaxed.OpenAnswers([asked, *others]).named(said, asked)) == right
+    assert asked.accepts(relaxed.OpenAnswers([asked, *others]).find_answer(said, asked)) == right
 
 
 @pytest.mark.parametrize(
@@ -202,4 +202,4 @@ def test_relaxed_open_answers(question, gold, said, right):
     ],
 )
 def test_relaxed_options(said, option):
-    assert relaxed.option_named(said, ["a book", "a cup", "a red cup"]) == option
+    assert relaxed.find_option(said, ["a book", "a cup", "a red cup"]) == option

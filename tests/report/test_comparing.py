@@ -11,7 +11,8 @@ import vqa
 from tests import helpers
 from vqa.evaluate.controls import shuffled_frames
 from vqa.report import collect
-from vqa.report.outcomes import Outcomes
+from vqa.report.comparing import training_differences
+from vqa.report.outcomes import judge_runs
 from vqa.stores.features.kinds import Grids
 from vqa.stores.runs.folders import RunFolder
 
@@ -107,4 +108,10 @@ def test_one_rule_says_what_is_right_for_all_dialogue_runs(cli):
         given = helpers.write_json(Path("p.json"), dialogs(said))
         cli("score", given, "--references", "test.json", "--save", f"runs/{name}")
     group = collect.collect(collect.finished_runs([]))
-    assert Outcomes.of(group, group[0]).right.sum(1).tolist() == [2, 0]
+    assert judge_runs(group).right.sum(1).tolist() == [2, 0]
+
+
+def test_a_setting_that_an_old_blind_run_never_had_is_not_a_difference(toy_runs):
+    run, blind = collect.collect(collect.finished_runs([toy_runs / "dsr", toy_runs / "dsr-blind"]))
+    del blind.settings["model"]["width"]
+    assert training_differences(run, blind) == ["train.epochs was 30, now 2"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ODD, write_csv, write_json
-from vqa.report.page import MOST_POINTS, thinned
+from vqa.report.page import MAX_CURVE_POINTS, thin_curve
 
 pytestmark = pytest.mark.usefixtures("no_java")
 
@@ -65,7 +65,7 @@ def test_where_two_runs_differ_is_found_even_in_a_rare_type(cli, report):
 def test_a_run_against_its_blind_twin_on_a_phone_and_in_print(report, toy_runs):
     page = report(toy_runs / "dsr")
     assert str(toy_runs) not in page.content()
-    page.click("text=A against its blind twin")
+    page.click("text=Compare A with its blind run")
     shown = page.locator(".example").all_inner_texts()
     assert shown and all(re.search("A \u2713.*B \u2717", text, re.DOTALL) for text in shown)
     assert page.locator(".curves svg").first.locator("polyline").count() == 2
@@ -106,5 +106,5 @@ def test_users_text_stays_text(report, odd_run):
 
 def test_long_curves_keep_their_spikes_and_their_ends():
     points = [(step, 9.0 if step == 1234 else 1 / (step + 1)) for step in range(5000)]
-    kept = thinned(points)
-    assert len(kept) <= MOST_POINTS + 2 and {points[0], points[1234], points[-1]} <= set(kept)
+    kept = thin_curve(points)
+    assert len(kept) <= MAX_CURVE_POINTS + 2 and {points[0], points[1234], points[-1]} <= set(kept)

@@ -6,13 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tests.helpers import ODD, start, write_json
-from vqa.datasets.records import Question
-from vqa.metrics.accuracy import question_example, score_questions
-from vqa.metrics.resampling import interval, paired_test
 
 
 def test_json_holds_scores_controls_seeds_and_paired_tests(cli, toy_runs):
@@ -47,39 +43,6 @@ def test_help_and_report_never_import_torch(toy_runs):
         assert subprocess.check_output(
             [sys.executable, "-c", script, *arguments], text=True
         ).endswith("False\n")
-
-
-def test_binary_and_open_under_both_definitions():
-    rows = [
-        ("yes", "Yes ", "binary"),
-        ("cup", "cup", "binary"),
-        ("before", "no", "open"),
-        ("door", None, "open"),
-    ]
-    records = [(Question("", "v", "?", a, tags={"ans_type": kind}), p) for a, p, kind in rows]
-    groups = score_questions(question_example(*pair) for pair in records)["breakdown"]
-    assert [groups["ans_type"][name]["accuracy"] for name in ("binary", "open")] == [1, 0]
-    assert list(groups["answer_word"].values()) == [{"accuracy": 0.5, "examples": 2}] * 2
-
-
-def test_intervals_widen_when_errors_cluster_by_video():
-    together, apart = (
-        interval(np.array([[right, size] for right in (0, size)] * (200 // size)))
-        for size in (20, 1)
-    )
-    assert apart == pytest.approx([0.451, 0.549], abs=0.01)
-    assert together[0] < 0.35 < 0.65 < together[1]
-
-
-def test_paired_test_by_hand():
-    # Five videos, each better in one run: 2 of the 32 ways to set the signs are as extreme.
-    better, worse = ({str(i): [right, 4] for i in range(5)} for right in (3, 2))
-    assert paired_test(better, worse) == {
-        "difference": 0.25,
-        "interval": [0.25, 0.25],
-        "p": pytest.approx(2 / 32, abs=0.015),
-    }
-    assert paired_test(better, better)["p"] == 1
 
 
 def test_users_text_stays_text_and_a_benchmarks_name_is_only_a_label(cli, odd_run, monkeypatch):

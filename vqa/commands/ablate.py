@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -27,8 +27,23 @@ from vqa.commands.flags import (
 )
 from vqa.commands.requeue import requeueing
 from vqa.commands.train import request_of
-from vqa.common.console import print_json
+from vqa.common.console import counted, print_json
 from vqa.common.errors import VqaError, some
+
+if TYPE_CHECKING:
+    from vqa.workflows.ablation_table import AblationTable
+
+
+def _print_table(table: "AblationTable", as_json: bool, output_format: Format | None) -> None:
+    from vqa.report import formats
+    from vqa.tasks.settings import flatten
+
+    if as_json:
+        print_json(table.to_json())
+    elif output_format is Format.csv:
+        print(formats.to_csv([flatten(row) for row in table.to_json()]), end="")
+    else:
+        formats.print_sheets([table.to_sheet()], output_format)
 
 
 def ablate(
@@ -56,10 +71,10 @@ def ablate(
     allow_missing: AllowMissing = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the table; train nothing.")] = False,
     as_json: Json = False,
-    layout: FormatFlag = None,
+    output_format: FormatFlag = None,
     validation: ByValidation = False,
 ) -> None:
-    """Run a paper's ablation table, and print its figures beside ours.
+    """Train the rows of a paper's ablation table, and print their scores beside the paper's.
 
     Finished runs are kept, so the same command resumes, or prints the table of an array job.
 
@@ -68,25 +83,35 @@ def ablate(
       vqa ablate dsr --table 4 --seeds 2
       vqa ablate scga --rows full,no-video-reasoner --shard 0/6
     """
-    from vqa.report import formats
-    from vqa.tasks.settings import flatten
     from vqa.workflows import ablation
+    from vqa.workflows.ablation_table import AblationTable
 
-    where = {"store": store, "dataset": dataset, "device": device, "allow_missing": allow_missing}
-    base = request_of(
-        assignments, None, features, model=model, preset=preset, config=config, **where
+    request = request_of(
+        assignments,
+        None,  # Each run gets its own seed.
+        features,
+        model=model,
+        preset=preset,
+        config=config,
+        store=store,
+        dataset=dataset,
+        device=device,
+        allow_missing=allow_missing,
+        hide_test=validation,
     )
-    base, failed = replace(base, run=run or Path("ablations", base.spec.name)), list[str]()
-    chosen = ablation.choose_rows(base.spec, base.chosen_preset(), table, rows)
+    request = replace(request, run=run or Path("ablations", request.spec.name))
+    chosen_rows = ablation.choose_rows(request.spec, request.chosen_preset(), table, rows)
+
+    failed_runs = []
     if not dry_run:
-        with requeueing(requeue), redirect_stdout(sys.stderr if as_json or layout else sys.stdout):
-            failed = ablation.train_rows(replace(base, hide_test=validation), chosen, seeds, shard)
-    measured = ablation.measure(base, chosen, seeds, hide_test=validation)
-    if as_json:
-        print_json(measured)
-    elif layout is Format.csv:
-        print(formats.delimited(list(map(flatten, measured))), end="")
-    else:
-        formats.output([ablation.sheet(base.spec, measured, hide_test=validation)], layout)
-    if failed:
-        raise VqaError(f"{len(failed):,} runs failed ({some(failed)}). The lines above say why.")
+        # With --json or --format, stdout must hold nothing but the table.
+        training_log = sys.stderr if as_json or output_format else sys.stdout
+        with requeueing(requeue), redirect_stdout(training_log):
+            failed_runs = ablation.train_rows(request, chosen_rows, seeds, shard)
+    results = AblationTable.read(request, chosen_rows, seeds, hide_test=validation)
+    _print_table(results, as_json, output_format)
+    if failed_runs:
+        raise VqaError(
+            f"{counted(len(failed_runs), 'run')} failed ({some(failed_runs)}). The lines above "
+            "say why."
+        )

@@ -30,6 +30,14 @@ from vqa.commands.requeue import requeueing
 from vqa.common.console import print_json
 
 
+def _show_report(predictions_file: Path) -> None:
+    """Print the report of the evaluation that wrote EVALUATION/predictions/SPLIT.json."""
+    from vqa.report import collect, formats, sheets
+
+    evaluations = collect.finished_runs([predictions_file.parents[1]])
+    formats.show(sheets.report_sheets(collect.collect(evaluations)))
+
+
 def predict(
     run: Annotated[Path, Argument(help="A finished run.")],
     store: Annotated[
@@ -75,9 +83,9 @@ def predict(
     requeue: Requeue = False,
     as_json: Json = False,
 ) -> None:
-    """Score a finished run on any split, data set or new videos; or, without labels, predict.
+    """Predict with a finished run on any split, data set or new videos, and score any labels.
 
-    The run's weights and its own results stay as they are. The same command again resumes.
+    The run's weights and its own results stay as they are. Run the same command again to resume.
 
     \b
     Examples:
@@ -85,23 +93,41 @@ def predict(
       vqa predict runs/scga --set eval.beam=10 --name beam10
       vqa predict runs/dsr --videos new/ --annotations new.csv --store new.zarr
     """
-    options = dict(locals())
-    for own in ("requeue", "as_json", "assignments", "column"):
-        del options[own]
-    options |= {
-        "annotations": annotations or (),
-        "features": features or (),
-        "columns": column or (),
-        "unlabelled": unlabelled or (),
-    }
+    # With --json, stdout must hold nothing but the results.
     with requeueing(requeue), redirect_stdout(sys.stderr if as_json else sys.stdout):
         from vqa import pipeline
         from vqa.common.hardware import choose_device, is_first_process, keep_freed_memory
-        from vqa.report import formats, sheets
         from vqa.tasks.settings import parse_assignments
 
         if choose_device(device) == "cpu":
             keep_freed_memory()
-        results = pipeline.predict(settings=parse_assignments(assignments or ()), **options)
-    if is_first_process():
-        print_json(results) if as_json else formats.show(sheets.report(results))
+        results = pipeline.predict(
+            run=run,
+            store=store,
+            dataset=dataset,
+            split=split,
+            features=features or (),
+            settings=parse_assignments(assignments or ()),
+            name=name,
+            out=out,
+            videos=videos,
+            annotations=annotations or (),
+            columns=column or (),
+            spans=spans,
+            unlabelled=unlabelled or (),
+            video_names=video_names,
+            model=model,
+            weights=weights,
+            detector_config=detector_config,
+            parser=parser,
+            device=device,
+            devices=devices,
+            nodes=nodes,
+            allow_missing=allow_missing,
+        )
+    if not is_first_process():
+        return
+    if as_json:
+        print_json(results)
+    else:
+        _show_report(predictions_file=Path(results[0]["predictions"]))

@@ -1,18 +1,26 @@
 """`vqa report`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from vqa.commands.flags import (
-    ByValidation,
-    Format,
-    FormatFlag,
-    Json,
-)
+from vqa.commands.flags import ByValidation, Format, FormatFlag, Json
 from vqa.common.console import print_json, warn
+
+if TYPE_CHECKING:
+    from vqa.report.result import Result
+
+
+def _write_page(path: Path, results: list["Result"], videos_folder: Path | None) -> None:
+    """Write the HTML page, and say for how many videos it could show frames."""
+    from vqa.report.page import write_page
+    from vqa.report.thumbnails import Thumbnails
+
+    thumbnails = Thumbnails(videos_folder)
+    write_page(path, results, thumbnails)
+    warn(f"Wrote {path}. {thumbnails.summary()}")
 
 
 def report(
@@ -28,7 +36,7 @@ def report(
         Path | None,
         Option(help="Where the videos are, if they moved. The page shows their frames."),
     ] = None,
-    layout: FormatFlag = None,
+    output_format: FormatFlag = None,
     validation: ByValidation = False,
 ) -> None:
     """Show scores beside their controls, intervals and protocol.
@@ -42,22 +50,25 @@ def report(
     """
     from vqa.report import choosing, collect, formats, sheets
 
-    if as_json and layout:
+    if as_json and output_format:
         raise typer.BadParameter("give --json or --format, not both.")
     if validation and html:
         raise typer.BadParameter("the page shows test scores: give --validation or --html.")
     results = collect.collect(collect.finished_runs(runs or []))
-    if html:  # First, as a reader such as `head` may close the output early.
-        from vqa.report.page import write_page
-        from vqa.report.thumbnails import Thumbnails
+    if html:  # It is written first, as a reader such as `head` may close the output early.
+        _write_page(html, results, videos)
 
-        write_page(html, results, frames := Thumbnails(videos))
-        warn(f"Wrote {html}. {frames.summary()}")
     if validation:
-        results = choosing.by_validation(results)
-    if as_json:
-        print_json(collect.public(results))
-    elif layout is Format.csv:
-        print(formats.results_csv(results), end="")
+        results = choosing.ranked_by_validation(results)
+        json_rows = [choosing.json_without_test_scores(result) for result in results]
+        tables = choosing.validation_sheets(results)
     else:
-        formats.output((choosing.sheets if validation else sheets.report)(results), layout)
+        json_rows = collect.public(results)
+        tables = sheets.report_sheets(results)
+
+    if as_json:
+        print_json(json_rows)
+    elif output_format is Format.csv:
+        print(formats.results_to_csv(json_rows), end="")
+    else:
+        formats.print_sheets(tables, output_format)

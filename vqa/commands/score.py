@@ -2,15 +2,12 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from vqa.commands.flags import (
-    Json,
-    Unlabelled,
-)
-from vqa.common.console import print_json, warn
+from vqa.commands.flags import Json, Unlabelled
+from vqa.common.console import print_json, warn, working
 from vqa.common.errors import VqaError
 
 
@@ -23,6 +20,35 @@ class Edition(StrEnum):
 class Match(StrEnum):
     exact = "exact"
     relaxed = "relaxed"
+
+
+def _parse_controls(flag_values: list[str]) -> dict[str, Path]:
+    """Turn each NAME=FILE of --control into a control's name and its file of predictions."""
+    controls = {}
+    for flag_value in flag_values:
+        name, _, path = flag_value.partition("=")
+        name = name.strip().lower().replace("-", "_")
+        if not path or name in controls:
+            raise VqaError(
+                "--control is NAME=FILE, as in blind=blind.json. Use each name only once."
+            )
+        controls[name] = Path(path).expanduser()
+    return controls
+
+
+def _show_tables(result: dict[str, Any], match: Match) -> None:
+    """Print the JSON that `outside.score` returns as the report's tables of scores."""
+    from vqa.report import formats
+    from vqa.report.score_sheets import ScoredRun, score_sheets
+    from vqa.stores.runs.manifests import Scores
+
+    title_parts = [result["dataset"], result["split"], f"{result['examples']:,} examples"]
+    if match is not Match.exact:
+        title_parts.append(f"answer matching: {result['protocol']['match']}")
+    title = ", ".join(part for part in title_parts if part)
+    # Validation is skipped, as only a saved run has the `coverage` and `source` that it requires.
+    scores = Scores.model_construct(**result)
+    formats.show(score_sheets(title, [ScoredRun(result["run"], scores, validation={})]))
 
 
 def score(
@@ -44,7 +70,7 @@ def score(
     ] = None,
     unlabelled: Unlabelled = None,
     match: Annotated[
-        Match, Option(case_sensitive=False, help="relaxed finds the answer within a sentence.")
+        Match, Option(case_sensitive=False, help="Use relaxed to find the answer in a sentence.")
     ] = Match.exact,
     control: Annotated[
         list[str] | None,
@@ -70,36 +96,28 @@ def score(
     from vqa.datasets.layouts import parse_columns
     from vqa.datasets.reading import Reading, placeholders
     from vqa.evaluate import outside
-    from vqa.report import formats, scores
+    from vqa.evaluate.scoring_request import ScoringRequest
 
-    columns = parse_columns(column or (), (*own.ROLES, "prediction"))
-    pairs = [one.partition("=") for one in control or ()]
-    controls = {
-        name.strip().lower().replace("-", "_"): Path(path).expanduser() for name, _, path in pairs
-    }
-    if not all(path for _, _, path in pairs) or len(controls) < len(pairs):
-        raise VqaError(
-            "--control is NAME=FILE, each with a name of its own, as in blind=blind.json."
-        )
-    request = outside.ScoringRequest(
+    reference_columns = parse_columns(column or (), (*own.ROLES, "prediction"))
+    prediction_column = reference_columns.pop("prediction", None)
+    request = ScoringRequest(
         predictions=predictions,
         references=references,
-        edition=edition and edition.value,
+        edition=edition.value if edition else None,
         split=split,
-        column=columns.pop("prediction", None),
-        reading=Reading(columns, unlabelled=placeholders(unlabelled or ())),
+        column=prediction_column,
+        reading=Reading(reference_columns, unlabelled=placeholders(unlabelled or ())),
         match=match.value,
-        controls=controls,
+        controls=_parse_controls(control or []),
         save=save,
     )
-    result = outside.score(request)
+    with working(f"Scoring {predictions}"):
+        result = outside.score(request)
     if as_json:
         for note in result.get("scorer", {}).get("notes", ()):
             warn(note)
         print_json(result)
     else:
-        where = ", ".join(filter(None, [result["dataset"], result["split"]]))
-        rule = "" if match == Match.exact else f", match: {result['protocol']['match']}"
-        formats.show(scores.sheets(f"{where}, {result['examples']:,} examples{rule}", [result]))
+        _show_tables(result, match)
     if save:
-        warn(f"Kept as {save}. See `vqa report`.")
+        warn(f"Saved as the run {save}. `vqa report` compares it with other runs.")

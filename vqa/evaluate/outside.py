@@ -1,276 +1,136 @@
-"""`vqa score`: any model's predictions against a benchmark's file; and keeping them as a run."""
+"""`vqa score`: scoring any model's predictions against a benchmark's labelled file."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from vqa import __version__
 from vqa.common.console import warn
 from vqa.common.errors import VqaError, some
-from vqa.common.files import replacing, sha256, sole_writer, write_json
-from vqa.datasets import labels
-from vqa.datasets.benchmarks import avsd, benchmark
-from vqa.datasets.files.rows import Row, reading
-from vqa.datasets.layouts import recognise
-from vqa.datasets.reading import Reading
-from vqa.datasets.records import Dialogue, Question, Record, is_labelled, shared_id, split_word
-from vqa.datasets.source import split_in_name
-from vqa.evaluate import predictions
-from vqa.metrics import relaxed
-from vqa.metrics.accuracy import Example, question_example, score_questions
-from vqa.stores.runs.examples import content_digest
-from vqa.stores.runs.folders import OutsideFolder, holder_of, write_sealed
-from vqa.stores.runs.manifests import (
-    RUN_FORMAT,
-    OutsideManifest,
-    RecordKind,
-    Results,
-    ScoredSource,
-    Scores,
-)
+from vqa.datasets.benchmarks import avsd
+from vqa.datasets.records import Question, Record, is_labelled
+from vqa.evaluate.answers import exact_answers, relaxed_answers
+from vqa.evaluate.outside_run import OutsideRun
+from vqa.evaluate.prediction_ids import predictions_by_id
+from vqa.evaluate.predictions import COLUMN_REMEDY, PredictionFile, read_predictions
+from vqa.evaluate.references import read_references
+from vqa.evaluate.scoring_request import ScoringRequest
+from vqa.metrics.measurements import ScoringInput
+from vqa.metrics.scoring import score_split
+from vqa.metrics.table import metrics_in
+from vqa.stores.runs.examples import Answer, Example, make_example
+from vqa.stores.runs.folders import holder_of
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScoringRequest:
-    predictions: Path
-    references: Path
-    edition: str | None = None
-    split: str | None = None
-    reading: Reading = field(default_factory=Reading)
-    column: str | None = None  # of the predictions
-    match: str = "exact"
-    controls: Mapping[str, Path] = field(default_factory=dict)
-    save: Path | None = None
+def _check_control_names(names: Iterable[str]) -> None:
+    for name in names:
+        if not re.fullmatch(r"\w{1,40}", name):
+            raise VqaError(
+                f"{name!r} cannot name a control. Use one word of up to 40 characters, such as "
+                "blind or swapped_video."
+            )
 
 
-@dataclass(frozen=True)
-class References:
-    dataset: str
-    split: str | None
-    records: list[Record]
-    layout: str | None
-    subset: str | None = None
+def _check_labels(path: Path, records: Sequence[Record]) -> None:
+    """Raise if no record has an answer, and warn if only some have."""
+    unlabelled_count = len(records) - sum(map(is_labelled, records))
+    if unlabelled_count == len(records):
+        raise VqaError(f"{path} has no answers. Give --references a labelled file.")
+    if unlabelled_count:
+        warn(f"Note: {path}: {unlabelled_count:,} records have no answer, and are not scored.")
 
 
-def _is_coco(path: Path) -> bool:
-    if path.suffix.lower() != ".json" or path.stat().st_size > 50e6:
-        return False
-    data = path.read_bytes()
-    return b'"annotations"' in data and b'"images"' in data
+def _read_verified(path: Path, column: str | None) -> PredictionFile:
+    """Read a file of predictions. If one of vqa's runs wrote it, check its checksum first."""
+    run = holder_of(path)
+    if run is not None:
+        run.checked(run.predictions_file(path.stem))
+    return read_predictions(path, column)
 
 
-def _references(request: ScoringRequest, answers: Mapping[str, Any]) -> References:
-    path, split = request.references, request.split
-    with reading(path):
-        is_multiref = "multiref" in path.name.lower() or _is_coco(path)
-    if is_multiref:
-        given = avsd.read_multiref(path)
-        beside, asked = path.with_name(path.name.replace("_multiref", "")), {}
-        if beside != path and beside.is_file():  # It has the questions and the history.
-            with suppress(VqaError):
-                asked = {one.id: one for _, one in recognise(beside)[0].read()}
-        bare = (
-            Dialogue(n, n.rpartition("_")[0] or n, None, (("", None),), r) for n, r in given.items()
+def _extract_answers(
+    file: PredictionFile, records: Sequence[Record], match: str
+) -> tuple[list[Answer], dict[str, Any]]:
+    """Return the answer to score for each record, and the file's own values by record id."""
+    values = predictions_by_id(file, records)
+    if empty_count := sum(value in (None, "") for value in values.values()):
+        warn(
+            f"Note: {file.path}: {empty_count:,} of its predictions are empty, and count as wrong."
         )
-        return References("avsd", "test", [asked.get(one.id, one) for one in bare], "avsd")
-    sources = recognise(path, request.reading)
-    source, pairs = sources[0], list(labels.watching(sources[0]))
-    if (
-        len(sources) > 1
-        and request.match == "exact"
-        and any(  # TVQA is also dialogue, in free text.
-            one.id in answers and predictions.named_option(one, answers[one.id]) == (None, None)
-            for _, one in pairs
-        )
-    ):
-        warn(f"Some predictions name no option, so all are scored as {sources[1].dataset}.")
-        source, pairs = sources[1], list(sources[1].read())
-    held = list(dict.fromkeys(own for own, _ in pairs))
-    if len(held) > 1 or (split and held != [None]):
-        if (split := split_word(split or "test") or split) not in held:
-            raise VqaError(f"{path} has no {split} rows. Choose with --split: {some(held)}.")
-        pairs = [pair for pair in pairs if pair[0] == split]
-    records: dict[str, Record] = {}
-    for _, record in pairs:
-        if records.setdefault(record.id, record) != record:
-            raise shared_id(path, record)
-    subset = source.attributes.get("subset")
-    return References(
-        source.dataset, pairs[0][0] or split, list(records.values()), source.benchmark, subset
-    )
-
-
-def _relaxed(path: Path, records: Sequence[Any], given: Mapping[str, Any]) -> list[Any]:
-    known, answers = relaxed.OpenAnswers(one for one in records if not one.options), list[Any]()
-    for record in records:
-        value = given.get(record.id)
-        value = value[0] if isinstance(value, list) and len(value) == 1 else value
-        text = Row(path, f"record {record.id}", {}).clean(value, "prediction")
-        if text is None or not record.options:
-            answers.append(text and known.named(text, record))
-        elif (
-            isinstance(value, int) or (named := relaxed.option_named(text, record.options)) is None
-        ):
-            answers.append(predictions.named_option(record, value)[1])
-        else:
-            answers.append(named)
-    return answers
-
-
-def _answers(
-    request: ScoringRequest, given: predictions.Predictions, records: list[Record]
-) -> tuple[list[Any], dict[str, Any]]:
-    """As they are scored, and as they were written."""
-    written = predictions.matched(given, records)
-    if empty := sum(answer in (None, "") for answer in written.values()):
-        warn(f"Note: {given.path}: {empty:,} of its predictions are empty, and count as wrong.")
-    if request.match == "exact":
-        return predictions.as_answers(given.path, records, written), written
+    if match == "exact":
+        return exact_answers(file.path, records, values), values
     if not isinstance(records[0], Question):
         raise VqaError(
-            "--match relaxed is for questions. Dialogue scores already allow for wording."
+            "--match relaxed is for questions. Dialogue scores already allow for other wording, "
+            "so leave the flag out."
         )
-    answers = _relaxed(given.path, records, written)
-    said = [(one, written[one.id]) for one in records if written.get(one.id) not in (None, "")]
-    numbers = [predictions.named_option(one, value)[1] for one, value in said]
-    if said and None not in numbers and numbers != [one for one in answers if one is not None]:
-        # Nothing but options' numbers, of which some also spell an option.
-        if all(
-            relaxed.option_named(str(v), getattr(one, "options", ())) is not None for one, v in said
-        ):
-            raise predictions.read_both_ways(given.path)
-        chosen = dict(zip((one.id for one, _ in said), numbers, strict=True))
-        answers = [chosen.get(one.id) for one in records]
-    return answers, written
+    return relaxed_answers(file.path, cast(Sequence[Question], records), values), values
 
 
-def _read(path: Path, column: str | None) -> predictions.Predictions:
-    if (holder := holder_of(path)) is not None:
-        holder.checked(holder.predictions_file(path.stem))
-    return predictions.read(path, column)
-
-
-def _examples(
-    request: ScoringRequest, given: predictions.Predictions, records: list[Record]
+def _make_examples(
+    request: ScoringRequest, file: PredictionFile, records: Sequence[Record]
 ) -> list[Example]:
-    make: Any = question_example
-    if isinstance(records[0], Dialogue):
-        from vqa.metrics.captions import dialogue_example as make
-    answers, written = _answers(request, given, records)
-    others = {
-        name: _answers(request, _read(path, request.column), records)[0]
-        for name, path in request.controls.items()
-    }
+    """Join each record with its answer in `file`, and with its answer in each control's file."""
+    answers, values = _extract_answers(file, records, request.match)
+    answers_by_control = {}
+    for control, path in request.controls.items():
+        control_file = _read_verified(path, request.column)
+        answers_by_control[control], _ = _extract_answers(control_file, records, request.match)
+
     examples = []
-    for row, (record, answer) in enumerate(zip(records, answers, strict=True)):
-        example = make(record, answer) | {
-            "controls": {name: own[row] for name, own in others.items()}
-        }
-        if request.match != "exact" and written.get(record.id) != answer:
-            example["said"] = written.get(record.id)
+    for index, (record, answer) in enumerate(zip(records, answers, strict=True)):
+        controls = {control: column[index] for control, column in answers_by_control.items()}
+        example = make_example(record, answer, controls)
+        if request.match == "relaxed" and values.get(record.id) != answer:
+            example["said"] = values.get(record.id)
         examples.append(example)
     return examples
 
 
-def _score(request: ScoringRequest, examples: list[Example]) -> dict[str, Any]:
-    if "references" not in examples[0]:
-        return score_questions(examples)
-    from vqa.metrics.captions import score_dialogues
-
+def _choose_stop_words(request: ScoringRequest) -> list[str]:
+    """Return the stop words of the references' AVSD edition, and warn if no edition is known."""
     stop_words = avsd.stop_words(request.references, request.edition)
     if not (request.edition or avsd.edition_of(request.references)):
         warn(
             f"The references name no edition, so the stop words are {' '.join(stop_words)}; see "
             "--edition."
         )
-    return score_dialogues(examples, stop_words)
+    return stop_words
 
 
-def _save(
-    request: ScoringRequest,
-    path: Path,
-    gold: References,
-    examples: list[Example],
-    scored: dict[str, Any],
-) -> None:
-    folder, split = OutsideFolder(path), gold.split or split_in_name(request.references) or "test"
-    kind: RecordKind = "dialogues" if "references" in examples[0] else "questions"
-    content = content_digest(examples, scored.get("scorer", {}).get("stop_words"))
-    coverage = {"predicted": len(examples), "missing_video": 0}
-    if bare := len(examples) - scored["examples"]:
-        coverage["unlabelled"] = bare
-    source = ScoredSource(
-        file=request.references.name,
-        edition=request.edition or avsd.edition_of(request.references),
-        digest=content,
-        content=content,
-        benchmark=gold.layout,
-        records=len(examples),
-        subset=gold.subset,
+def _refuse_gold_column(file: PredictionFile, values: Mapping[str, float | None]) -> None:
+    """Raise if a guessed column scores perfectly, as it then probably holds the gold answers."""
+    is_perfect = any(
+        values[metric.key] == 1 for metric in metrics_in(values) if metric.counts_exact_answers
     )
-    manifest = OutsideManifest(
-        vqa_run_version=RUN_FORMAT,
-        vqa_version=__version__,
-        outside=request.predictions.name,
-        model=path.resolve().name,
-        dataset=gold.dataset,
-        records=kind,
-        match=relaxed.RULES if request.match == "relaxed" else "exact",
-        inputs=[
-            content,
-            sha256(request.predictions),
-            *(f"{k} {sha256(p)}" for k, p in sorted(request.controls.items())),
-            request.column or "",
-        ],
-    )
-    ours = folder.is_outside()
-    if ours and folder.finished:
-        if folder.manifest() == manifest:
-            return
-    elif ours or not (path.is_file() or any(path.glob("[!.]*"))):
-        with sole_writer(path, f"Another job is writing {path}. Choose another --save."):
-            write_sealed(folder.manifest_file, manifest)
-            answered = zip(gold.records, (one["prediction"] for one in examples), strict=True)
-            write_json(
-                folder.predictions_file(split), benchmark(gold.layout, kind).submission(answered)
-            )
-            with replacing(folder.examples_file(split)) as scratch, scratch.open("w") as file:
-                file.writelines(json.dumps(one) + "\n" for one in examples)
-            files = folder.hashes([folder.predictions_file(split), folder.examples_file(split)])
-            scores = Scores(split=split, **scored, coverage=coverage, source=source)
-            write_sealed(folder.results_file, Results(training=None, splits=[scores], files=files))
-        return
-    raise VqaError(f"{path} holds other work, and is left as it is. Choose another --save.")
+    if is_perfect and file.rival_columns:
+        raise VqaError(
+            f"Every `{file.column}` in {file.path} is right, so it may be the gold answer, and "
+            f"the predictions may be in {some(file.rival_columns)}. {COLUMN_REMEDY}"
+        )
 
 
 def score(request: ScoringRequest) -> dict[str, Any]:
-    if bad := [name for name in request.controls if not re.fullmatch(r"\w{1,40}", name)]:
-        raise VqaError(
-            f"A control's name is a word, such as blind or swapped_video; not {bad[0]!r}."
-        )
-    given = _read(request.predictions, request.column)
-    gold = _references(request, {name: answer for name, answer in given.pairs if answer})
-    if not any(map(is_labelled, gold.records)):
-        raise VqaError(f"{request.references} has no answers. Give --references a labelled file.")
-    if bare := sum(not is_labelled(one) for one in gold.records):
-        warn(f"Note: {request.references}: {bare:,} records have no answer, and are not scored.")
-    examples = _examples(request, given, gold.records)
-    scored = _score(request, examples)
-    if given.rivals and 1 in (
-        scored["metrics"].get("accuracy"),
-        scored["metrics"].get("exact_match"),
-    ):
-        raise VqaError(
-            f"Every `{given.column}` in {given.path} is right, so it may be the gold answer, and "
-            f"the predictions may be in {some(given.rivals)}. {predictions.REMEDY}"
-        )
+    """Score the predictions, save them as a run if asked to, and return what `--json` prints."""
+    _check_control_names(request.controls)
+    file = _read_verified(request.predictions, request.column)
+    predicted = {entry.id: entry.value for entry in file.entries if entry.value}
+    references = read_references(request, predicted)
+    _check_labels(request.references, references.records)
+
+    examples = _make_examples(request, file, references.records)
+    stop_words = _choose_stop_words(request) if references.record_kind == "dialogues" else []
+    figures = score_split(references.record_kind, ScoringInput(lambda: examples, stop_words))
+    _refuse_gold_column(file, figures["metrics"])
     if request.save:
-        _save(request, request.save, gold, examples, scored)
-    del scored["by_video"]
-    match = relaxed.RULES if request.match == "relaxed" else "exact"
-    known = {"dataset": gold.dataset, "split": gold.split, "protocol": {"match": match}}
-    return {"run": str(request.predictions), "model": None, **known, **scored}
+        OutsideRun(request, references, examples, figures).save(request.save)
+
+    del figures["by_video"]
+    return {
+        "run": str(request.predictions),
+        "model": None,
+        "dataset": references.dataset,
+        "split": references.split,
+        "protocol": {"match": request.match_rules},
+        **figures,
+    }

@@ -1,240 +1,186 @@
-"""Any model's file of predictions, matched by name with the records that they answer."""
+"""Reading any model's file of predictions, in the layouts that docs/report.md lists."""
 
 import json
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vqa.common.console import warn
 from vqa.common.errors import VqaError, some
 from vqa.datasets import own
-from vqa.datasets.benchmarks import avsd
 from vqa.datasets.files.reader import read_rows
-from vqa.datasets.files.rows import Row, column, first_of, reading, whole_number
-from vqa.datasets.records import (
-    Dialogue,
-    Question,
-    Record,
-    canonical_answer,
-    is_labelled,
-    path_of,
-    shortest_names,
+from vqa.datasets.files.rows import Row, column, first_of, reading
+from vqa.datasets.records import path_of, shortest_names
+
+_ID_COLUMNS = ("question_id", "qid", "key", "id", "name", "image_id")
+_PREDICTION_COLUMNS = ("prediction", "pred", "predicted", "predicted_answer")
+_AMBIGUOUS_COLUMNS = ("answer", "caption")  # They may hold either predictions or gold answers.
+_LIKELY_PREDICTION_COLUMN = re.compile(
+    r"pred|respon|output|generat|hypoth|guess|completion|reply|model_ans|^text$"
 )
-
-_IDS = ("question_id", "qid", "key", "id", "name", "image_id")
-_SURE = ("prediction", "pred", "predicted", "predicted_answer")
-_PERHAPS_GOLD = ("answer", "caption")
-_LIKELY = re.compile(r"pred|respon|output|generat|hypoth|guess|completion|reply|model_ans|^text$")
-_BESIDE = {*_IDS, "", "gt", "gold", *(name for names in own.NAMES.values() for name in names)}
-REMEDY = "Say which with --column prediction=NAME."
+_ANNOTATION_COLUMNS = {*_ID_COLUMNS, "", "gt", "gold", *chain(*own.NAMES.values())}
+COLUMN_REMEDY = "Say which with --column prediction=NAME."
 
 
-class _Object(dict[str, Any]):
-    """A JSON object that remembers its repeated keys."""
+class Entry(NamedTuple):
+    """One prediction, as its file gives it."""
+
+    id: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class PredictionFile:
+    path: Path
+    entries: list[Entry]
+    column: str | None = None  # the column that the predictions were read from
+    rival_columns: tuple[str, ...] = ()  # columns that might have been meant instead
+    # Each entry's question, if the file gives nothing but the last turn of every dialogue.
+    lone_questions: tuple[str | None, ...] = ()
+
+
+class _JsonObject(dict[str, Any]):
+    """A JSON object that keeps all its pairs, so that a repeated id can be reported."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
         self.pairs = pairs
 
 
-@dataclass(frozen=True)
-class Predictions:
-    path: Path
-    pairs: list[tuple[str, Any]]
-    column: str | None = None  # that they were read from
-    rivals: tuple[str, ...] = ()  # columns that might have been meant instead
-    questions: tuple[str | None, ...] = ()  # where each dialogue has its last turn alone
-
-
-def _column(path: Path, rows: Sequence[Row], chosen: str | None) -> tuple[str, tuple[str, ...]]:
-    names = list(dict.fromkeys(name for row in rows for name in row.cells))
-    if chosen:
-        if chosen not in names:
-            raise VqaError(f"{path} has no column {chosen}; it has {some(names, 12)}.")
-        return chosen, ()
-    sure = [name for name in names if name in _SURE]
-    fitting = sure or [n for n in names if n in _PERHAPS_GOLD or _LIKELY.search(n)]
-    if len(fitting) != 1:
-        problem = (
-            f"{' and '.join(fitting)} could each be"
-            if fitting
-            else f"none of {some(names, 12)} is named as"
+def _guess_prediction_column(path: Path, columns: Sequence[str]) -> str:
+    """Return the one column whose name suggests predictions. Raise unless there is exactly one."""
+    candidates = [name for name in columns if name in _PREDICTION_COLUMNS]
+    if not candidates:
+        candidates = [
+            name
+            for name in columns
+            if name in _AMBIGUOUS_COLUMNS or _LIKELY_PREDICTION_COLUMN.search(name)
+        ]
+    if not candidates:
+        raise VqaError(
+            f"In {path}, none of the columns ({some(columns, 12)}) has a name that suggests "
+            f"predictions. {COLUMN_REMEDY}"
         )
-        raise VqaError(f"In {path}, {problem} the predictions. {REMEDY}")
-    others = [name for name in names if name not in (*_IDS, *fitting)]
-    if others:
-        warn(f"{path}: the predictions are read from `{fitting[0]}`, not from {some(others)}.")
-    return fitting[0], () if sure else tuple(name for name in others if name not in _BESIDE)
+    if len(candidates) > 1:
+        raise VqaError(
+            f"In {path}, {' and '.join(candidates)} could each be the predictions. {COLUMN_REMEDY}"
+        )
+    return candidates[0]
 
 
-def _last_turns(path: Path, rows: Sequence[Row]) -> Predictions:
-    for row in rows:
-        turns = row.cells.get("dialog")
-        if not (
-            isinstance(turns, list)
-            and turns
-            and isinstance(turns[-1], dict)
-            and "answer" in turns[-1]
-        ):
-            raise row.error("`dialog` should be a list of turns whose last has an answer.")
-    paths, dialogs = (
-        [path_of(row.name("image_id")) for row in rows],
-        [row.cells["dialog"] for row in rows],
-    )
-    videos = shortest_names(paths)
-    pairs = [
-        (f"{videos[p]}_{len(turns) - 1}", turns[-1]["answer"])
-        for p, turns in zip(paths, dialogs, strict=True)
+def _choose_column(
+    path: Path, rows: Sequence[Row], requested_column: str | None
+) -> tuple[str, tuple[str, ...]]:
+    """Return the column of predictions and, if it is only a guess, the others that it might be."""
+    columns = list(dict.fromkeys(name for row in rows for name in row.cells))
+    if requested_column:
+        if requested_column not in columns:
+            raise VqaError(f"{path} has no column {requested_column}; it has {some(columns, 12)}.")
+        return requested_column, ()
+    chosen = _guess_prediction_column(path, columns)
+    unused = [name for name in columns if name != chosen and name not in _ID_COLUMNS]
+    if unused:
+        warn(f"{path}: the predictions are read from `{chosen}`, not from {some(unused)}.")
+    if chosen in _PREDICTION_COLUMNS:
+        return chosen, ()
+    return chosen, tuple(name for name in unused if name not in _ANNOTATION_COLUMNS)
+
+
+def _dialogue_turns(row: Row) -> list[dict[str, Any]]:
+    """Return the turns of a row in AVSD's layout, after checking that the last has an answer."""
+    turns = row.cells.get("dialog")
+    last_turn = turns[-1] if isinstance(turns, list) and turns else None
+    if not (isinstance(last_turn, dict) and "answer" in last_turn):
+        raise row.error("`dialog` should be a list of turns whose last has an answer.")
+    return row.cells["dialog"]
+
+
+def _from_dialogues(path: Path, rows: Sequence[Row]) -> PredictionFile:
+    """Read AVSD's layout. A dialogue's id is its video and the index of its last turn."""
+    dialogues = [_dialogue_turns(row) for row in rows]
+    video_paths = [path_of(row.name("image_id")) for row in rows]
+    video_names = shortest_names(video_paths)
+    entries = [
+        Entry(f"{video_names[video_path]}_{len(turns) - 1}", turns[-1]["answer"])
+        for video_path, turns in zip(video_paths, dialogues, strict=True)
     ]
-    alone = all(len(turns) == 1 for turns in dialogs)
-    return Predictions(path, pairs, questions=tuple(t[-1].get("question") for t in dialogs) * alone)
+    if any(len(turns) > 1 for turns in dialogues):
+        return PredictionFile(path, entries)
+    questions = tuple(turns[-1].get("question") for turns in dialogues)
+    return PredictionFile(path, entries, lone_questions=questions)
 
 
-def _from_rows(path: Path, rows: Sequence[Row], chosen: str | None) -> Predictions:
+def _row_id(row: Row) -> str:
+    """Return the JSON key that the row was stored under, or else the text of its id column."""
+    if row.key is not None:
+        return row.key
+    id_column = first_of(row.cells, _ID_COLUMNS)
+    if id_column is None:
+        raise row.error("it has no `id` or `question_id`.")
+    return row.text(id_column)
+
+
+def _from_rows(path: Path, rows: Sequence[Row], requested_column: str | None) -> PredictionFile:
+    """Take an id and a prediction from each row."""
     if not rows:
         raise VqaError(f"{path} holds no predictions. See docs/report.md for the layouts.")
     if "dialog" in rows[0].cells:
-        return _last_turns(path, rows)
-    (name, rivals), pairs = _column(path, rows, chosen), []
+        return _from_dialogues(path, rows)
+    chosen, rival_columns = _choose_column(path, rows, requested_column)
+    entries = []
     for row in rows:
-        if row.key is None and (key := first_of(row.cells, _IDS)) is None:
-            raise row.error("it has no `id` or `question_id`.")
-        if name not in row.cells:
-            raise row.error(f"it has no `{name}`. Give one, or null for no answer.")
-        pairs.append((row.text(str(key)) if row.key is None else row.key, row.cells[name]))
-    return Predictions(path, pairs, name, rivals)
+        row_id = _row_id(row)
+        if chosen not in row.cells:
+            raise row.error(f"it has no `{chosen}`. Give one, or null for no answer.")
+        entries.append(Entry(row_id, row.cells[chosen]))
+    return PredictionFile(path, entries, chosen, rival_columns)
 
 
-def read(path: Path, chosen: str | None) -> Predictions:
-    """`chosen` is the column that the user named."""
-    if path.suffix.lower() != ".json":
-        marks = {*_SURE, *_PERHAPS_GOLD, "response", "output", "dialog", chosen or "", *_IDS} - {""}
-        return _from_rows(path, list(read_rows(path, [marks, _IDS])), chosen)
+def _json_row(path: Path, position: str | int, value: Any, key: str | None = None) -> Row:
+    """Turn a JSON object into a row. `position` is how errors refer to it."""
+    if not isinstance(value, dict):
+        raise VqaError(f"{path}, record {position}: expected an object. See docs/report.md.")
+    cells = {column(name): cell for name, cell in value.items()}
+    return Row(path, f"record {position}", cells, key)
+
+
+def _from_object_by_id(
+    path: Path, document: _JsonObject, requested_column: str | None
+) -> PredictionFile:
+    """Read a JSON object that maps each id to a prediction, or to an object that holds one."""
+    if not any(isinstance(value, dict) for value in document.values()):
+        return PredictionFile(path, [Entry(*pair) for pair in document.pairs])
+    rows = []
+    for record_id, value in document.pairs:
+        cells = value if isinstance(value, dict) else {requested_column or "prediction": value}
+        rows.append(_json_row(path, record_id, cells, key=record_id))
+    return _from_rows(path, rows, requested_column)
+
+
+def _read_json(path: Path, requested_column: str | None) -> PredictionFile:
+    """Read a .json file: an object by id, a list of objects, or AVSD's {"dialogs": [...]}."""
     with reading(path):
-        document = json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_Object)
-
-    def row(where: object, value: Any, key: str | None = None) -> Row:
-        if not isinstance(value, dict):
-            raise VqaError(f"{path}, record {where}: expected an object. See docs/report.md.")
-        return Row(
-            path, f"record {where}", {column(name): cell for name, cell in value.items()}, key
-        )
-
-    if isinstance(document, _Object) and "dialogs" not in document:
-        if not any(isinstance(value, dict) for value in document.values()):
-            return Predictions(path, document.pairs)
-        named = (v if isinstance(v, dict) else {chosen or _SURE[0]: v} for _, v in document.pairs)
-        return _from_rows(
-            path, [row(k, v, k) for (k, _), v in zip(document.pairs, named, strict=True)], chosen
-        )
-    listed = document["dialogs"] if isinstance(document, dict) else document
-    rows = [row(n, value) for n, value in enumerate(listed, 1)] if isinstance(listed, list) else []
-    return _from_rows(path, rows, chosen)
+        document = json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_JsonObject)
+    if isinstance(document, _JsonObject):
+        if "dialogs" not in document:
+            return _from_object_by_id(path, document, requested_column)
+        document = document["dialogs"]
+    items = document if isinstance(document, list) else []
+    rows = [_json_row(path, position, item) for position, item in enumerate(items, 1)]
+    return _from_rows(path, rows, requested_column)
 
 
-def _with_turns_restored(given: Predictions, records: Sequence[Record]) -> list[tuple[str, Any]]:
-    """Without the earlier turns, a dialogue is known by its video, or by that and its question."""
-    by_video: dict[str, list[Dialogue]] = {}
-    for record in records:
-        if isinstance(record, Dialogue):
-            by_video.setdefault(record.video, []).append(record)
-    pairs = []
-    for (name, answer), question in zip(given.pairs, given.questions, strict=True):
-        fitting = by_video.get(video := name.removesuffix("_0"), [])
-        if question and all(one.turns[-1][0] for one in fitting):
-            asked = canonical_answer(str(question)).replace(" ", "")
-            fitting = [
-                o for o in fitting if canonical_answer(o.turns[-1][0]).replace(" ", "") == asked
-            ]
-        if len(fitting) > 1:
-            raise VqaError(
-                f"{given.path} has only each dialogue's last turn, and {video} has {len(fitting)} "
-                "dialogues that it could be. Give the earlier turns too."
-            )
-        pairs.append((fitting[0].id if fitting else name, answer))
-    return pairs
-
-
-def matched(given: Predictions, records: Sequence[Record]) -> dict[str, Any]:
-    """By id. An unlabelled record needs no prediction."""
-    pairs = given.pairs
-    if given.questions and any(
-        not record.id.partition("#")[0].endswith("_0") for record in records
-    ):
-        pairs = _with_turns_restored(given, records)
-    named = {name for name, _ in pairs}
-    return _match(given.path, pairs, [r.id for r in records if is_labelled(r) or r.id in named])
-
-
-def _match(path: Path, pairs: list[tuple[str, Any]], names: list[str]) -> dict[str, Any]:
-    """Dialogues that share a name are matched in their order."""
-    wanted = set(names)
-    numbered = avsd.numbered(name for name, _ in pairs)
-    repeated = {name for name, count in Counter(name for name, _ in pairs).items() if count > 1}
-    unknown = [
-        (new, old) for new, (old, _) in zip(numbered, pairs, strict=True) if new not in wanted
-    ]
-    faults = {
-        "missing": sorted(wanted - set(numbered)),
-        "extra": [old for new, old in unknown if new == old],
-        "duplicate": [old for new, old in unknown if new != old and old in repeated],
-    }
-    if any(faults.values()):
-        counts = (
-            f"{len(found):,} {kind} ({some(found, 3)})" if found else f"0 {kind}"
-            for kind, found in faults.items()
-        )
-        raise VqaError(
-            f"{path} does not match the {len(names):,} references: {', '.join(counts)}. Give "
-            "exactly one prediction for each."
-        )
-    return {name: answer for name, (_, answer) in zip(numbered, pairs, strict=True)}
-
-
-def named_option(record: Record, given: Any) -> tuple[int | None, int | None]:
-    """The option that a prediction names as text, and the one that it names as a number."""
-    options = [canonical_answer(option) for option in getattr(record, "options", ())]
-    text = canonical_answer(str(given))
-    number = whole_number(text)
-    return (
-        options.index(text) if isinstance(given, str) and text in options else None,
-        number if number is not None and number < len(options) else None,
-    )
-
-
-def read_both_ways(path: Path) -> VqaError:
-    return VqaError(
-        f"The predictions in {path} could be options' texts or their numbers. Give a JSON file "
-        "with each option's number, from 0, without quotes."
-    )
-
-
-def as_answers(path: Path, records: Sequence[Record], given: Mapping[str, Any]) -> list[Any]:
-    texts, options = [], []
-    for record in records:
-        row, value = Row(path, f"record {record.id}", {}), given.get(record.id)
-        value = value[0] if isinstance(value, list) and len(value) == 1 else value
-        texts.append(text := row.clean(value, "prediction"))
-        if text == avsd.UNDISCLOSED:
-            raise row.error(
-                "the answer is undisclosed. Give the model's output, not the test file."
-            )
-        if text is not None and isinstance(record, Question) and record.options:
-            options.append(named_option(record, value))
-            if options[-1] == (None, None):
-                raise row.error(
-                    f"{text} is neither an option's text nor its number, from 0 to "
-                    f"{len(record.options) - 1}. For sentences or letters, pass --match relaxed."
-                )
-    if not options:
-        return texts
-    # Options may be digits themselves, so the whole file decides how it is read.
-    by_text, by_number = zip(*options, strict=True)
-    if None not in by_text + by_number and by_text != by_number:
-        raise read_both_ways(path)
-    mixed = (number if text is None else text for text, number in options)
-    chosen = mixed if None in by_number else iter(by_number)
-    return [text and next(chosen) for text in texts]
+def read_predictions(path: Path, requested_column: str | None) -> PredictionFile:
+    """Read a file of predictions. Without `requested_column`, the column is found by its name."""
+    if path.suffix.lower() == ".json":
+        return _read_json(path, requested_column)
+    # These names tell the reader which row of a sheet is its header.
+    header_names = {*_PREDICTION_COLUMNS, *_AMBIGUOUS_COLUMNS, *_ID_COLUMNS}
+    header_names |= {"response", "output", "dialog"}
+    if requested_column:
+        header_names.add(requested_column)
+    rows = list(read_rows(path, [header_names, _ID_COLUMNS]))
+    return _from_rows(path, rows, requested_column)

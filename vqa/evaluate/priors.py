@@ -1,66 +1,103 @@
-"""The commonest training answers, as baselines that need no model."""
+"""The most common training answers, as baselines that need no model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vqa.datasets.records import Dialogue, Record, canonical_answer
 from vqa.stores.features.tables import Table
+from vqa.stores.runs.examples import Answer
 
 
-def _counts(train: Table, *, choices: bool) -> Iterable[tuple[str, Any, int]]:
-    if "turns" in train.columns:
-        turns = (turn for dialogue in train for turn in dialogue.turns if turn[1] is not None)
-        return ((canonical_answer(q), canonical_answer(a), 1) for q, a in turns)
-    asked, said = train.columns["question"], train.columns["choice" if choices else "answer"]
-    questions = list(map(canonical_answer, asked.distinct()))
-    answers = [canonical_answer(a) if isinstance(a, str) else a for a in said.distinct()]
-    pairs = asked.codes.astype(np.int64) * len(answers) + said.codes
-    return (
-        (questions[pair // len(answers)], answers[pair % len(answers)], count)
-        for pair, count in zip(
-            *(x.tolist() for x in np.unique(pairs, return_counts=True)), strict=True
-        )
-    )
+class _AnswerCount(NamedTuple):
+    """How many times a question had an answer. Both texts are in canonical form."""
+
+    question: str
+    answer: Answer
+    times: int
+
+
+def _canonical(answer: Answer) -> Answer:
+    """Return a text in its canonical form, and an option's number unchanged."""
+    return canonical_answer(answer) if isinstance(answer, str) else answer
+
+
+def _dialogue_answer_counts(dialogues: Table) -> Iterator[_AnswerCount]:
+    """Yield a count of one for every answered turn of every dialogue."""
+    for dialogue in dialogues:
+        for question, answer in dialogue.turns:
+            if answer is not None:
+                yield _AnswerCount(canonical_answer(question), canonical_answer(answer), 1)
+
+
+def _question_answer_counts(table: Table, answer_column_name: str) -> Iterator[_AnswerCount]:
+    """Count each distinct pair of a question and an answer, using the columns' integer codes."""
+    question_column = table.columns["question"]
+    answer_column = table.columns[answer_column_name]
+    questions = [canonical_answer(question) for question in question_column.distinct()]
+    answers = [_canonical(answer) for answer in answer_column.distinct()]
+    pair_codes = question_column.codes.astype(np.int64) * len(answers) + answer_column.codes
+    distinct_pairs, counts = np.unique(pair_codes, return_counts=True)
+    for pair_code, count in zip(distinct_pairs.tolist(), counts.tolist(), strict=True):
+        question_code, answer_code = divmod(pair_code, len(answers))
+        yield _AnswerCount(questions[question_code], answers[answer_code], count)
+
+
+def _alternative_answers(table: Table) -> set[Any]:
+    """Return every answer that a question accepts besides its first."""
+    if "other_answers" not in table.columns:
+        return set()
+    answer_lists = table.columns["other_answers"].used()
+    return {_canonical(answer) for answers in answer_lists for answer in answers}
+
+
+def _most_common_answer(counts: Counter[Any], overall_counts: Counter[Any]) -> Answer:
+    """Return the most frequent answer in `counts`. A tie goes to the one more frequent overall."""
+    return max(counts, key=lambda answer: (counts[answer], overall_counts[answer], answer))
 
 
 @dataclass(frozen=True)
 class Priors:
-    """The commonest training answer: of all, and to the very same question."""
+    """The most common training answer, overall and for each question. It is kept as priors.json."""
 
-    choices: bool
+    choices: bool  # whether the questions have options, so that answers are their numbers
     answers: list[Any]  # every training answer
-    commonest: Any
-    to_question: dict[str, Any]  # where that is another answer
+    commonest: Answer
+    to_question: dict[str, Answer]  # only the questions whose answer is not `commonest`
 
     @classmethod
     def of(cls, train: Table) -> "Priors":
+        """Count the answers of a training split."""
+        has_options = "options" in train.columns and any(train.columns["options"].used())
+        if "turns" in train.columns:
+            answer_counts = _dialogue_answer_counts(train)
+        else:
+            answer_counts = _question_answer_counts(train, "choice" if has_options else "answer")
+
         overall: Counter[Any] = Counter()
         by_question: dict[str, Counter[Any]] = defaultdict(Counter)
-        choices = "options" in train.columns and any(train.columns["options"].used())
-        for question, answer, count in _counts(train, choices=choices):
-            overall[answer] += count
-            by_question[question][answer] += count
-        others = train.columns["other_answers"].used() if "other_answers" in train.columns else ()
-        known = {*overall, *(a if choices else canonical_answer(a) for own in others for a in own)}
-        commonest = max(sorted(overall), key=overall.__getitem__)
-        best = {
-            question: max(counts, key=lambda answer: (counts[answer], overall[answer], answer))
-            for question, counts in by_question.items()
-        }
-        rest = {question: answer for question, answer in best.items() if answer != commonest}
-        return cls(choices, sorted(known), commonest, {} if choices else rest)
+        for question, answer, times in answer_counts:
+            overall[answer] += times
+            by_question[question][answer] += times
+        commonest = max(sorted(overall), key=lambda answer: overall[answer])
 
-    def __call__(self, record: Record) -> dict[str, Any]:
-        if self.choices:  # An option's place says nothing about a repeated question.
-            return {"commonest_answer": self.commonest}
-        question = record.turns[-1][0] if isinstance(record, Dialogue) else record.question
-        return {
-            "commonest_answer": self.commonest,
-            "commonest_to_question": self.to_question.get(
-                canonical_answer(question), self.commonest
-            ),
-        }
+        to_question = {}
+        if not has_options:  # The same question may come with other options, or in another order.
+            for question, counts in by_question.items():
+                answer = _most_common_answer(counts, overall)
+                if answer != commonest:
+                    to_question[question] = answer
+        all_answers = sorted({*overall, *_alternative_answers(train)})
+        return cls(has_options, all_answers, commonest, to_question)
+
+    def __call__(self, record: Record) -> dict[str, Answer]:
+        """Return the baselines' answers to this record, by the name of each control."""
+        answers = {"commonest_answer": self.commonest}
+        if not self.choices:
+            question = record.turns[-1][0] if isinstance(record, Dialogue) else record.question
+            answer = self.to_question.get(canonical_answer(question), self.commonest)
+            answers["commonest_to_question"] = answer
+        return answers

@@ -1,26 +1,35 @@
 """Writing the predictions of a split to its run's folder, and scoring them."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vqa.common.console import say, warn
-from vqa.common.files import digest, replacing, write_json
+from vqa.common.console import say, warn, working
+from vqa.common.files import digest, write_json
 from vqa.datasets.benchmarks import avsd, benchmark, layout_of
-from vqa.datasets.records import Dialogue, canonical_answer
+from vqa.datasets.records import Record, canonical_answer
 from vqa.evaluate.priors import Priors
-from vqa.metrics.accuracy import Example, question_example, score_questions
-from vqa.metrics.captions import dialogue_example, score_dialogues
-from vqa.metrics.prediction import Prediction
+from vqa.metrics.measurements import ScoringInput
+from vqa.metrics.prediction import Prediction, ReplyLoss
+from vqa.metrics.scoring import score_split
+from vqa.metrics.table import metrics_in
 from vqa.stores.features.tables import Table
-from vqa.stores.runs.examples import content_digest
+from vqa.stores.runs.examples import (
+    Example,
+    ExampleLoss,
+    content_digest,
+    make_example,
+    read_examples,
+    write_examples,
+)
 from vqa.stores.runs.folders import ScoredFolder
 from vqa.stores.runs.manifests import ScoredSource, Scores
 
 
 @dataclass(frozen=True, kw_only=True)
 class PredictedSplit:
+    """A model's predictions for one split, with all that is needed to store and score them."""
+
     folder: ScoredFolder
     dataset: str
     split: str
@@ -33,89 +42,129 @@ class PredictedSplit:
     features_digest: str
     reply_tokens: str | None  # a digest of how the model cuts replies into tokens
 
-    def _examples(
-        self, table: Table, predictions: list[Prediction], others: dict[str, list[Prediction]]
-    ) -> Iterator[Example]:
-        for row, record in enumerate(table):
-            make: Any = dialogue_example if isinstance(record, Dialogue) else question_example
-            blinded = self.priors(record) if self.priors else {}
-            blinded |= {name: given[row].answer for name, given in others.items()}
-            answer, loss = predictions[row].answer, predictions[row].reply_loss
-            example = make(record, answer) | {"controls": blinded}
-            if loss is not None and example["references"]:
-                by_control = {
-                    name: other.nats
-                    for name, given in others.items()
-                    if (other := given[row].reply_loss)
-                }
-                example["reply_loss"] = {**loss._asdict(), "controls": by_control}
-            yield example
+    def write_and_score(self) -> Scores:
+        """Write the split's predictions file and examples file, and return its scores."""
+        with working(f"Writing and scoring {self.split}"):
+            self._write_submission()
+            write_examples(self.folder, self.split, self._make_examples())
+            figures = self._compute_figures()
+            stop_words = figures.get("scorer", {}).get("stop_words")
+            return Scores(
+                split=self.split,
+                **figures,
+                coverage=self._count_coverage(),
+                source=self._describe_source(stop_words),
+            )
 
-    def _score(self, split: str, layout: str | None) -> Scores:
-        table, priors = self.table, self.priors
-        facts, predicted = table.attributes, self.records_with_video
-        coverage = {"predicted": predicted, "missing_video": len(table) - predicted}
-        if facts["labelled"] and (bare := int((~table.labelled()).sum())):
-            coverage["unlabelled"] = bare
+    @property
+    def _benchmark_name(self) -> str | None:
+        return layout_of(self.dataset, self.table.attributes)
+
+    def _write_submission(self) -> None:
+        """Write the predictions in the layout that the benchmark's own scorer reads."""
+        to_submission = benchmark(self._benchmark_name, self.table.attributes["kind"]).submission
+        answers = (prediction.answer for prediction in self.predictions)
+        submission = to_submission(zip(self.table, answers, strict=True))
+        write_json(self.folder.predictions_file(self.split), submission)
+
+    def _make_examples(self) -> Iterator[Example]:
+        for row, record in enumerate(self.table):
+            yield self._make_example(row, record)
+
+    def _make_example(self, row: int, record: Record) -> Example:
+        """Join the record in this row of the table with its prediction and its controls."""
+        control_answers = self.priors(record) if self.priors else {}
+        for control, predictions in self.controls.items():
+            control_answers[control] = predictions[row].answer
+        prediction = self.predictions[row]
+        example = make_example(record, prediction.answer, control_answers)
+        if prediction.confidence is not None:
+            example["confidence"] = prediction.confidence
+        if prediction.evidence is not None:
+            example["evidence"] = prediction.evidence
+        if prediction.reply_loss is not None and example["references"]:
+            example["reply_loss"] = self._with_control_losses(row, prediction.reply_loss)
+        return example
+
+    def _with_control_losses(self, row: int, loss: ReplyLoss) -> ExampleLoss:
+        """Join a dialogue's reply loss with its loss under each control that has one."""
+        control_nats = {}
+        for control, predictions in self.controls.items():
+            control_loss = predictions[row].reply_loss
+            if control_loss is not None:
+                control_nats[control] = control_loss.nats
+        return {"nats": loss.nats, "tokens": loss.tokens, "controls": control_nats}
+
+    def _compute_figures(self) -> dict[str, Any]:
+        """Score the examples file with every metric. An unlabelled split gets no metrics."""
+        attributes = self.table.attributes
+        if not attributes["labelled"]:
+            return {"examples": len(self.table), "metrics": {}, "controls": {}}
+        examples = ScoringInput(
+            lambda: read_examples(self.folder, self.split),
+            stop_words=attributes.get("stop_words", avsd.STOP_WORDS["dstc8"]),
+            reply_tokens=self.reply_tokens,
+        )
+        return score_split(attributes["kind"], examples)
+
+    def _count_coverage(self) -> dict[str, int]:
+        """Count the records that were predicted, and those that need a mention in the report."""
+        table = self.table
+        is_labelled = table.attributes["labelled"]
+        coverage = {
+            "predicted": self.records_with_video,
+            "missing_video": len(table) - self.records_with_video,
+        }
+        if is_labelled and (unlabelled_count := int((~table.labelled()).sum())):
+            coverage["unlabelled"] = unlabelled_count
         if "start" in table.columns:
-            coverage["spans"] = int(table.columns["start"].map(lambda s: s is not None, bool).sum())
-        examples = self.folder.lines(self.folder.examples_file(split))
-        if not facts["labelled"]:
-            scores: dict[str, Any] = {"examples": len(table), "metrics": {}, "controls": {}}
-        elif facts["kind"] == "dialogues":
-            stop_words = facts.get("stop_words", avsd.STOP_WORDS["dstc8"])
-            scores = score_dialogues(list(examples), stop_words)
-            if "reply_loss" in scores["metrics"]:
-                scores["reply_tokens"] = self.reply_tokens
-        else:
-            scores = score_questions(examples)
-            if priors and not priors.choices:
-                known, said = set(priors.answers), table.combined("answer", "other_answers")
-                unseen = said.map(
-                    lambda a: (
-                        a[0] is not None
-                        and not known & set(map(canonical_answer, [a[0], *(a[1] or ())]))
-                    ),
-                    bool,
-                )
-                coverage["unseen_answers"] = int(unseen.sum())
-        source = ScoredSource(
-            file=facts["source"]["name"],
-            edition=facts.get("edition"),
-            digest=digest([facts["source"]["fingerprint"], table.columns["id"].used()]),
-            content=content_digest(
-                self.folder.lines(self.folder.examples_file(split)),
-                scores.get("scorer", {}).get("stop_words"),
-            ),
-            benchmark=layout,
-            records=facts["records"],
-            subset=facts.get("subset"),
+            has_span = table.columns["start"].map(lambda start: start is not None, bool)
+            coverage["spans"] = int(has_span.sum())
+        has_questions = table.attributes["kind"] == "questions"
+        if is_labelled and has_questions and self.priors and not self.priors.choices:
+            coverage["unseen_answers"] = _count_unseen_answers(table, set(self.priors.answers))
+        return coverage
+
+    def _describe_source(self, stop_words: Sequence[str] | None) -> ScoredSource:
+        """Record which file, examples, videos and features the scores came from."""
+        attributes = self.table.attributes
+        return ScoredSource(
+            file=attributes["source"]["name"],
+            edition=attributes.get("edition"),
+            digest=digest([attributes["source"]["fingerprint"], self.table.columns["id"].used()]),
+            content=content_digest(read_examples(self.folder, self.split), stop_words),
+            benchmark=self._benchmark_name,
+            records=attributes["records"],
+            subset=attributes.get("subset"),
             videos=self.videos_digest,
             features=self.features_digest,
         )
-        return Scores(split=split, **scores, coverage=coverage, source=source)
 
-    def write_and_score(self) -> Scores:
-        split, table, predictions, others = self.split, self.table, self.predictions, self.controls
-        layout = layout_of(self.dataset, table.attributes)
-        submission = benchmark(layout, table.attributes["kind"]).submission
-        answers = (prediction.answer for prediction in predictions)
-        write_json(
-            self.folder.predictions_file(split), submission(zip(table, answers, strict=True))
-        )
-        with replacing(self.folder.examples_file(split)) as scratch, scratch.open("w") as file:
-            file.writelines(
-                json.dumps(one) + "\n" for one in self._examples(table, predictions, others)
-            )
-        return self._score(split, layout)
+
+def _count_unseen_answers(questions: Table, training_answers: set[str]) -> int:
+    """Count the labelled questions none of whose right answers occurred in training."""
+
+    def is_unseen(answers: tuple[str | None, Sequence[str] | None]) -> bool:
+        answer, other_answers = answers
+        if answer is None:
+            return False
+        return training_answers.isdisjoint(map(canonical_answer, [answer, *(other_answers or ())]))
+
+    return int(questions.combined("answer", "other_answers").map(is_unseen, bool).sum())
 
 
 def say_scores(folder: ScoredFolder) -> None:
-    for note in folder.results().notes:
+    """Print a finished folder's notes, and a line with the main scores of each split."""
+    results = folder.results()
+    for note in results.notes:
         warn(f"Note: {note}.")
-    for scores in folder.results().splits:
-        headlines = "accuracy", "cider", "exact_match", "reply_loss"
-        names = [name for name in headlines if name in scores.metrics]
-        shown = ", ".join(f"{name} {scores.metrics[name]:.3f}" for name in names)
-        where = f"unlabelled; predictions are in {folder.predictions_file(scores.split)}"
-        say(f"{scores.split} ({scores.examples:,}): {shown or where}")
+    for scores in results.splits:
+        if scores.metrics:
+            summary = ", ".join(
+                f"{metric.heading} {metric.format.value(scores.metrics[metric.key])}"
+                for metric in metrics_in(scores.metrics)
+                if not metric.minor
+            )
+        else:
+            summary = f"unlabelled; predictions are in {folder.predictions_file(scores.split)}"
+        say(f"{scores.split} ({scores.examples:,}): {summary}")

@@ -1,1 +1,1 @@
-"""Scores and their uncertainty. Nothing here imports torch."""
+"""Metrics and their uncertainty. `table.py` lists them all. Nothing here imports torch."""

@@ -1,82 +1,89 @@
-"""Accuracy on questions, in all and by group."""
+"""Accuracy on questions, overall and by group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from vqa.datasets.records import Question, Record, canonical_answer, is_right
-from vqa.metrics.resampling import interval
+from vqa.datasets.records import canonical_answer, is_right
+from vqa.metrics.means import RunningMean
+from vqa.metrics.measurements import Confusion, Judgement, Measurements, ScoringInput
+from vqa.stores.runs.examples import Answer, Example, answer_text
 
-Example = dict[str, Any]
+KEY = "accuracy"
 BINARY_ANSWERS = frozenset({"yes", "no", "before", "after"})
+MAX_CONFUSIONS = 8
+
+Group = tuple[str, str]  # a way of grouping questions and one of its groups: ("type", "why")
 
 
-def question_example(record: Question, prediction: str | int | None) -> Example:
-    """A line of a run's examples file. With options, answers are their numbers from 0."""
-    return {
-        "id": record.id,
-        "video": record.video,
-        "question": record.question,
-        "options": record.options,
-        "answer": record.choice if record.options else record.answer,
-        "prediction": prediction,
-        "tags": record.tags,
-        **({"other_answers": record.other_answers} if record.other_answers else {}),
-        **span_fields(record),
-    }
+def is_correct(example: Example, prediction: Answer) -> bool:
+    """Return whether the prediction is one of the question's right answers. None is wrong."""
+    if is_right(example["answer"], prediction):
+        return True
+    return any(is_right(answer, prediction) for answer in example.get("other_answers", ()))
 
 
-def span_fields(record: Record) -> Example:
-    return {} if record.start is None else {"start": record.start, "end": record.end}
-
-
-def accepts(example: Example, prediction: str | int | None) -> bool:
-    return is_right(example["answer"], prediction) or any(
-        is_right(other, prediction) for other in example.get("other_answers", ())
-    )
-
-
-def _groups(example: Example) -> Iterator[tuple[str, str]]:
+def _groups_of(example: Example) -> Iterator[Group]:
+    """Yield each group that a question belongs to, by its tags and by its right answer."""
     tags = example["tags"]
-    if "ans_type" in tags:
-        yield "ans_type", str(tags["ans_type"])
     if not example["options"]:
-        binary = canonical_answer(example["answer"]) in BINARY_ANSWERS
-        yield "answer_word", "binary" if binary else "open"
-    for kind in tags.get("type", ()):
-        yield "type", str(kind)
-    for name in ("steps", "semantic", "structural"):
-        if name in tags:
-            yield name, str(tags[name])
+        is_binary = canonical_answer(str(example["answer"])) in BINARY_ANSWERS
+        yield "answer_word", "binary" if is_binary else "open"
+    for question_type in tags.get("type", ()):
+        yield "type", str(question_type)
+    for tag in ("ans_type", "steps", "semantic", "structural"):
+        if tag in tags:
+            yield tag, str(tags[tag])
 
 
-def score_questions(examples: Iterable[Example]) -> dict[str, Any]:
-    """An example without a prediction is wrong, and one without a label is left out."""
-    by_video: dict[str, list[int]] = defaultdict(lambda: [0, 0])
-    groups: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
-    controls: Counter[str] = Counter()
-    for example in examples:
-        if example["answer"] is None:
-            continue
-        right = accepts(example, example["prediction"])
-        for tally in (by_video[example["video"]], *(groups[key] for key in _groups(example))):
-            tally[0] += right
-            tally[1] += 1
-        for name, prediction in example.get("controls", {}).items():
-            controls[name] += accepts(example, prediction)
-    sums = np.array([by_video[video] for video in sorted(by_video)])
-    correct, count = sums.sum(0).tolist()
-    breakdown: dict[str, dict[str, Any]] = defaultdict(dict)
-    for kind, name in sorted(groups, key=lambda key: (key[0], key[1].zfill(9 * key[1].isdigit()))):
-        hits, among = groups[kind, name]
-        breakdown[kind][name] = {"accuracy": hits / among, "examples": among}
-    return {
-        "examples": count,
-        "metrics": {"accuracy": correct / count},
-        "intervals": {"accuracy": interval(sums)},
-        "controls": {name: {"accuracy": hits / count} for name, hits in controls.items()},
-        "breakdown": dict(breakdown),
-        "by_video": dict(by_video),
-    }
+def _natural_order(group: Group) -> Group:
+    """Return a sort key that pads numbers with zeros, so that group "2" comes before "10"."""
+    grouping, name = group
+    return grouping, name.zfill(9) if name.isdigit() else name
+
+
+def _breakdown(correct: dict[Group, float], sizes: dict[Group, int]) -> dict[str, Any]:
+    """Return each group's accuracy and size, nested by grouping and then by the group's name."""
+    breakdown: dict[str, Any] = defaultdict(dict)
+    for group in sorted(sizes, key=_natural_order):
+        grouping, name = group
+        breakdown[grouping][name] = {KEY: correct[group] / sizes[group], "examples": sizes[group]}
+    return dict(breakdown)
+
+
+def score(split: ScoringInput) -> Measurements:
+    """Compute the overall accuracy and that of each group of questions, in one pass."""
+    overall = RunningMean(is_correct)
+    correct_by_group: dict[Group, float] = defaultdict(int)
+    group_sizes: dict[Group, int] = defaultdict(int)
+    for example in split.labelled_examples():
+        correct = overall.add(example)
+        for group in _groups_of(example):
+            group_sizes[group] += 1
+            correct_by_group[group] += correct
+    breakdown = _breakdown(correct_by_group, group_sizes)
+    return replace(overall.measurements(KEY), other_fields={"breakdown": breakdown})
+
+
+def _judge_run(run: ScoringInput) -> tuple[np.ndarray, list[Confusion]]:
+    """Return whether the run answered each question correctly, and its most frequent mistakes."""
+    right = []
+    mistakes: Counter[tuple[str | None, str]] = Counter()
+    for example in run.labelled_examples():
+        correct = is_correct(example, example["prediction"])
+        right.append(correct)
+        if not correct:
+            predicted = answer_text(example, example["prediction"]) or "(none)"
+            mistakes[answer_text(example, example["answer"]), predicted] += 1
+    confusions = [Confusion(*pair, times) for pair, times in mistakes.most_common(MAX_CONFUSIONS)]
+    return np.array(right, bool), confusions
+
+
+def judge(runs: Sequence[ScoringInput]) -> Judgement:
+    """Mark every answer of every run as right or wrong, for the HTML page."""
+    right_by_run, confusions_by_run = zip(*map(_judge_run, runs), strict=True)
+    right = np.stack(right_by_run)
+    return Judgement(right.astype(np.float32), right, list(confusions_by_run))

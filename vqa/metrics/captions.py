@@ -1,172 +1,205 @@
-"""The AVSD challenge's scores, over each dialogue's last turn."""
+"""The AVSD challenge's scores of each dialogue's last reply, and exact match.
 
-import re
-from collections.abc import Iterable, Sequence
+BLEU, METEOR, ROUGE-L and CIDEr are computed together, as they share the slow Java tokenizer.
+"""
+
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import NamedTuple, cast
 
 import numpy as np
-import regex
-from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
+from numpy.typing import ArrayLike
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
-from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS
 
-from vqa.common.errors import VqaError
-from vqa.datasets.records import Dialogue, canonical_answer
 from vqa.metrics import java
-from vqa.metrics.accuracy import Example, span_fields
-from vqa.metrics.reply_loss import add_reply_loss
-from vqa.metrics.resampling import interval, ratio
+from vqa.metrics.bleu import MAX_ORDER, bleu_counts, corpus_bleu
+from vqa.metrics.caption_text import matches_exactly, normalize, tokenize, without_stop_words
+from vqa.metrics.measurements import Judgement, Measurements, ScoringInput
+from vqa.metrics.resampling import Statistic, bootstrap_interval, sum_over_count
+from vqa.stores.runs.examples import Answer, Example
 
-METRICS = ("bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "cider", "exact_match")
-_CLITIC = re.compile(r"(?<=\w)(?=n't\b|'(?:s|m|d|re|ve|ll)\b)|(?<=\bcan)(?=not\b)")
-# Unlike re's, regex's words hold combining marks.
-_TOKEN = regex.compile(
-    r"n't\b|'(?:s|m|d|re|ve|ll)\b|\w+(?:(?:[-/']|(?<=\d)[.,:](?=\d))\w+)*|[^\s\"]"
-)
+KEYS = ("bleu1", "bleu2", "bleu3", "bleu4", "meteor", "rouge_l", "cider", "exact_match")
+_MODEL = ""  # the name under which the model's replies are kept beside those of its controls
+_CIDER_THAT_COUNTS_AS_RIGHT = 1.0
+_COMMON_EXACT_MATCH_RATE = 0.25
+
+References = Sequence[Sequence[str]]  # the references of each dialogue
 
 
-def dialogue_example(record: Dialogue, prediction: str | None) -> Example:
-    return {
-        "id": record.id,
-        "video": record.video,
-        "history": record.turns[:-1],
-        "question": record.turns[-1][0],
-        "references": record.references,
-        "prediction": prediction,
-        **span_fields(record),
+class _VideoSums(NamedTuple):
+    """A metric's sums with a row for each video, and the function that turns totals into it."""
+
+    sums: np.ndarray
+    statistic: Statistic
+
+    def value(self) -> float:
+        return float(self.statistic(self.sums.sum(0)))
+
+
+class _TokenizedReplies(NamedTuple):
+    replies: dict[str, list[str]]  # of the model and of each control
+    references: References
+    java_problem: str | None  # why the built-in tokenizer was used, if it was
+
+
+def _as_reply(prediction: Answer) -> str | None:
+    """Narrow the type of a dialogue's prediction, which is never an option's number."""
+    return cast(str | None, prediction)
+
+
+def _replies_by_source(examples: Sequence[Example]) -> dict[str, list[str | None]]:
+    """Return the model's reply to every dialogue, and likewise each control's replies."""
+    replies = {_MODEL: [_as_reply(example["prediction"]) for example in examples]}
+    for control in examples[0].get("controls", {}):
+        replies[control] = [_as_reply(example["controls"][control]) for example in examples]
+    return replies
+
+
+def _tokenize_replies(
+    replies: Mapping[str, Sequence[str | None]], references: References, stop_words: Sequence[str]
+) -> _TokenizedReplies:
+    """Remove stop words from the replies only, then tokenize replies and references in one call."""
+    filtered = {
+        source: [without_stop_words(text or "", stop_words) for text in texts]
+        for source, texts in replies.items()
     }
+    distinct_texts = sorted(set(chain(*filtered.values(), *references)))
+    tokens, java_problem = tokenize(distinct_texts)
+    return _TokenizedReplies(
+        replies={source: [tokens[text] for text in texts] for source, texts in filtered.items()},
+        references=[[tokens[text] for text in texts] for texts in references],
+        java_problem=java_problem,
+    )
 
 
-def plain_tokens(text: str) -> list[str]:
-    """Close to the PTB tokenizer, for machines without Java."""
-    return _TOKEN.findall(_CLITIC.sub(" ", canonical_answer(text)))
+def _score_each(
+    scorer: Cider | Rouge, replies: Sequence[str], references: References
+) -> np.ndarray:
+    """Run one of pycocoevalcap's scorers, and return its score for each reply."""
+    replies_by_index = {index: [reply] for index, reply in enumerate(replies)}
+    _, scores = scorer.compute_score(dict(enumerate(references)), replies_by_index)
+    return scores
 
 
-def _words(text: str) -> list[str]:
-    return [token for token in plain_tokens(text) if token not in PUNCTUATIONS]
+def _cider_of_each(replies: Sequence[str], references: References) -> np.ndarray:
+    """Return each reply's CIDEr, or zeros if all references are empty, where its scorer fails."""
+    if not any(chain(*references)):
+        return np.zeros(len(replies))
+    return _score_each(Cider(), replies, references)
 
 
-def matches_exactly(prediction: str | None, references: Iterable[str]) -> bool:
-    """Letter case and punctuation aside."""
-    return prediction is not None and _words(prediction) in map(_words, references)
+def _sum_by_video(rows: ArrayLike, video_indices: np.ndarray) -> np.ndarray:
+    """Add up the rows that belong to the same video. The result has a row for each video."""
+    sums = np.zeros((video_indices.max() + 1, np.shape(rows)[1]))
+    np.add.at(sums, video_indices, rows)
+    return sums
 
 
-def without_stop_words(text: str, stop_words: Sequence[str]) -> str:
-    """Each stop word is a regular expression, so DSTC7's `.` takes every one-letter word."""
+def _video_sums(
+    replies: Sequence[str], references: References, exact: Sequence[bool], video_indices: np.ndarray
+) -> dict[str, _VideoSums]:
+    """Return the sums by video of every metric but METEOR, which cannot be split by video."""
+
+    def mean_of(scores: ArrayLike) -> _VideoSums:
+        scores_and_ones = np.column_stack([scores, np.ones(len(replies))])
+        return _VideoSums(_sum_by_video(scores_and_ones, video_indices), sum_over_count)
+
+    counts = _sum_by_video(list(map(bleu_counts, replies, references)), video_indices)
+    sums = {
+        f"bleu{order}": _VideoSums(counts, partial(corpus_bleu, order=order))
+        for order in range(1, MAX_ORDER + 1)
+    }
+    sums["rouge_l"] = mean_of(_score_each(Rouge(), replies, references))
+    sums["cider"] = mean_of(_cider_of_each(replies, references))
+    sums["exact_match"] = mean_of(exact)
+    return sums
+
+
+def _meteor_scores(tokenized: _TokenizedReplies) -> tuple[dict[str, float], list[str]]:
+    """Return METEOR for the model and each control, or no scores and a note that says why."""
+    if tokenized.java_problem:
+        return {}, [
+            f"{tokenized.java_problem}: METEOR is unavailable, and a built-in tokenizer replaces "
+            "PTB (see docs/report.md). Install Java (openjdk) for the official scores."
+        ]
     try:
-        kept = [w for w in text.split() if not any(re.fullmatch(stop, w) for stop in stop_words)]
-    except re.error as error:
-        raise VqaError(f"The stop word {error.pattern!r} is no regular expression.") from None
-    return " ".join(kept)
-
-
-def _tokenise(texts: Iterable[str]) -> tuple[dict[str, str], str | None]:
-    """Each text's tokens, and why the official tokenizer was not used, if it was not."""
-    listed, problem = list(texts), None
-    try:
-        tokens = java.ptb_tokens(listed)
+        with java.start_meteor() as meteor:
+            scores = {
+                source: meteor.score(replies, tokenized.references)
+                for source, replies in tokenized.replies.items()
+            }
     except java.JavaUnavailable as error:
-        tokens, problem = list(map(plain_tokens, listed)), str(error)
-    joined = (" ".join(token for token in one if token not in PUNCTUATIONS) for one in tokens)
-    return dict(zip(listed, joined, strict=True)), problem
+        return {}, [f"{error}, so METEOR is unavailable. Score again with more memory."]
+    return scores, []
 
 
-def _bleu_counts(hypothesis: str, references: Sequence[str]) -> list[int]:
-    cooked = cook_test(hypothesis, cook_refs(references))
-    length = cooked["testlen"]
-    closest = min(cooked["reflen"], key=lambda other: (abs(other - length), other))
-    return [length, closest, *cooked["correct"], *cooked["guess"]]
+def score(split: ScoringInput) -> Measurements:
+    """Compute the caption scores of the model and its controls. A missing reply counts as empty."""
+    examples = list(split.labelled_examples())
+    references = [example["references"] for example in examples]
+    replies = _replies_by_source(examples)
+    tokenized = _tokenize_replies(replies, references, split.stop_words)
+    meteor_scores, notes = _meteor_scores(tokenized)
+    videos, video_indices = np.unique([item["video"] for item in examples], return_inverse=True)
 
+    sums_by_source = {}
+    values_by_source = {}
+    for source, tokens in tokenized.replies.items():
+        exact = list(map(matches_exactly, replies[source], references))
+        sums = _video_sums(tokens, tokenized.references, exact, video_indices)
+        values: dict[str, float | None] = {key: sums[key].value() for key in sums}
+        values["meteor"] = meteor_scores.get(source)
+        sums_by_source[source] = sums
+        values_by_source[source] = {key: values[key] for key in KEYS}
 
-def _bleu(totals: np.ndarray, order: int) -> np.ndarray:
-    """Corpus BLEU from summed counts, with the official scorer's guards against zero."""
-    precisions = (totals[..., 2 : 2 + order] + 1e-15) / (totals[..., 6 : 6 + order] + 1e-9)
-    lengths = (totals[..., 0] + 1e-15) / (totals[..., 1] + 1e-9)
-    return precisions.prod(-1) ** (1 / order) * np.exp(np.minimum(0, 1 - 1 / lengths))
-
-
-def _sums(
-    said: list[str], references: list[list[str]], exact: list[bool], videos: np.ndarray
-) -> dict[str, tuple[np.ndarray, Any]]:
-    """For each metric but METEOR: sums by video, and the function of their totals that it is."""
-
-    def by_video(rows: Any) -> np.ndarray:
-        sums = np.zeros((videos.max() + 1, np.shape(rows)[1]))
-        np.add.at(sums, videos, rows)
-        return sums
-
-    coco = dict(enumerate(references)), {index: [text] for index, text in enumerate(said)}
-    counts = by_video(list(map(_bleu_counts, said, references)))
-    has_words = any(map(any, references))  # CIDEr cannot run without one.
-    each = {
-        "rouge_l": Rouge().compute_score(*coco)[1],
-        "cider": Cider().compute_score(*coco)[1] if has_words else np.zeros(len(said)),
-        "exact_match": exact,
+    model_sums = sums_by_source[_MODEL]
+    model_values = values_by_source.pop(_MODEL)
+    cider_by_video = dict(zip(videos.tolist(), model_sums["cider"].sums.tolist(), strict=True))
+    scorer = {
+        "tokenizer": "built-in" if tokenized.java_problem else "PTB",
+        "stop_words": list(split.stop_words),
+        "references": max(map(len, references)),
+        "notes": notes,
     }
-    means = {k: (by_video(np.stack([v, np.ones(len(said))], 1)), ratio) for k, v in each.items()}
-    return {f"bleu{n}": (counts, partial(_bleu, order=n)) for n in range(1, 5)} | means
+    return Measurements(
+        values=model_values,
+        intervals={key: bootstrap_interval(*sums) for key, sums in model_sums.items()},
+        controls=values_by_source,
+        by_video={"cider": cider_by_video},
+        other_fields={"scorer": scorer},
+    )
 
 
-def score_dialogues(examples: Sequence[Example], stop_words: Sequence[str]) -> dict[str, Any]:
-    """A dialogue without a prediction is scored as an empty answer."""
-    examples = [example for example in examples if example["references"]]
-    answers = {"": [example["prediction"] for example in examples]}
-    for name in examples[0].get("controls", {}):
-        answers[name] = [example["controls"][name] for example in examples]
-    filtered = {k: [without_stop_words(a or "", stop_words) for a in v] for k, v in answers.items()}
-    given = [example["references"] for example in examples]
-    texts = {text for group in (*filtered.values(), *given) for text in group}
-    tokens, problem = _tokenise(sorted(texts))
-    references = [[tokens[text] for text in group] for group in given]
-    said = {name: [tokens[text] for text in group] for name, group in filtered.items()}
-
-    notes, meteors = [], {}
-    if problem:
-        notes.append(
-            f"{problem}: METEOR is unavailable, and a built-in tokenizer replaces PTB (see "
-            "docs/report.md). Install Java (openjdk) for the official scores."
-        )
-    else:
-        try:
-            with java.meteor() as meteor:
-                meteors = {name: meteor(group, references) for name, group in said.items()}
-        except java.JavaUnavailable as error:
-            notes.append(f"{error}: it is unavailable. Score again with more memory.")
-
-    names, videos = np.unique([example["video"] for example in examples], return_inverse=True)
-    sums, scores = {}, {}
-    for name in answers:
-        exact = list(map(matches_exactly, answers[name], given))
-        sums[name] = _sums(said[name], references, exact, videos)
-        found = {key: float(total(rows.sum(0))) for key, (rows, total) in sums[name].items()}
-        scores[name] = {key: found.get(key, meteors.get(name)) for key in METRICS}
-    result = {
-        "examples": len(examples),
-        "metrics": scores.pop(""),
-        "intervals": {key: interval(*pair) for key, pair in sums[""].items()},
-        "controls": scores,
-        "scorer": {
-            "tokenizer": "built-in" if problem else "PTB",
-            "stop_words": list(stop_words),
-            "references": max(map(len, given)),
-            "notes": notes,
-        },
-        "by_video": dict(zip(names.tolist(), sums[""]["cider"][0].tolist(), strict=True)),
-    }
-    add_reply_loss(result, examples)
-    return result
+def _builtin_cider(
+    replies: Sequence[str | None], references: References, stop_words: Sequence[str]
+) -> np.ndarray:
+    """Return each reply's CIDEr under the built-in tokenizer, which needs no Java."""
+    return _cider_of_each(
+        [normalize(without_stop_words(reply or "", stop_words)) for reply in replies],
+        [[normalize(text) for text in texts] for texts in references],
+    )
 
 
-def each_cider(examples: Sequence[Example], stop_words: Sequence[str]) -> np.ndarray:
-    """For sorting examples, with the built-in tokenizer."""
-    given = {
-        i: [" ".join(_words(text)) for text in one["references"]] for i, one in enumerate(examples)
-    }
-    said = (without_stop_words(one["prediction"] or "", stop_words) for one in examples)
-    if not any(map(any, given.values())):
-        return np.zeros(len(examples))
-    return Cider().compute_score(
-        given, {i: [" ".join(_words(text))] for i, text in enumerate(said)}
-    )[1]
+def judge(runs: Sequence[ScoringInput]) -> Judgement:
+    """Give every reply of every run a CIDEr, and mark it right or wrong, for the HTML page.
+
+    If each dialogue has one reference and some run often matches it exactly, only exact matches
+    are right. Otherwise a high CIDEr is right too. One rule holds for all runs, so they compare.
+    """
+    references = [example["references"] for example in runs[0].labelled_examples()]
+    cider_by_run = []
+    exact_by_run = []
+    for run in runs:
+        replies = [_as_reply(example["prediction"]) for example in run.labelled_examples()]
+        cider_by_run.append(_builtin_cider(replies, references, run.stop_words))
+        exact_by_run.append(list(map(matches_exactly, replies, references)))
+    cider = np.array(cider_by_run, np.float32)
+    right = np.array(exact_by_run)
+
+    has_single_references = all(len(texts) == 1 for texts in references)
+    exact_matches_are_common = right.mean(1).max() > _COMMON_EXACT_MATCH_RATE
+    if not (has_single_references and exact_matches_are_common):
+        right |= cider >= _CIDER_THAT_COUNTS_AS_RIGHT
+    return Judgement(cider, right, confusions=[[] for _ in runs])

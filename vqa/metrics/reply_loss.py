@@ -1,39 +1,54 @@
-"""The cross-entropy of the true replies. It shows gains that are too small for CIDEr to see."""
+"""The cross-entropy of the true replies. It shows gains that are too small for CIDEr to show."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from vqa.metrics.accuracy import Example
-from vqa.metrics.resampling import interval, paired_test, ratio
+from vqa.metrics.measurements import Measurements, ScoringInput
+from vqa.metrics.resampling import SumsByVideo, bootstrap_interval, paired_test, sum_over_count
+from vqa.stores.runs.examples import Example
 
-ByVideo = dict[str, list[float]]  # each video's summed nats, and its tokens
+KEY = "reply_loss"
 
 
-def _by_video(examples: Iterable[Example], control: str | None = None) -> ByVideo:
-    sums: ByVideo = defaultdict(lambda: [0.0, 0.0])
+def _loss_by_video(examples: Iterable[Example], control: str | None = None) -> SumsByVideo:
+    """Return each video's summed nats and its number of tokens, for the model or for a control."""
+    sums: SumsByVideo = defaultdict(lambda: [0.0, 0.0])
     for example in examples:
         loss = example["reply_loss"]
-        sums[example["video"]][0] += loss["controls"][control] if control else loss["nats"]
-        sums[example["video"]][1] += loss["tokens"]
+        nats_and_tokens = sums[example["video"]]
+        nats_and_tokens[0] += loss["controls"][control] if control else loss["nats"]
+        nats_and_tokens[1] += loss["tokens"]
     return dict(sums)
 
 
-def _mean(sums: ByVideo) -> float:
-    return float(ratio(np.sum(list(sums.values()), 0)))
+def _nats_per_token(loss_by_video: SumsByVideo) -> float:
+    totals = np.sum(list(loss_by_video.values()), 0)
+    return float(sum_over_count(totals))
 
 
-def add_reply_loss(scores: dict[str, Any], examples: Iterable[Example]) -> None:
-    """Extends a split's scores, if its examples hold their losses."""
-    if not (scored := [example for example in examples if "reply_loss" in example]):
-        return
-    own = _by_video(scored)
-    scores["metrics"]["reply_loss"] = _mean(own)
-    scores["intervals"]["reply_loss"] = interval(np.array(list(own.values())))
-    scores["reply_loss_by_video"], scores["reply_loss_against"] = own, {}
-    for control in scored[0]["reply_loss"]["controls"]:
-        other = _by_video(scored, control)
-        scores["controls"][control]["reply_loss"] = _mean(other)
-        scores["reply_loss_against"][control] = paired_test(own, other)
+def score(split: ScoringInput) -> Measurements:
+    """Average the losses that the examples hold, and test the model against each control.
+
+    The result is empty if the model recorded no losses.
+    """
+    examples = [example for example in split.labelled_examples() if "reply_loss" in example]
+    if not examples:
+        return Measurements()
+    model_loss = _loss_by_video(examples)
+    control_losses = {
+        control: _loss_by_video(examples, control)
+        for control in examples[0]["reply_loss"]["controls"]
+    }
+    tests = {control: paired_test(model_loss, loss) for control, loss in control_losses.items()}
+    return Measurements(
+        values={KEY: _nats_per_token(model_loss)},
+        intervals={KEY: bootstrap_interval(np.array(list(model_loss.values())))},
+        controls={name: {KEY: _nats_per_token(loss)} for name, loss in control_losses.items()},
+        other_fields={
+            "reply_tokens": split.reply_tokens,
+            "reply_loss_by_video": model_loss,
+            "reply_loss_against": tests,
+        },
+    )

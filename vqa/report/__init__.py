@@ -1,1 +1,1 @@
-"""Metrics, tables and figures. Nothing here imports torch."""
+"""Reports of finished runs, as tables, JSON and an HTML page. Nothing here imports torch."""

@@ -2,92 +2,149 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from vqa.report.rows import Result, label
-from vqa.report.sheet import Sheet, number
+from vqa.metrics.table import find_metric, validation_metric
+from vqa.report.result import Result
+from vqa.report.sheet import Sheet
 from vqa.tasks.settings import flatten
 
-SETTINGS_ACROSS = 4
-_KEPT = ("run", "model", "dataset", "blind", "seed", "validation", "family", "protocol", "training")
+SETTINGS_PER_TABLE = 4
+_LONG_SETTING_NAME = 20  # characters
+_SPLIT_SETTINGS = ("protocol", "fraction", "holdout", "split_seed")
+_KEYS_WITHOUT_TEST_SCORES = (
+    "run",
+    "dataset",
+    "model",
+    "blind",
+    "seed",
+    "validation",
+    "protocol",
+    "training",
+    "family",
+)
 
 
-def _described(result: Result) -> dict[str, Any]:
-    protocol = result["protocol"]
-    sets = ",".join(name for name in protocol["recipes"] if name != "parses")
-    own = {
-        "model": result["model"],
+def _setup(result: Result) -> dict[str, Any]:
+    """Return a run's model, preset, features and parent, and each setting by its dotted name."""
+    protocol = result.protocol
+    feature_sets = ",".join(name for name in protocol["recipes"] if name != "parses")
+    return {
+        "model": result.model,
         "preset": protocol["preset"],
         "preset version": protocol["preset_version"],
-        "features": sets or "none (blind)",
-    }
-    return own | {"init": protocol["parent"] or "none"} | flatten(result["_settings"])
-
-
-def differing(results: Sequence[Result]) -> dict[str, list[str]]:
-    """For each setting that differs, its value in each run. A preset stands for its own values."""
-    described = list(map(_described, results))
-    keys = dict.fromkeys(key for one in described for key in one)
-    if len({(one["model"], one["preset"], one["preset version"]) for one in described}) > 1:
-        changed = {key for one in results for key in one["protocol"]["changed"]}
-        keys = {key: None for key in keys if "." not in key or key in changed}
-    return {
-        key: [str(one.get(key, "")) for one in described]
-        for key in keys
-        if len({str(one[key]) for one in described if key in one}) > 1
+        "features": feature_sets or "none (blind)",
+        "init": protocol["parent"] or "none",
+        **flatten(result.settings),
     }
 
 
-def _short(key: str) -> str:
-    return key.rpartition(".")[2].replace("_", "_\n", len(key) > 20)
+def _differing_values(results: Sequence[Result]) -> dict[str, list[str]]:
+    """For each setting in which the runs differ, return its value in each run.
+
+    Runs of different presets differ in many settings. Then only the presets are listed, with the
+    settings that a user changed.
+    """
+    setups = [_setup(result) for result in results]
+    keys = list(dict.fromkeys(key for setup in setups for key in setup))
+    presets = {(setup["model"], setup["preset"], setup["preset version"]) for setup in setups}
+    if len(presets) > 1:
+        changed_by_user = {key for result in results for key in result.protocol["changed"]}
+        keys = [key for key in keys if "." not in key or key in changed_by_user]
+    values_by_key = {}
+    for key in keys:
+        distinct_values = {str(setup[key]) for setup in setups if key in setup}
+        if len(distinct_values) > 1:
+            values_by_key[key] = [str(setup.get(key, "")) for setup in setups]
+    return values_by_key
+
+
+def _setting_heading(key: str) -> str:
+    """Drop the section from a setting's name, and break a long name after its first underscore."""
+    name = key.rpartition(".")[2]
+    return name.replace("_", "_\n", 1) if len(key) > _LONG_SETTING_NAME else name
 
 
 def differing_settings(results: Sequence[Result]) -> Iterator[Sheet]:
-    ours = [one for one in results if one["training"]]
-    columns = list(differing(ours).items())
-    for start in range(0, len(columns), SETTINGS_ACROSS):
-        shown = dict(columns[start : start + SETTINGS_ACROSS])
-        rows = [[label(one), *cells] for one, *cells in zip(ours, *shown.values(), strict=True)]
-        yield Sheet(
-            "Settings that differ", ["run", *map(_short, shown)], rows, labels=1 + len(shown)
-        )
+    """Yield tables with a row for each trained run, and a column for each setting that differs."""
+    trained = [result for result in results if result.training]
+    values_by_key = _differing_values(trained)
+    all_keys = list(values_by_key)
+    for start in range(0, len(all_keys), SETTINGS_PER_TABLE):
+        keys = all_keys[start : start + SETTINGS_PER_TABLE]
+        header = ["run", *map(_setting_heading, keys)]
+        rows = [
+            [result.label, *(values_by_key[key][index] for key in keys)]
+            for index, result in enumerate(trained)
+        ]
+        yield Sheet("Settings that differ", header, rows, labels=len(header))
 
 
-def merit(validation: dict[str, float]) -> float:
-    """Greater is better."""
-    ((key, value),) = list(validation.items())[:1]
-    return value if key == "accuracy" else -value
+def validation_merit(validation: Mapping[str, float]) -> float:
+    """Return the first validation score, negated if it is a loss, so that greater is better."""
+    key, value = next(iter(validation.items()))
+    return validation_metric(key).merit(value)
 
 
-def by_validation(results: Iterable[Result]) -> list[Result]:
-    """Each trained run once, best first within its kind, with nothing that a test split gave."""
-    runs = {one["run"]: one for one in results if one["validation"] and "evaluation" not in one}
-    kept = ({k: v for k, v in one.items() if k in _KEPT or k[0] == "_"} for one in runs.values())
-    return sorted(kept, key=lambda one: (_kind(one), -merit(one["validation"])))
+class _ValidationSet(NamedTuple):
+    """What two runs must share for their validation scores to be comparable."""
+
+    dataset: str
+    metric_key: str
+    vocabulary_digest: str  # empty unless the score is a loss, which depends on the tokens
+    data_digest: str
+    split_settings: tuple[str, ...]
 
 
-def _kind(result: Result) -> tuple[str, ...]:
-    """Scores compare on one validation split, and perplexities only with one set of tokens."""
-    key, data = next(iter(result["validation"])), result["_settings"]["data"]
-    split = [
-        result["_data"],
-        *(str(data[k]) for k in ("protocol", "fraction", "holdout", "split_seed")),
-    ]
-    tokens = "" if key == "accuracy" else result["_tokens"]
-    return result["dataset"], key, tokens, *split
+def _validation_set(result: Result) -> _ValidationSet:
+    metric_key = next(iter(result.validation))
+    is_loss = find_metric(metric_key) is None
+    return _ValidationSet(
+        dataset=result.dataset,
+        metric_key=metric_key,
+        vocabulary_digest=result.vocabulary_digest if is_loss else "",
+        data_digest=result.data_digest,
+        split_settings=tuple(str(result.settings["data"][key]) for key in _SPLIT_SETTINGS),
+    )
 
 
-def sheets(runs: Sequence[Result]) -> Iterator[Sheet]:
+def ranked_by_validation(results: Iterable[Result]) -> list[Result]:
+    """Return each trained run once, grouped by validation set, and best first in each group."""
+    runs = {
+        result.run: result for result in results if result.validation and result.evaluation is None
+    }
+    return sorted(
+        runs.values(), key=lambda run: (_validation_set(run), -validation_merit(run.validation))
+    )
+
+
+def json_without_test_scores(result: Result) -> dict[str, Any]:
+    """Return the part of a result's JSON that says nothing about its test split."""
+    complete = result.to_json()
+    return {key: complete[key] for key in _KEYS_WITHOUT_TEST_SCORES}
+
+
+def _validation_sheet(runs: Sequence[Result], validation_set: _ValidationSet) -> Sheet:
+    """Tabulate each run's validation score beside the mean over that run's seeds."""
+    metric = validation_metric(validation_set.metric_key)
+    rows = []
+    for run in runs:
+        score_by_seed = {
+            other.seed: other.validation[metric.key] for other in runs if other.family == run.family
+        }
+        score = metric.format.value(run.validation[metric.key])
+        mean = metric.format.value(statistics.fmean(score_by_seed.values()))
+        rows.append([run.label, score, str(len(score_by_seed)), mean])
+    title = f"Runs on {validation_set.dataset} by validation {metric.heading} (test scores hidden)"
+    return Sheet(title, ["run", f"validation\n{metric.heading}", "seeds", "mean over\nseeds"], rows)
+
+
+def validation_sheets(runs: Sequence[Result]) -> Iterator[Sheet]:
+    """Yield the tables of `vqa report --validation`: scores and settings by validation set."""
     groups = defaultdict(list)
     for run in runs:
-        groups[_kind(run)].append(run)
-    for (dataset, key, *_), group in groups.items():
-        rows = []
-        for one in group:
-            seeds = {o["seed"]: o["validation"][key] for o in group if o["family"] == one["family"]}
-            mean = number(key, statistics.fmean(seeds.values()))
-            rows.append([label(one), number(key, one["validation"][key]), str(len(seeds)), mean])
-        title = f"{dataset}, by validation {key}; test scores are hidden"
-        yield Sheet(title, ["run", key, "seeds", "their mean"], rows)
+        groups[_validation_set(run)].append(run)
+    for validation_set, group in groups.items():
+        yield _validation_sheet(group, validation_set)
         yield from differing_settings(group)

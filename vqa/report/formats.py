@@ -1,138 +1,189 @@
-"""Tables for terminals, Markdown, LaTeX and spreadsheets. In each, users' text stays text."""
+"""Tables for terminals, Markdown, LaTeX and spreadsheets. Each format escapes the user's text."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from vqa.common.console import plain
 from vqa.report.sheet import Sheet
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},  # They may follow a row's `\\`.
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
+if TYPE_CHECKING:
+    from rich.table import Table
+
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        # After the `\\` that ends a row, these would be read as its arguments.
+        **{character: f"{{{character}}}" for character in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+_LATEX_WRAPS_ABOVE = 60  # characters in a cell
+_UNFOLDED_HEADING_WIDTH = 12
+_CSV_LEADING_COLUMNS = ("run", "model", "dataset", "split", "seed", "examples")
 
 
-def _line(text: str) -> str:
+def _one_line(text: str) -> str:
+    """Escape control characters, and join the text's lines with single spaces."""
     return " ".join(plain(text).split())
 
 
-def show(sheets: Iterable[Sheet]) -> None:
+def _number_column_width(sheet: Sheet, index: int, screen_width: int) -> int:
+    """Return a width that cuts no number. A long heading is folded, to leave room for run names."""
+    number_columns = len(sheet.header) - sheet.labels
+    share_of_half_screen = screen_width // 2 // max(1, number_columns - 1)
+    heading_limit = max(_UNFOLDED_HEADING_WIDTH, share_of_half_screen)
+    heading_width = max(len(line) for line in plain(sheet.header[index]).split("\n"))
+    widest_number = max(len(row[index]) for row in sheet.rows)
+    return max(widest_number, min(heading_width, heading_limit))
+
+
+def _terminal_table(sheet: Sheet, screen_width: int) -> "Table":
+    """Lay out a sheet as a rich table, with text on the left and numbers aligned right."""
     from rich import box
-    from rich.console import Console
     from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, heading in enumerate(sheet.header):
+        if index < sheet.labels:
+            table.add_column(Text(plain(heading)), overflow="fold")
+        else:
+            width = _number_column_width(sheet, index, screen_width)
+            table.add_column(Text(plain(heading)), justify="right", overflow="fold", width=width)
+    for row in sheet.rows:
+        table.add_row(*(Text(_one_line(cell)) for cell in row))
+    return table
+
+
+def show(sheets: Iterable[Sheet]) -> None:
+    """Print the sheets as tables that fit the terminal."""
+    from rich.console import Console
     from rich.text import Text
 
     console = Console(highlight=False)
     for sheet in sheets:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-        # Figures stay whole. A long name above them is folded, to its share of half the screen.
-        share = console.width // 2 // max(1, len(sheet.header) - sheet.labels - 1)
-        for index, name in enumerate(map(plain, sheet.header)):
-            if index < sheet.labels:
-                table.add_column(Text(name), overflow="fold")
-                continue
-            wanted = min(max(map(len, name.split("\n"))), max(12, share))
-            width = max(wanted, *(len(row[index]) for row in sheet.rows))
-            table.add_column(Text(name), justify="right", overflow="fold", width=width)
-        for row in sheet.rows:
-            table.add_row(*(Text(_line(cell)) for cell in row))
-        console.print(Text(_line(sheet.title), "bold"))
-        console.print(table)
+        console.print(Text(_one_line(sheet.title), "bold"))
+        console.print(_terminal_table(sheet, console.width))
         for note in sheet.notes:
-            console.print(Text(_line(note), "dim"))
+            console.print(Text(_one_line(note), "dim"))
         console.print()
 
 
-def markdown(sheets: Iterable[Sheet]) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", _line(text))
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", _one_line(text))
 
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(map(_escape_markdown, cells))} |"
+
+
+def to_markdown(sheets: Iterable[Sheet]) -> str:
+    """Write each sheet as a heading, a table and a paragraph for each note."""
     blocks = []
     for sheet in sheets:
-        rule = ["---" if index < sheet.labels else "---:" for index in range(len(sheet.header))]
-        rows = [map(escape, sheet.header), rule, *(map(escape, row) for row in sheet.rows)]
-        table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-        blocks += [f"### {escape(sheet.title)}", table, *map(escape, sheet.notes)]
+        alignments = ["---"] * sheet.labels + ["---:"] * (len(sheet.header) - sheet.labels)
+        blocks.append(f"### {_escape_markdown(sheet.title)}")
+        blocks.append("\n".join(map(_markdown_row, [sheet.header, alignments, *sheet.rows])))
+        blocks.extend(map(_escape_markdown, sheet.notes))
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(sheets: Iterable[Sheet]) -> str:
-    def escape(text: str) -> str:
-        return _line(text).translate(str.maketrans(_LATEX))
-
-    blocks = ["% Needs \\usepackage{booktabs}"]
-    for sheet in sheets:
-        widths = (max(len(row[index]) for row in sheet.rows) for index in range(sheet.labels))
-        columns = "".join("p{0.55\\linewidth}" if width > 60 else "l" for width in widths)
-        header, *rows = (
-            " & ".join(map(escape, row)) + r" \\" for row in (sheet.header, *sheet.rows)
-        )
-        caption = " ".join([f"{sheet.title.removesuffix('.')}.", *sheet.notes])
-        lines = [
-            r"\begin{table}[h]",
-            r"\centering",
-            rf"\caption{{{escape(caption)}}}",
-            rf"\begin{{tabular}}{{{columns}{'r' * (len(sheet.header) - sheet.labels)}}}",
-            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-        blocks.append("\n".join(lines))
-    return "\n\n".join(blocks) + "\n"
+def _escape_latex(text: str) -> str:
+    return _one_line(text).translate(_LATEX_ESCAPES)
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts as a formula does."""
+def _latex_row(cells: Iterable[str]) -> str:
+    return " & ".join(map(_escape_latex, cells)) + r" \\"
+
+
+def _latex_column_type(sheet: Sheet, index: int) -> str:
+    """Return "r" for a column of numbers, "l" for short text, and a paragraph for long text."""
+    if index >= sheet.labels:
+        return "r"
+    widest_cell = max(len(row[index]) for row in sheet.rows)
+    return r"p{0.55\linewidth}" if widest_cell > _LATEX_WRAPS_ABOVE else "l"
+
+
+def _latex_table(sheet: Sheet) -> str:
+    """Write a sheet as a booktabs table, with its title and notes as the caption."""
+    column_types = "".join(_latex_column_type(sheet, index) for index in range(len(sheet.header)))
+    caption = " ".join([sheet.title.removesuffix(".") + ".", *sheet.notes])
+    lines = [
+        r"\begin{table}[h]",
+        r"\centering",
+        rf"\caption{{{_escape_latex(caption)}}}",
+        rf"\begin{{tabular}}{{{column_types}}}",
+        r"\toprule",
+        _latex_row(sheet.header),
+        r"\midrule",
+        *map(_latex_row, sheet.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines)
+
+
+def to_latex(sheets: Iterable[Sheet]) -> str:
+    return "\n\n".join([r"% Needs \usepackage{booktabs}", *map(_latex_table, sheets)]) + "\n"
+
+
+def _escape_csv(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
-    text = _line(value)
+    text = _one_line(value)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
-def delimited(rows: Sequence[dict[str, Any]]) -> str:
-    names, out = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
-    lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
-    csv.writer(out, lineterminator="\n").writerows(map(_cell, line) for line in lines)
-    return out.getvalue()
+def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Write a column for every key that any row has. A row that lacks a key has an empty cell."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(map(_escape_csv, columns))
+    for row in rows:
+        writer.writerow(_escape_csv(row.get(column)) for column in columns)
+    return output.getvalue()
 
 
-def _columns(result: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    yield from (
-        (key, result[key])
-        for key in ("run", "model", "dataset", "split", "seed", "examples")
-        if key in result
-    )
+def _csv_row(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Flatten a result's JSON into columns: metrics, intervals, validation, controls and groups."""
+    row = {key: result[key] for key in _CSV_LEADING_COLUMNS if key in result}
     for metric, value in result.get("metrics", {}).items():
-        yield metric, value
-        yield from zip(
-            (f"{metric}_low", f"{metric}_high"), result["intervals"].get(metric) or (), strict=False
-        )
-    yield from ((f"validation_{key}", value) for key, value in result["validation"].items())
+        row[metric] = value
+        if interval := result["intervals"].get(metric):
+            row[f"{metric}_low"], row[f"{metric}_high"] = interval
+    for metric, value in result["validation"].items():
+        row[f"validation_{metric}"] = value
     if "evaluation" in result:
-        yield "evaluation", result["evaluation"]
-    for control, metrics in result.get("controls", {}).items():
-        yield from ((f"{control}_{metric}", value) for metric, value in metrics.items())
-    for kind, groups in result.get("breakdown", {}).items():
+        row["evaluation"] = result["evaluation"]
+    for control, values in result.get("controls", {}).items():
+        row |= {f"{control}_{metric}": value for metric, value in values.items()}
+    for grouping, groups in result.get("breakdown", {}).items():
         for name, group in groups.items():
-            yield from ((f"{kind}={name} {key}", value) for key, value in group.items())
+            row |= {f"{grouping}={name} {key}": value for key, value in group.items()}
+    return row
 
 
-def results_csv(results: Sequence[dict[str, Any]]) -> str:
-    """A row for each run and split, with unrounded figures."""
-    return delimited([dict(_columns(result)) for result in results])
+def results_to_csv(results: Sequence[Mapping[str, Any]]) -> str:
+    """Write results, given as JSON, with a row of unrounded numbers for each run and split."""
+    return to_csv([_csv_row(result) for result in results])
 
 
-def output(sheets: Iterable[Sheet], layout: str | None) -> None:
-    if layout is None:
-        show(sheets)
+def print_sheets(sheets: Iterable[Sheet], output_format: str | None) -> None:
+    """Print the sheets as "markdown" or "latex", or for the terminal if no format is given."""
+    if output_format == "markdown":
+        print(to_markdown(sheets), end="")
+    elif output_format == "latex":
+        print(to_latex(sheets), end="")
     else:
-        print({"markdown": markdown, "latex": latex}[layout](sheets), end="")
+        show(sheets)

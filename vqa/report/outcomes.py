@@ -1,173 +1,105 @@
-"""Every example's outcome under every run of a test set: their tallies, and a sample to show."""
+"""How every run of a test set did on every example, and totals by question type, for the page.
 
-from collections import Counter, defaultdict
+Shapes: R runs, N labelled examples, V videos.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
 from vqa.datasets.records import clip_id
-from vqa.metrics.accuracy import Example, accepts
-from vqa.report.rows import Result
+from vqa.metrics.measurements import Judgement, ScoringInput
+from vqa.report.result import Result
+from vqa.stores.runs.examples import Example, has_label, read_examples
 
-MOST_TYPES, MOST_CONFUSIONS = 40, 8
-EACH_KIND = 5  # examples for every type and pair of runs, where there are as many
-MOST_EXAMPLES, MOST_VIDEOS = 3000, 400  # that chance adds up to; those above are always there
-CLOSE = 1.0  # the CIDEr from which a dialogue's answer counts as right
+MAX_TYPES = 40
+ALL_TYPES = ""  # the name of the type that every example belongs to
 
 
-def _examples(result: Result) -> Iterator[Example]:
-    folder = result["_folder"]
-    lines = folder.lines(folder.examples_file(result["split"]))
-    if result["records"] == "dialogues":  # Their order is not the same in every file.
-        return iter(sorted((one for one in lines if one["references"]), key=lambda one: one["id"]))
-    return (one for one in lines if one["answer"] is not None)
+def aligned_examples(result: Result) -> Iterator[Example]:
+    """Yield a result's labelled examples, in an order that all runs of its test set share."""
+    examples = filter(has_label, read_examples(result.folder, result.scores.split))
+    if result.records == "dialogues":  # The files of one test set order its dialogues differently.
+        return iter(sorted(examples, key=lambda example: example["id"]))
+    return examples
 
 
 def clip_of(example: Example) -> str:
+    """Return the store's name for the example's video, or for its span of that video."""
     return clip_id(example["video"], example.get("start"), example.get("end"))
 
 
-def _types(example: Example) -> list[str]:
-    """Its own types, or else its question's first word."""
-    own = example.get("tags", {}).get("type") or example["question"].lower().split()[:1]
-    return list(map(str, own))
+def question_types(example: Example) -> list[str]:
+    """Return the example's `type` tags or, if it has none, the first word of its question."""
+    types = example.get("tags", {}).get("type") or example["question"].lower().split()[:1]
+    return list(map(str, types))
 
 
-def spelled(example: Example, answer: Any) -> Any:
-    return example["options"][answer] if isinstance(answer, int) else answer
+def judge_runs(results: Sequence[Result]) -> Judgement:
+    """Have the headline metric score every example of every run, and mark it right or wrong."""
+    runs = []
+    for result in results:
+        stop_words = (result.scores.scorer or {}).get("stop_words", ())
+        runs.append(ScoringInput(partial(aligned_examples, result), stop_words))
+    headline = results[0].headline.headline
+    assert headline is not None
+    return resolve_name(headline.judge)(runs)
 
 
-def _dialogue_scores(group: Sequence[Result]) -> tuple[np.ndarray, np.ndarray]:
-    """One rule says what is right for all runs, so that they can be compared."""
-    from vqa.metrics.captions import each_cider, matches_exactly
+@dataclass(frozen=True)
+class ExampleIndex:
+    """The video, the clip and the question types of each example of a test set."""
 
-    scores, exact = [], []
-    for result in group:
-        examples = list(_examples(result))
-        scores.append(each_cider(examples, result["scorer"]["stop_words"]))
-        exact.append([matches_exactly(one["prediction"], one["references"]) for one in examples])
-    cider, right = np.array(scores, np.float32), np.array(exact)
-    single = all(len(one["references"]) == 1 for one in examples) and right.mean(1).max() > 0.25
-    return cider, right if single else right | (cider >= CLOSE)
-
-
-def _question_scores(result: Result, right: np.ndarray) -> list[list[Any]]:
-    """Fills `right`, and gives the commonest confusions."""
-    wrong = Counter[tuple[str, str]]()
-    for row, one in enumerate(_examples(result)):
-        if accepts(one, one["prediction"]):
-            right[row] = True
-        else:
-            wrong[spelled(one, one["answer"]), spelled(one, one["prediction"]) or "(none)"] += 1
-    return [[*pair, n] for pair, n in wrong.most_common(MOST_CONFUSIONS)]
-
-
-@dataclass
-class Outcomes:
-    """Shapes: R runs, N examples."""
-
-    scores: np.ndarray  # (R, N)
-    right: np.ndarray  # (R, N)
-    videos: np.ndarray  # (N,) codes
-    clips: np.ndarray  # (N,) codes
-    types: dict[str, np.ndarray]  # rows, with "" for all
-    confusions: list[list[Any]]
+    videos: np.ndarray  # (N,) an integer code for each example's video
+    clips: np.ndarray  # (N,) likewise for its clip
+    rows_by_type: dict[str, np.ndarray]  # ALL_TYPES, and then the most common types
 
     @classmethod
-    def of(cls, group: Sequence[Result], lead: Result) -> "Outcomes":
-        videos, clips, codes, types = [], [], dict[str, int](), defaultdict(list)
-        for row, example in enumerate(_examples(lead)):
+    def read(cls, result: Result) -> "ExampleIndex":
+        codes: dict[str, int] = {}
+        videos = []
+        clips = []
+        type_rows = defaultdict(list)
+        for row, example in enumerate(aligned_examples(result)):
             videos.append(codes.setdefault(example["video"], len(codes)))
             clips.append(codes.setdefault(clip_of(example), len(codes)))
-            for kind in _types(example):
-                types[kind].append(row)
-        confusions: list[list[Any]] = [[] for _ in group]
-        if lead["records"] == "dialogues":
-            scores, right = _dialogue_scores(group)
-        else:
-            right = np.zeros((len(group), len(videos)), bool)
-            confusions = list(map(_question_scores, group, right))
-            scores = right.astype(np.float32)
-        common = sorted(types, key=lambda kind: -len(types[kind]))[:MOST_TYPES]
-        rows = {"": np.arange(len(videos))} | {kind: np.array(types[kind]) for kind in common}
-        return cls(scores, right, np.array(videos), np.array(clips), rows, confusions)
+            for question_type in question_types(example):
+                type_rows[question_type].append(row)
+        rows_by_type = {ALL_TYPES: np.arange(len(videos))}
+        for name in sorted(type_rows, key=lambda name: -len(type_rows[name]))[:MAX_TYPES]:
+            rows_by_type[name] = np.array(type_rows[name])
+        return cls(np.array(videos), np.array(clips), rows_by_type)
 
-    def tallies(self) -> Iterator[dict[str, Any]]:
-        """For each type, what the page needs to compare any two runs.
 
-        The covariance is of the runs' mean scores, with videos as the independent units.
-        """
-        for name, rows in self.types.items():
-            scores, right = (
-                self.scores[:, rows].astype(float),
-                self.right[:, rows].astype(np.float32),
-            )
-            video, means = np.unique(self.videos[rows], return_inverse=True)[1], scores.mean(1)
-            sums = np.stack(
-                [np.bincount(video, own - mean) for own, mean in zip(scores, means, strict=True)]
-            )
-            count = sums.shape[1]
-            covariance = sums @ sums.T / len(rows) ** 2 * count / max(1, count - 1)
-            yield {
-                "name": name,
-                "count": len(rows),
-                "videos": count,
-                "means": means.round(6).tolist(),
-                "covariance": [[float(f"{x:.6g}") for x in row] for row in covariance],
-                "both": (right @ right.T).astype(int).tolist(),  # examples that two runs have right
-            }
+def _covariance_of_means(scores: np.ndarray, video_indices: np.ndarray) -> np.ndarray:
+    """Return the (R, R) covariance of the runs' mean scores, with videos as the independent units.
 
-    def sample(self) -> list[int]:
-        """Rows to show. Videos that are already shown are preferred, as each costs its frames."""
-        generator, runs = np.random.default_rng(0), range(len(self.right))
-        taken, shown = np.zeros(len(self.clips), bool), np.zeros(self.clips.max() + 1, bool)
-        for rows in sorted(self.types.values(), key=len):
-            rows = generator.permutation(rows)
-            right = self.right[:, rows]
-            kinds = [(right[a], ~right[b]) for a, b in permutations(runs, 2)]
-            for one, other in [*kinds, *((own, own) for own in (*right, *~right))]:
-                fitting = rows[one & other]
-                if (lacking := EACH_KIND - taken[fitting].sum()) > 0:
-                    fitting = fitting[~taken[fitting]]
-                    picks = fitting[
-                        np.argsort(~shown[self.clips[fitting]], kind="stable")[:lacking]
-                    ]
-                    taken[picks] = shown[self.clips[picks]] = True
-        others = generator.permutation(np.unique(self.clips[~shown[self.clips]]))
-        shown[others[: max(0, MOST_VIDEOS - shown.sum())]] = True
-        rest = generator.permutation(np.flatnonzero(shown[self.clips] & ~taken))
-        taken[rest[: max(0, MOST_EXAMPLES - taken.sum())]] = True
-        return np.flatnonzero(taken).tolist()
+    `scores` is (R, N), and `video_indices` numbers each example's video from 0.
+    """
+    residuals = scores - scores.mean(1, keepdims=True)
+    video_sums = np.stack([np.bincount(video_indices, weights=run) for run in residuals])  # (R, V)
+    video_count = video_sums.shape[1]
+    example_count = scores.shape[1]
+    return video_sums @ video_sums.T / example_count**2 * video_count / max(1, video_count - 1)
 
-    def shown(self, group: Sequence[Result], lead: Result) -> list[dict[str, Any]]:
-        rows = self.sample()
-        wanted = set(rows)
 
-        def picked(result: Result) -> list[Example]:
-            return [one for row, one in enumerate(_examples(result)) if row in wanted]
-
-        said = [
-            [one.get("said") or spelled(one, one["prediction"]) for one in picked(r)] for r in group
-        ]
-        shown = []
-        for row, example, *answers in zip(rows, picked(lead), *said, strict=True):
-            gold = example.get("references") or [
-                example["answer"],
-                *example.get("other_answers", ()),
-            ]
-            shown.append(
-                {
-                    **{key: example.get(key) or [] for key in ("history", "options")},
-                    "id": example["id"],
-                    "clip": clip_of(example),
-                    "question": example["question"],
-                    "answers": [spelled(example, one) for one in gold],
-                    "types": _types(example),
-                    "said": answers,
-                    "right": self.right[:, row].astype(int).tolist(),
-                }
-            )
-        return [shown[index] for index in np.random.default_rng(0).permutation(len(shown))]
+def summarize_types(index: ExampleIndex, judgement: Judgement) -> Iterator[dict[str, Any]]:
+    """For each question type, yield what the page needs to compare any two runs on that type."""
+    for name, rows in index.rows_by_type.items():
+        scores = judgement.scores[:, rows].astype(float)
+        right = judgement.right[:, rows].astype(np.float32)
+        videos, video_indices = np.unique(index.videos[rows], return_inverse=True)
+        covariance = _covariance_of_means(scores, video_indices)
+        yield {
+            "name": name,
+            "count": len(rows),
+            "videos": len(videos),
+            "means": scores.mean(1).round(6).tolist(),
+            "covariance": [[float(f"{value:.6g}") for value in row] for row in covariance],
+            "bothRight": (right @ right.T).astype(int).tolist(),  # (R, R) counts of examples
+        }

@@ -3,134 +3,183 @@
 import base64
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import jinja2
 import numpy as np
 
-from vqa.common.console import plain
+from vqa.common.console import plain, working
 from vqa.common.files import clear_partials, write_text
 from vqa.datasets.records import shortest_names
-from vqa.report import sheets
-from vqa.report.collect import by_test_set, ranked
-from vqa.report.outcomes import Outcomes
-from vqa.report.rows import Result, label
+from vqa.metrics.table import metrics_for
+from vqa.report.comparing import by_test_set, ranked
+from vqa.report.outcomes import ExampleIndex, judge_runs, summarize_types
+from vqa.report.page_examples import sample_examples
+from vqa.report.result import Result
+from vqa.report.sheets import sheets_of_test_set
 from vqa.stores.features.stamps import file_of
 from vqa.stores.runs.folders import RunFolder
 
-MOST_POINTS = 300
-CURVES = {
-    "loss": "Training loss",
-    "val_loss": "Validation loss",
-    "val_accuracy": "Validation accuracy",
-    "val_perplexity": "Validation perplexity",
-}
-_ABSOLUTE = re.compile(r"(?<![\w.:<)-])/(?:[^\s/,;]+/)+")
+MAX_CURVE_POINTS = 300
+_ABSOLUTE_FOLDER = re.compile(r"(?<![\w.:<)-])/(?:[^\s/,;]+/)+")
+
+Curve = list[tuple[int, float]]  # steps with their values
 
 
-class Frames(Protocol):
-    def __call__(self, store: str, clip: str, read: str | None) -> bytes | None: ...
-    def summary(self) -> str: ...
+class Thumbnails(Protocol):
+    """The source of the video frames that the page shows."""
+
+    def __call__(self, store: str, clip: str, file_hash: str | None, /) -> bytes | None:
+        """Return a JPEG of a few of the clip's frames, or None if its video is not found."""
+
+    def summary(self) -> str:
+        """Say in a sentence how many of the requested videos were found."""
 
 
-def thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """The lowest and the highest point of each stretch stay, and so do both ends."""
-    if len(points) <= MOST_POINTS:
+def thin_curve(points: Curve) -> Curve:
+    """Shorten a long curve, keeping both ends and the lowest and highest point of each stretch."""
+    if len(points) <= MAX_CURVE_POINTS:
         return points
-    values, kept = np.array([value for _, value in points]), {0, len(points) - 1}
-    for rows in np.array_split(np.arange(len(points)), MOST_POINTS // 2):
-        kept |= {rows[values[rows].argmin()], rows[values[rows].argmax()]}
-    return [points[row] for row in sorted(kept)]
+    values = np.array([value for _, value in points])
+    kept = {0, len(points) - 1}
+    for stretch in np.array_split(np.arange(len(points)), MAX_CURVE_POINTS // 2):
+        kept.add(stretch[values[stretch].argmin()])
+        kept.add(stretch[values[stretch].argmax()])
+    return [points[index] for index in sorted(kept)]
 
 
-def _curves(result: Result) -> dict[str, Any]:
-    folder = result["_folder"]
-    log = list(folder.lines(folder.log_file)) if isinstance(folder, RunFolder) else []
-    each = {
-        key: [(line["step"], float(f"{line[key]:.5g}")) for line in log if key in line]
-        for key in CURVES
-    }
-    return {CURVES[key]: thinned(points) for key, points in each.items() if points}
+def _learning_curves(result: Result) -> dict[str, Curve]:
+    """Read the curves in a run's training log, by their titles. Other folders have no curves."""
+    if not isinstance(result.folder, RunFolder):
+        return {}
+    titles = {"loss": "Training loss", "val_loss": "Validation loss"}
+    for metric in metrics_for(result.records):
+        titles[f"val_{metric.key}"] = f"Validation {metric.heading}"
+    titles["val_perplexity"] = "Validation perplexity"
+
+    log = list(result.folder.lines(result.folder.log_file))
+    curves = {}
+    for key, title in titles.items():
+        points = [(line["step"], float(f"{line[key]:.5g}")) for line in log if key in line]
+        if points:
+            curves[title] = thin_curve(points)
+    return curves
 
 
-def _strips(lead: Result, examples: list[dict[str, Any]], frames: Frames) -> dict[str, str]:
-    read, folder = dict[str, str](), lead["_folder"]
-    if lead["source"]["videos"]:
-        for stamps in reversed(folder.read(folder.inputs_file)["stamps"].values()):
-            read |= {clip: file_of(stamp) for clip, stamp in stamps.items()}
-    clips, strips = sorted({one["clip"] for one in examples}), {}
-    for clip in clips:
-        if jpeg := frames(lead["_store"] or "", clip, read.get(clip)):
-            strips[clip] = base64.b64encode(jpeg).decode()
-    return strips
+def _video_file_hashes(result: Result) -> dict[str, str]:
+    """For each clip that the run read, return the start of the hash of its video file."""
+    hashes: dict[str, str] = {}
+    if result.scores.source.videos:
+        stamps_by_feature_set = result.folder.read(result.folder.inputs_file)["stamps"]
+        for stamps in stamps_by_feature_set.values():
+            for clip, stamp in stamps.items():
+                hashes.setdefault(clip, file_of(stamp))
+    return hashes
 
 
-def _comparison(group: list[Result], frames: Frames) -> dict[str, Any]:
-    lead = max(
-        group,
-        key=lambda one: (
-            bool(one["source"]["videos"]),
-            not one["blind"] and bool(one["_store"]),
-            bool(one["_store"]),
-        ),
-    )
-    outcomes, labels = Outcomes.of(group, lead), list(map(label, group))
-    examples, twins = (
-        outcomes.shown(group, lead),
-        (one.get("against_blind", {}).get("run") for one in group),
-    )
+def _frames_by_clip(result: Result, clips: Iterable[str], thumbnails: Thumbnails) -> dict[str, str]:
+    """Return a base64 JPEG for each clip whose video file is the one that the run read."""
+    file_hashes = _video_file_hashes(result)
+    frames = {}
+    for clip in sorted(clips):
+        jpeg = thumbnails(result.store or "", clip, file_hashes.get(clip))
+        if jpeg:
+            frames[clip] = base64.b64encode(jpeg).decode()
+    return frames
+
+
+def _best_source_of_videos(results: Sequence[Result]) -> Result:
+    """Return the result that knows most about where the test set's video files are."""
+
+    def knowledge(result: Result) -> tuple[bool, bool, bool]:
+        has_file_hashes = bool(result.scores.source.videos)
+        has_store = bool(result.store)
+        return has_file_hashes, has_store and not result.blind, has_store
+
+    return max(results, key=knowledge)
+
+
+def _with_blind_runs(results: Sequence[Result]) -> list[Result]:
+    """Return the results together with their blind runs, each once."""
+    blind_runs = [result.blind_run for result in results if result.blind_run]
+    return list({result.label: result for result in [*blind_runs, *results]}.values())
+
+
+def _comparison_data(
+    results: Sequence[Result], thumbnails: Thumbnails, shorten_paths: Callable[[str], str]
+) -> dict[str, Any]:
+    """Return all that page.js needs to compare any two of these results on their test set."""
+    source = _best_source_of_videos(results)
+    index = ExampleIndex.read(source)
+    judgement = judge_runs(results)
+    examples = sample_examples(results, source, index, judgement.right)
+    position_by_label = {result.label: position for position, result in enumerate(results)}
+    runs = [
+        {
+            "label": shorten_paths(result.label),
+            "curves": _learning_curves(result),
+            "confusions": confusions,
+            "blindRun": position_by_label.get(result.blind_run.label) if result.blind_run else None,
+        }
+        for result, confusions in zip(results, judgement.confusions, strict=True)
+    ]
+    metric = source.headline
     return {
-        "dialogues": lead["records"] == "dialogues",
-        "runs": [
-            {
-                "label": name,
-                "curves": _curves(one),
-                "confusions": own,
-                "blind": labels.index(twin) if twin in labels else None,
-            }
-            for name, one, own, twin in zip(labels, group, outcomes.confusions, twins, strict=True)
-        ],
-        "types": list(outcomes.tallies()),
+        "isDialogue": source.records == "dialogues",
+        "metric": {
+            "heading": metric.heading,
+            "isPercent": metric.format.percent,
+            "higherIsBetter": metric.higher_is_better,
+            "rule": metric.headline.rule if metric.headline else "",
+        },
+        "runs": runs,
+        "types": list(summarize_types(index, judgement)),
         "examples": examples,
-        "strips": _strips(lead, examples, frames),
+        "frames": _frames_by_clip(source, {example["clip"] for example in examples}, thumbnails),
     }
 
 
-class _Paths:
-    """A page gets passed on, and the folders of this machine are nobody else's business."""
+def _path_shortener(results: Sequence[Result]) -> Callable[[str], str]:
+    """Return a function that removes this machine's folders from a text, as pages get shared."""
+    absolute_paths = {result.run for result in results if Path(result.run).is_absolute()}
+    short_names = shortest_names(absolute_paths)
+    longest_first = sorted(short_names, key=len, reverse=True)
 
-    def __init__(self, results: Sequence[Result]) -> None:
-        absolute = {one["run"] for one in results if Path(one["run"]).is_absolute()}
-        self.names = sorted(shortest_names(absolute).items(), key=lambda pair: -len(pair[0]))
+    def shorten_paths(text: str) -> str:
+        for path in longest_first:
+            text = text.replace(path, short_names[path].lstrip("/"))
+        return _ABSOLUTE_FOLDER.sub("", text)
 
-    def __call__(self, text: str) -> str:
-        for path, name in self.names:
-            text = text.replace(path, name.lstrip("/"))
-        return _ABSOLUTE.sub("", text)
+    return shorten_paths
 
 
-def write_page(path: Path, results: Sequence[Result], frames: Frames) -> None:
-    short, sections = _Paths(results), []
-    for group in by_test_set(results):
-        twins = {label(one["_twin"]): one["_twin"] for one in group if "_twin" in one}
-        compared = list((twins | {label(one): one for one in group}).values())
-        data = _comparison(ranked(compared), frames) if group[0]["metrics"] else None
-        for run in data["runs"] if data else ():
-            run["label"] = short(run["label"])
-        text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-        sections.append(
-            {"sheets": list(map(asdict, sheets.of_test_set(group))), "data": data and text}
-        )
+def _section(
+    results: Sequence[Result], thumbnails: Thumbnails, shorten_paths: Callable[[str], str]
+) -> dict[str, Any]:
+    """Return one test set's tables and, if it has labels, the JSON for comparing its runs."""
+    comparison_json = None
+    if results[0].metrics:
+        data = _comparison_data(ranked(_with_blind_runs(results)), thumbnails, shorten_paths)
+        # A literal "<" in a user's text could close the script element that holds the JSON.
+        comparison_json = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return {"sheets": sheets_of_test_set(results), "data": comparison_json}
+
+
+def write_page(path: Path, results: Sequence[Result], thumbnails: Thumbnails) -> None:
+    """Write the report as one HTML file, with a section for each test set."""
+    shorten_paths = _path_shortener(results)
+    with working("Reading examples and frames for the page"):
+        sections = [_section(group, thumbnails, shorten_paths) for group in by_test_set(results)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vqa.report", "templates"),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["short"] = short
-    page = environment.get_template("page.html").render(sections=sections, frames=frames.summary())
+    environment.filters["shorten_paths"] = shorten_paths
+    template = environment.get_template("page.html")
+    page = template.render(sections=sections, frames_summary=thumbnails.summary())
     clear_partials(path.parent)
     write_text(path, plain(page))

@@ -1,172 +1,152 @@
-"""Results as the report's tables."""
+"""The report as a sequence of tables, one test set after another."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from vqa.common.errors import some
-from vqa.report import choosing, scores
-from vqa.report.collect import by_test_set, ranked
-from vqa.report.rows import Result, headline, label
-from vqa.report.sheet import METRIC_NAMES, Sheet, number, span
+from vqa.metrics.metric import Metric
+from vqa.metrics.table import find_metric
+from vqa.report.choosing import differing_settings
+from vqa.report.comparing import by_test_set, ranked
+from vqa.report.protocol import protocol_sheet
+from vqa.report.result import Comparison, Result
+from vqa.report.score_sheets import INTERVAL_HEADING, ScoredRun, score_sheets
+from vqa.report.sheet import Sheet
+
+_SMALLEST_P_SHOWN = 0.001
 
 
-def _comparisons(results: Sequence[Result]) -> Iterator[Sheet]:
-    key = headline(results[0])
-    name = "CIDEr" if key == "cider" else key
-    families = {
-        str(one["seeds"]["runs"]): one["seeds"] for one in results if len(one["seeds"]["runs"]) > 1
-    }
-    if families:
-        rows = [
-            [
-                ", ".join(s["runs"]),
-                str(len(s["runs"])),
-                number(key, s["mean"][key]),
-                number(key, s["sd"][key]),
-            ]
-            for s in families.values()
-        ]
-        yield Sheet(
-            f"{name[0].upper()}{name[1:]} over seeds",
-            ["runs", "seeds", "mean", "sd"],
-            rows,
-        )
-    tests: dict[frozenset[str], list[str]] = {}
-    for kind in ("against_second", "against_blind", "against_first"):
-        for one, test in ((one, one[kind]) for one in results if kind in one):
-            p = "<0.001" if test["p"] < 0.001 else f"{test['p']:.3f}"
-            row = [
-                label(one),
-                test["run"],
-                number(key, test["difference"], "+"),
-                span(key, test["interval"]),
-                p,
-            ]
-            tests.setdefault(frozenset(row[:2]), row)
-    notes = [
-        f"From {label(one)} to its blind run: {some(changed, 3)}."
-        for one in results
-        if (changed := one.get("against_blind", {}).get("differences"))
+def _seeds_sheet(results: Sequence[Result]) -> Sheet:
+    """Tabulate the headline metric's mean and spread for each experiment with several seeds."""
+    metric = results[0].headline
+    rows = []
+    for seeds in (result.seeds for result in results):
+        if seeds and len(seeds["runs"]) > 1:
+            mean = metric.format.value(seeds["mean"][metric.key])
+            deviation = metric.format.value(seeds["sd"][metric.key])
+            row = [", ".join(seeds["runs"]), str(len(seeds["runs"])), mean, deviation]
+            if row not in rows:
+                rows.append(row)
+    header = ["runs", "seeds", "mean", "standard\ndeviation"]
+    return Sheet(f"{metric.title} over seeds", header, rows)
+
+
+def _paired_test_row(result: Result, test: Comparison) -> list[str]:
+    number_format = result.headline.format
+    return [
+        result.label,
+        test["run"],
+        number_format.value(test["difference"], signed=True),
+        number_format.interval(test["interval"]),
+        f"<{_SMALLEST_P_SHOWN}" if test["p"] < _SMALLEST_P_SHOWN else f"{test['p']:.3f}",
     ]
-    if tests:
-        header = ["run", "minus", name, "95% interval", "p"]
-        yield Sheet("Paired tests, by video", header, list(tests.values()), notes, 2)
 
 
-def _recipe(name: str, recipe: dict[str, Any]) -> str:
-    if name == "parses":
-        return f"parses by {recipe['parser']} {recipe['version']}"
-    if "imported" in recipe:
-        return f"{name} imported, {' x '.join(map(str, recipe['each']))} a frame"
-    network = recipe.get("backbone") or recipe["detector"]
-    size = f", {recipe['size']} px" if recipe["size"] else ""
-    size += f", at most {recipe['cells']} cells a side" if recipe.get("cells") else ""
-    return f"{name} by {network} ({recipe['weights_sha256'][:8]}), {recipe['frames']} frames{size}"
+def _blind_run_notes(results: Sequence[Result]) -> Iterator[str]:
+    """Yield a note for each result whose blind run differs from it in more than the video."""
+    for result in results:
+        if result.against_blind and result.against_blind["differences"]:
+            yield (
+                f"The blind run of {result.label} was trained differently. From the run to its "
+                f"blind run: {some(result.against_blind['differences'], 3)}."
+            )
 
 
-def _protocol(result: Result) -> str:
-    protocol, coverage = result["protocol"], result["coverage"]
-    if "outside" in protocol:
-        gold = f"{result['split']} from {result['source']['file']}"
-        return "; ".join(
-            [
-                gold,
-                f"outside predictions from {protocol['outside']}",
-                f"match: {protocol['match']}",
-                *result["notes"],
-            ]
-        )
-    changed = ", ".join(f"{key}={value}" for key, value in protocol["changed"].items())
-    parts = [
-        f"{result['split']} from {result['source']['file']}",
-        f"{coverage['predicted']:,} of {coverage['predicted'] + coverage['missing_video']:,} "
-        f"predicted",
-        "unlabelled" in coverage and f"{coverage['unlabelled']:,} without a label are not scored",
-        "spans" in coverage and f"{coverage['spans']:,} are about a span",
-        coverage["missing_video"]
-        and f"{coverage['missing_video']:,} without a video count as wrong",
-        "unseen_answers" in coverage
-        and f"{coverage['unseen_answers']:,} answers unseen in training",
-        protocol["subset"] != "balanced" and f"subset {protocol['subset']}",
-        protocol["fraction"] < 1 and f"{protocol['fraction']:.0%} of the data",
-        f"{protocol['training_records']:,} training records",
-        f"preset {protocol['preset']} (version {protocol['preset_version']})"
-        + (f", but {changed}" if changed else ""),
-        f"initial weights: {protocol['initial_weights']}",
-        "captions" in protocol and f"{'with' if protocol['captions'] else 'no'} captions",
-        "scorer" in result and f"references: {result['scorer']['references']}",
-        protocol.get("dependency_head") is False
-        and not any("dependency" in n for n in result["notes"])
-        and "dependency head off",
-        protocol.get("graph") == "time" and "the features have no boxes, so the graph is over time",
-        result["blind"] and "blind: no video",
-        *(_recipe(*pair) for pair in protocol["recipes"].items()),
-        *result["notes"],
+def _paired_tests_sheet(results: Sequence[Result]) -> Sheet:
+    """Tabulate the results' paired tests, with one row for each pair of runs."""
+    tests = [
+        *((result, result.against_second) for result in results),
+        *((result, result.against_blind) for result in results),
+        *((result, result.against_first) for result in results),
     ]
-    return "; ".join(part for part in parts if part)
-
-
-def _protocols(results: Sequence[Result]) -> Sheet:
-    runs = defaultdict(list)
-    for one in results:
-        runs[_protocol(one)].append(label(one))
+    row_by_pair: dict[frozenset[str], list[str]] = {}
+    for result, test in tests:
+        if test:
+            pair = frozenset([result.label, test["run"]])
+            row_by_pair.setdefault(pair, _paired_test_row(result, test))
     return Sheet(
-        "Protocol",
-        ["run", ""],
-        [[", ".join(names), text] for text, names in runs.items()],
+        f"Paired tests of {results[0].headline.heading}, by video",
+        ["run A", "run B", "A minus B", INTERVAL_HEADING, "p"],
+        list(row_by_pair.values()),
+        notes=list(_blind_run_notes(results)),
         labels=2,
     )
 
 
-def _published(results: Sequence[Result]) -> Iterator[Sheet]:
-    results = [one for one in results if one["published"]]
-    if not (paper := results and results[0]["published"]):
-        return
-    keys = [
-        key
-        for key in next(iter(paper["figures"].values()))
-        if key not in ("bleu1", "bleu2", "bleu3")
+def _published_columns(figures: Mapping[str, float], headline: Metric) -> Iterator[Metric]:
+    """Yield the metrics to show of a paper's figures: those that the report's first table has.
+
+    A key that names no metric, such as "binary", is the headline metric on a group of questions.
+    """
+    for key in figures:
+        metric = find_metric(key)
+        if metric is None:
+            yield replace(headline, key=key, heading=key)
+        elif metric.in_main_table:
+            yield metric
+
+
+def _not_comparable_notes(results: Sequence[Result]) -> list[str]:
+    """Say why runs cannot be compared with the published figures, once for each set of reasons."""
+    labels_by_reasons = defaultdict(list)
+    for result in results:
+        if result.published and result.published["differences"]:
+            labels_by_reasons["; ".join(result.published["differences"])].append(result.label)
+    return [
+        f"Not comparable with {', '.join(labels)}: {reasons}."
+        for reasons, labels in labels_by_reasons.items()
     ]
+
+
+def _published_sheet(results: Sequence[Result]) -> Sheet | None:
+    """Tabulate the papers' figures for this test set, or return None if it has none."""
+    paper = next((result.published for result in results if result.published), None)
+    if paper is None:
+        return None
+    first_figures = next(iter(paper["figures"].values()))
+    metrics = list(_published_columns(first_figures, results[0].headline))
     rows = [
-        [name, *(number(k, figures[k]) for k in keys)] for name, figures in paper["figures"].items()
+        [model, *(metric.format.value(figures[metric.key]) for metric in metrics)]
+        for model, figures in paper["figures"].items()
     ]
-    runs = defaultdict(list)
-    for one in results:
-        runs["; ".join(one["published"]["differences"])].append(label(one))
-    notes = [
-        f"Not comparable with {', '.join(names)}: {why}." for why, names in runs.items() if why
+    header = ["model", *(metric.heading for metric in metrics)]
+    return Sheet(f"Published ({paper['source']})", header, rows, _not_comparable_notes(results))
+
+
+def _test_set_title(results: Sequence[Result]) -> str:
+    """Name the models and their test set, as in "DSR on agqa, test: 936 questions"."""
+    # A trained run is preferred, as it has the data set's name that the user chose.
+    first = next((result for result in results if result.training), results[0])
+    models = some(dict.fromkeys(result.model.upper() for result in results), 4)
+    size = f"{first.scores.examples:,} {first.records}"
+    return f"{models} on {first.dataset}, {first.scores.split}: {size}"
+
+
+def _unlabelled_sheet(results: Sequence[Result]) -> Sheet:
+    """List each run's predictions file, for a test set that has no labels to score against."""
+    rows = [[result.label, result.predictions_file] for result in results]
+    title = f"{_test_set_title(results)}, unlabelled"
+    return Sheet(title, ["run", "file to submit"], rows, labels=2)
+
+
+def sheets_of_test_set(results: Sequence[Result]) -> list[Sheet]:
+    """Return all the tables for results that share a test set, with the best run first."""
+    if not results[0].metrics:
+        return [_unlabelled_sheet(results)]
+    results = ranked(results)
+    runs = [ScoredRun(result.label, result.scores, result.validation) for result in results]
+    sheets = [
+        *score_sheets(_test_set_title(results), runs),
+        _seeds_sheet(results),
+        _paired_tests_sheet(results),
+        *differing_settings(results),
+        protocol_sheet(results),
+        _published_sheet(results),
     ]
-    yield Sheet(
-        f"Published ({paper['source']})",
-        ["model", *map(METRIC_NAMES.__getitem__, keys)],
-        rows,
-        notes,
-    )
+    return [sheet for sheet in sheets if sheet and sheet.rows]
 
 
-def _title(group: Sequence[Result]) -> str:
-    first = next((one for one in group if one["training"]), group[0])
-    models = dict.fromkeys(one["model"].upper() for one in group)
-    count = f"{first['examples']:,} {first['records']}"
-    return f"{some(models, 4)} on {first['dataset']}, {first['split']}: {count}"
-
-
-def of_test_set(group: Sequence[Result]) -> Iterator[Sheet]:
-    """The best run comes first."""
-    if not group[0]["metrics"]:
-        rows = [[label(one), one["predictions"]] for one in group]
-        yield Sheet(f"{_title(group)}, unlabelled", ["run", "file to submit"], rows, labels=2)
-        return
-    group = ranked(group)
-    yield from scores.sheets(_title(group), group)
-    yield from _comparisons(group)
-    if len(group) > 1:
-        yield from choosing.differing_settings(group)
-    yield _protocols(group)
-    yield from _published(group)
-
-
-def report(results: Sequence[Result]) -> Iterator[Sheet]:
+def report_sheets(results: Sequence[Result]) -> Iterator[Sheet]:
     for group in by_test_set(results):
-        yield from of_test_set(group)
+        yield from sheets_of_test_set(group)

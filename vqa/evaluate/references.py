@@ -1,0 +1,125 @@
+"""Reading the labelled records that `vqa score` scores predictions against."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vqa.common.console import warn
+from vqa.common.errors import VqaError, some
+from vqa.datasets import labels
+from vqa.datasets.benchmarks import avsd
+from vqa.datasets.files.rows import reading
+from vqa.datasets.layouts import recognise
+from vqa.datasets.records import Dialogue, Record, shared_id, split_word
+from vqa.evaluate.answers import read_option
+from vqa.evaluate.scoring_request import ScoringRequest
+from vqa.stores.runs.manifests import RecordKind
+
+_MAX_COCO_BYTES = 50_000_000
+
+SplitAndRecord = tuple[str | None, Record]  # The split is None if the file does not name one.
+
+
+@dataclass(frozen=True)
+class References:
+    dataset: str
+    split: str | None
+    records: list[Record]
+    benchmark: str | None  # whose layout the file has
+    subset: str | None = None  # a protocol that the file itself stands for
+
+    @property
+    def record_kind(self) -> RecordKind:
+        return "dialogues" if isinstance(self.records[0], Dialogue) else "questions"
+
+
+def _is_multiref_file(path: Path) -> bool:
+    """Return whether the file has AVSD's references in COCO's layout, by its name or content."""
+    if "multiref" in path.name.lower():
+        return True
+    with reading(path):
+        if path.suffix.lower() != ".json" or path.stat().st_size > _MAX_COCO_BYTES:
+            return False
+        content = path.read_bytes()
+    return b'"annotations"' in content and b'"images"' in content
+
+
+def _dialogues_beside(multiref_path: Path) -> dict[str, Record]:
+    """Read, by id, the dialogues in the file of the same name without "_multiref", if possible."""
+    path = multiref_path.with_name(multiref_path.name.replace("_multiref", ""))
+    if path == multiref_path or not path.is_file():
+        return {}
+    try:
+        return {record.id: record for _, record in recognise(path)[0].read()}
+    except VqaError:
+        return {}
+
+
+def _read_multiref(path: Path) -> References:
+    """Read a multiref file. It has no questions, so they come from the test file beside it."""
+    references_by_id = avsd.read_multiref(path)
+    full_dialogues = _dialogues_beside(path)
+    records = []
+    for dialogue_id, references in references_by_id.items():
+        video = dialogue_id.rpartition("_")[0] or dialogue_id
+        without_question = Dialogue(dialogue_id, video, None, (("", None),), references)
+        records.append(full_dialogues.get(dialogue_id, without_question))
+    return References("avsd", "test", records, benchmark="avsd")
+
+
+def _has_free_text(rows: Iterable[SplitAndRecord], predicted: Mapping[str, Any]) -> bool:
+    """Return whether any prediction names none of its question's options."""
+    return any(
+        not read_option(record, predicted[record.id]).names_an_option
+        for _, record in rows
+        if record.id in predicted
+    )
+
+
+def _rows_of_split(
+    path: Path, rows: list[SplitAndRecord], requested_split: str | None
+) -> list[SplitAndRecord]:
+    """Keep the rows of the requested split. Of several splits, the default is "test"."""
+    splits = list(dict.fromkeys(split for split, _ in rows))
+    if splits == [None] or (len(splits) <= 1 and not requested_split):
+        return rows
+    wanted = split_word(requested_split or "test") or requested_split
+    if wanted not in splits:
+        raise VqaError(f"{path} has no {wanted} rows. Choose with --split: {some(splits)}.")
+    return [(split, record) for split, record in rows if split == wanted]
+
+
+def _distinct_records(path: Path, rows: Sequence[SplitAndRecord]) -> list[Record]:
+    """Drop exact repeats of a record, and raise if two different records share an id."""
+    records_by_id: dict[str, Record] = {}
+    for _, record in rows:
+        if records_by_id.setdefault(record.id, record) != record:
+            raise shared_id(path, record)
+    return list(records_by_id.values())
+
+
+def read_references(request: ScoringRequest, predicted: Mapping[str, Any]) -> References:
+    """Read the records of the split to score.
+
+    TVQA's files can be read as multiple-choice questions or as dialogues. `predicted`, the
+    predictions by id, decides: free text is scored as dialogue.
+    """
+    path = request.references
+    if _is_multiref_file(path):
+        return _read_multiref(path)
+    source, *other_sources = recognise(path, request.reading)
+    rows = list(labels.watching(source))
+    if other_sources and request.match == "exact" and _has_free_text(rows, predicted):
+        source = other_sources[0]
+        warn(f"Some predictions name no option, so all are scored as {source.dataset}.")
+        rows = list(source.read())
+    rows = _rows_of_split(path, rows, request.split)
+    split_in_file, _ = rows[0]
+    return References(
+        dataset=source.dataset,
+        split=split_in_file or request.split,
+        records=_distinct_records(path, rows),
+        benchmark=source.benchmark,
+        subset=source.attributes.get("subset"),
+    )

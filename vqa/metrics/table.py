@@ -1,0 +1,107 @@
+"""The table of metrics. Scoring, reports and ablations know the metrics only through it.
+
+To add a metric, write its function in a file of this package, and add a row here.
+"""
+
+from collections.abc import Container
+
+from vqa.metrics.metric import PERCENT, Headline, Metric, NumberFormat, PairedFields
+
+_CAPTION_SCORES = "vqa.metrics.captions:score"
+
+METRICS: list[Metric] = [
+    Metric(
+        key="accuracy",
+        heading="accuracy",
+        records=("questions",),
+        compute="vqa.metrics.accuracy:score",
+        format=PERCENT,
+        headline=Headline(judge="vqa.metrics.accuracy:judge"),
+        in_main_table=True,
+        counts_exact_answers=True,
+    ),
+    *(
+        Metric(
+            key=f"bleu{order}",
+            heading=f"BLEU-{order}",
+            records=("dialogues",),
+            compute=_CAPTION_SCORES,
+            in_main_table=order == 4,
+            minor=True,
+        )
+        for order in (1, 2, 3, 4)
+    ),
+    Metric(
+        key="meteor",
+        heading="METEOR",
+        records=("dialogues",),
+        compute=_CAPTION_SCORES,
+        in_main_table=True,
+        minor=True,
+        needs_java=True,
+    ),
+    Metric(
+        key="rouge_l",
+        heading="ROUGE-L",
+        records=("dialogues",),
+        compute=_CAPTION_SCORES,
+        in_main_table=True,
+        minor=True,
+    ),
+    Metric(
+        key="cider",
+        heading="CIDEr",
+        records=("dialogues",),
+        compute=_CAPTION_SCORES,
+        headline=Headline(
+            judge="vqa.metrics.captions:judge",
+            rule="These CIDEr scores use the built-in tokenizer. An answer counts as right if it "
+            "matches a reference. Where exact matches are rare, a CIDEr of 1 or more counts too.",
+        ),
+        in_main_table=True,
+    ),
+    Metric(
+        key="exact_match",
+        heading="exact match",
+        records=("dialogues",),
+        compute=_CAPTION_SCORES,
+        format=PERCENT,
+        counts_exact_answers=True,
+    ),
+    Metric(
+        key="reply_loss",
+        heading="reply loss",
+        records=("dialogues",),
+        compute="vqa.metrics.reply_loss:score",
+        higher_is_better=False,
+        format=NumberFormat(interval_decimals=4),
+        explanation="Reply loss is the cross-entropy of the true replies, in nats per token. "
+        "Lower is better. Only runs with the same tokenizer can be compared by it.",
+        paired=PairedFields("reply_loss_by_video", "reply_loss_against", "reply_tokens"),
+    ),
+]
+
+
+def metrics_for(records: str) -> list[Metric]:
+    """Return the metrics that apply to "questions" or to "dialogues"."""
+    return [metric for metric in METRICS if records in metric.records]
+
+
+def metrics_in(keys: Container[str]) -> list[Metric]:
+    """Return the metrics that have these keys, in the order of the table."""
+    return [metric for metric in METRICS if metric.key in keys]
+
+
+def headline_for(records: str) -> Metric:
+    """Return the metric by which runs on "questions" or on "dialogues" are ranked."""
+    return next(metric for metric in metrics_for(records) if metric.headline)
+
+
+def find_metric(key: str) -> Metric | None:
+    return next((metric for metric in METRICS if metric.key == key), None)
+
+
+def validation_metric(key: str) -> Metric:
+    """Describe a validation score. One that the table lacks is a loss, such as perplexity."""
+    loss = Metric(key=key, heading=key, records=(), compute="", higher_is_better=False)
+    return find_metric(key) or loss

@@ -1,0 +1,229 @@
+"""Reading a finished run or evaluation as results, one for each split that it was scored on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from vqa.common.files import digest
+from vqa.metrics import java
+from vqa.metrics.measurements import ScoringInput
+from vqa.metrics.scoring import score_split
+from vqa.metrics.table import metrics_in
+from vqa.report.result import Result
+from vqa.stores.features.store import identity
+from vqa.stores.runs.examples import read_examples
+from vqa.stores.runs.folders import EvaluationFolder, Folder, OutsideFolder, RunFolder
+from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest, Scores, Training, Tree
+
+_SHORT_DIGEST_LENGTH = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ScoringContext:
+    """The trained run behind a folder's scores, and the data and settings used to score it."""
+
+    manifest: Manifest  # of the trained run
+    training: Training | None
+    run: str
+    evaluation: str | None  # None for the run's own scores
+    dataset: str
+    store: str
+    eval_settings: dict[str, Any]
+    data_settings: dict[str, Any]
+    code: str | None  # the hash of a custom model's file when it predicted
+    notes: list[str]
+
+
+def _run_context(run: RunFolder) -> _ScoringContext:
+    """Describe the scores that a run wrote at the end of its training."""
+    manifest = run.manifest()
+    return _ScoringContext(
+        manifest=manifest,
+        training=run.training(),
+        run=str(run.path),
+        evaluation=None,
+        dataset=manifest.dataset,
+        store=manifest.store,
+        eval_settings=manifest.settings["eval"],
+        data_settings=manifest.settings["data"],
+        code=manifest.code,
+        notes=manifest.all_notes,
+    )
+
+
+def _evaluation_context(folder: EvaluationFolder, training: Training | None) -> _ScoringContext:
+    """Describe the scores that `vqa predict` wrote, inside its run's folder or elsewhere."""
+    evaluation = folder.manifest()
+    is_inside_run = folder.path.parent.name == "evals"
+    notes = list(evaluation.notes)
+    if evaluation.manifest.inputs_unknown:
+        notes.append(INPUTS_UNKNOWN_NOTE)
+    return _ScoringContext(
+        manifest=evaluation.manifest,
+        training=training,
+        run=str(folder.path.parent.parent) if is_inside_run else evaluation.run,
+        evaluation=evaluation.name,
+        dataset=evaluation.dataset,
+        store=evaluation.store,
+        eval_settings=evaluation.eval,
+        data_settings=evaluation.manifest.settings["data"] | evaluation.data,
+        code=evaluation.code,
+        notes=notes,
+    )
+
+
+def _comparable_settings(context: _ScoringContext) -> Tree:
+    """Return the run's settings, without those in which the seeds of one experiment may differ."""
+    sections = context.manifest.settings
+    settings = {name: dict(values) for name, values in sections.items() if name != "job"}
+    settings["eval"] = context.eval_settings
+    del settings["train"]["seed"]
+    settings["train"].pop("accumulate", None)
+    return settings
+
+
+def _experiment_digest(context: _ScoringContext) -> str:
+    """Hash all that defines an experiment, except its seed and the features that it read."""
+    manifest = context.manifest
+    recipes = [identity(recipe) for recipe in manifest.recipes.values()]
+    origin = [
+        manifest.model,
+        manifest.preset_version,
+        manifest.blind,
+        manifest.data,
+        manifest.code,
+        context.code,
+        context.evaluation is not None,
+    ]
+    parent_weights = manifest.parent.weights_sha256 if manifest.parent else None
+    return digest([_comparable_settings(context), recipes, origin, parent_weights])
+
+
+def _origin(context: _ScoringContext) -> dict[str, Any]:
+    """Name the training files, the model's code and the preset's version, as notes show them."""
+    return {
+        "training files": (context.manifest.records_digest or "unknown")[:_SHORT_DIGEST_LENGTH],
+        "code": context.code[:_SHORT_DIGEST_LENGTH] if context.code else None,
+        "preset version": context.manifest.preset_version,
+    }
+
+
+def _protocol(context: _ScoringContext, scores: Scores) -> dict[str, Any]:
+    """Return what a reader must know of the data, settings and weights behind the scores."""
+    manifest = context.manifest
+    train_settings = manifest.settings["train"]
+    protocol = {
+        "preset": manifest.preset,
+        "preset_version": manifest.preset_version,
+        "match": "exact",
+        "changed": manifest.changed,
+        "subset": scores.source.subset or context.data_settings["protocol"],
+        "fraction": context.data_settings["fraction"],
+        "training_records": manifest.training_records,
+        "initial_weights": train_settings["bert"]
+        if train_settings["pretrained"]
+        else "from scratch",
+        "parent": manifest.parent.run if manifest.parent else None,
+        "recipes": manifest.recipes,
+        "feature_precision": manifest.feature_precision,
+    }
+    if "dependency" in manifest.settings["model"]:
+        protocol["dependency_head"] = manifest.settings["model"]["dependency"]
+    protocol.update(manifest.facts)
+    if manifest.parent:
+        protocol["initial_weights"] = manifest.parent.run
+    return protocol
+
+
+def _with_official_scores(folder: Folder, records: str, scores: Scores) -> Scores:
+    """Score the split again if it was scored without Java and this machine has Java."""
+    lacks_java_metrics = any(
+        metric.needs_java and scores.metrics[metric.key] is None
+        for metric in metrics_in(scores.metrics)
+    )
+    if not lacks_java_metrics or not java.installed():
+        return scores
+    examples = ScoringInput(
+        lambda: read_examples(folder, scores.split),
+        stop_words=(scores.scorer or {}).get("stop_words", ()),
+        reply_tokens=scores.reply_tokens,
+    )
+    return scores.model_copy(update=score_split(records, examples))
+
+
+def _trained_result(
+    folder: Folder, context: _ScoringContext, scores: Scores, model_notes: list[str]
+) -> Result:
+    """Make the result of a model that vqa trained, on one split."""
+    manifest = context.manifest
+    experiment = _experiment_digest(context)
+    return Result(
+        run=context.run,
+        evaluation=context.evaluation,
+        dataset=context.dataset,
+        model=manifest.model,
+        records=manifest.records,
+        blind=manifest.blind,
+        notes=[*context.notes, *model_notes],
+        seed=manifest.settings["train"]["seed"],
+        scores=_with_official_scores(folder, manifest.records, scores),
+        protocol=_protocol(context, scores),
+        training=context.training,
+        family=digest([experiment, manifest.inputs]),
+        family_ignoring_features=experiment,
+        folder=folder,
+        store=context.store,
+        settings=_comparable_settings(context),
+        origin=_origin(context),
+        data_digest=digest([manifest.data, manifest.test_carved]),
+        vocabulary_digest=manifest.files.get("vocabulary.json", manifest.model),
+    )
+
+
+def _outside_result(folder: OutsideFolder, scores: Scores) -> Result:
+    """Make the result of predictions that `vqa score --save` kept."""
+    manifest = folder.manifest()
+    family = digest([manifest.model, manifest.inputs])
+    return Result(
+        run=str(folder.path),
+        dataset=manifest.dataset,
+        model=manifest.model,
+        records=manifest.records,
+        scores=_with_official_scores(folder, manifest.records, scores),
+        protocol={
+            "outside": manifest.outside,
+            "match": manifest.match,
+            "subset": scores.source.subset or "balanced",
+        },
+        family=family,
+        family_ignoring_features=family,
+        folder=folder,
+    )
+
+
+def read_results(folder: Folder) -> list[Result]:
+    """Return a result for each split of a finished folder, after checking its predictions files."""
+    stored = folder.results()
+    for scores in stored.splits:
+        folder.checked(folder.predictions_file(scores.split))
+    if isinstance(folder, OutsideFolder):
+        return [_outside_result(folder, scores) for scores in stored.splits]
+    if isinstance(folder, RunFolder):
+        context = _run_context(folder)
+    else:
+        context = _evaluation_context(folder, stored.training)
+    return [_trained_result(folder, context, scores, stored.notes) for scores in stored.splits]
+
+
+def finished_evaluations(folder: Folder) -> list[EvaluationFolder]:
+    """Return the finished evaluations inside a run. Other kinds of folder have none."""
+    if not isinstance(folder, RunFolder):
+        return []
+    return [evaluation for evaluation in folder.evaluations() if evaluation.finished]
+
+
+def read_with_evaluations(folder: Folder) -> list[Result]:
+    """Return a folder's own results, followed by those of the evaluations inside it."""
+    results = read_results(folder)
+    for evaluation in finished_evaluations(folder):
+        results += read_results(evaluation)
+    return results

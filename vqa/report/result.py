@@ -1,0 +1,131 @@
+"""One row of the report: the scores of a run or an evaluation on one split."""
+
+from dataclasses import dataclass, field
+from typing import Any, NotRequired, TypedDict
+
+from vqa.metrics.metric import Metric, PairedFields
+from vqa.metrics.resampling import PairedTest, SumsByVideo
+from vqa.metrics.table import METRICS, headline_for
+from vqa.stores.runs.folders import Folder
+from vqa.stores.runs.manifests import RecordKind, Scores, Training, Tree
+
+
+class Comparison(PairedTest):
+    """A paired test of one result minus another, on their headline metric."""
+
+    run: str  # the other result's label
+    metric: str
+    differences: NotRequired[list[str]]  # in how the two were trained
+
+
+class SeedSummary(TypedDict):
+    """The runs that differ only in their seed, and each metric's mean and standard deviation."""
+
+    runs: list[str]
+    mean: dict[str, float]
+    sd: dict[str, float | None]
+
+
+@dataclass(kw_only=True, eq=False)
+class Result:
+    run: str  # the run's folder
+    evaluation: str | None = None  # the name of the evaluation, if `vqa predict` made the scores
+    dataset: str
+    model: str
+    records: RecordKind
+    blind: bool = False
+    notes: list[str] = field(default_factory=list)
+    seed: int | None = None
+    scores: Scores
+    protocol: dict[str, Any]
+    training: Training | None = None  # None for predictions that `vqa score --save` kept
+    family: str  # a digest that is the same for runs that differ only in their seed
+
+    # These are filled in by `collect`, which compares the result with the others.
+    published: dict[str, Any] | None = None
+    against_second: Comparison | None = None
+    against_blind: Comparison | None = None
+    against_first: Comparison | None = None
+    seeds: SeedSummary | None = None
+
+    # These are not in the JSON.
+    folder: Folder
+    store: str | None = None
+    blind_run: "Result | None" = field(default=None, repr=False)
+    family_ignoring_features: str  # as `family`, whichever features the runs read
+    settings: Tree = field(default_factory=dict)  # without the seed and the job's resources
+    origin: dict[str, Any] = field(default_factory=dict)  # training files, code and preset version
+    data_digest: str = ""  # of the files that it trained and validated on
+    vocabulary_digest: str = ""
+
+    @property
+    def label(self) -> str:
+        """The result's name in tables: RUN, or RUN:EVALUATION."""
+        return self.run if self.evaluation is None else f"{self.run}:{self.evaluation}"
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        """Each metric's value. It is empty for an unlabelled split."""
+        return self.scores.metrics
+
+    @property
+    def headline(self) -> Metric:
+        return headline_for(self.records)
+
+    @property
+    def validation(self) -> dict[str, float]:
+        """The validation score that chose the checkpoint. It is empty if vqa did not train."""
+        return self.training.validation if self.training else {}
+
+    @property
+    def test_set(self) -> str:
+        """A digest that is the same for results on the same questions and right answers."""
+        return self.scores.source.content
+
+    @property
+    def by_video(self) -> SumsByVideo:
+        """Each video's sum of the headline metric, and its number of examples."""
+        return self.scores.by_video or {}
+
+    @property
+    def missing_video_count(self) -> int:
+        """The number of examples that could not be predicted, as their video was missing."""
+        return self.scores.coverage["missing_video"]
+
+    @property
+    def predictions_file(self) -> str:
+        return str(self.folder.predictions_file(self.scores.split))
+
+    def paired_sums(self, fields: PairedFields) -> SumsByVideo:
+        """Return each video's sum and count for a metric that is tested against the controls."""
+        return getattr(self.scores, fields.by_video) or {}
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the object that `vqa report --json` prints for this result."""
+        sums_by_video = {metric.paired.by_video for metric in METRICS if metric.paired}
+        evaluation = {} if self.evaluation is None else {"evaluation": self.evaluation}
+        comparisons = {
+            "against_second": self.against_second,
+            "against_blind": self.against_blind,
+            "seeds": self.seeds,
+            "against_first": self.against_first,
+        }
+        return {
+            "run": self.run,
+            **evaluation,
+            "dataset": self.dataset,
+            "model": self.model,
+            "records": self.records,
+            "blind": self.blind,
+            "notes": self.notes,
+            "seed": self.seed,
+            **self.scores.model_dump(exclude_unset=True, exclude={"by_video", *sums_by_video}),
+            "source": self.scores.source.model_dump(),  # with the fields that were left unset
+            "predictions": self.predictions_file,
+            "validation": self.validation,
+            "protocol": self.protocol,
+            "training": self.training.model_dump(exclude={"validation"}) if self.training else None,
+            "family": self.family,
+            "published": self.published,
+            **{key: value for key, value in comparisons.items() if value is not None},
+        }
