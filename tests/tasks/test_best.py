@@ -25,7 +25,7 @@ from vqa.model.scga.lookup import Likeness, Mentions, WordLookup
 from vqa.pretrained import models as pretrained
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.frozen import FrozenTexts
-from vqa.tasks.scga.mentions import Words
+from vqa.tasks.scga.mentions import WordEmbedder
 from vqa.tasks.table import TASKS
 from vqa.train.loop import Loop
 from vqa.workflows.request import TrainingRequest
@@ -227,7 +227,12 @@ def test_a_split_word_is_looked_for_whole():
     pieces = ["[UNK]", "a", "the", "bats", "##man", "?"]
     tokenizer = transformers.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)})
     ids = tuple(tokenizer("The batsman?", add_special_tokens=False)["input_ids"])
-    assert Words(tokenizer, None).of(ids) == ["the", "batsman", "batsman", ""]
+    assert WordEmbedder(tokenizer, None).word_of_each_token(ids) == [
+        "the",
+        "batsman",
+        "batsman",
+        "",
+    ]
 
 
 def test_a_frames_node_is_its_pooled_vector(hub):
@@ -242,7 +247,8 @@ def test_beams_that_share_a_prompts_cache_find_the_librarys_answers(hub):
     batch = task.batch(records[:12], videos, predicting=True)
     ours = task.predict(network.eval(), batch)
     del network.language._reorder_cache
-    assert task.predict(network, batch) == ours and all(ours)
+    assert task.predict(network, batch) == ours
+    assert all(prediction.answer for prediction in ours)
 
 
 @torch.no_grad()
@@ -252,7 +258,7 @@ def test_an_encoder_that_learns_starts_as_the_cached_one(hub):
         records, task, network, videos = built(hub, "scga", tune_encoder_from=turns)
         batch = task.batch(records[:20], videos)
         assert (batch.states is None) == bool(turns)
-        losses.append(task.validate(network.eval(), batch))
+        losses.append(task.validation_sums(network.eval(), batch))
     torch.testing.assert_close(*losses, rtol=1e-3, atol=0)  # The cache is float16.
 
 
@@ -285,7 +291,8 @@ def test_reply_loss_and_generation_use_the_logits_of_the_literal_model(hub):
     records, task, network, videos = built(hub, "scga", beam=1)
     helpers.jostled(network.bridge).prior_weight.fill_(0.5)
     batch = task.batch(records[:14], videos, predicting=True)
-    written, losses = task.predict(network.eval(), batch), task.reply_losses(network, batch)
+    written = [prediction.answer for prediction in task.predict(network.eval(), batch)]
+    losses = task.reply_losses(network, batch)
     for record, text, loss in list(zip(records, written, losses, strict=False))[::6]:
         alone = task.batch([record], videos, predicting=True)
         target = alone.targets[0]
@@ -302,7 +309,7 @@ def test_reply_loss_and_generation_use_the_logits_of_the_literal_model(hub):
 def test_repeated_turns_do_not_count_as_much_text(hub):
     distinct = 3 + 2  # Each topic's first turn, and a yes and a no.
     for least, tuned in ((distinct, True), (distinct + 1, False)):
-        assert built(hub, "scga", tune_encoder_from=least)[1].vocabulary["own_encoder"] == tuned
+        assert built(hub, "scga", tune_encoder_from=least)[1].vocabulary.own_encoder == tuned
 
 
 def test_features_without_a_text_tower_are_taken_and_noted(hub, toy):
@@ -312,12 +319,12 @@ def test_features_without_a_text_tower_are_taken_and_noted(hub, toy):
 
 def test_a_video_that_does_not_help_is_not_listened_to(hub, monkeypatch):
     kind = TASKS["scga"].task(TASKS["scga"].settings("best"))
-    real = kind.summarise
+    real = kind.validation_result
 
     def worse_with_the_video(task, sums):
         return real(task, [*sums[:2], *(2 * sums[1] for _ in sums[2:])])
 
-    monkeypatch.setattr(kind, "summarise", worse_with_the_video)
+    monkeypatch.setattr(kind, "validation_result", worse_with_the_video)
     results = RunFolder(hub.train("scga", "run", epochs=8)).results()
     assert "did not help" in results.notes[0]
     assert results.splits[0].controls["swapped_video"] == results.splits[0].metrics

@@ -47,5 +47,5 @@ def test_governors_stay_inside_any_sequence(text, question, option):
     ids, governors = text.encode(question, option)
     assert len(ids) == len(governors) <= 24
     assert all(0 < governor < len(ids) - 1 for governor in governors[1:-1])
-    assert ids.count(text.last) == 1
+    assert ids.count(text.sep_row) == 1
     assert not option or ids[-4:-1] == text.encode(option)[0][1:-1]

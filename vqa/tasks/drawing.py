@@ -1,81 +1,115 @@
-"""Panels, strips of frames and colours that both models' pictures use."""
+"""Panels, rows of frames and colours that both models' `--explain` pictures use."""
 
+import math
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import matplotlib
 import numpy as np
 from matplotlib import font_manager
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 
 from vqa.common.console import plain, warn
 from vqa.common.errors import VqaError
 from vqa.common.files import replacing
 
-INK, POINT, LINK, BOX = "#1f2933", "#ff3d2e", "#1f78d1", "#ffd21f"
-MOST_WORDS = 32
+if TYPE_CHECKING:
+    from vqa.media.frames import Frames
+
+TEXT_COLOUR = "#1f2933"
+RED = "#ff3d2e"
+BLUE = "#1f78d1"
+YELLOW = "#ffd21f"
+MAX_WORDS = 32  # that are drawn of one text
+WIDTH_INCHES = 14
+MAX_FRAME_HEIGHT_INCHES = 3
+FRAME_TITLE_INCHES = 0.25
+PANEL_TITLE_INCHES = 0.35
 
 
-def _fonts() -> dict[str, Any]:
-    """Fonts for other scripts stand behind the default one, where the machine has them."""
+def _font_families() -> list[str]:
+    """List the default font, and then any installed fonts that cover other scripts."""
     installed = {font.name for font in font_manager.fontManager.ttflist}
-    others = sorted(
-        name for name in installed if re.match(r"Noto Sans|WenQuanYi|Arial Unicode", name)
-    )
-    return {"font.family": ["DejaVu Sans", *others], "svg.fonttype": "none"}
+    fallbacks = [name for name in installed if re.match(r"Noto Sans|WenQuanYi|Arial Unicode", name)]
+    return ["DejaVu Sans", *sorted(fallbacks)]
 
 
 @contextmanager
-def panels_of(path: Path, heights: list[float]) -> Iterator[list[Any]]:
-    """Panels of these heights, in inches, one above another."""
-    kind = path.suffix.lower().lstrip(".")
-    if kind not in ("png", "pdf", "svg", "jpg"):
+def panels_of(path: Path, heights: list[float]) -> Iterator[list[SubFigure]]:
+    """Yield stacked panels of these heights in inches, and then save the picture to `path`."""
+    file_format = path.suffix.lower().lstrip(".")
+    if file_format not in ("png", "pdf", "svg", "jpg"):
         raise VqaError(f"{path} should end in .png (or .pdf, .svg or .jpg).")
-    # Dollar signs in a question are not mathematics.
-    with (
-        matplotlib.rc_context({"text.parse_math": False, "text.color": INK, **_fonts()}),
-        warnings.catch_warnings(record=True) as heard,
-    ):
+    style = {
+        "text.parse_math": False,  # Dollar signs in a question are not mathematics.
+        "text.color": TEXT_COLOUR,
+        "font.family": _font_families(),
+        "svg.fonttype": "none",
+    }
+    with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
-        figure = Figure((14, sum(heights)), 100, layout="constrained")
-        yield list(figure.subfigures(len(heights), 1, False, height_ratios=heights)[:, 0])
-        with replacing(path) as scratch:
-            figure.savefig(scratch, format=kind)
-    if any("Glyph" in str(one.message) for one in heard):
+        figure = Figure((WIDTH_INCHES, sum(heights)), dpi=100, layout="constrained")
+        panels = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)
+        yield list(panels[:, 0])
+        with replacing(path) as temporary_path:
+            figure.savefig(temporary_path, format=file_format)
+    if any("Glyph" in str(warning.message) for warning in caught):
         warn(
-            f"Some characters are drawn as boxes in {path}, as no font here has them. Install "
-            "Noto's fonts, or write a .svg, which a browser draws."
+            f"Some characters are drawn as boxes in {path}, because no installed font has them. "
+            "Install the Noto fonts, or write a .svg file and open it in a browser."
         )
 
 
-def short(text: str, width: int) -> str:
-    return plain(text if len(text) <= width else text[: width - 3] + "...")
+def shorten(text: str, max_length: int) -> str:
+    """Cut a long text off with an ellipsis, and escape its control characters."""
+    if len(text) > max_length:
+        text = text[: max_length - 3] + "..."
+    return plain(text)
 
 
-def blank(panel: Any, title: str) -> Any:
-    axes = panel.subplots()
+def set_axes_title(axes: Axes, title: str) -> None:
     axes.set_title(title, loc="left", fontweight="bold")
+
+
+def set_panel_title(panel: SubFigure, title: str) -> None:
+    panel.suptitle(title, x=0.004, ha="left", fontweight="bold")
+
+
+def blank(panel: SubFigure, title: str) -> Axes:
+    """Fill the panel with titled axes that have no ticks or border, and return the axes."""
+    axes = panel.subplots()
+    set_axes_title(axes, title)
     axes.set_axis_off()
     return axes
 
 
-def frame_cells(panel: Any, shown: Any, picks: np.ndarray, across: int, title: str) -> list[Any]:
-    panel.suptitle(title, x=0.004, ha="left", fontweight="bold")
-    cells = list(panel.subplots(-(-len(picks) // across), across, squeeze=False).flat)
-    height, width = shown.pixels.shape[1:3]
-    for axes in cells:
+def draw_frames(
+    panel: SubFigure, frames: "Frames", indices: np.ndarray, columns: int, title: str
+) -> list[Axes]:
+    """Draw the frames at `indices` in a grid, each under its time, and return each one's axes.
+
+    The coordinates of those axes run from (0, 0) at the top left to (1, 1) at the bottom right.
+    """
+    set_panel_title(panel, title)
+    rows = math.ceil(len(indices) / columns)
+    grid = list(panel.subplots(rows, columns, squeeze=False).flat)
+    height, width = frames.pixels.shape[1:3]
+    for axes in grid:
         axes.set_axis_off()
-    for axes, index in zip(cells, picks, strict=False):
-        axes.imshow(shown.pixels[index], extent=(0, 1, 1, 0), aspect=height / width)
-        axes.set_title(f"{shown.seconds[index]:.1f} s", fontsize=9, pad=2)
+    for axes, index in zip(grid, indices, strict=False):
+        axes.imshow(frames.pixels[index], extent=(0, 1, 1, 0), aspect=height / width)
+        axes.set_title(f"{frames.seconds[index]:.1f} s", fontsize=9, pad=2)
         axes.set_autoscale_on(False)
-    return cells[: len(picks)]
+    return grid[: len(indices)]
 
 
-def row_height(shown: Any, across: int) -> float:
-    height, width = shown.pixels.shape[1:3]
-    return float(min(14 / across * height / width, 3) + 0.25)
+def frames_panel_height(frames: "Frames", rows: int, columns: int) -> float:
+    """Return the height in inches of a panel that holds this many rows and columns of frames."""
+    height, width = frames.pixels.shape[1:3]
+    frame_height = min(WIDTH_INCHES / columns * height / width, MAX_FRAME_HEIGHT_INCHES)
+    return rows * float(frame_height + FRAME_TITLE_INCHES) + PANEL_TITLE_INCHES

@@ -1,17 +1,19 @@
-"""What a frozen network gives for each text: computed once, and kept on disk for later runs."""
+"""Pretrained networks that do not learn, and a disk cache of their outputs for each text."""
 
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from vqa.common.console import Progress
+from vqa.common.console import Progress, working
 from vqa.common.errors import DamageError, VqaError
 from vqa.common.files import clear_partials, digest
 from vqa.common.hardware import is_first_process
@@ -19,104 +21,168 @@ from vqa.pretrained import hub
 from vqa.pretrained import models as pretrained
 from vqa.stores import tensor_files
 
-BLOCK_TEXTS = 1024
-TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}
-Ids = tuple[int, ...]
+TEXTS_PER_BLOCK = 1024  # Each block is one file of the cache.
+TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 32_768}
+TokenIds = tuple[int, ...]
+TextNetwork = Callable[[Tensor], Tensor]  # token ids (N, L) -> states (N, rows, C)
 
 
-class Pinned:
-    """A pretrained model that is loaded on first use, and only if its weights are the run's."""
+@dataclass(frozen=True)
+class PinnedModel:
+    """A `transformers` model that can be loaded only while its weights have the recorded hash."""
 
-    def __init__(self, source: str, sha256: str, option: str) -> None:
-        self.source, self.sha256, self.option = source, sha256, option
+    source: str  # a hub name or a folder
+    sha256: str
+    option: str  # the command-line option that chooses the model, for error messages
 
     @classmethod
-    def now(cls, source: str, option: str) -> "Pinned":
-        return cls(source, hub.weights_hash(hub.pretrained_folder(source, option)), option)
+    def pin(cls, source: str, option: str) -> Self:
+        """Record the hash of the weights that `source` has at present."""
+        folder = hub.pretrained_folder(source, option)
+        with working(f"Checking the weights of {source}", quiet=not is_first_process()):
+            return cls(source, hub.weights_hash(folder), option)
 
-    def part(self, auto_class: str) -> Any:
-        """Its tokenizer or its config."""
-        return pretrained.load(
-            auto_class, hub.pretrained_folder(self.source, self.option), self.option
-        )
+    def load_tokenizer(self) -> Any:
+        return self._load_without_weights("AutoTokenizer")
 
-    def model(self, auto_class: str) -> Any:
+    def load_config(self) -> Any:
+        return self._load_without_weights("AutoConfig")
+
+    def _load_without_weights(self, auto_class: str) -> Any:
+        """Load the tokenizer or the config. The first call is slow, as it imports transformers."""
         folder = hub.pretrained_folder(self.source, self.option)
-        if hub.weights_hash(folder) != self.sha256:
-            raise VqaError(
-                f"The weights of {self.source} are not those that this run was made with. Put "
-                "those back, or train a new run."
-            )
-        return pretrained.load_model(auto_class, folder, self.option)
+        with working(f"Loading {self.source}", quiet=not is_first_process()):
+            return pretrained.load(auto_class, folder, self.option)
+
+    def load_model(self, auto_class: str) -> Any:
+        """Load the model as `auto_class`, such as AutoModel. Raise if its weights have changed."""
+        folder = hub.pretrained_folder(self.source, self.option)
+        with working(f"Loading {self.source}", quiet=not is_first_process()):
+            if hub.weights_hash(folder) != self.sha256:
+                raise VqaError(
+                    f"The weights of {self.source} are not those that this run was made with. "
+                    "Restore the original weights, or train a new run."
+                )
+            return pretrained.load_model(auto_class, folder, self.option)
+
+
+class _Block(NamedTuple):
+    """The states of several texts, one text after another."""
+
+    states: Tensor  # (rows, C) float16
+    ends: Tensor  # (texts,) the row after each text's last
+
+
+class _Location(NamedTuple):
+    """The rows of a block that hold one text's states."""
+
+    block_states: Tensor
+    start: int
+    end: int
 
 
 class FrozenTexts:
-    """Texts are known by their token ids. `load` gives a function from (N, L) to (N, rows, C)."""
+    """Gives a frozen network's states for a text, and keeps them on disk for later runs.
+
+    `name` is for messages, and `cache_key` identifies the network's weights. The network is loaded
+    only if some text is missing from the cache.
+    """
 
     def __init__(
         self,
         name: str,
-        key: str,
-        load: Callable[[], Callable[[Tensor], Tensor]],
+        cache_key: str,
+        load_network: Callable[[], TextNetwork],
         device: torch.device,
     ) -> None:
-        self.name, self.key, self.device = name, key, device
-        self.network, self.lock = lru_cache(maxsize=1)(load), threading.Lock()
-        self.known: dict[Ids, tuple[Tensor, int, int]] = {}
-        self.blocks: dict[str, dict[str, Tensor]] = {}
-        self.alone = lru_cache(maxsize=256)(lambda ids: next(self._encode([ids])))
+        self.name = name
+        self.cache_key = cache_key
+        self.device = device
+        self._network = lru_cache(maxsize=1)(load_network)
+        self._network_lock = threading.Lock()  # Several threads prepare batches.
+        self._blocks: dict[str, _Block] = {}
+        self._locations: dict[TokenIds, _Location] = {}
+        self._encode_one = lru_cache(maxsize=256)(lambda ids: next(self._encode([ids])))
 
-    def _encode(self, texts: Sequence[Ids]) -> Iterator[Tensor]:
-        """Texts of one length go together, so that no padding is computed or can matter."""
-        for length, alike in groupby(texts, len):
-            ids = torch.tensor(list(alike), device=self.device)
-            for part in ids.split(max(1, TOKENS_AT_ONCE[self.device.type] // length)):
+    def states(self, ids: TokenIds) -> Tensor:
+        """Return a text's states (rows, C), and encode the text first if it was not precomputed."""
+        if ids not in self._locations:
+            return self._encode_one(ids)
+        block_states, start, end = self._locations[ids]
+        return block_states[start:end]
+
+    def precompute(self, texts: Iterable[TokenIds]) -> None:
+        """Read the states of these texts from the cache, and encode those that it lacks."""
+        by_length = sorted(set(texts), key=lambda ids: (len(ids), ids))
+        starts = range(0, len(by_length), TEXTS_PER_BLOCK)
+        blocks = [by_length[start : start + TEXTS_PER_BLOCK] for start in starts]
+        clear_partials(_cache_folder())
+        # Jobs that start together begin at different blocks, and so share the work.
+        first = os.getpid() % max(1, len(blocks))
+        label = f"Encoding with {self.name}"
+        with Progress(label, len(by_length), "texts", quiet=not is_first_process()) as progress:
+            for block_texts in blocks[first:] + blocks[:first]:
+                self._add_block(block_texts)
+                progress.advance(len(block_texts))
+        self._network.cache_clear()  # Free the network's memory.
+
+    def _add_block(self, texts: Sequence[TokenIds]) -> None:
+        """Load the block that holds these texts, and record which of its rows each text has."""
+        name = digest([self.cache_key, texts])
+        if name not in self._blocks:
+            self._blocks[name] = self._read_or_encode_block(texts, name)
+        block = self._blocks[name]
+        start = 0
+        for ids, end in zip(texts, block.ends.tolist(), strict=False):
+            self._locations[ids] = _Location(block.states, start, end)
+            start = end
+
+    def _read_or_encode_block(self, texts: Sequence[TokenIds], name: str) -> _Block:
+        """Read a block's cache file. If that is missing or damaged, encode and write it first."""
+        path = _cache_folder() / f"{name}.safetensors"
+        with suppress(DamageError):
+            return _read_block(path)
+        states = list(self._encode(texts))
+        block = _Block(torch.cat(states), ends=torch.tensor(list(map(len, states))).cumsum(0))
+        if not block.states.isfinite().all():
+            raise VqaError(
+                f"The outputs of {self.name} are too large to store as float16. Choose another "
+                "model."
+            )
+        _write_block(path, block)
+        return _read_block(path)  # Reading maps the file, so the states need not stay in memory.
+
+    def _encode(self, texts: Sequence[TokenIds]) -> Iterator[Tensor]:
+        """Yield each text's states. Only texts of equal length share a batch, so none is padded."""
+        for length, same_length in groupby(texts, len):
+            ids = torch.tensor(list(same_length), device=self.device)
+            batch_size = max(1, TOKENS_PER_BATCH[self.device.type] // length)
+            for batch in ids.split(batch_size):
                 with (
-                    self.lock,
+                    self._network_lock,
                     pretrained.any_shape(),
                     torch.no_grad(),
                     torch.autocast(self.device.type, enabled=False),
                 ):
-                    states = self.network()(part).half().cpu()
+                    network = self._network()
+                    states = network(batch).half().cpu()
                 yield from states
 
-    def _block(self, texts: Sequence[Ids], name: str) -> dict[str, Tensor]:
-        path = hub.cache_folder() / "texts" / f"{name}.safetensors"
-        with suppress(DamageError):
-            return tensor_files.read(path, "")[0]
-        rows = list(self._encode(texts))
-        block = {"states": torch.cat(rows), "ends": torch.tensor(list(map(len, rows))).cumsum(0)}
-        if not block["states"].isfinite().all():
-            raise VqaError(f"The states of {self.name} do not fit float16. Choose another model.")
-        try:
-            tensor_files.write(path, block, {})
-        except OSError as error:
-            raise VqaError(
-                f"{path.parent} cannot be written ({error.strerror}). Set VQA_CACHE to a folder "
-                "that can."
-            ) from None
-        return tensor_files.read(path, "Run the same command again.")[0]  # Mapped, not held.
 
-    def prepare(self, texts: Iterable[Ids]) -> None:
-        ordered = sorted(set(texts), key=lambda ids: (len(ids), ids))
-        blocks = [ordered[at : at + BLOCK_TEXTS] for at in range(0, len(ordered), BLOCK_TEXTS)]
-        clear_partials(hub.cache_folder() / "texts")
-        # Jobs that start together each begin elsewhere, and then find the others' blocks.
-        first = os.getpid() % max(1, len(blocks))
-        with Progress(
-            f"Encoding with {self.name}", len(ordered), "texts", quiet=not is_first_process()
-        ) as bar:
-            for texts in blocks[first:] + blocks[:first]:
-                if (name := digest([self.key, texts])) not in self.blocks:
-                    self.blocks[name] = self._block(texts, name)
-                states, ends = self.blocks[name]["states"], self.blocks[name]["ends"].tolist()
-                places = zip(texts, [0, *ends], ends, strict=False)
-                self.known.update((ids, (states, start, end)) for ids, start, end in places)
-                bar.advance(len(texts))
-        self.network.cache_clear()
+def _cache_folder() -> Path:
+    return hub.cache_folder() / "texts"
 
-    def __call__(self, ids: Ids) -> Tensor:
-        if ids not in self.known:
-            return self.alone(ids)
-        states, start, end = self.known[ids]
-        return states[start:end]
+
+def _read_block(path: Path) -> _Block:
+    tensors, _ = tensor_files.read(path, "Run the same command again.")
+    return _Block(tensors["states"], tensors["ends"])
+
+
+def _write_block(path: Path, block: _Block) -> None:
+    try:
+        tensor_files.write(path, block._asdict(), {})
+    except OSError as error:
+        raise VqaError(
+            f"{path.parent} cannot be written ({error.strerror}). Set VQA_CACHE to a writable "
+            "folder."
+        ) from None

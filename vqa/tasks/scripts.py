@@ -1,69 +1,87 @@
-"""Text in other languages: keeping its spelling, and noticing tools that were not made for it."""
+"""Keeping the spelling of texts, and warning when English tools are used on another language."""
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
+from typing import TypeVar
 
 import regex
 
 from vqa.datasets.records import canonical_answer
 
-SAMPLED_TEXTS = 2000
-MOST_UNKNOWN = 0.02
-ENGLISH_VOCABULARY = 60_000  # Multilingual vocabularies have at least twice as many pieces.
-_ENGLISH = regex.compile(
+T = TypeVar("T")
+
+SAMPLE_SIZE = 2000
+MAX_UNKNOWN_SHARE = 0.02  # of a text's pieces
+MAX_NON_LATIN_SHARE = 0.3  # of a text's letters
+MAX_ENGLISH_VOCABULARY = 60_000  # Multilingual vocabularies have at least twice as many pieces.
+MAX_OPTION_LENGTH = 12  # A text with no more characters is probably an option, not a sentence.
+MIN_ENGLISH_SHARE = 0.1  # of the sentences
+_COMMON_ENGLISH_WORD = regex.compile(
     r"\b(the|what|who|whom|whose|which|where|when|why|how|is|are|were|does|did|of|they|this|that"
     r"|there|and|with)\b",
     regex.IGNORECASE,
 )
 
 
-def sample(texts: Sequence[str]) -> list[str]:
-    return list(texts[:: max(1, len(texts) // SAMPLED_TEXTS)])
+def sample_evenly(items: Sequence[T]) -> list[T]:
+    """Return roughly `SAMPLE_SIZE` evenly spaced items, or all of them if there are few."""
+    return list(items[:: max(1, len(items) // SAMPLE_SIZE)])
 
 
 def commonest_spellings(counts: Counter[str]) -> dict[str, str]:
-    """From the form in which texts are compared to how they were written, where those differ."""
-    ranked = sorted(counts, key=lambda text: (counts[text], text))
-    return {
-        key: text for key, text in {canonical_answer(t): t for t in ranked}.items() if key != text
-    }
+    """Map each text's canonical form to its commonest spelling, where the two differ."""
+    rarest_first = sorted(counts, key=lambda text: (counts[text], text))
+    # A commoner spelling comes later, and so replaces a rarer one.
+    spellings = {canonical_answer(text): text for text in rarest_first}
+    return {canonical: text for canonical, text in spellings.items() if canonical != text}
 
 
-def _other_scripts(texts: Sequence[str]) -> float:
+def _non_latin_share(texts: Sequence[str]) -> float:
+    """Return the share of the texts' letters that are not in the Latin script."""
     joined = " ".join(texts)
     letters = len(regex.findall(r"\p{L}", joined))
-    return 1 - len(regex.findall(r"\p{Latin}", joined)) / letters if letters else 0.0
+    if letters == 0:
+        return 0.0
+    return 1 - len(regex.findall(r"\p{Latin}", joined)) / letters
 
 
-def tokenizer_misfit(
+def tokenizer_warnings(
     texts: Sequence[str],
-    pieces: Sequence[Sequence[int]],
-    unknown: int | None,
-    size: int,
-    remedy: str,
+    ids_by_text: Sequence[Sequence[int]],
+    *,
+    unknown_id: int | None,
+    vocabulary_size: int,
+    multilingual_option: str,
 ) -> list[str]:
-    ids = [piece for own in pieces for piece in own]
-    if (share := sum(piece == unknown for piece in ids) / max(1, len(ids))) > MOST_UNKNOWN:
+    """Return a warning if the tokenizer that gave these ids does not suit the texts' language."""
+    remedy = f"use a multilingual tokenizer: {multilingual_option}"
+    ids = list(chain.from_iterable(ids_by_text))
+    unknown_share = sum(piece == unknown_id for piece in ids) / max(1, len(ids))
+    if unknown_share > MAX_UNKNOWN_SHARE:
+        return [f"{unknown_share:.0%} of the text's pieces are unknown to the tokenizer; {remedy}"]
+    non_latin_share = _non_latin_share(texts)
+    if vocabulary_size < MAX_ENGLISH_VOCABULARY and non_latin_share > MAX_NON_LATIN_SHARE:
         return [
-            f"{share:.0%} of the text's pieces are unknown to the tokenizer; use a multilingual "
-            f"one: {remedy}"
-        ]
-    if size < ENGLISH_VOCABULARY and (share := _other_scripts(texts)) > 0.3:
-        return [
-            f"{share:.0%} of the letters are not Latin, and an English tokenizer splits them up "
-            f"and may drop their marks; use a multilingual one: {remedy}"
+            f"{non_latin_share:.0%} of the letters are not Latin, and an English tokenizer splits "
+            f"such words up and may drop their marks; {remedy}"
         ]
     return []
 
 
-def parser_misfit(texts: Sequence[str], parser: str) -> list[str]:
-    questions = [text for text in texts if len(text) > 12]
-    english = sum(bool(_ENGLISH.search(text)) for text in questions)
-    if not parser.startswith("en_") or (
-        english >= 0.1 * len(questions) and _other_scripts(texts) < 0.3
-    ):
+def _looks_english(texts: Sequence[str]) -> bool:
+    """Whether the letters are mostly Latin, and enough sentences have a common English word."""
+    sentences = [text for text in texts if len(text) > MAX_OPTION_LENGTH]
+    english = [text for text in sentences if _COMMON_ENGLISH_WORD.search(text)]
+    has_english_words = len(english) >= MIN_ENGLISH_SHARE * len(sentences)
+    return has_english_words and _non_latin_share(texts) < MAX_NON_LATIN_SHARE
+
+
+def parser_warnings(texts: Sequence[str], parser_name: str) -> list[str]:
+    """Return a warning if an English spaCy model parsed texts in another language."""
+    if not parser_name.startswith("en_") or _looks_english(texts):
         return []
     return [
-        f"the text does not look English, and {parser} parsed it; extract with spaCy's model for "
-        "its language (as --parser de_core_news_sm), or use --set dependency=false"
+        f"the text does not look English, but {parser_name} parsed it; extract with spaCy's model "
+        "for its language (such as --parser de_core_news_sm), or use --set dependency=false"
     ]

@@ -1,6 +1,6 @@
-"""Texts in the space of a vision-language backbone's pooled vectors."""
+"""Embeds texts in the same space as a vision-language backbone's pooled frame vectors."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -10,45 +10,67 @@ from torch.nn import functional
 
 from vqa.stores.features.store import Recipe
 from vqa.tasks.feature_view import FeatureView
-from vqa.tasks.frozen import FrozenTexts, Ids, Pinned
+from vqa.tasks.frozen import FrozenTexts, PinnedModel, TextNetwork, TokenIds
 
 PROMPT = "a photo of {}"  # Such models were trained on captions, not on bare words.
 
 
 class TextTower:
+    """The frozen text encoder of the backbone, such as SigLIP, that extracted a feature set."""
+
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
-        self.source = Pinned(recipe["sources"]["weights"], recipe["weights_sha256"], "--weights")
-        self.device, self.ids = device, lru_cache(maxsize=50_000)(self._ids)
-        key = f"text tower {self.source.sha256}"
-        self.frozen = FrozenTexts(f"{recipe['backbone']}'s text tower", key, self._load, device)
+        self.device = device
+        self._backbone = PinnedModel(
+            recipe["sources"]["weights"], recipe["weights_sha256"], "--weights"
+        )
+        self._token_ids = lru_cache(maxsize=50_000)(self._tokenize)
+        self._texts = FrozenTexts(
+            name=f"{recipe['backbone']}'s text tower",
+            cache_key=f"text tower {self._backbone.sha256}",
+            load_network=self._load_network,
+            device=device,
+        )
 
     @classmethod
-    def of(cls, view: FeatureView | None, device: torch.device) -> Self | None:
-        """That of the set whose pooled vectors the model sees, if it has one."""
-        recipe = view.recipes[view.pooled[0]] if view and view.pooled else {}
+    def for_view(cls, view: FeatureView | None, device: torch.device) -> Self | None:
+        """Return the text tower that matches the view's pooled vectors, or None if none does."""
+        if view is None or view.pooled is None:
+            return None
+        set_name, _ = view.pooled
+        recipe = view.recipes[set_name]
         return cls(recipe, device) if recipe.get("text_tower") else None
 
+    def precompute(self, texts: Iterable[str]) -> None:
+        """Embed these texts in batches, so that `embed` only has to look them up."""
+        self._texts.precompute(map(self._token_ids, texts))
+
+    def embed(self, text: str) -> Tensor:
+        """Return the text's embedding (D,), which has unit length."""
+        return self._texts.states(self._token_ids(text))[0]
+
     @cached_property
-    def _tokenizer(self) -> tuple[Any, int]:
-        longest = self.source.part("AutoConfig").text_config.max_position_embeddings
-        return self.source.part("AutoTokenizer"), longest
+    def _tokenizer(self) -> Any:
+        return self._backbone.load_tokenizer()
 
-    def _ids(self, text: str) -> Ids:
-        """SigLIP reads its padding, and was trained with all of it."""
-        tokenizer, longest = self._tokenizer
-        how = {"padding": "max_length", "truncation": True, "max_length": longest}
-        return tuple(tokenizer(PROMPT.format(text), **how)["input_ids"])
+    @cached_property
+    def _max_tokens(self) -> int:
+        return self._backbone.load_config().text_config.max_position_embeddings
 
-    def _load(self) -> Callable[[Tensor], Tensor]:
-        model = self.source.model("AutoModel")
+    def _tokenize(self, text: str) -> TokenIds:
+        """Put the text into the prompt, and pad it to full length as in SigLIP's training."""
+        encoding = self._tokenizer(
+            PROMPT.format(text), padding="max_length", truncation=True, max_length=self._max_tokens
+        )
+        return tuple(encoding["input_ids"])
+
+    def _load_network(self) -> TextNetwork:
+        """Load the backbone's text half, as a function from token ids (N, L) to (N, 1, D)."""
+        model = self._backbone.load_model("AutoModel")
         del model.vision_model
         model.to(self.device)
-        return lambda ids: functional.normalize(
-            model.get_text_features(input_ids=ids).pooler_output, dim=-1
-        )[:, None]
 
-    def prepare(self, texts: Iterable[str]) -> None:
-        self.frozen.prepare(map(self.ids, texts))
+        def embed_batch(ids: Tensor) -> Tensor:
+            embeddings = model.get_text_features(input_ids=ids).pooler_output
+            return functional.normalize(embeddings, dim=-1)[:, None]
 
-    def __call__(self, text: str) -> Tensor:
-        return self.frozen(self.ids(text))[0]
+        return embed_batch

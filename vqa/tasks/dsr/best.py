@@ -1,120 +1,155 @@
-"""The task of DSR's `best`: one sequence a question, and a logit for each answer or option."""
+"""The task of DSR's `best`, which reads each question once and scores every answer or option."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
-from torch.nn import functional
 
-from vqa.datasets.records import Question, canonical_answer
+from vqa.datasets.records import Question
 from vqa.model.dsr.answers import Answers
 from vqa.model.dsr.best import PhraseDsr, PhraseInput
-from vqa.model.dsr.model import PAD, DsrOutput
+from vqa.model.dsr.model import PAD
 from vqa.model.features import signed_power
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import Context, Videos, Vocabulary, extended
-from vqa.tasks.batching import pad, sample_of_features
-from vqa.tasks.dsr.encoders import EncodedTextTask, pin_encoder
-from vqa.tasks.dsr.task import DsrBatch, texts_of
+from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.batching import pad, sample_feature_vectors, sample_pooled_vectors
+from vqa.tasks.dsr.batches import (
+    DsrBatch,
+    distinct_options,
+    encode_sequences,
+    option_columns,
+    sequence_per_question,
+)
+from vqa.tasks.dsr.encoded_task import EncodedTextTask, fit_similarity_centre
+from vqa.tasks.dsr.encoders import pin_question_encoder
+from vqa.tasks.dsr.initial import load_bert_tokenizer
+from vqa.tasks.dsr.vocabulary import (
+    AnyDsrVocabulary,
+    PhraseVocabulary,
+    collect_answers,
+    questions_and_options,
+)
 from vqa.tasks.dsr.wordpieces import pieces_in
 
-# Their rows or columns mean nothing under another question encoder and its tokenizer.
+# These weights have no meaning with another question encoder and its tokenizer.
 TEXT_LAYERS = ("phrases.encoder.words.", "phrases.project_states.", "looks.", "scorer.")
 
 
-class PhraseDsrTask(EncodedTextTask):
+class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
+    vocabulary_type = PhraseVocabulary
     feature_layers = ("video.", "similarity.centre")
 
-    def __init__(self, context: Context, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, context: TaskContext, vocabulary: AnyDsrVocabulary, tokenizer: Tokenizer
+    ) -> None:
         super().__init__(context, vocabulary, tokenizer)
-        self.means: dict[str, Tensor] = {}
+        self._mean_features: dict[str, Tensor] = {}  # by clip
 
     @classmethod
-    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        vocabulary = cls._answers(train)
-        if name := context.settings.model.question_encoder:
-            vocabulary["encoder"], tokenizer = pin_encoder(name)
+    def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        """Collect the training answers, and the pieces of all questions, options and answers."""
+        answer_vocabulary = collect_answers(train)
+        fields = answer_vocabulary.model_dump(exclude_unset=True)
+        if encoder_name := context.settings.model.question_encoder:
+            fields["encoder"], tokenizer = pin_question_encoder(encoder_name)
         else:
-            tokenizer = cls._bert_tokenizer(context, parent)
-        texts = [*texts_of(train), *(vocabulary["answers"] or ())]
-        vocabulary["pieces"] = pieces_in(tokenizer, texts)
-        return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}), tokenizer)
-
-    def _tokens(self, texts: Sequence[str]) -> Tensor:
-        """(A, L). Pieces that training never had are left out, as nothing was learned of them."""
-        if not texts:
-            return torch.zeros(0, 1, dtype=torch.long)
-        return torch.from_numpy(pad([self.text.known_rows(text) or [PAD] for text in texts]))
+            tokenizer = load_bert_tokenizer(context.settings.train.bert, parent)
+        texts = [*questions_and_options(train), *(answer_vocabulary.answers or ())]
+        vocabulary = PhraseVocabulary(**fields, pieces=pieces_in(tokenizer, texts))
+        return cls(context, vocabulary.extending(parent), tokenizer)
 
     def build_model(self) -> PhraseDsr:
-        shape = self.view.shape if self.view else None
-        answers = self._tokens(self.answers or [])
-        return PhraseDsr(self.settings.model, len(self.text.rows), answers, shape, self.widths)
+        return PhraseDsr(
+            self.settings.model,
+            self.word_pieces.row_count,
+            self._answer_tokens(self.answers.trained),
+            self.grid_shape,
+            self.widths,
+        )
 
     @torch.no_grad()
-    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
-        if self.by_text:
-            self.fit_answer_texts(model.scorer, train)
-        if videos and self.settings.model.standardise:
-            model.video.input.fit(sample_of_features(train, videos))
-        if videos and model.similarity is not None:
-            pooled = self.sample_of_pooled(train, videos)
-            model.similarity.centre.copy_(functional.normalize(pooled, dim=-1).mean(0))
+    def initialise(self, model: PhraseDsr, train: Table, videos: VideoReader | None) -> None:
+        """Fit the statistics of the answers' embeddings, the features and the pooled frames."""
+        self.fit_answer_scorer(model.scorer, train)
+        if videos is None:
+            return
+        if self.settings.model.standardise:
+            model.video.input.fit(sample_feature_vectors(train, videos))
+        if model.similarity is not None:
+            fit_similarity_centre(model.similarity, sample_pooled_vectors(train, videos))
 
-    def inherits(self, tensor: str, parent: Vocabulary) -> bool:
-        if tensor.startswith(TEXT_LAYERS) and not self.has_encoder_of(parent):
+    def inherits(self, tensor_name: str, parent: RunFolder) -> bool:
+        """Copy the text layers only from a parent that has the same question encoder."""
+        if tensor_name == "scorer.texts":  # `initialise` computes it for this run's answers.
             return False
-        return tensor != "scorer.texts"
-
-    def _describe(self, texts: Sequence[str]) -> Answers:
-        rows = [self.classes.get(canonical_answer(text), -1) for text in texts]
-        encoded = torch.zeros(len(texts), 0)
-        if self.by_text:
-            encoded = torch.stack(list(map(self.embedded, texts)))
-        return Answers(self._tokens(texts), encoded, torch.tensor(rows))
+        return not tensor_name.startswith(TEXT_LAYERS) or self.has_same_encoder_as(parent)
 
     def batch(
-        self, records: Sequence[Question], videos: Videos | None, *, predicting: bool = False
-    ) -> DsrBatch:
-        """The model's logits are for the training answers, and then for the batch's own."""
-        offered = list(dict.fromkeys(text for one in records for text in one.options))
-        answers = options = None
-        if offered:
-            answers = self._describe(offered)
-            column = {text: index for index, text in enumerate(offered, len(self.classes))}
-            columns = [[column[text] for text in one.options] for one in records]
-            options = torch.from_numpy(pad(columns, fill=-1))
-        elif predicting and self.extra_answers:
-            answers = self._describe(self.extra_answers)
-        sequences = [(one, "") for one in records]
+        self, records: Sequence[Question], videos: VideoReader | None, *, predicting: bool = False
+    ) -> DsrBatch[PhraseInput]:
+        """Build a batch with one sequence for each question.
+
+        The model scores the training answers, and after them the answers that the batch adds:
+        its questions' options or, when predicting open questions, the extra answers.
+        """
+        added_answers = None
+        columns = None
+        if options := distinct_options(records):
+            added_answers = self._encode_answers(options)
+            columns = option_columns(records, options, start=len(self.answers.trained))
+        elif predicting and self.answers.extra:
+            added_answers = self._encode_answers(self.answers.extra)
+        sequences = sequence_per_question(records)
         inputs = PhraseInput(
-            self.encode(sequences, videos),
-            self.question_states(sequences),
-            self.pooled_frames(records, videos) if self.tower else None,
-            answers,
+            base=encode_sequences(sequences, self.word_pieces, videos),
+            states=self.question_states(sequences),
+            pooled=self.pooled_frames(records, videos) if self.text_tower else None,
+            answers=added_answers,
         )
-        return DsrBatch(inputs, options, self.targets(records))
+        return DsrBatch(inputs, columns, self.answers.targets(records))
 
-    def _mean_feature(self, clip: str, videos: Videos) -> Tensor:
-        """The feature that the model's input turns into the mean of the video's cells."""
-        if clip not in self.means:
-            power, cells = self.settings.model.feature_power, videos(clip).features
-            mean = signed_power(torch.from_numpy(cells).float(), power).mean((0, 1, 2))
-            self.means[clip] = signed_power(mean, 1 / power)
-        return self.means[clip]
-
-    def part_of_step(
-        self, records: Sequence[Question], videos: Videos | None, other_clips: Sequence[str]
-    ) -> DsrBatch:
-        """The mention loss sets a question against all videos of the step, on any device."""
+    def training_batch(
+        self,
+        records: Sequence[Question],
+        videos: VideoReader | None,
+        other_clips: Callable[[], list[str]],
+    ) -> DsrBatch[PhraseInput]:
+        """Add the mean features of the step's other videos, which the mention loss compares."""
         batch = self.batch(records, videos)
-        if not (videos and other_clips and self.settings.model.mention_weight):
+        if videos is None or not self.settings.model.mention_weight:
             return batch
-        means = torch.stack([self._mean_feature(clip, videos) for clip in other_clips])
-        return batch._replace(inputs=batch.inputs._replace(other_videos=means))
+        means = [self._mean_feature(clip, videos) for clip in other_clips()]
+        if not means:
+            return batch
+        return batch._replace(inputs=batch.inputs._replace(other_videos=torch.stack(means)))
 
-    def forward(self, model: Any, batch: DsrBatch) -> DsrOutput:
-        return model(batch.inputs)
+    def _answer_tokens(self, texts: Sequence[str]) -> Tensor:
+        """Return the padded rows (A, L) of the texts' pieces, without those new since training."""
+        if not texts:
+            return torch.zeros(0, 1, dtype=torch.long)
+        return torch.from_numpy(pad([self.word_pieces.known_rows(text) or [PAD] for text in texts]))
+
+    def _encode_answers(self, texts: Sequence[str]) -> Answers:
+        """Give each text its tokens, its frozen embedding and its index as a training answer."""
+        if self.answer_embedder:
+            embeddings = self.answer_embedder.embed(texts)
+        else:
+            embeddings = torch.zeros(len(texts), 0)
+        indices = torch.tensor(self.answers.indices(texts))
+        return Answers(self._answer_tokens(texts), embeddings, indices)
+
+    def _mean_feature(self, clip: str, videos: VideoReader) -> Tensor:
+        """Return the power mean (C,) of a clip's cells.
+
+        The model raises its input to `feature_power`, which turns this vector into the plain mean
+        of the cells as the model sees them.
+        """
+        if clip not in self._mean_features:
+            power = self.settings.model.feature_power
+            cells = torch.from_numpy(videos(clip).features).float()
+            mean = signed_power(cells, power).mean((0, 1, 2))
+            self._mean_features[clip] = signed_power(mean, 1 / power)
+        return self._mean_features[clip]

@@ -1,92 +1,130 @@
 """The task of version 1 of DSR's preset `best`, kept so that its runs still answer."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import torch
-from torch.nn import functional
+from torch import Tensor
 
-from vqa.datasets.records import Question, canonical_answer
+from vqa.datasets.records import Question
 from vqa.model.dsr.model import DsrOutput
 from vqa.model.dsr.released import Candidates, ReleasedDsr, ReleasedInput
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import Context, Videos, Vocabulary, extended
-from vqa.tasks.batching import pad
-from vqa.tasks.dsr.encoders import EncodedTextTask, pin_encoder
-from vqa.tasks.dsr.task import DsrBatch, DsrTask
+from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.batching import sample_pooled_vectors
+from vqa.tasks.dsr import initial
+from vqa.tasks.dsr.batches import (
+    DsrBatch,
+    distinct_options,
+    encode_sequences,
+    option_columns,
+    option_rows,
+    sequence_per_option,
+    sequence_per_question,
+)
+from vqa.tasks.dsr.encoded_task import EncodedTextTask, fit_similarity_centre
+from vqa.tasks.dsr.encoders import pin_question_encoder
+from vqa.tasks.dsr.task import DsrTask
+from vqa.tasks.dsr.vocabulary import DsrVocabulary, collect_answers
+
+# These weights have no meaning with another question encoder.
+TEXT_LAYERS = ("words.", "scorer.")
 
 
-class ReleasedDsrTask(EncodedTextTask):
+class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
     feature_layers = (*DsrTask.feature_layers, "pooled_", "similarity.centre")
 
     @classmethod
-    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        if not (name := context.settings.model.question_encoder):
-            return super().fit(context, train, parent)
-        encoder, tokenizer = pin_encoder(name)
-        vocabulary = cls._answers(train) | {"pieces": None, "encoder": encoder}
-        return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}), tokenizer)
+    def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        """Collect the training answers, and pin the question encoder or else use BERT's pieces."""
+        settings = context.settings
+        if not settings.model.question_encoder:
+            tokenizer = initial.load_bert_tokenizer(settings.train.bert, parent)
+            vocabulary = initial.fit_fusion_vocabulary(settings, tokenizer, train, parent)
+            return cls(context, vocabulary, tokenizer)
+        encoder, tokenizer = pin_question_encoder(settings.model.question_encoder)
+        answer_fields = collect_answers(train).model_dump(exclude_unset=True)
+        vocabulary = DsrVocabulary(**answer_fields, pieces=None, encoder=encoder)
+        return cls(context, vocabulary.extending(parent), tokenizer)
 
-    def prepare(self, table: Table, *, predicting: bool = False) -> None:
-        if self.by_text or self.answers:
-            super().prepare(table)
-        elif self.encoder:  # Each option is then read together with its question.
-            pairs = ((one.question, option) for one in table for option in one.options)
-            self.encoder.prepare(self.encoder_ids(*pair) for pair in pairs)
+    def precompute(self, table: Table, *, predicting: bool = False) -> None:
+        """Encode the table's texts. An option with no embedding is encoded with its question."""
+        if self.answer_embedder or self.answers.trained:
+            super().precompute(table)
+        elif self.question_encoder:
+            pairs = ((record.question, option) for record in table for option in record.options)
+            self.question_encoder.precompute_pairs(pairs)
 
     def build_model(self) -> ReleasedDsr:
-        shape = self.view.shape if self.view else None
-        sizes = len(self.text.rows), len(self.classes), shape, self.widths
-        return ReleasedDsr(self.settings.model, *sizes)
+        return ReleasedDsr(
+            self.settings.model,
+            self.word_pieces.row_count,
+            len(self.answers.trained),
+            self.grid_shape,
+            self.widths,
+        )
 
     @torch.no_grad()
-    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
-        super().initialise(model, train, videos)
+    def initialise(self, model: ReleasedDsr, train: Table, videos: VideoReader | None) -> None:
+        """Initialise as the paper's model, and fit the statistics of answers and pooled frames."""
+        initial.initialise_fusion_model(model, self.settings, train, videos)
         if model.scorer is not None:
-            self.fit_answer_texts(model.scorer, train)
+            self.fit_answer_scorer(model.scorer, train)
         if videos and self.widths.pooled:
-            pooled = self.sample_of_pooled(train, videos)
+            pooled = sample_pooled_vectors(train, videos)
             if model.pooled_input is not None:
                 model.pooled_input.fit(pooled)
             if model.similarity is not None:
-                model.similarity.centre.copy_(functional.normalize(pooled, dim=-1).mean(0))
+                fit_similarity_centre(model.similarity, pooled)
 
-    def inherits(self, tensor: str, parent: Vocabulary) -> bool:
-        if tensor.startswith(("words.", "scorer.")) and not self.has_encoder_of(parent):
+    def inherits(self, tensor_name: str, parent: RunFolder) -> bool:
+        """Copy the text layers only from a parent that has the same question encoder."""
+        if tensor_name == "scorer.texts":  # `initialise` computes it for this run's answers.
             return False
-        return tensor != "scorer.texts" and super().inherits(tensor, parent)
-
-    def _candidates(self, texts: Sequence[str]) -> Candidates:
-        rows = [self.classes.get(canonical_answer(text), -1) for text in texts]
-        return Candidates(torch.stack(list(map(self.embedded, texts))), torch.tensor(rows))
+        if tensor_name.startswith(TEXT_LAYERS):
+            return self.has_same_encoder_as(parent)
+        return super().inherits(tensor_name, parent)
 
     def batch(
-        self, records: Sequence[Question], videos: Videos | None, *, predicting: bool = False
-    ) -> DsrBatch:
+        self, records: Sequence[Question], videos: VideoReader | None, *, predicting: bool = False
+    ) -> DsrBatch[ReleasedInput]:
+        """Build a sequence for each question or, without answer embeddings, for each option."""
+        options: Tensor | None = None
         candidates = None
-        if self.by_text:
-            sequences, options = [(one, "") for one in records], None
-            if offered := list(dict.fromkeys(text for one in records for text in one.options)):
-                place = {text: index for index, text in enumerate(offered, 1)}
-                options = torch.from_numpy(
-                    pad([[place[o] for o in one.options] for one in records]) - 1
-                )
-                candidates = self._candidates(offered)._replace(offered=options)
-            elif predicting and self.extra_answers:
-                candidates = self._candidates(self.extra_answers)
-            batch = DsrBatch(self.encode(sequences, videos), options, self.targets(records))
+        if self.answer_embedder is None:
+            sequences = sequence_per_option(records)
+            options = option_rows(records)
         else:
-            sequences = [(one, option) for one in records for option in one.options or ("",)]
-            batch = super().batch(records, videos)
-        states, pooled = self.question_states(sequences), self.pooled_frames(records, videos)
-        return batch._replace(inputs=ReleasedInput(batch.inputs, states, pooled, candidates))
+            sequences = sequence_per_question(records)
+            if option_texts := distinct_options(records):
+                options = option_columns(records, option_texts)
+                candidates = self._encode_candidates(option_texts)._replace(offered=options)
+            elif predicting and self.answers.extra:
+                candidates = self._encode_candidates(self.answers.extra)
+        inputs = ReleasedInput(
+            base=encode_sequences(sequences, self.word_pieces, videos),
+            states=self.question_states(sequences),
+            pooled=self.pooled_frames(records, videos),
+            candidates=candidates,
+        )
+        return DsrBatch(inputs, options, self.answers.targets(records))
 
-    def forward(self, model: Any, batch: DsrBatch) -> DsrOutput:
-        inputs = batch.inputs
-        if inputs.candidates is not None and batch.options is None:  # They join the run's own.
-            texts, rows, _ = inputs.candidates
-            own = torch.arange(len(self.classes), device=rows.device)
-            joined = Candidates(torch.cat([model.scorer.texts, texts]), torch.cat([own, rows]))
-            inputs = inputs._replace(candidates=joined)
-        return model(inputs)
+    def _encode_candidates(self, texts: Sequence[str]) -> Candidates:
+        """Give each text its frozen embedding and its index among the training answers."""
+        assert self.answer_embedder is not None
+        indices = torch.tensor(self.answers.indices(texts))
+        return Candidates(self.answer_embedder.embed(texts), indices)
+
+    def forward(self, model: ReleasedDsr, batch: DsrBatch[ReleasedInput]) -> DsrOutput:
+        """Run the model. If the batch has extra answers, put the training answers before them."""
+        extra = batch.inputs.candidates
+        if extra is None or batch.options is not None:
+            return model(batch.inputs)
+        assert model.scorer is not None and extra.rows is not None
+        trained_rows = torch.arange(len(self.answers.trained), device=extra.rows.device)
+        candidates = Candidates(
+            texts=torch.cat([model.scorer.texts, extra.texts]),
+            rows=torch.cat([trained_rows, extra.rows]),
+        )
+        return model(batch.inputs._replace(candidates=candidates))

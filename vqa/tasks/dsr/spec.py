@@ -1,15 +1,18 @@
-"""DSR's presets and ablation rows. A row's figure is accuracy on a tenth of AGQA."""
+"""DSR's presets and ablation rows. A row's `paper` score is accuracy on a tenth of AGQA."""
 
 from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vqa.common.errors import VqaError
 from vqa.model.dsr.config import DsrConfig
 from vqa.pretrained.hub import pretrained_file, pretrained_folder
 from vqa.tasks.settings import Settings
 from vqa.tasks.spec import FROM_BERT, GENERATING, READING_DIALOGUES, Row, Spec
+
+if TYPE_CHECKING:
+    from vqa.tasks.base import AnyTask
 
 BERT_OPTION = "--set train.bert=FOLDER"
 ENCODER_OPTION = "--set model.question_encoder=FOLDER"
@@ -67,15 +70,28 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 # The `model` settings that only one of the two architectures reads.
 FUSION_ONLY = (
-    *("fusion_layers", "pre_norm", "grid_kernel", "words_in_context", "head_reads_samples"),
-    *("sampler_layers", "sampler_heads", "sampler_hidden"),
-    *("ground_up_to", "words_alone", "pooled_tokens"),
+    "fusion_layers",
+    "pre_norm",
+    "grid_kernel",
+    "words_in_context",
+    "head_reads_samples",
+    "sampler_layers",
+    "sampler_heads",
+    "sampler_hidden",
+    "ground_up_to",
+    "words_alone",
+    "pooled_tokens",
 )
 PHRASES_ONLY = ("phrases", "comparison", "mention_weight")
+# For each baseline value of `model.sampling`, the setting that says how much it samples.
+BASELINE_SIZES = {"random": "random_cells", "dense": "dense_frames", "sparse": "sparse_clips"}
 
 
 def _baseline(name: str, table: int, paper: float, main: bool = False, **settings: Any) -> Row:
-    """Other visual tokens for the cross-modal transformer, which `best` does not have."""
+    """Make the ablation row of a baseline that replaces DSR's sampler with a fixed sampling.
+
+    Such a baseline feeds the cross-modal transformer, so `best`, which has none, cannot run it.
+    """
     return Row(name, settings, (table,), paper, main=main, not_for=("best",))
 
 
@@ -112,17 +128,20 @@ ROWS = [
 
 
 def _downloads(settings: Settings[DsrConfig]) -> dict[str, Callable[[], object]]:
-    if name := settings.model.question_encoder:
-        return {name: partial(pretrained_folder, name, ENCODER_OPTION)}
-    bert = partial(pretrained_file, settings.train.bert, option=BERT_OPTION)
-    weights = {"BERT's weights": partial(bert, "model.safetensors")}
-    return {
-        "BERT's tokenizer": partial(bert, "tokenizer.json"),
-        **(weights if settings.train.pretrained else {}),
+    """Name each pretrained part that these settings need, with a function that fetches it."""
+    if encoder := settings.model.question_encoder:
+        return {encoder: partial(pretrained_folder, encoder, ENCODER_OPTION)}
+    fetch_from_bert = partial(pretrained_file, settings.train.bert, option=BERT_OPTION)
+    downloads: dict[str, Callable[[], object]] = {
+        "BERT's tokenizer": partial(fetch_from_bert, "tokenizer.json")
     }
+    if settings.train.pretrained:
+        downloads["BERT's weights"] = partial(fetch_from_bert, "model.safetensors")
+    return downloads
 
 
-def _task(settings: Settings[DsrConfig]) -> Any:
+def _task_class(settings: Settings[DsrConfig]) -> "type[AnyTask]":
+    """Import the task of the chosen architecture. It is imported late because it loads torch."""
     if settings.model.architecture == "phrases":
         return resolve_name("vqa.tasks.dsr.best:PhraseDsrTask")
     if settings.model.is_first_best:
@@ -130,7 +149,8 @@ def _task(settings: Settings[DsrConfig]) -> Any:
     return resolve_name("vqa.tasks.dsr.task:DsrTask")
 
 
-def _check(settings: Settings[DsrConfig]) -> None:
+def _check_settings(settings: Settings[DsrConfig]) -> None:
+    """Raise if the settings contradict each other."""
     if settings.model.question_encoder and settings.train.pretrained:
         raise VqaError("Use model.question_encoder or train.pretrained, not both.")
     if settings.model.architecture == "phrases" and settings.train.pretrained:
@@ -142,18 +162,20 @@ def _check(settings: Settings[DsrConfig]) -> None:
         )
 
 
-def _unused(settings: Settings[DsrConfig]) -> list[str]:
+def _unused_settings(settings: Settings[DsrConfig]) -> list[str]:
+    """List the settings that have no effect, given the values of the others."""
     model = settings.model
-    baselines = {"random": "random_cells", "dense": "dense_frames", "sparse": "sparse_clips"}
-    unused = [f"model.{key}" for kind, key in baselines.items() if kind != model.sampling]
+    unused = [
+        f"model.{key}" for sampling, key in BASELINE_SIZES.items() if sampling != model.sampling
+    ]
     if not model.answer_embeddings:
         unused.append("eval.answers")
     if not model.ground_up_to:
         unused.append("model.words_alone")
     if model.question_encoder:
         unused += FROM_BERT
-    other_keys = FUSION_ONLY if model.architecture == "phrases" else PHRASES_ONLY
-    unused += [f"model.{key}" for key in other_keys]
+    other_architecture = FUSION_ONLY if model.architecture == "phrases" else PHRASES_ONLY
+    unused += [f"model.{key}" for key in other_architecture]
     if model.reference_points == "learned":
         unused += ["model.proposals", "model.exploration"]
     return list(dict.fromkeys([*unused, *GENERATING, *READING_DIALOGUES]))
@@ -165,12 +187,12 @@ SPEC = Spec(
     features=("grids", "vectors"),
     config=DsrConfig,
     presets=PRESETS,
-    task=_task,
+    task=_task_class,
     rows=ROWS,
     default_table=5,
     paper_metric="accuracy on a tenth of AGQA",
-    unused=_unused,
-    check=_check,
+    unused=_unused_settings,
+    check=_check_settings,
     parse_switch="dependency",
     downloads=_downloads,
 )

@@ -1,278 +1,237 @@
-"""DSR for the shared loop: open answers, or one logit an option."""
+"""What all of DSR's tasks share, and the task of the paper's architecture."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import ClassVar, Self, TypeVar
 
-import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from tokenizers import Tokenizer
-from torch import Tensor, nn
+from torch import Tensor
 
-from vqa.common.errors import VqaError
 from vqa.common.files import write_text
-from vqa.datasets.records import Question, canonical_answer
-from vqa.model.dsr.bert import load_bert
+from vqa.datasets.records import Question
+from vqa.metrics.prediction import Prediction
+from vqa.model.dsr.best import PhraseDsr
 from vqa.model.dsr.buckets import logits_by_length
+from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.model import Dsr, DsrInput, DsrOutput
-from vqa.model.dsr.sampling import Grouping
 from vqa.model.layers import precise
-from vqa.pretrained.hub import pretrained_file
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import scripts
-from vqa.tasks.base import Answer, Asked, Context, Task, Videos, Vocabulary, extended
-from vqa.tasks.batching import pad, sample_of_features
-from vqa.tasks.dsr.spec import BERT_OPTION
-from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer, pieces_in
-from vqa.tasks.scripts import commonest_spellings
+from vqa.tasks.base import Answer, AnsweredQuestion, Explains, TaskContext, VideoReader
+from vqa.tasks.dsr import initial
+from vqa.tasks.dsr.answers import NO_INDEX, AnswerSet
+from vqa.tasks.dsr.batches import (
+    DsrBatch,
+    InputT,
+    encode_sequences,
+    option_rows,
+    sequence_per_option,
+)
+from vqa.tasks.dsr.vocabulary import AnyDsrVocabulary, DsrVocabulary, questions_and_options
+from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer
+from vqa.tasks.settings import Settings
+from vqa.tasks.trainable import TrainableTask, ValidationResult
 
+DsrModelT = TypeVar("DsrModelT", bound=Dsr | PhraseDsr)
 
-class DsrBatch(NamedTuple):
-    inputs: Any  # a DsrInput, or one that holds it
-    options: Tensor | None  # (questions, most options): rows of the input, or -1
-    targets: Tensor  # (questions, most right answers), or -1: padding, or unseen in training
-
-
-def group_sequences(videos: Sequence[str]) -> tuple[list[str], Grouping]:
-    """The distinct videos, and each sequence's slot among them."""
-    counts: dict[str, int] = {}
-    places = []
-    for video in videos:
-        places.append(counts.get(video, 0))
-        counts[video] = places[-1] + 1
-    size, index = max(counts.values()), {video: i for i, video in enumerate(counts)}
-    slots = [index[video] * size + place for video, place in zip(videos, places, strict=True)]
-    return list(counts), Grouping(torch.tensor(slots), size)
+OUTPUT_LAYER = "head.3."  # of the fusion architecture
 
 
 def answer_losses(logits: Tensor, targets: Tensor) -> Tensor:
-    """Eq. 1. With several right answers, their probabilities add up."""
-    chances = logits.log_softmax(1).gather(1, targets.relu())
+    """Return each question's cross-entropy (Eq. 1). Several right answers add up as one."""
+    log_probabilities = logits.log_softmax(1).gather(1, targets.relu())
     if targets.shape[1] == 1:
-        return -chances[:, 0]
-    return -chances.masked_fill(targets < 0, -torch.inf).logsumexp(1)
+        return -log_probabilities[:, 0]
+    return -log_probabilities.masked_fill(targets == NO_INDEX, -torch.inf).logsumexp(1)
 
 
-def has_options(table: Table) -> set[bool]:
-    return {bool(offered) for offered in table.columns["options"].used()}
+def _sampling_spread(points: Tensor) -> dict[str, Tensor]:
+    """Measure the sampled points' standard deviation, in cells. Near 0, sampling has collapsed."""
+    points_by_question = points.detach().flatten(1, 3)
+    spread = points_by_question.std(1, correction=0).mean(0)  # in time, rows and columns
+    return {"spread_time": spread[0], "spread_space": spread[1:].mean()}
 
 
-def texts_of(table: Table) -> list[str]:
-    options = (option for offered in table.columns["options"].used() for option in offered)
-    return [*table.columns["question"].used(), *options]
+class BaseDsrTask(
+    TrainableTask[Question, DsrModelT, DsrBatch[InputT]],
+    Explains[Question, DsrModelT, DsrBatch[InputT]],
+):
+    """Trains on logits and answers from them. A subclass builds the model and its batches."""
 
+    vocabulary_type: ClassVar[type[AnyDsrVocabulary]] = DsrVocabulary
+    settings: Settings[DsrConfig]
+    vocabulary: AnyDsrVocabulary
 
-class DsrTask(Task):
-    feature_layers: tuple[str, ...] = ("visual.encoder.input.", "visual.encoder.conv.")
-
-    def __init__(self, context: Context, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, context: TaskContext, vocabulary: AnyDsrVocabulary, tokenizer: Tokenizer
+    ) -> None:
         super().__init__(context, vocabulary)
-        self.answers: list[str] | None = vocabulary["answers"]  # None for multiple choice
-        self.classes = {answer: index for index, answer in enumerate(self.answers or [])}
-        most = self.settings.model.max_tokens
-        self.text = WordPieces(tokenizer, vocabulary["pieces"], self.parser, most)
-
-    @staticmethod
-    def _answers(train: Table) -> Vocabulary:
-        if True in has_options(train):
-            return {"answers": None}
-        said, spelled = train.combined("answer", "other_answers"), Counter[str]()
-        for (first, others), count in zip(
-            said.distinct(), np.bincount(said.codes).tolist(), strict=True
-        ):
-            spelled.update(dict.fromkeys([first, *(others or ())], count))
-        spellings = commonest_spellings(spelled)
-        return {"answers": sorted(set(map(canonical_answer, spelled))), "spellings": spellings}
-
-    @staticmethod
-    def _bert_tokenizer(context: Context, parent: RunFolder | None) -> Tokenizer:
-        how = context.settings.train
-        tokenizer = load_tokenizer(
-            parent.checked(parent.tokenizer_file)  # Its pieces are numbers in this tokenizer.
-            if parent and parent.manifest().settings["train"]["bert"] == how.bert
-            else pretrained_file(how.bert, "tokenizer.json", BERT_OPTION)
+        self.answers = AnswerSet(vocabulary)
+        self.word_pieces = WordPieces(
+            tokenizer, vocabulary.pieces, context.parser, self.settings.model.max_tokens
         )
-        if parent and tokenizer.get_vocab() != load_tokenizer(parent.tokenizer_file).get_vocab():
-            raise VqaError(f"{parent.path} has another tokenizer. Keep it, or leave --init out.")
-        return tokenizer
+        self.grid_shape = self.view.shape if self.view else None
+        self._parent_vocabulary = cache(DsrVocabulary.read)
 
     @classmethod
-    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        how, earlier = context.settings.train, parent.vocabulary() if parent else {}
-        tokenizer = cls._bert_tokenizer(context, parent)
-        every_piece = earlier["pieces"] is None if parent else how.pretrained
-        pieces = None if every_piece else pieces_in(tokenizer, texts_of(train))
-        return cls(context, extended(cls._answers(train) | {"pieces": pieces}, earlier), tokenizer)
-
-    @classmethod
-    def restore(cls, context: Context, folder: RunFolder) -> Self:
+    def restore(cls, context: TaskContext, folder: RunFolder) -> Self:
         tokenizer = load_tokenizer(folder.checked(folder.tokenizer_file))
-        return cls(context, folder.vocabulary(), tokenizer)
+        return cls(context, cls.vocabulary_type.read(folder), tokenizer)
 
     def save(self, folder: RunFolder) -> list[Path]:
-        write_text(folder.tokenizer_file, self.text.tokenizer.to_str())
+        """Write the vocabulary and the tokenizer, and return their paths."""
+        write_text(folder.tokenizer_file, self.word_pieces.tokenizer.to_str())
         return [*super().save(folder), folder.tokenizer_file]
 
-    def notes(self, tables: Mapping[str, Table]) -> list[str]:
-        for split, table in tables.items():
-            if has_options(table) != {self.answers is None}:
-                kinds = "has open questions", "chooses among options"
-                theirs, ours = kinds if self.answers is None else ("has options", "takes none")
-                raise VqaError(
-                    f"The {split} split {theirs}, and this run {ours}. Extract each kind under "
-                    "its own --dataset NAME, and train a run on each."
-                )
-        texts = scripts.sample(texts_of(next(iter(tables.values()))))
-        key = "question_encoder" if self.settings.model.question_encoder else "bert"
-        pieces = (
-            one.ids for one in self.text.tokenizer.encode_batch(texts, add_special_tokens=False)
-        )
-        remedy = f"--set {key}=google-bert/bert-base-multilingual-cased"
-        unknown, size = self.text.pieces[self.text.unknown], self.text.tokenizer.get_vocab_size()
-        notes = scripts.tokenizer_misfit(texts, list(pieces), unknown, size, remedy)
-        return notes + (scripts.parser_misfit(texts, self.parser_name) if self.parser else [])
+    def inherits(self, tensor_name: str, parent: RunFolder) -> bool:
+        """Copy the output layer only if both runs are multiple choice, or both are open."""
+        if not tensor_name.startswith(OUTPUT_LAYER):
+            return True
+        parent_is_multiple_choice = self._parent_vocabulary(parent).answers is None
+        return parent_is_multiple_choice == self.answers.is_multiple_choice
 
-    def build_model(self) -> nn.Module:
-        shape = self.view.shape if self.view else None
-        return Dsr(self.settings.model, len(self.text.rows), max(1, len(self.classes)), shape)
+    def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
+        """Refuse the wrong type of question, and warn if English tools read another language."""
+        for split, table in splits.items():
+            self.answers.check_split(split, table)
+        first_table = next(iter(splits.values()))
+        texts = scripts.sample_evenly(questions_and_options(first_table))
+        warnings = self._tokenizer_warnings(texts)
+        if self.context.parser:
+            warnings += scripts.parser_warnings(texts, self.context.parser_name)
+        return warnings
 
-    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
-        if videos and model.visual is not None and self.settings.model.standardise:
-            model.visual.encoder.input.fit(sample_of_features(train, videos))
-        if not self.settings.train.pretrained:
-            return
-        path = pretrained_file(self.settings.train.bert, "model.safetensors", BERT_OPTION)
-        try:
-            if self.settings.model.pre_norm:
-                raise ValueError("BERT is post-norm, and model.pre_norm is true")
-            load_bert(model, load_file(path))
-        except (ValueError, SafetensorError) as error:
-            raise VqaError(
-                f"{self.settings.train.bert} does not fit these sizes: {error}. Keep BERT's "
-                "sizes, or start from scratch with --set train.pretrained=false."
-            ) from None
-
-    def inherits(self, tensor: str, parent: Vocabulary) -> bool:
-        same_head = (parent["answers"] is None) == (self.answers is None)
-        return same_head or not tensor.startswith("head.3.")
-
-    def _right(self, record: Question) -> list[int]:
-        if record.options:
-            return list(record.right_answers)
-        found = (self.classes.get(canonical_answer(text)) for text in record.right_answers)
-        return [row for row in found if row is not None]
-
-    def encode(self, sequences: Sequence[tuple[Question, str]], videos: Videos | None) -> DsrInput:
-        """Each sequence is a question with an option, or with none."""
-        encoded = [self.text.encode(one.question, option) for one, option in sequences]
-        tokens = pad([ids for ids, _ in encoded])
-        governors = np.where(tokens == 0, np.arange(tokens.shape[1]), pad([g for _, g in encoded]))
-        names, grouping = group_sequences([one.clip for one, _ in sequences])
-        grids = videos and torch.from_numpy(np.stack([videos(name).features for name in names]))
-        return DsrInput(torch.from_numpy(tokens), torch.from_numpy(governors), grids, grouping)
-
-    def batch(
-        self, records: Sequence[Question], videos: Videos | None, *, predicting: bool = False
-    ) -> DsrBatch:
-        sequences = [(one, option) for one in records for option in one.options or ("",)]
-        options = None
-        if self.answers is None:
-            rows = iter(range(1, len(sequences) + 1))
-            options = torch.from_numpy(
-                pad([[next(rows) for _ in one.options] for one in records]) - 1
-            )
-        return DsrBatch(self.encode(sequences, videos), options, self.targets(records))
-
-    def targets(self, records: Sequence[Question]) -> Tensor:
-        return torch.from_numpy(
-            pad([[row + 1 for row in self._right(one)] or [0] for one in records]) - 1
+    def _tokenizer_warnings(self, texts: list[str]) -> list[str]:
+        """Return a warning if the run's tokenizer does not suit the language of these texts."""
+        tokenizer = self.word_pieces.tokenizer
+        encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
+        setting = "question_encoder" if self.settings.model.question_encoder else "bert"
+        return scripts.tokenizer_warnings(
+            texts,
+            [encoding.ids for encoding in encodings],
+            unknown_id=self.word_pieces.special_ids.unknown,
+            vocabulary_size=tokenizer.get_vocab_size(),
+            multilingual_option=f"--set {setting}=google-bert/bert-base-multilingual-cased",
         )
 
-    def forward(self, model: Any, batch: DsrBatch) -> DsrOutput:
-        on_cpu = batch.targets.device.type == "cpu"
-        if model.training or not on_cpu or model.visual is None:
-            return model(batch.inputs)
-        return DsrOutput(logits_by_length(model, batch.inputs), None, None)
+    def check_options(self, options: Sequence[str]) -> None:
+        self.answers.check_options(options)
 
-    @staticmethod
-    def logits(output: DsrOutput, batch: DsrBatch) -> Tensor:
+    def forward(self, model: DsrModelT, batch: DsrBatch[InputT]) -> DsrOutput:
+        return model(batch.inputs)
+
+    def logits(self, output: DsrOutput, batch: DsrBatch[InputT]) -> Tensor:
+        """Return a row for each question, with a logit for each answer or each of its options."""
         logits = precise(output.logits)
         if batch.options is None:
             return logits
-        # Each option has a sequence, or each question a logit for all of the batch's options.
-        own = (
-            logits[:, 0][batch.options]
-            if len(logits) > len(batch.options)
-            else logits.gather(1, batch.options.relu())
-        )
-        return own.masked_fill(batch.options < 0, -torch.inf)
+        has_sequence_per_option = len(logits) > len(batch.options)
+        if has_sequence_per_option:
+            option_logits = logits[:, 0][batch.options]
+        else:  # Each question has a logit for every option in the batch.
+            option_logits = logits.gather(1, batch.options.relu())
+        return option_logits.masked_fill(batch.options == NO_INDEX, -torch.inf)
 
-    def loss(self, model: Any, batch: DsrBatch) -> dict[str, Tensor]:
+    def loss(self, model: DsrModelT, batch: DsrBatch[InputT]) -> dict[str, Tensor]:
+        """Add the weighted diversity and mention losses, where they exist, to the answer loss."""
+        config = self.settings.model
         output = self.forward(model, batch)
         answer_loss = answer_losses(self.logits(output, batch), batch.targets).mean()
-        logged = {"loss": answer_loss, "answer_loss": answer_loss}
+        scalars = {"loss": answer_loss, "answer_loss": answer_loss}
         if output.diversity is not None:
-            logged["diversity"] = output.diversity
-            logged["loss"] = answer_loss + self.settings.model.regulariser_weight * output.diversity
+            scalars["diversity"] = output.diversity
+            scalars["loss"] = scalars["loss"] + config.regulariser_weight * output.diversity
         if output.mention_loss is not None:
-            logged["mention_loss"] = output.mention_loss
-            weight = self.settings.model.mention_weight
-            logged["loss"] = logged["loss"] + weight * output.mention_loss
+            scalars["mention_loss"] = output.mention_loss
+            scalars["loss"] = scalars["loss"] + config.mention_weight * output.mention_loss
         if output.samples:
-            # Collapsed sampling shows as a spread near 0 cells.
-            spread = output.samples[-1].points.detach().flatten(1, 3).std(1, correction=0).mean(0)
-            logged |= {"spread_time": spread[0], "spread_space": spread[1:].mean()}
-        return logged
+            scalars |= _sampling_spread(output.samples[-1].points)
+        return scalars
 
-    def validate(self, model: Dsr, batch: DsrBatch) -> Tensor:
-        logits, targets = self.logits(self.forward(model, batch), batch), batch.targets
-        seen = targets[:, 0] >= 0
-        loss = answer_losses(logits, targets).masked_fill(~seen, 0).sum()
-        right = (logits.argmax(1, keepdim=True) == targets).any(1).sum()
-        return torch.stack([loss, seen.sum(), right, torch.full_like(right, len(targets))])
+    def validation_sums(self, model: DsrModelT, batch: DsrBatch[InputT]) -> Tensor:
+        """Sum the loss, and count the questions that have a loss, those answered rightly, and all.
 
-    def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
-        total_loss, seen, right, questions = sums
-        loss, accuracy = total_loss / max(1, seen), right / questions
-        return {"val_accuracy": accuracy, "val_loss": loss}, [accuracy, -loss]
+        A question has no loss if training never had its answer.
+        """
+        logits = self.logits(self.forward(model, batch), batch)
+        has_loss = batch.targets[:, 0] != NO_INDEX
+        loss = answer_losses(logits, batch.targets).masked_fill(~has_loss, 0).sum()
+        right_count = (logits.argmax(1, keepdim=True) == batch.targets).any(1).sum()
+        question_count = torch.full_like(right_count, len(batch.targets))
+        return torch.stack([loss, has_loss.sum(), right_count, question_count])
 
-    def spoken(self) -> list[str]:
-        """The open answers, as they are given."""
-        spellings = self.vocabulary.get("spellings", {})
-        return [spellings.get(answer, answer) for answer in self.answers or []]
+    def validation_result(self, sums: list[float]) -> ValidationResult:
+        """Rank checkpoints by accuracy, and break ties by the lower loss."""
+        total_loss, loss_count, right_count, question_count = sums
+        loss = total_loss / max(1, loss_count)
+        accuracy = right_count / question_count
+        return ValidationResult({"val_accuracy": accuracy, "val_loss": loss}, [accuracy, -loss])
 
-    def predict(self, model: Dsr, batch: DsrBatch) -> list[Any]:
-        spoken = self.spoken()
-        best = self.logits(self.forward(model, batch), batch).argmax(1).tolist()
-        return best if self.answers is None else [spoken[index] for index in best]
+    def predict(self, model: DsrModelT, batch: DsrBatch[InputT]) -> list[Prediction]:
+        """Predict each question's most likely option by its number, or answer by its text."""
+        best_indices = self.logits(self.forward(model, batch), batch).argmax(1).tolist()
+        if self.answers.is_multiple_choice:
+            return [Prediction(index) for index in best_indices]
+        texts = self.answers.texts()
+        return [Prediction(texts[index]) for index in best_indices]
 
-    def check_options(self, options: Sequence[str]) -> None:
-        if self.answers is not None and options:
-            raise VqaError("This run was trained on open questions. Leave the options out.")
-        if self.answers is None and not options:
-            raise VqaError(
-                "This run chooses among options. Give two or more different ones with --option."
-            )
+    def answer(self, model: DsrModelT, batch: DsrBatch[InputT], record: Question) -> Answer:
+        """Answer one question, with the probability of every option or answer."""
+        (logits,) = self.logits(self.forward(model, batch), batch)
+        texts = record.options or self.answers.texts()
+        pairs = zip(texts, logits.softmax(0).tolist(), strict=True)
+        best_first = sorted(pairs, key=lambda pair: -pair[1])
+        best_text, _ = best_first[0]
+        return Answer(best_text, dict(best_first))
 
-    def answer(self, model: Dsr, batch: DsrBatch, record: Question) -> Answer:
-        chances = self.logits(self.forward(model, batch), batch)[0].softmax(0).tolist()
-        named = zip(record.options or self.spoken(), chances, strict=True)
-        ranked = sorted(named, key=lambda pair: -pair[1])
-        return Answer(ranked[0][0], dict(ranked))
+    def explain(
+        self, model: DsrModelT, answered: AnsweredQuestion[Question, DsrBatch[InputT]], path: Path
+    ) -> None:
+        """Draw the likeliest answers, the points that the model sampled, and the parse."""
+        from vqa.tasks.dsr import figure  # Importing matplotlib is slow.
 
-    def explain(self, model: Any, asked: Asked, path: Path) -> None:
-        from vqa.tasks.dsr.figure import Sampled, draw_dsr
+        question = answered.record.question
+        points = None
+        if samples_by_layer := model(answered.batch.inputs).samples:
+            samples = samples_by_layer[-1]
+            row = 0
+            if len(samples.points) > 1:  # Each option has a sequence. Show the chosen one's.
+                row = answered.record.options.index(answered.answer.text)
+            points = figure.SampledPoints.from_samples(samples, row, model.sides)
+        parse = self.context.parser(question) if self.context.parser else None
+        figure.draw_dsr(path, question, answered.answer, parse, answered.frames, points)
 
-        record, sampled = asked.record, None
-        if samples := model(asked.batch.inputs).samples:
-            own_rows = len(samples[-1].points) > 1  # Each option may have a sequence.
-            row = record.options.index(asked.answer.text) if own_rows else 0
-            points, weights = (x[row].cpu().numpy() for x in samples[-1])
-            shares = (points.reshape(-1, 3) + 0.5) / model.sides
-            sampled = Sampled(shares, weights.ravel())
-        parse = self.parser(record.question) if self.parser else None
-        draw_dsr(path, record.question, asked.answer.probabilities, parse, asked.frames, sampled)
+
+class DsrTask(BaseDsrTask[Dsr, DsrInput]):
+    """The paper's architecture, which reads a question together with each option in turn."""
+
+    feature_layers = ("visual.encoder.input.", "visual.encoder.conv.")
+
+    @classmethod
+    def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        tokenizer = initial.load_bert_tokenizer(context.settings.train.bert, parent)
+        vocabulary = initial.fit_fusion_vocabulary(context.settings, tokenizer, train, parent)
+        return cls(context, vocabulary, tokenizer)
+
+    def build_model(self) -> Dsr:
+        logit_count = max(1, len(self.answers.trained))  # An option's sequence has one logit.
+        return Dsr(self.settings.model, self.word_pieces.row_count, logit_count, self.grid_shape)
+
+    def initialise(self, model: Dsr, train: Table, videos: VideoReader | None) -> None:
+        initial.initialise_fusion_model(model, self.settings, train, videos)
+
+    def batch(
+        self, records: Sequence[Question], videos: VideoReader | None, *, predicting: bool = False
+    ) -> DsrBatch[DsrInput]:
+        inputs = encode_sequences(sequence_per_option(records), self.word_pieces, videos)
+        return DsrBatch(inputs, option_rows(records), self.answers.targets(records))
+
+    def forward(self, model: Dsr, batch: DsrBatch[DsrInput]) -> DsrOutput:
+        """Run the model. Evaluation on a CPU groups sequences by length, to skip the padding."""
+        on_cpu = batch.targets.device.type == "cpu"
+        if on_cpu and not model.training and model.visual is not None:
+            return DsrOutput(logits_by_length(model, batch.inputs), diversity=None, samples=None)
+        return model(batch.inputs)

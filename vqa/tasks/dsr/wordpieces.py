@@ -1,45 +1,69 @@
-"""DSR's text: BERT's word pieces, and each piece's governor by the paper's subword rule."""
+"""DSR's text: BERT's word pieces, and each piece's governor by the paper's subword rule.
+
+A piece's id is its number in the tokenizer, and its row is its number in the run's embedding table.
+A word's governor is its head in the dependency parse.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
 from vqa.common.errors import VqaError
 from vqa.tasks.base import Parser
 
-_SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]"), ("<pad>", "<unk>", "<s>", "</s>")
+_BERT_SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
+_ROBERTA_SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
+
+
+class SpecialIds(NamedTuple):
+    padding: int
+    unknown: int
+    start: int  # [CLS]
+    end: int  # [SEP]
+
+
+class EncodedText(NamedTuple):
+    rows: list[int]  # each piece's row in the embedding table
+    governors: list[int]  # the position of each piece's governor
 
 
 def piece_governors(spans: Sequence[tuple[int, int]], words: Sequence[Sequence[int]]) -> list[int]:
-    """A piece points to its word's next piece; a word's last, to its governor's last.
+    """Return the position of each piece's governor.
 
-    `spans` are the pieces' characters and `words` the parse. The two may cut the text differently.
+    A piece is governed by the next piece of its word. A word's last piece is governed by the last
+    piece of the word's governor. `spans` holds each piece's (start, end) in characters, and `words`
+    holds each parsed word's (start, end, governor). The two may cut the text differently.
     """
-    word_starts, piece_starts = [word[0] for word in words], [start for start, _ in spans]
-    owner = [max(0, bisect_right(word_starts, start) - 1) for start in piece_starts]
+    word_starts = [start for start, _, _ in words]
+    piece_starts = [start for start, _ in spans]
+    word_of_piece = [max(0, bisect_right(word_starts, start) - 1) for start in piece_starts]
     governors = []
-    for piece, word in enumerate(owner):
-        head = words[word][2]
-        last = bisect_left(piece_starts, words[head][1]) - 1
-        if owner[piece + 1 : piece + 2] == [word]:
+    for piece, word in enumerate(word_of_piece):
+        if piece + 1 < len(spans) and word_of_piece[piece + 1] == word:
             governors.append(piece + 1)
-        elif head == word or last < 0 or spans[last][1] <= words[head][0]:
-            governors.append(piece)  # A root, or a governor that the tokenizer dropped.
-        else:
-            governors.append(last)
+            continue
+        _, _, head = words[word]
+        head_start, head_end, _ = words[head]
+        last_piece_of_head = bisect_left(piece_starts, head_end) - 1
+        is_root = head == word
+        tokenizer_dropped_head = last_piece_of_head < 0 or (
+            spans[last_piece_of_head][1] <= head_start
+        )
+        governors.append(piece if is_root or tokenizer_dropped_head else last_piece_of_head)
     return governors
 
 
 def load_tokenizer(path: Path) -> Tokenizer:
+    """Load a tokenizer.json like BERT's or RoBERTa's, with padding and truncation turned off."""
     try:
         tokenizer = Tokenizer.from_file(str(path))
-    except Exception as error:
+    except Exception as error:  # The library raises nothing more specific.
         raise VqaError(f"{path} is not a tokenizer ({error}). Copy it again.") from error
-    if not _special_ids(tokenizer):
+    if _find_special_ids(tokenizer) is None:
         raise VqaError(f"{path} is not a tokenizer like BERT's or RoBERTa's. Choose another model.")
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -47,50 +71,93 @@ def load_tokenizer(path: Path) -> Tokenizer:
     return tokenizer
 
 
-def _special_ids(tokenizer: Tokenizer) -> list[int]:
-    found: Any = (list(map(tokenizer.token_to_id, names)) for names in _SPECIAL)
-    return next((ids for ids in found if None not in ids), [])
+def _find_special_ids(tokenizer: Tokenizer) -> SpecialIds | None:
+    """Look up BERT's special tokens, or else RoBERTa's. Return None if neither set is complete."""
+    for tokens in (_BERT_SPECIAL_TOKENS, _ROBERTA_SPECIAL_TOKENS):
+        ids = [tokenizer.token_to_id(token) for token in tokens]
+        if None not in ids:
+            return SpecialIds._make(ids)
+    return None
+
+
+def _special_ids(tokenizer: Tokenizer) -> SpecialIds:
+    special_ids = _find_special_ids(tokenizer)
+    assert special_ids is not None, "load_tokenizer has checked for them."
+    return special_ids
 
 
 def pieces_in(tokenizer: Tokenizer, texts: Iterable[str]) -> list[int]:
-    """The special pieces and those of the texts: all that a model from scratch can learn."""
+    """Return the sorted ids of the special tokens and of every piece that occurs in the texts."""
     words = list({word for text in texts for word in text.split()})
-    used = {i for one in tokenizer.encode_batch(words, add_special_tokens=False) for i in one.ids}
-    return sorted(used.union(_special_ids(tokenizer)))
+    ids = set(_special_ids(tokenizer))
+    for encoding in tokenizer.encode_batch(words, add_special_tokens=False):
+        ids.update(encoding.ids)
+    return sorted(ids)
 
 
 class WordPieces:
+    """Turns text into rows of an embedding table that holds the given piece ids, or all if None."""
+
     def __init__(
         self, tokenizer: Tokenizer, pieces: list[int] | None, parser: Parser | None, max_tokens: int
     ) -> None:
-        self.tokenizer, self.parser, self.max_tokens = tokenizer, parser, max_tokens
-        kept = range(tokenizer.get_vocab_size()) if pieces is None else pieces
-        self.pieces = list(dict.fromkeys([_special_ids(tokenizer)[0], *kept]))  # Row 0 is padding.
-        self.rows = {piece: row for row, piece in enumerate(self.pieces)}
-        _, self.unknown, self.first, self.last = (self.rows[i] for i in _special_ids(tokenizer))
-        self._text = lru_cache(maxsize=50_000)(self._encode_text)
+        self.tokenizer = tokenizer
+        self.parser = parser
+        self.max_tokens = max_tokens
+        self.special_ids = _special_ids(tokenizer)
+        ids = range(tokenizer.get_vocab_size()) if pieces is None else pieces
+        self.id_of_row = list(dict.fromkeys([self.special_ids.padding, *ids]))  # Row 0 is padding.
+        self._row_of_id = {piece: row for row, piece in enumerate(self.id_of_row)}
+        self.unknown_row = self._row_of_id[self.special_ids.unknown]
+        self.cls_row = self._row_of_id[self.special_ids.start]
+        self.sep_row = self._row_of_id[self.special_ids.end]
+        self._cached_encode_text = lru_cache(maxsize=50_000)(self._encode_text)
 
-    def _encode_text(self, text: str) -> tuple[list[int], list[int]]:
+    @property
+    def row_count(self) -> int:
+        return len(self.id_of_row)
+
+    def _rows(self, ids: list[int]) -> list[int]:
+        """Map piece ids to rows. A piece that has no row gets the row of the unknown token."""
+        return [self._row_of_id.get(piece, self.unknown_row) for piece in ids]
+
+    def _encode_text(self, text: str) -> EncodedText:
+        """Encode a text without special tokens. With no parser, each piece governs itself."""
         encoding = self.tokenizer.encode(text, add_special_tokens=False)
-        ids = [self.rows.get(piece, self.unknown) for piece in encoding.ids]
+        rows = self._rows(encoding.ids)
         if self.parser is None:
-            return ids, list(range(len(ids)))
-        return ids, piece_governors(encoding.offsets, self.parser(text).tolist())
+            return EncodedText(rows, list(range(len(rows))))
+        return EncodedText(rows, piece_governors(encoding.offsets, self.parser(text).tolist()))
 
     def known_rows(self, text: str) -> list[int]:
-        """The rows of a text's pieces, without the unknown ones. It needs no parse."""
-        pieces = self.tokenizer.encode(text, add_special_tokens=False).ids[: self.max_tokens]
-        rows = (self.rows.get(piece, self.unknown) for piece in pieces)
-        return [row for row in rows if row != self.unknown]
+        """Return the rows of a text's pieces, leaving out unknown pieces. No parse is needed."""
+        ids = self.tokenizer.encode(text, add_special_tokens=False).ids[: self.max_tokens]
+        return [row for row in self._rows(ids) if row != self.unknown_row]
 
-    def encode(self, question: str, option: str = "") -> tuple[list[int], list[int]]:
-        """[CLS] question option [SEP], and the governors. The option keeps its room."""
+    def encode(self, question: str, option: str = "") -> EncodedText:
+        """Encode "[CLS] question option [SEP]", cut to `max_tokens`.
+
+        If the two do not fit, the question is cut first, but it keeps at least half of the room.
+        """
+        question_text = self._cached_encode_text(question)
+        option_text = self._cached_encode_text(option) if option else EncodedText([], [])
         room = self.max_tokens - 2
-        parts = [self._text(question), self._text(option) if option else ([], [])]
-        asked = min(len(parts[0][0]), max(room - len(parts[1][0]), room // 2))
-        ids, governors = [self.first], [0]
-        for (pieces, heads), limit in zip(parts, (asked, room - asked), strict=True):
-            start = len(ids)
-            ids += pieces[:limit]
-            governors += [start + (h if h < limit else i) for i, h in enumerate(heads[:limit])]
-        return [*ids, self.last], [*governors, len(ids)]
+        question_room = max(room - len(option_text.rows), room // 2)
+        question_length = min(len(question_text.rows), question_room)
+
+        sequence = EncodedText([self.cls_row], [0])
+        _append(sequence, question_text, question_length)
+        _append(sequence, option_text, room - question_length)
+        sequence.governors.append(len(sequence.rows))  # [SEP] governs itself, as [CLS] does.
+        sequence.rows.append(self.sep_row)
+        return sequence
+
+
+def _append(sequence: EncodedText, text: EncodedText, max_pieces: int) -> None:
+    """Append a text's first pieces to `sequence`. One whose governor is cut off governs itself."""
+    offset = len(sequence.rows)
+    sequence.rows.extend(text.rows[:max_pieces])
+    sequence.governors.extend(
+        offset + (governor if governor < max_pieces else position)
+        for position, governor in enumerate(text.governors[:max_pieces])
+    )

@@ -1,10 +1,13 @@
-"""The task of SCGA's `best`: the language model writes, and the video adds to its logits."""
+"""The task of SCGA's `best`: the language model writes, and the video adds to its logits.
+
+The video adds two terms to the logits of the reply words, which are the commonest tokens. One comes
+from the graph, and one from a word prior that is fitted on whole videos.
+"""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import product
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -13,196 +16,252 @@ from torch.nn import functional
 from vqa.common.console import Progress
 from vqa.common.hardware import is_first_process
 from vqa.datasets.records import Dialogue
+from vqa.metrics.prediction import Prediction
 from vqa.model.layers import masked_mean
 from vqa.model.scga.best import BlindTokens, VideoLogits
 from vqa.model.scga.resolvers import Resolved
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import Context, Videos, Vocabulary, extended
+from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.feature_view import Shape
 from vqa.tasks.scga import graphs
-from vqa.tasks.scga.language import watching_states
-from vqa.tasks.scga.pretrained import (
+from vqa.tasks.scga.dialogues import answers_of, perplexity_result, with_progress
+from vqa.tasks.scga.language import (
     IGNORED,
     LanguageBatch,
-    LanguageModelTask,
-    describe_language_model,
+    encoder_states,
+    recording_decoder,
+    teacher_forced,
 )
-from vqa.tasks.scga.prompts import Prompts
-from vqa.tasks.scga.task import answers_of
+from vqa.tasks.scga.language_vocabulary import (
+    LanguageVocabulary,
+    ParentVocabulary,
+    pin_language_model,
+)
+from vqa.tasks.scga.pretrained import VIDEO_UNUSED_NOTE, LanguageModelTask, ReplyModel
+from vqa.tasks.scga.prompts import PromptBuilder
+from vqa.tasks.scga.video_terms import BLIND, CANDIDATE_WEIGHTS, GRAPH_ONLY, ScoredChunk, VideoTerms
+from vqa.tasks.trainable import ParameterRule, ValidationResult
 
-REPLY_WORDS = 4096  # the commonest tokens, which are those that the video may favour
-PRIOR_VIDEOS = 10_000  # at most, to fit the word prior on
-# Validation tries each pair of weights: the graph's, and the word prior's. The first is blind.
-WEIGHTS = list(product((0.0, 0.125, 0.25, 0.5, 1.0), (0.0, 0.25, 0.5, 0.75, 1.0)))
+BestModel = ReplyModel[VideoLogits]
 
-
-class ScoredPart(NamedTuple):
-    """Some replies of a batch. Shapes: N replies, L tokens, W reply words."""
-
-    blind_losses: Tensor  # (N, L), and 0 for padding
-    is_real: Tensor  # (N, L)
-    tokens: BlindTokens | None = None  # This and the rest are None for a blind model.
-    graph: Tensor | None = None  # (N, L, W)
-    prior: Tensor | None = None  # (N, 1, W)
-
-    def losses(self, graph_weight: float | Tensor, prior_weight: float | Tensor) -> Tensor:
-        """(N, L), with the video. It sends the language model no gradient."""
-        if self.tokens is None or self.graph is None or self.prior is None:
-            return self.blind_losses
-        added = graph_weight * self.graph + prior_weight * self.prior
-        return self.tokens.losses_with(added.flatten(0, 1)).view_as(self.is_real) * self.is_real
+MAX_REPLY_WORDS = 4096
+MAX_PRIOR_VIDEOS = 10_000  # to fit the word prior on
 
 
-def _tokens_of(dialogue: Dialogue, prompts: Prompts) -> Iterable[int]:
-    texts = [*(question for question, _ in dialogue.turns), *filter(None, answers_of(dialogue))]
-    return (token for text in texts for token in prompts.target(text))
+class BestVocabulary(LanguageVocabulary):
+    reply_words: list[str]  # the tokens whose logits the video may change
 
 
-class BestScgaTask(LanguageModelTask):
+def _dialogue_tokens(dialogue: Dialogue, prompts: PromptBuilder) -> list[int]:
+    """List the tokens of all of a dialogue's questions and answers."""
+    questions = [question for question, _ in dialogue.turns]
+    answers = [answer for answer in answers_of(dialogue) if answer]
+    return [token for text in questions + answers for token in prompts.target(text)]
+
+
+def _commonest_tokens(train: Table, prompts: PromptBuilder) -> list[int]:
+    """Return the sorted ids of the `MAX_REPLY_WORDS` commonest tokens of the dialogues."""
+    counts = Counter[int]()
+    for dialogue in with_progress(train, "Counting tokens"):
+        counts.update(_dialogue_tokens(dialogue, prompts))
+    return sorted(token for token, _ in counts.most_common(MAX_REPLY_WORDS))
+
+
+def _count_distinct_turns(table: Table) -> int:
+    return len({tuple(turn) for turns in table.columns["turns"].used() for turn in turns})
+
+
+class BestScgaTask(LanguageModelTask[VideoLogits]):
+    vocabulary_type = BestVocabulary
     feature_layers = (
         "bridge.resolvers.objects.input.",
         "bridge.resolvers.objects.project.",
         "bridge.likeness.",
     )
+    vocabulary: BestVocabulary
 
     @classmethod
-    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        inherited = parent.vocabulary() if parent else {}
-        # A turn that is repeated gives the encoder no more text to learn from.
-        turns = {tuple(turn) for turns in train.columns["turns"].used() for turn in turns}
-        vocabulary, tokenizer = describe_language_model(context, train, len(turns), inherited)
-        prompts = Prompts(tokenizer, context.settings.model.max_tokens, captions=False)
-        counts = Counter(token for dialogue in train for token in _tokens_of(dialogue, prompts))
-        common = sorted(token for token, _ in counts.most_common(REPLY_WORDS))
-        vocabulary["reply_words"] = tokenizer.convert_ids_to_tokens(common)
-        if (
-            inherited.get("language_model", {}).get("sha256")
-            != vocabulary["language_model"]["sha256"]
-        ):
-            inherited = {}  # Its reply words are another tokenizer's.
-        return cls(context, extended(vocabulary, inherited))
+    def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        """Pin the language model, and take the commonest training tokens as the reply words."""
+        # A repeated turn gives the encoder no more text to learn from.
+        turn_count = _count_distinct_turns(train)
+        pinned, tokenizer = pin_language_model(context.settings, train, turn_count, parent)
+        prompts = PromptBuilder(tokenizer, context.settings.model.max_tokens, captions=False)
+        reply_words = tokenizer.convert_ids_to_tokens(_commonest_tokens(train, prompts))
+        vocabulary = BestVocabulary(**pinned.model_dump(), reply_words=reply_words)
+        # The reply words of another language model may not be tokens of this one.
+        if parent and ParentVocabulary.read(parent).has_language_model(pinned.language_model):
+            vocabulary = vocabulary.extending(parent)
+        return cls(context, vocabulary)
 
-    def build_bridge(self, width: int, node_shape: tuple[int, ...]) -> VideoLogits:
-        ids = self.tokenizer.convert_tokens_to_ids(self.vocabulary["reply_words"])
+    def build_bridge(self, language_width: int, node_shape: Shape) -> VideoLogits:
+        ids = self.tokenizer.convert_tokens_to_ids(self.vocabulary.reply_words)
         texts = self.tokenizer.batch_decode([[token] for token in ids])
-        words = list(zip(ids, texts, strict=True))
-        sizes = width, node_shape, len(self.tokenizer), words, self.aligned
-        return VideoLogits(self.settings.model, *sizes)
+        reply_words = list(zip(ids, texts, strict=True))
+        return VideoLogits(
+            self.settings.model,
+            language_width,
+            node_shape,
+            len(self.tokenizer),
+            reply_words,
+            self.text_tower_width,
+        )
 
-    def _fit_word_prior(self, bridge: Any, train: Table, videos: Videos) -> None:
-        used: dict[str, set[int]] = defaultdict(set)
-        for dialogue in train:
-            used[dialogue.clip].update(_tokens_of(dialogue, self.prompts))
-        names = sorted(used)[:: math.ceil(len(used) / PRIOR_VIDEOS)]
-        means, uses = [], []
+    def initialise(self, model: BestModel, train: Table, videos: VideoReader | None) -> None:
+        """Fit the bridge's feature statistics and its word prior to the training data."""
+        bridge = model.bridge
+        if videos is None or bridge is None:
+            return
+        self.fit_feature_statistics(bridge.resolvers.objects, bridge.likeness, train, videos)
+        self._fit_word_prior(bridge, train, videos)
+
+    def _fit_word_prior(self, bridge: VideoLogits, train: Table, videos: VideoReader) -> None:
+        """Fit any word prior to predict, from a video's mean feature, the words said about it."""
+        if bridge.prior is None:
+            return
+        tokens_by_clip: dict[str, set[int]] = defaultdict(set)
+        for dialogue in with_progress(train, "Collecting each video's words"):
+            tokens_by_clip[dialogue.clip].update(_dialogue_tokens(dialogue, self.prompts))
+        clips = sorted(tokens_by_clip)[:: math.ceil(len(tokens_by_clip) / MAX_PRIOR_VIDEOS)]
+        mean_features = []
+        words_used = []
         quiet = not is_first_process()
-        with Progress("Fitting the word prior", len(names), "videos", quiet=quiet) as bar:
-            for name in names:
-                nodes = graphs.nodes_of(videos(name), self.view)
+        with Progress("Fitting the word prior", len(clips), "videos", quiet=quiet) as progress:
+            for clip in clips:
+                nodes = graphs.nodes_of(videos(clip), self.view)
                 if nodes.valid.any():
                     features = torch.from_numpy(nodes.features).flatten(0, 1).float()
-                    means.append(masked_mean(features, torch.from_numpy(nodes.valid).flatten()))
-                    uses.append(torch.isin(bridge.words, torch.tensor(list(used[name]))))
-                bar.advance()
-        if len(means) > 1:  # One video shows nothing of how videos differ.
-            bridge.prior.fit(torch.stack(means), torch.stack(uses).float())
+                    valid = torch.from_numpy(nodes.valid).flatten()
+                    mean_features.append(masked_mean(features, valid))
+                    tokens = torch.tensor(list(tokens_by_clip[clip]))
+                    words_used.append(torch.isin(bridge.words, tokens))
+                progress.advance()
+            if len(mean_features) > 1:  # One video shows nothing of how videos differ.
+                bridge.prior.fit(torch.stack(mean_features), torch.stack(words_used).float())
 
-    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
-        if videos:
-            bridge = model.bridge
-            self.fit_to_features(bridge.resolvers.objects, bridge.likeness, train, videos)
-            if bridge.prior is not None:
-                self._fit_word_prior(bridge, train, videos)
+    def inherits(self, tensor_name: str, parent: RunFolder) -> bool:
+        """Never copy the word prior, which `initialise` fits to this run's training data."""
+        return super().inherits(tensor_name, parent) and not tensor_name.startswith("bridge.prior.")
 
-    def inherits(self, tensor: str, parent: Vocabulary) -> bool:
-        return super().inherits(tensor, parent) and not tensor.startswith("bridge.prior.")
+    def parameter_rule(self, parameter_name: str) -> ParameterRule:
+        """Clip the gradients of the language model and of the bridge separately.
 
-    def clipping_group(self, parameter: str) -> str:
-        """Or the video's gradient would change the language model's steps."""
-        return parameter.partition(".")[0]
+        Clipped together, the bridge's gradient would change the size of the language model's steps.
+        """
+        top_module, _, _ = parameter_name.partition(".")
+        return super().parameter_rule(parameter_name)._replace(clipping_group=top_module)
 
-    def _scored_parts(self, model: Any, batch: LanguageBatch) -> Iterator[ScoredPart]:
-        states, bridge = self.encoded(model, batch), model.bridge
-        evidence = None if bridge is None else bridge.look(batch.text, states, batch.videos)[0]
-        with watching_states(model.language) as decoder_states:
-            for rows, logits, targets in self.teacher_forced(model, batch, states):
+    def _score_chunks(self, model: BestModel, batch: LanguageBatch) -> Iterator[ScoredChunk]:
+        """Decode the true replies in chunks, and yield their blind losses and the video's terms."""
+        bridge = model.bridge
+        states = encoder_states(model.language, batch)
+        if bridge is not None:
+            assert batch.videos is not None
+            evidence, _ = bridge.look(batch.text, states, batch.videos)
+        with recording_decoder(model.language) as decoder:
+            for rows, logits, targets in teacher_forced(model.language, batch, states):
                 log_probabilities = logits.flatten(0, 1).log_softmax(-1)
                 losses = functional.nll_loss(log_probabilities, targets.flatten(), reduction="none")
-                part = ScoredPart(losses.view_as(targets), targets != IGNORED)
-                if evidence is not None:
-                    places = torch.arange(targets.shape[1], device=targets.device)
-                    is_first, seen = places == len(self.prompts.before), evidence.take(rows)
-                    true_tokens = targets.flatten().relu()
-                    part = part._replace(
-                        tokens=BlindTokens.of(log_probabilities.detach(), true_tokens, bridge),
-                        graph=bridge.from_graph(decoder_states[0], seen, is_first),
-                        prior=seen.prior[:, None],
+                blind_losses = losses.view_as(targets)
+                video_terms = None
+                if bridge is not None:
+                    positions = torch.arange(targets.shape[1], device=targets.device)
+                    is_first_word = positions == len(self.prompts.prefix)
+                    chunk_evidence = evidence.take(rows)
+                    true_tokens = targets.flatten().relu()  # Padding becomes a valid token.
+                    video_terms = VideoTerms(
+                        BlindTokens.of(log_probabilities.detach(), true_tokens, bridge),
+                        graph=bridge.from_graph(decoder.states, chunk_evidence, is_first_word),
+                        prior=chunk_evidence.prior[:, None],
                     )
-                yield part
+                yield ScoredChunk(blind_losses, targets != IGNORED, video_terms)
 
-    def loss(self, model: Any, batch: LanguageBatch) -> dict[str, Tensor]:
-        """The whole video's prior has no part in training, and gets its weight on validation."""
-        parts, tokens = list(self._scored_parts(model, batch)), len(batch.places)
-        blind = torch.stack([part.blind_losses.sum() for part in parts]).sum() / tokens
+    def loss(self, model: BestModel, batch: LanguageBatch) -> dict[str, Tensor]:
+        """Train the language model on its blind loss, and the bridge on the loss with the graph.
+
+        The word prior's term has no part in training. Validation chooses its weight.
+        """
+        chunks = list(self._score_chunks(model, batch))
+        token_count = sum(batch.target_lengths)
+        blind_loss = torch.stack([chunk.blind_losses.sum() for chunk in chunks]).sum() / token_count
         if model.bridge is None:
-            return {"loss": blind}
-        graph = torch.stack([part.losses(1.0, 0.0).sum() for part in parts]).sum() / tokens
-        # The value is the loss with the video, and the gradient is that of both losses.
-        return {"loss": graph + blind - blind.detach(), "blind_loss": blind}
+            return {"loss": blind_loss}
+        graph_sums = [chunk.losses(*GRAPH_ONLY).sum() for chunk in chunks]
+        graph_loss = torch.stack(graph_sums).sum() / token_count
+        # The value is the loss with the graph, and the gradient is that of both losses.
+        return {"loss": graph_loss + blind_loss - blind_loss.detach(), "blind_loss": blind_loss}
 
-    def validate(self, model: Any, batch: LanguageBatch) -> Tensor:
-        """The count of tokens, and then their loss under each pair of `WEIGHTS`."""
-        pairs = WEIGHTS[:1] if model.bridge is None else WEIGHTS
-        sums = [
-            torch.stack([part.is_real.sum(), *(part.losses(*pair).sum() for pair in pairs)])
-            for part in self._scored_parts(model, batch)
-        ]
-        return torch.stack(sums).sum(0)
+    def validation_sums(self, model: BestModel, batch: LanguageBatch) -> Tensor:
+        """Return the number of tokens, and then their summed loss under each of the weights."""
+        candidates = [BLIND] if model.bridge is None else CANDIDATE_WEIGHTS
+        sums_by_chunk = []
+        for chunk in self._score_chunks(model, batch):
+            losses = [chunk.losses(*weights).sum() for weights in candidates]
+            sums_by_chunk.append(torch.stack([chunk.token_mask.sum(), *losses]))
+        return torch.stack(sums_by_chunk).sum(0)
 
-    def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
-        losses = [total / sums[0] for total in sums[1:]]
-        loss = min(losses)
-        figures = {"val_perplexity": math.exp(min(loss, 700)), "val_loss": loss}
-        if len(losses) > 1:
-            figures["gain_from_video"] = losses[0] - loss
-            figures["graph_weight"], figures["prior_weight"] = WEIGHTS[losses.index(loss)]
-        return figures, [-loss]
+    def validation_result(self, sums: list[float]) -> ValidationResult:
+        """Report the best candidate weights, their loss, and its gain over the blind loss."""
+        token_count, *total_losses = sums
+        losses = [total / token_count for total in total_losses]
+        blind_loss = losses[0]
+        if len(losses) == 1:
+            return perplexity_result(blind_loss)
+        best_loss = min(losses)
+        best_weights = CANDIDATE_WEIGHTS[losses.index(best_loss)]
+        return perplexity_result(
+            best_loss,
+            gain_from_video=blind_loss - best_loss,
+            graph_weight=best_weights.graph,
+            prior_weight=best_weights.prior,
+        )
 
-    def settle(self, model: Any, figures: dict[str, float]) -> None:
+    def after_validation(self, model: BestModel, scores: dict[str, float]) -> None:
+        """Store the video weights that did best on validation in the model, for predicting."""
         if model.bridge is not None:
-            model.bridge.graph_weight.fill_(figures["graph_weight"])
-            model.bridge.prior_weight.fill_(figures["prior_weight"])
+            model.bridge.graph_weight.fill_(scores["graph_weight"])
+            model.bridge.prior_weight.fill_(scores["prior_weight"])
 
-    def remarks(self, model: Any) -> list[str]:
+    def training_notes(self, model: BestModel) -> list[str]:
+        """Say so if validation turned off the graph, or the whole video."""
         if model.bridge is None or model.bridge.graph_weight > 0:
             return []
         if model.bridge.prior_weight > 0:
             return ["the graph did not help on validation, so only the word prior reads the video"]
-        return ["the video did not help on validation, so answers are given without it"]
+        return [VIDEO_UNUSED_NOTE]
 
-    def losses_by_reply(self, model: Any, batch: LanguageBatch) -> Tensor:
+    def summed_reply_losses(self, model: BestModel, batch: LanguageBatch) -> Tensor:
+        """Return each true reply's summed loss (N,), under the weights that validation chose."""
         bridge = model.bridge
-        weights = (0.0, 0.0) if bridge is None else (bridge.graph_weight, bridge.prior_weight)
-        return torch.cat(
-            [part.losses(*weights).sum(1) for part in self._scored_parts(model, batch)]
-        )
+        weights = BLIND if bridge is None else (bridge.graph_weight, bridge.prior_weight)
+        chunks = self._score_chunks(model, batch)
+        return torch.cat([chunk.losses(*weights).sum(1) for chunk in chunks])
 
-    def predict(self, model: Any, batch: LanguageBatch) -> list[Any]:
-        states, bridge = self.encoded(model, batch), model.bridge
-        if bridge is None:
-            return self.generate(model, batch, states, lambda _, scores: scores)
+    def predict(self, model: BestModel, batch: LanguageBatch) -> list[Prediction]:
+        """Generate the replies, adding the video's terms to the scores at each step."""
+        bridge = model.bridge
+        states = encoder_states(model.language, batch)
+        if bridge is None or batch.videos is None:
+            return self.generate_replies(model, batch, states)
         evidence, _ = bridge.look(batch.text, states, batch.videos)
 
-        def with_the_video(written: Tensor, scores: Tensor) -> Tensor:
-            # A dialogue's beams take the place of a reply's tokens, and so share its graph.
-            beams = decoder_states[0][:, -1].unflatten(0, (len(states), -1))
-            starting = written.shape[1] == 1 + len(self.prompts.before)
-            is_first = torch.full(beams.shape[1:2], starting, device=beams.device)
-            added = bridge(beams, evidence, is_first).flatten(0, 1)
-            return scores.index_add(1, bridge.words, added.to(scores.dtype)).log_softmax(-1)
+        def add_video_terms(generated: Tensor, scores: Tensor) -> Tensor:
+            # The bridge takes a dialogue's beams as if they were the tokens of one reply.
+            beam_states = decoder.states[:, -1].unflatten(0, (len(states), -1))
+            beam_count = beam_states.shape[1]
+            is_first_word = torch.full(
+                (beam_count,), self.is_at_first_word(generated), device=beam_states.device
+            )
+            added_logits = bridge(beam_states, evidence, is_first_word).flatten(0, 1)
+            return scores.index_add(1, bridge.words, added_logits.to(scores.dtype)).log_softmax(-1)
 
-        with watching_states(model.language) as decoder_states:
-            return self.generate(model, batch, states, with_the_video)
+        with recording_decoder(model.language) as decoder:
+            return self.generate_replies(model, batch, states, add_video_terms)
 
-    def resolved(self, model: Any, batch: LanguageBatch) -> Resolved:
-        return model.bridge.look(batch.text, self.encoded(model, batch), batch.videos)[1]
+    def resolve(self, model: BestModel, batch: LanguageBatch) -> Resolved | None:
+        if model.bridge is None or batch.videos is None:
+            return None
+        states = encoder_states(model.language, batch)
+        _, resolved = model.bridge.look(batch.text, states, batch.videos)
+        return resolved

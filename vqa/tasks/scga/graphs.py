@@ -1,64 +1,121 @@
-"""A video as SCGA's graph: of its objects or, where there are no boxes, of its moments."""
+"""A video as SCGA's graph. Its nodes are objects or, if the features have no boxes, frames."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.graph import video_edges
 from vqa.model.scga.model import VideoGraphs
 from vqa.stores.features.kinds import Grids, Objects
-from vqa.tasks.base import Videos
+from vqa.stores.features.store import Recipe
+from vqa.stores.features.tables import Table
+from vqa.tasks.base import VideoReader
+from vqa.tasks.batching import sample_feature_vectors
 from vqa.tasks.feature_view import FeatureView, Shape
 
+WHOLE_FRAME_BOX = np.array([0, 0, 1, 1], np.float32)  # left, top, width, height
 
-def _by_summary(view: FeatureView | None) -> bool:
-    """A backbone's own summary of a frame holds on new footage better than its grid's mean."""
-    return bool(view and view.pooled and len(view.sets) == 1)
+
+class DrawnGraph(NamedTuple):
+    """One video's graph, for a picture."""
+
+    nodes: Objects
+    edges: np.ndarray  # (frames * objects, frames * objects)
+    detector_recipe: Recipe | None  # None if the nodes are whole frames
+
+
+def _uses_only_pooled_vectors(view: FeatureView | None) -> bool:
+    """Whether a frame's node is just its pooled vector, as it is for a single set that has them.
+
+    A backbone's pooled vector generalises to new videos better than the mean of its grid does.
+    """
+    return view is not None and view.pooled is not None and len(view.sets) == 1
+
+
+def pooled_width(view: FeatureView | None) -> int:
+    """Return the width of the view's pooled vectors, or 0 if it has none."""
+    if view is None or view.pooled is None:
+        return 0
+    _, width = view.pooled
+    return width
 
 
 def node_shape(view: FeatureView | None) -> Shape | None:
-    if view is None or view.has_boxes:
-        return view.shape if view else None
-    means = 0 if _by_summary(view) else view.shape[-1]
-    return view.shape[0], 1, means + (view.pooled[1] if view.pooled else 0)
+    """Return (frames, nodes per frame, channels) of a video's graph, or None for a blind model."""
+    if view is None:
+        return None
+    if view.has_boxes:
+        return view.shape
+    grid_channels = 0 if _uses_only_pooled_vectors(view) else view.shape[-1]
+    return view.shape[0], 1, grid_channels + pooled_width(view)
 
 
-def facts(view: FeatureView | None) -> dict[str, str]:
-    return {"graph": "objects" if view.has_boxes else "time"} if view else {}
+def protocol(view: FeatureView | None) -> dict[str, str]:
+    """Say for the report whether the graph joins objects, or frames in time."""
+    if view is None:
+        return {}
+    return {"graph": "objects" if view.has_boxes else "time"}
 
 
-def nodes_of(seen: Grids | Objects, view: FeatureView | None) -> Objects:
-    """A whole frame is one node, which Eq. 13 then joins to the frames next to it."""
-    if isinstance(seen, Objects):
-        return seen
-    parts = [] if seen.pooled is None else [seen.pooled]
-    if not _by_summary(view):
-        parts.insert(0, torch.from_numpy(seen.features).float().mean((1, 2)).half().numpy())
-    features = np.concatenate(parts, 1)
-    each = np.ones((len(features), 1), np.float32)
-    whole = each[..., None] * np.array([0, 0, 1, 1], np.float32)
-    return Objects(features[:, None], whole, each.astype(np.int64), each, each > 0, seen.seconds)
+def nodes_of(video: Grids | Objects, view: FeatureView | None) -> Objects:
+    """Return a video's objects, or else turn each frame into one object that fills the frame.
+
+    Such objects all have the same box and label, so Eq. 13 joins each to the frames next to it.
+    """
+    if isinstance(video, Objects):
+        return video
+    channels = []
+    if not _uses_only_pooled_vectors(view):
+        grid_means = torch.from_numpy(video.features).float().mean((1, 2))
+        channels.append(grid_means.half().numpy())
+    if video.pooled is not None:
+        channels.append(video.pooled)
+    shape = len(video.features), 1
+    return Objects(
+        features=np.concatenate(channels, 1)[:, None],
+        boxes=np.tile(WHOLE_FRAME_BOX, (*shape, 1)),
+        labels=np.ones(shape, np.int64),
+        scores=np.ones(shape, np.float32),
+        valid=np.ones(shape, bool),
+        seconds=video.seconds,
+    )
+
+
+def sample_node_features(train: Table, videos: VideoReader, view: FeatureView | None) -> Tensor:
+    """Return a sample (n, C) of the features of the training videos' nodes."""
+    return sample_feature_vectors(train, lambda clip: nodes_of(videos(clip), view))
 
 
 def batch(
-    names: list[str], videos: Videos, view: FeatureView | None, config: ScgaConfig
-) -> VideoGraphs:
-    distinct = {name: index for index, name in enumerate(dict.fromkeys(names))}
-    stored = [nodes_of(videos(name), view) for name in distinct]
-    features, boxes, labels, valid = (
-        torch.from_numpy(np.stack([getattr(one, part) for one in stored]))
-        for part in ("features", "boxes", "labels", "valid")
+    clips: list[str], videos: VideoReader | None, view: FeatureView | None, config: ScgaConfig
+) -> VideoGraphs | None:
+    """Build each distinct clip's graph, given each question's clip. A blind model gets None."""
+    if videos is None:
+        return None
+    index_of_clip = {clip: index for index, clip in enumerate(dict.fromkeys(clips))}
+    nodes_by_video = [nodes_of(videos(clip), view) for clip in index_of_clip]
+    features = torch.from_numpy(np.stack([nodes.features for nodes in nodes_by_video]))
+    boxes = torch.from_numpy(np.stack([nodes.boxes for nodes in nodes_by_video]))
+    labels = torch.from_numpy(np.stack([nodes.labels for nodes in nodes_by_video]))
+    valid = torch.from_numpy(np.stack([nodes.valid for nodes in nodes_by_video]))
+    return VideoGraphs(
+        features=features.flatten(1, 2),
+        boxes_xywh=boxes.flatten(1, 2),
+        valid=valid.flatten(1, 2),
+        edges=video_edges(boxes, labels, config.spatial_threshold, config.temporal_threshold),
+        video=torch.tensor([index_of_clip[clip] for clip in clips]),
     )
-    edges = video_edges(boxes, labels, config.spatial_threshold, config.temporal_threshold)
-    features, boxes, valid = (x.flatten(1, 2) for x in (features, boxes, valid))
-    return VideoGraphs(features, boxes, valid, edges, torch.tensor([distinct[n] for n in names]))
 
 
-def drawable(seen: Any, view: FeatureView | None) -> tuple[Objects | None, dict[str, Any]]:
-    """The nodes, and the recipe of the detector that labelled them, if one did."""
-    if view is None:
-        return None, {}
-    detectors = (view.recipes[name] for name, kind in view.sets.items() if kind == "objects")
-    return nodes_of(seen, view), next(detectors, {})
+def graph_to_draw(
+    video: Grids | Objects | None, batch_graphs: VideoGraphs | None, view: FeatureView | None
+) -> DrawnGraph | None:
+    """Collect what a picture needs of the graph of a batch's one video, or None if it is blind."""
+    if video is None or batch_graphs is None or view is None:
+        return None
+    recipes = (view.recipes[name] for name, kind in view.sets.items() if kind == "objects")
+    edges = batch_graphs.edges[0].cpu().numpy()
+    return DrawnGraph(nodes_of(video, view), edges, detector_recipe=next(recipes, None))

@@ -1,9 +1,10 @@
 """Names of COCO's classes, for the boxes in figures."""
 
-from typing import Any
+from vqa.stores.features.store import Recipe
 
-# By COCO's own id, which DETR uses. detectron2 counts the 80 that are in use, from 0.
-_COCO = (
+# The index is COCO's id, which DETR uses, and an unused id has an empty name. detectron2 numbers
+# only the 80 ids that are in use.
+_COCO_NAMES_CSV = (
     ",person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,,"
     "stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,,"
     "backpack,umbrella,,,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,"
@@ -15,11 +16,14 @@ _COCO = (
 )
 
 
-def label_name(recipe: dict[str, Any], label: int) -> str:
-    """A detector with weights of the user's own may have other classes, so it gets numbers."""
-    names, sources = _COCO.split(","), recipe["sources"]
-    if recipe["detector"] == "detr" and sources["weights"] == "facebook/detr-resnet-50":
+def label_name(detector_recipe: Recipe, label: int) -> str:
+    """Return a label's COCO name, or "class N" for a detector with custom weights."""
+    names = _COCO_NAMES_CSV.split(",")
+    detector = detector_recipe["detector"]
+    weights = detector_recipe["sources"]["weights"]
+    if detector == "detr" and weights == "facebook/detr-resnet-50":
         return names[label] or f"class {label}"
-    if recipe["detector"] == "faster-rcnn" and sources["weights"] is None:
-        return list(filter(None, names))[label]
+    if detector == "faster-rcnn" and weights is None:
+        names_in_use = [name for name in names if name]
+        return names_in_use[label]
     return f"class {label}"

@@ -1,292 +1,292 @@
-"""A pretrained sequence-to-sequence model that writes SCGA's replies. Subclasses add the video.
+"""What both versions of SCGA's `best` share: a pretrained language model writes the replies.
 
-Its decoder learns. Its encoder learns only where there is much text, and is otherwise frozen, so
-that each turn is encoded once.
+Its decoder learns. Its encoder learns only if there is much text, and is otherwise frozen, so that
+each prompt is encoded once. Each subclass adds a bridge, which is the module that reads the video.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from vqa.common.errors import VqaError
 from vqa.common.files import digest
 from vqa.datasets.records import Dialogue
-from vqa.model.layers import precise
-from vqa.model.scga.model import VideoGraphs
+from vqa.metrics.prediction import Prediction, ReplyLoss
+from vqa.model.scga.config import ScgaConfig
+from vqa.model.scga.encoders import ObjectEncoder
+from vqa.model.scga.lookup import Likeness
 from vqa.model.scga.resolvers import PADDING, QUESTION, Resolved, Text
-from vqa.pretrained import hub
-from vqa.pretrained import models as pretrained
 from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import scripts
-from vqa.tasks.base import Asked, Context, ReplyLoss, Task, Videos, Vocabulary
-from vqa.tasks.batching import sample_of_features
-from vqa.tasks.frozen import FrozenTexts, Pinned
-from vqa.tasks.scga import graphs
-from vqa.tasks.scga.language import PART, adapt, encode
-from vqa.tasks.scga.mentions import Words
-from vqa.tasks.scga.prompts import Prompt, Prompts
-from vqa.tasks.scga.spec import LANGUAGE_OPTION
-from vqa.tasks.scga.task import MULTILINGUAL, answers_of, takes_captions
+from vqa.tasks.base import AnsweredQuestion, Explains, ScoresReplies, TaskContext, VideoReader
+from vqa.tasks.feature_view import Shape
+from vqa.tasks.frozen import FrozenTexts, PinnedModel, TextNetwork
+from vqa.tasks.scga import dialogues, graphs
+from vqa.tasks.scga.language import IGNORED, LanguageBatch, ScoreAdjuster, adapt, generate
+from vqa.tasks.scga.language_vocabulary import LanguageVocabulary, ParentVocabulary
+from vqa.tasks.scga.mentions import WordEmbedder
+from vqa.tasks.scga.prompts import Prompt, PromptBuilder
+from vqa.tasks.scga.spec import LANGUAGE_OPTION, MULTILINGUAL_OPTION
+from vqa.tasks.settings import Settings
 from vqa.tasks.text_tower import TextTower
+from vqa.tasks.trainable import ParameterRule, TrainableTask
 
-IGNORED = -100
+BridgeT = TypeVar("BridgeT", bound=nn.Module)
 
-
-class LanguageBatch(NamedTuple):
-    text: Text
-    states: Tensor | None  # (N, S, E) of a frozen encoder
-    videos: VideoGraphs | None
-    targets: Tensor  # (N, L)
-    places: Tensor  # (P,) of the real ones, among N * L
-    prompts: list[Prompt]
+VIDEO_UNUSED_NOTE = "the video did not help on validation, so answers are given without it"
 
 
-class Speaker(nn.Module):
-    def __init__(self, language: Any, bridge: nn.Module | None) -> None:
-        """`bridge` is the part that reads the video. A blind model has none."""
+class ReplyModel(nn.Module, Generic[BridgeT]):
+    """A language model, and the bridge that reads the video. A blind model has no bridge."""
+
+    def __init__(self, language: Any, bridge: BridgeT | None) -> None:
         super().__init__()
-        self.language, self.bridge = language, bridge
+        self.language = language
+        self.bridge = bridge
 
 
-def count_turns(table: Table) -> int:
-    return int(table.columns["turns"].map(len, int).sum())
+class LanguageModelTask(
+    TrainableTask[Dialogue, ReplyModel[BridgeT], LanguageBatch],
+    ScoresReplies[ReplyModel[BridgeT], LanguageBatch],
+    Explains[Dialogue, ReplyModel[BridgeT], LanguageBatch],
+):
+    max_videos_per_batch = 64
+    settings: Settings[ScgaConfig]
+    vocabulary: LanguageVocabulary
 
-
-def describe_language_model(
-    context: Context, train: Table, turns: int, parent: Vocabulary
-) -> tuple[Vocabulary, Any]:
-    """What a run's vocabulary records of its language model, and that model's tokenizer."""
-    config = context.settings.model
-    source = Pinned.now(hub.portable(config.language_model), LANGUAGE_OPTION)
-    much_text = 0 < config.tune_encoder_from <= turns and config.language_rate > 0
-    vocabulary = {
-        "language_model": {"source": source.source, "sha256": source.sha256},
-        "captions": takes_captions(context.settings, train),
-        # A parent's decoder knows only the parent's encoder.
-        "own_encoder": much_text or parent.get("own_encoder", False),
-    }
-    return vocabulary, source.part("AutoTokenizer")
-
-
-class LanguageModelTask(Task):
-    videos_at_once = 64
-
-    def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
+    def __init__(self, context: TaskContext, vocabulary: LanguageVocabulary) -> None:
         super().__init__(context, vocabulary)
-        config, known = self.settings.model, vocabulary["language_model"]
-        self.device = context.device
-        self.source = Pinned(known["source"], known["sha256"], LANGUAGE_OPTION)
-        self.tokenizer = self.source.part("AutoTokenizer")
-        self.prompts = Prompts(self.tokenizer, config.max_tokens, captions=vocabulary["captions"])
-        key = f"encoder {known['sha256']}"
-        frozen = FrozenTexts(config.language_model, key, self._load, self.device)
-        self.frozen = None if vocabulary["own_encoder"] else frozen
-        tower = TextTower.of(self.view, self.device)
-        wanted = config.likeness and config.first_word_weight
-        self.words = Words(self.tokenizer, tower) if tower and wanted else None
-        self.aligned = self.view.pooled[1] if self.words and self.view and self.view.pooled else 0
+        config = self.settings.model
+        info = vocabulary.language_model
+        self._pinned_model = PinnedModel(info.source, info.sha256, LANGUAGE_OPTION)
+        self.tokenizer = self._pinned_model.load_tokenizer()
+        self.prompts = PromptBuilder(
+            self.tokenizer, config.max_tokens, captions=vocabulary.captions
+        )
         self.reply_tokens = digest([sorted(self.tokenizer.get_vocab().items()), config.max_tokens])
+        self._parent_vocabulary = cache(ParentVocabulary.read)
 
-    def _load(self) -> Callable[[Tensor], Tensor]:
-        encoder = self.source.model("AutoModelForSeq2SeqLM").get_encoder().to(self.device)
+        self._frozen_encoder: FrozenTexts | None = None
+        if not vocabulary.own_encoder:
+            self._frozen_encoder = FrozenTexts(
+                config.language_model, f"encoder {info.sha256}", self._load_encoder, context.device
+            )
+        self._word_embedder: WordEmbedder | None = None
+        tower = TextTower.for_view(self.view, context.device)
+        if tower and config.likeness and config.first_word_weight:
+            self._word_embedder = WordEmbedder(self.tokenizer, tower)
+
+    @property
+    def text_tower_width(self) -> int:
+        """The width of the words' embeddings from the text tower, or 0 if the run uses none."""
+        return graphs.pooled_width(self.view) if self._word_embedder else 0
+
+    def _load_encoder(self) -> TextNetwork:
+        """Load the language model's encoder, as a function from token ids to their states."""
+        language = self._pinned_model.load_model("AutoModelForSeq2SeqLM")
+        encoder = language.get_encoder().to(self.context.device)
         return lambda ids: encoder(input_ids=ids).last_hidden_state
 
-    def facts(self) -> dict[str, Any]:
+    def protocol(self) -> dict[str, str | bool]:
+        """Report the use of captions, the pretrained weights, and what the graph's nodes are."""
         name = self.settings.model.language_model
-        own = {
-            "captions": self.vocabulary["captions"],
-            "initial_weights": f"{name}, its encoder frozen" if self.frozen else name,
+        return {
+            "captions": self.vocabulary.captions,
+            "initial_weights": f"{name}, its encoder frozen" if self._frozen_encoder else name,
+            **graphs.protocol(self.view),
         }
-        return own | graphs.facts(self.view)
 
-    def notes(self, tables: Mapping[str, Table]) -> list[str]:
-        turns = scripts.sample(next(iter(tables.values())).columns["turns"].used())
-        texts, tokenizer = [own[-1][0] for own in turns], self.tokenizer
-        pieces = list(map(self.prompts.pieces, texts))
-        return scripts.tokenizer_misfit(
-            texts, pieces, tokenizer.unk_token_id, len(tokenizer), MULTILINGUAL
+    def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
+        """Warn if the language model's tokenizer does not suit the language of the questions."""
+        questions = dialogues.sample_last_questions(next(iter(splits.values())))
+        return scripts.tokenizer_warnings(
+            questions,
+            [self.prompts.tokenize(question) for question in questions],
+            unknown_id=self.tokenizer.unk_token_id,
+            vocabulary_size=len(self.tokenizer),
+            multilingual_option=MULTILINGUAL_OPTION,
         )
 
-    def prepare(self, table: Table, *, predicting: bool = False) -> None:
-        if not (self.frozen or self.words):
+    def precompute(self, table: Table, *, predicting: bool = False) -> None:
+        """Run the frozen encoder over the table's prompts, and the text tower over their words."""
+        if not (self._frozen_encoder or self._word_embedder):
             return
-        asked = {p.ids for one in table for p in self.prompts.of(one, predicting=predicting)}
-        if self.frozen:
-            self.frozen.prepare(asked)
-        if self.words:
-            self.words.prepare(asked)
+        prompt_ids = {
+            prompt.ids
+            for dialogue in dialogues.with_progress(table, "Building prompts")
+            for prompt in self.prompts.build(dialogue, predicting=predicting)
+        }
+        if self._frozen_encoder:
+            self._frozen_encoder.precompute(prompt_ids)
+        if self._word_embedder:
+            self._word_embedder.precompute(prompt_ids)
 
     @abstractmethod
-    def build_bridge(self, width: int, node_shape: tuple[int, ...]) -> nn.Module: ...
+    def build_bridge(self, language_width: int, node_shape: Shape) -> BridgeT:
+        """Build the module that reads the video."""
 
-    def build_model(self) -> Speaker:
-        config, language = self.settings.model, self.source.model("AutoModelForSeq2SeqLM")
-        adapt(language, config, cached=self.frozen is not None)
-        if shape := graphs.node_shape(self.view):
-            return Speaker(language, self.build_bridge(language.config.d_model, shape))
+    def build_model(self) -> ReplyModel[BridgeT]:
+        """Load the pretrained language model, and add a new bridge unless the run is blind."""
+        config = self.settings.model
+        language = self._pinned_model.load_model("AutoModelForSeq2SeqLM")
+        adapt(language, config, encoder_is_cached=self._frozen_encoder is not None)
+        if node_shape := graphs.node_shape(self.view):
+            return ReplyModel(language, self.build_bridge(language.config.d_model, node_shape))
         if not config.language_rate:
-            raise VqaError("A blind run with language_rate=0 has nothing to learn. Raise it.")
-        return Speaker(language, None)
+            raise VqaError(
+                "A blind run with language_rate=0 has nothing to learn. Set language_rate above 0."
+            )
+        return ReplyModel(language, None)
 
-    def fit_to_features(self, objects: Any, likeness: Any, train: Table, videos: Videos) -> None:
-        if self.settings.model.standardise or likeness is not None:
-            nodes = sample_of_features(train, lambda name: graphs.nodes_of(videos(name), self.view))
-            objects.input.fit(nodes)
-            if likeness is not None:
-                likeness.fit(nodes)
+    def fit_feature_statistics(
+        self, objects: ObjectEncoder, likeness: Likeness | None, train: Table, videos: VideoReader
+    ) -> None:
+        """Fit the statistics of the bridge's layers that read the features, if any needs them."""
+        if not self.settings.model.standardise and likeness is None:
+            return
+        node_features = graphs.sample_node_features(train, videos, self.view)
+        objects.input.fit(node_features)
+        if likeness is not None:
+            likeness.fit(node_features)
 
-    def inherits(self, tensor: str, parent: Vocabulary) -> bool:
-        return parent.get("language_model", {}).get("sha256") == self.source.sha256
+    def inherits(self, tensor_name: str, parent: RunFolder) -> bool:
+        """Copy tensors only from a parent that started from the same language model."""
+        return self._parent_vocabulary(parent).has_language_model(self.vocabulary.language_model)
 
-    def rate(self, parameter: str) -> float:
-        return self.settings.model.language_rate if parameter.startswith("language.") else 1.0
+    def parameter_rule(self, parameter_name: str) -> ParameterRule:
+        """Scale the learning rate of the language model's parameters by `language_rate`."""
+        if parameter_name.startswith("language."):
+            return ParameterRule(rate=self.settings.model.language_rate)
+        return ParameterRule()
 
     def count_questions(self, table: Table) -> int:
-        return count_turns(table)
+        return dialogues.count_turns(table)
 
     def loss_terms(self, table: Table) -> np.ndarray:
-        def tokens(dialogue: Dialogue) -> int:
-            return sum(len(self.prompts.target(a)) for a in answers_of(dialogue) if a is not None)
-
-        return np.fromiter(map(tokens, table), float, len(table))
+        """Count the target tokens of each dialogue's answers."""
+        return dialogues.count_answer_tokens(table, lambda answer: len(self.prompts.target(answer)))
 
     def batch(
-        self, records: Sequence[Dialogue], videos: Videos | None, *, predicting: bool = False
+        self, records: Sequence[Dialogue], videos: VideoReader | None, *, predicting: bool = False
     ) -> LanguageBatch:
-        asked = [
-            (one.clip, p) for one in records for p in self.prompts.of(one, predicting=predicting)
+        """Give each turn to be answered a row, with its prompt, its video and its true reply."""
+        prompts = [
+            prompt
+            for dialogue in records
+            for prompt in self.prompts.build(dialogue, predicting=predicting)
         ]
-        if not predicting:
-            asked.sort(key=lambda pair: len(self.prompts.target(pair[1].answer or "")))
-        prompts = [prompt for _, prompt in asked]
-        text = Text(
-            pad_sequence([torch.tensor(one.ids) for one in prompts], batch_first=True),
-            pad_sequence([torch.tensor(one.turns) for one in prompts], True, PADDING),
-            torch.tensor([len(one.history) for one in prompts]),
-            max(len(one.history) for one in prompts),
-            self.words.batch([one.ids for one in prompts]) if self.words else None,
+        if not predicting:  # Neighbouring rows are decoded together, so this saves padding.
+            prompts.sort(key=lambda prompt: len(self.prompts.target(prompt.answer)))
+        targets = [torch.tensor(self.prompts.target(prompt.answer)) for prompt in prompts]
+        clips = [prompt.clip for prompt in prompts]
+        return LanguageBatch(
+            text=self._pad_prompts(prompts),
+            states=self._frozen_states(prompts),
+            videos=graphs.batch(clips, videos, self.view, self.settings.model),
+            targets=pad_sequence(targets, batch_first=True, padding_value=IGNORED),
+            target_lengths=[len(target) for target in targets],
+            prompts=prompts,
         )
-        states = None
-        if self.frozen:
-            states = pad_sequence([self.frozen(one.ids) for one in prompts], batch_first=True)
-        targets = [torch.tensor(self.prompts.target(one.answer or "")) for one in prompts]
-        padded = pad_sequence(targets, True, IGNORED)
-        seen = (
-            graphs.batch([name for name, _ in asked], videos, self.view, self.settings.model)
-            if videos
-            else None
+
+    def _pad_prompts(self, prompts: list[Prompt]) -> Text:
+        """Pad the prompts into tensors, with their words' embeddings if the run uses those."""
+        ids = [torch.tensor(prompt.ids) for prompt in prompts]
+        turns = [torch.tensor(prompt.turns) for prompt in prompts]
+        history_lengths = [len(prompt.history) for prompt in prompts]
+        mentions = None
+        if self._word_embedder:
+            mentions = self._word_embedder.batch([prompt.ids for prompt in prompts])
+        return Text(
+            pad_sequence(ids, batch_first=True),
+            pad_sequence(turns, batch_first=True, padding_value=PADDING),
+            torch.tensor(history_lengths),
+            max(history_lengths),
+            mentions,
         )
-        places = (padded.flatten() != IGNORED).nonzero()[:, 0]
-        return LanguageBatch(text, states, seen, padded, places, prompts)
 
-    def encoded(self, model: Any, batch: LanguageBatch) -> Tensor:
-        if batch.states is not None:
-            return batch.states.to(model.language.dtype)
-        return encode(model.language, batch.text.ids, [len(one.ids) for one in batch.prompts])
-
-    def teacher_forced(
-        self, model: Any, batch: LanguageBatch, states: Tensor
-    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """For each part of the batch: its rows, its logits (N, L, vocabulary) and its targets.
-
-        On a CPU, replies of like length go together, so that little is padding.
-        """
-        count, start_token = len(states), model.language.config.decoder_start_token_id
-        size = PART if states.device.type == "cpu" else count
-        for start in range(0, count, size):
-            rows, prompts = slice(start, start + size), batch.prompts[start : start + size]
-            reply_length = max(len(self.prompts.target(one.answer or "")) for one in prompts)
-            prompt_length = max(len(one.ids) for one in prompts)
-            targets = batch.targets[rows, :reply_length]
-            previous = functional.pad(targets[:, :-1].relu(), (1, 0), value=start_token)
-            with pretrained.any_shape():
-                logits = model.language(
-                    encoder_outputs=(states[rows, :prompt_length],),
-                    attention_mask=batch.text.turns[rows, :prompt_length] != PADDING,
-                    decoder_input_ids=previous,
-                    use_cache=False,
-                ).logits
-            yield rows, precise(logits), targets
+    def _frozen_states(self, prompts: list[Prompt]) -> Tensor | None:
+        """Return the prompts' padded states (N, S, E), or None if the encoder is not frozen."""
+        if self._frozen_encoder is None:
+            return None
+        states = [self._frozen_encoder.states(prompt.ids) for prompt in prompts]
+        return pad_sequence(states, batch_first=True)
 
     @abstractmethod
-    def losses_by_reply(self, model: Any, batch: LanguageBatch) -> Tensor:
-        """Each true reply's summed cross-entropy (N,), under the model as it answers."""
+    def summed_reply_losses(self, model: ReplyModel[BridgeT], batch: LanguageBatch) -> Tensor:
+        """Return each true reply's summed cross-entropy (N,), using the video as `predict` does."""
 
-    def reply_losses(self, model: Any, batch: LanguageBatch) -> list[ReplyLoss]:
-        tokens = (batch.targets != IGNORED).sum(1).tolist()
-        return list(map(ReplyLoss, self.losses_by_reply(model, batch).tolist(), tokens))
+    def reply_losses(self, model: ReplyModel[BridgeT], batch: LanguageBatch) -> list[ReplyLoss]:
+        losses = self.summed_reply_losses(model, batch).tolist()
+        pairs = zip(losses, batch.target_lengths, strict=True)
+        return [ReplyLoss(nats, token_count) for nats, token_count in pairs]
 
-    def generate(
+    def generate_replies(
         self,
-        model: Any,
+        model: ReplyModel[BridgeT],
         batch: LanguageBatch,
         states: Tensor,
-        adjust: Callable[[Tensor, Tensor], Tensor],
-    ) -> list[str]:
-        """`adjust` maps each beam's tokens and its next token's scores to new scores."""
-        from transformers.modeling_outputs import BaseModelOutput
+        adjust_scores: ScoreAdjuster = lambda _, scores: scores,
+    ) -> list[Prediction]:
+        """Generate each prompt's reply from the encoder's states, and decode it into text."""
+        replies = generate(model.language, batch.text, states, self.settings.eval, adjust_scores)
+        texts = self.tokenizer.batch_decode(replies, skip_special_tokens=True)
+        return [Prediction(" ".join(text.split())) for text in texts]
 
-        how = self.settings.eval
-        with hub.quietly(), pretrained.any_shape():
-            replies = model.language.generate(
-                encoder_outputs=BaseModelOutput(last_hidden_state=states),
-                attention_mask=batch.text.turns != PADDING,
-                num_beams=how.beam,
-                max_new_tokens=how.max_length,
-                min_length=0,
-                min_new_tokens=1,
-                no_repeat_ngram_size=0,
-                length_penalty=how.length_penalty,
-                early_stopping=how.beam > 1,
-                do_sample=False,
-                logits_processor=[adjust],
-            )
-        return [
-            " ".join(text.split())
-            for text in self.tokenizer.batch_decode(replies.tolist(), skip_special_tokens=True)
-        ]
+    def is_at_first_word(self, generated: Tensor) -> bool:
+        """Whether the beams (beams, length) hold only the start token and any special prefix."""
+        return generated.shape[1] == 1 + len(self.prompts.prefix)
 
     @abstractmethod
-    def resolved(self, model: Any, batch: LanguageBatch) -> Resolved:
-        """What the resolvers of a model that is not blind make of the batch."""
+    def resolve(self, model: ReplyModel[BridgeT], batch: LanguageBatch) -> Resolved | None:
+        """Return the output of the bridge's co-reference resolvers, or None for a blind model."""
 
-    def explain(self, model: Any, asked: Asked, path: Path) -> None:
-        from vqa.tasks.scga.figure import Resolution, draw_scga
+    def explain(
+        self,
+        model: ReplyModel[BridgeT],
+        answered: AnsweredQuestion[Dialogue, LanguageBatch],
+        path: Path,
+    ) -> None:
+        """Draw the answer, the chosen turn of history, the attention to it, and the graph."""
+        from vqa.tasks.scga import figure  # Importing matplotlib is slow.
 
-        batch, (prompt,) = asked.batch, asked.batch.prompts
-        resolved = None if model.bridge is None else self.resolved(model, batch)
-        turn = int(resolved.turn[0]) if resolved else len(prompt.history) - 1
-        asking, chosen = (
-            [i for i, own in enumerate(prompt.turns) if own == t] for t in (QUESTION, turn)
-        )
-        attention = None
-        if resolved and resolved.text_attention is not None and chosen:
-            attention = resolved.text_attention[0].mean(0).cpu().numpy()[np.ix_(asking, chosen)]
-        pieces, answer = (
-            [self.tokenizer.decode([one]) for one in prompt.ids],
-            asked.answer.text.split(),
-        )
-        found = Resolution(
+        (prompt,) = answered.batch.prompts
+        resolved = self.resolve(model, answered.batch)
+        chosen_turn = int(resolved.turn[0]) if resolved else len(prompt.history) - 1
+        answer_words = answered.answer.text.split()
+        explanation = figure.Explanation(
+            question=dialogues.last_question(answered.record),
+            answer_words=answer_words,
+            is_copied=[False] * len(answer_words),  # A language model has no pointer.
             history=prompt.history,
-            turn=turn,
-            turn_words=[pieces[i] for i in chosen],
-            question=[pieces[i] for i in asking],
-            attention=attention,
-            answer=answer,
-            copied=[False] * len(answer),
-            edges=None if batch.videos is None else batch.videos.edges[0].cpu().numpy(),
+            chosen_turn=chosen_turn,
+            question_words=self._decode_tokens(prompt, QUESTION),
+            turn_words=self._decode_tokens(prompt, chosen_turn),
+            attention=_attention_to_turn(resolved, prompt, chosen_turn),
         )
-        draw_scga(
-            path,
-            asked.record.turns[-1][0],
-            found,
-            asked.frames,
-            *graphs.drawable(asked.seen, self.view),
-        )
+        graph = graphs.graph_to_draw(answered.features, answered.batch.videos, self.view)
+        figure.draw_scga(path, explanation, answered.frames, graph)
+
+    def _decode_tokens(self, prompt: Prompt, turn: int) -> list[str]:
+        """Return the text of each token in one turn of the prompt's history, or in its QUESTION."""
+        ids = [prompt.ids[position] for position in prompt.positions_of(turn)]
+        return [self.tokenizer.decode([token]) for token in ids]
+
+
+def _attention_to_turn(resolved: Resolved | None, prompt: Prompt, turn: int) -> np.ndarray | None:
+    """Return the attention from the question's tokens to a turn's tokens, averaged over heads.
+
+    It is None if the model has no textual resolver, or if the turn is empty.
+    """
+    turn_positions = prompt.positions_of(turn)
+    if resolved is None or resolved.text_attention is None or not turn_positions:
+        return None
+    attention = resolved.text_attention[0].mean(0).cpu().numpy()
+    return attention[np.ix_(prompt.positions_of(QUESTION), turn_positions)]

@@ -3,64 +3,113 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from vqa.datasets.records import Dialogue
 from vqa.model.scga.resolvers import QUESTION
-from vqa.tasks.frozen import Ids
-from vqa.tasks.scga.task import answers_of
+from vqa.tasks.frozen import TokenIds
+from vqa.tasks.scga.dialogues import Turn, turns_to_answer
 
-_SPACED = re.compile(r" (?=[.,?!;:](?: |$))")  # AVSD sets punctuation apart; pretraining did not.
+# AVSD puts a space before punctuation, which the language model's pretraining text did not.
+_SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[.,?!;:](?: |$))")
 
 
 class Prompt(NamedTuple):
-    ids: Ids
-    turns: list[int]  # for each token, its turn; the caption is 0
-    history: list[str]  # the turns that fitted
-    answer: str | None  # the true reply, which is scored and never read
+    clip: str  # the video that the question is about
+    ids: TokenIds
+    turns: list[int]  # for each token, its text's index in `history`, or QUESTION
+    history: list[str]  # the caption, and then the earlier turns that fitted
+    answer: str | None  # the true reply, which is not part of `ids`
+
+    def positions_of(self, turn: int) -> list[int]:
+        """List the positions of the tokens of one turn of the history, or of the QUESTION."""
+        return [position for position, token_turn in enumerate(self.turns) if token_turn == turn]
 
 
-class Prompts:
+class PromptBuilder:
+    """Tokenizes dialogues into prompts, and answers into targets, of about `max_tokens` at most."""
+
     def __init__(self, tokenizer: Any, max_tokens: int, *, captions: bool) -> None:
-        self.tokenizer, self.max_tokens, self.captions = tokenizer, max_tokens, captions
-        self.pieces = lru_cache(maxsize=100_000)(self._pieces)
-        marked = tokenizer("a")["input_ids"]
-        bare = self.pieces("a")
-        at = next(i for i in range(len(marked)) if tuple(marked[i : i + len(bare)]) == bare)
-        self.before, self.after = tuple(marked[:at]), tuple(marked[at + len(bare) :])
+        self._tokenizer = tokenizer
+        self._max_tokens = max_tokens
+        self._uses_captions = captions
+        self.tokenize = lru_cache(maxsize=100_000)(self._tokenize)
+        self.prefix, self.suffix = self._find_special_tokens()
 
-    def _pieces(self, text: str) -> Ids:
-        how = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        return tuple(self.tokenizer(_SPACED.sub("", text), **how)["input_ids"])
+    def _tokenize(self, text: str) -> TokenIds:
+        """Tokenize a text, adding no special tokens and reading none from the text itself."""
+        encoding = self._tokenizer(
+            _SPACE_BEFORE_PUNCTUATION.sub("", text),
+            add_special_tokens=False,
+            split_special_tokens=True,
+            verbose=False,
+        )
+        return tuple(encoding["input_ids"])
 
-    def target(self, answer: str) -> Ids:
-        return (*self.before, *self.pieces(answer)[: self.max_tokens], *self.after)
+    def _find_special_tokens(self) -> tuple[TokenIds, TokenIds]:
+        """Return the special tokens that the tokenizer puts before a text, and those after it."""
+        wrapped = tuple(self._tokenizer("a")["input_ids"])
+        bare = self.tokenize("a")
+        start = next(
+            start for start in range(len(wrapped)) if wrapped[start : start + len(bare)] == bare
+        )
+        return wrapped[:start], wrapped[start + len(bare) :]
 
-    def _prompt(
-        self, caption: str, earlier: list[str], question: str, answer: str | None
+    def target(self, answer: str | None) -> TokenIds:
+        """Return the tokens that the decoder should write for an answer, with the special ones."""
+        return (*self.prefix, *self.tokenize(answer or "")[: self._max_tokens], *self.suffix)
+
+    def build(self, dialogue: Dialogue, *, predicting: bool) -> Iterator[Prompt]:
+        """Yield a prompt for each answered turn or, when predicting, for the last turn only."""
+        caption = dialogue.caption if self._uses_captions else None
+        turn_texts = [f"Q: {question} A: {answer or ''}" for question, answer in dialogue.turns]
+        for turn in turns_to_answer(dialogue, predicting=predicting):
+            earlier_texts = [*dialogue.context, *turn_texts[: turn.number]]
+            yield self._build_prompt(dialogue.clip, caption or "", earlier_texts, turn)
+
+    def _build_prompt(
+        self, clip: str, caption: str, earlier_texts: list[str], turn: Turn
     ) -> Prompt:
-        """Room goes to the question, then to the caption, then to the latest turns."""
-        room = self.max_tokens - len(self.before + self.after)
-        asked = self.pieces(f"Question: {question}")[: room // 2]
-        told = self.pieces(caption)[: (room - len(asked)) * (3 if earlier else 4) // 4]
-        room -= len(asked) + len(told)
-        kept: list[tuple[str, Ids]] = []
-        for text in reversed(earlier):
-            if len(ids := self.pieces(text)) > room and kept:
-                break
-            kept.insert(0, (text, ids[:room]))
-            room -= len(kept[0][1])
-        parts = [self.before + told, *(ids for _, ids in kept)]
-        turns = [turn for turn, ids in enumerate(parts) for _ in ids]
-        ids = (*(piece for part in parts for piece in part), *asked, *self.after)
-        turns += [QUESTION] * (len(ids) - len(turns))
-        return Prompt(ids, turns, [caption, *(text for text, _ in kept)], answer)
+        """Join the caption, the earlier texts and the question, cut to fit `max_tokens`.
 
-    def of(self, dialogue: Dialogue, *, predicting: bool) -> Iterator[Prompt]:
-        """For each answered turn or, when predicting, for the last."""
-        caption, earlier = (self.captions and dialogue.caption) or "", list(dialogue.context)
-        pairs = zip(dialogue.turns, answers_of(dialogue), strict=True)
-        for number, ((question, said), answer) in enumerate(pairs, 1):
-            if number == len(dialogue.turns) if predicting else answer is not None:
-                yield self._prompt(caption, earlier, question, answer)
-            earlier.append(f"Q: {question} A: {said or ''}")
+        The question gets up to half of the room. The caption gets up to three quarters of what is
+        left, or all of it if there are no earlier texts. The latest earlier texts get the rest.
+        """
+        room = self._max_tokens - len(self.prefix) - len(self.suffix)
+        question_ids = self.tokenize(f"Question: {turn.question}")[: room // 2]
+        room -= len(question_ids)
+        caption_room = room * 3 // 4 if earlier_texts else room
+        caption_ids = self.tokenize(caption)[:caption_room]
+        room -= len(caption_ids)
+        kept_texts, kept_ids = self._latest_that_fit(earlier_texts, room)
+
+        history_ids = [self.prefix + caption_ids, *kept_ids]
+        ending = question_ids + self.suffix
+        turn_of_token = []
+        for index, ids in enumerate(history_ids):
+            turn_of_token += [index] * len(ids)
+        return Prompt(
+            clip=clip,
+            ids=(*chain.from_iterable(history_ids), *ending),
+            turns=turn_of_token + [QUESTION] * len(ending),
+            history=[caption, *kept_texts],
+            answer=turn.answer,
+        )
+
+    def _latest_that_fit(self, texts: list[str], room: int) -> tuple[list[str], list[TokenIds]]:
+        """Return the last texts that fit into `room` tokens together, and the tokens of each.
+
+        The very last text is always kept, and is cut if it is too long by itself.
+        """
+        kept_texts: list[str] = []
+        kept_ids: list[TokenIds] = []
+        for text in reversed(texts):
+            ids = self.tokenize(text)
+            if kept_texts and len(ids) > room:
+                break
+            ids = ids[:room]
+            kept_texts.insert(0, text)
+            kept_ids.insert(0, ids)
+            room -= len(ids)
+        return kept_texts, kept_ids

@@ -1,131 +1,177 @@
-"""The task of version 1 of SCGA's preset `best`, kept so that its runs still answer."""
+"""The task of version 1 of SCGA's preset `best`, kept so that its runs still answer.
 
-import math
+Its bridge adds the video to the encoder's states, and to the logits of a reply's first word.
+"""
+
 from collections import Counter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vqa.metrics.prediction import Prediction
 from vqa.model.scga.released import ReleasedBridge
 from vqa.model.scga.resolvers import Resolved
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import Context, Videos, Vocabulary, extended
-from vqa.tasks.scga.pretrained import (
-    LanguageBatch,
-    LanguageModelTask,
-    count_turns,
-    describe_language_model,
-)
-from vqa.tasks.scga.task import answers_of
+from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.feature_view import Shape
+from vqa.tasks.scga.dialogues import answers_of, count_turns, perplexity_result
+from vqa.tasks.scga.language import LanguageBatch, encoder_states, teacher_forced
+from vqa.tasks.scga.language_vocabulary import LanguageVocabulary, pin_language_model
+from vqa.tasks.scga.pretrained import VIDEO_UNUSED_NOTE, LanguageModelTask, ReplyModel
+from vqa.tasks.trainable import ValidationResult
 
-FIRST_WORDS = 512
+ReleasedModel = ReplyModel[ReleasedBridge]
+
+MAX_FIRST_WORDS = 512
 
 
-class ReleasedScgaTask(LanguageModelTask):
+class ReleasedVocabulary(LanguageVocabulary):
+    first_words: list[str]  # the tokens whose logits the video may change at a reply's start
+
+
+class DecoderInput(NamedTuple):
+    states: Tensor  # (N, S, E)
+    first_word_logits: Tensor | None = None  # (N, first words), added at a reply's start
+
+
+def _commonest_first_tokens(train: Table, tokenizer: Any) -> list[str]:
+    """Return the first token of each of the words that most often start an answer, sorted."""
+    counts = Counter[str]()
+    for dialogue in train:
+        for answer in answers_of(dialogue):
+            if answer and answer.strip():
+                counts[answer.split()[0]] += 1
+    first_tokens = set()
+    for word, _ in counts.most_common(MAX_FIRST_WORDS):
+        if tokens := tokenizer.tokenize(word):
+            first_tokens.add(tokens[0])
+    return sorted(first_tokens)
+
+
+def _add_video(model: ReleasedModel, batch: LanguageBatch, states: Tensor) -> DecoderInput:
+    """Pass the encoder's states through the bridge. A blind model leaves them as they are."""
+    if model.bridge is None:
+        return DecoderInput(states)
+    bridged = model.bridge(batch.text, states, batch.videos)
+    return DecoderInput(bridged.states, bridged.first_word)
+
+
+class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
+    vocabulary_type = ReleasedVocabulary
     feature_layers = ("bridge.objects.input.", "bridge.objects.project.", "bridge.likeness.")
+    vocabulary: ReleasedVocabulary
 
-    def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
+    def __init__(self, context: TaskContext, vocabulary: ReleasedVocabulary) -> None:
         super().__init__(context, vocabulary)
-        first = self.tokenizer.convert_tokens_to_ids(vocabulary["first_words"])
-        self.first_words = torch.tensor(first, dtype=torch.long, device=self.device)
+        ids = self.tokenizer.convert_tokens_to_ids(vocabulary.first_words)
+        self._first_word_ids = torch.tensor(ids, dtype=torch.long, device=context.device)
 
     @classmethod
-    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        inherited = parent.vocabulary() if parent else {}
-        vocabulary, tokenizer = describe_language_model(
-            context, train, count_turns(train), inherited
+    def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        """Pin the language model, and collect the tokens that most often start an answer."""
+        pinned, tokenizer = pin_language_model(context.settings, train, count_turns(train), parent)
+        first_words = _commonest_first_tokens(train, tokenizer)
+        vocabulary = ReleasedVocabulary(**pinned.model_dump(), first_words=first_words)
+        return cls(context, vocabulary.extending(parent))
+
+    def build_bridge(self, language_width: int, node_shape: Shape) -> ReleasedBridge:
+        first_words = self.tokenizer.batch_decode(self._first_word_ids[:, None].tolist())
+        return ReleasedBridge(
+            self.settings.model,
+            language_width,
+            node_shape,
+            len(self.tokenizer),
+            first_words,
+            self.text_tower_width,
         )
-        openings = Counter(
-            a.split()[0] for one in train for a in answers_of(one) if a and a.strip()
-        )
-        first = (tokenizer.tokenize(word)[:1] for word, _ in openings.most_common(FIRST_WORDS))
-        vocabulary["first_words"] = sorted({token for tokens in first for token in tokens})
-        return cls(context, extended(vocabulary, inherited))
 
-    def build_bridge(self, width: int, node_shape: tuple[int, ...]) -> ReleasedBridge:
-        first_words = self.tokenizer.batch_decode(self.first_words[:, None].tolist())
-        sizes = width, node_shape, len(self.tokenizer), first_words, self.aligned
-        return ReleasedBridge(self.settings.model, *sizes)
+    def initialise(self, model: ReleasedModel, train: Table, videos: VideoReader | None) -> None:
+        if videos and model.bridge is not None:
+            self.fit_feature_statistics(model.bridge.objects, model.bridge.likeness, train, videos)
 
-    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
-        if videos:
-            self.fit_to_features(model.bridge.objects, model.bridge.likeness, train, videos)
+    def inherits(self, tensor_name: str, parent: RunFolder) -> bool:
+        """Never copy the switch that says whether the video helped on the parent's validation."""
+        return super().inherits(tensor_name, parent) and tensor_name != "bridge.uses_video"
 
-    def inherits(self, tensor: str, parent: Vocabulary) -> bool:
-        return super().inherits(tensor, parent) and tensor != "bridge.uses_video"
+    def _add_to_first_words(self, logits: Tensor, first_word_logits: Tensor) -> Tensor:
+        """Add (N, first words) to the first words' columns of `logits` (N, vocabulary)."""
+        return logits.index_add(1, self._first_word_ids, first_word_logits.to(logits.dtype))
 
-    def _read(
-        self, model: Any, batch: LanguageBatch, states: Tensor
-    ) -> tuple[Tensor, Tensor | None]:
-        """The states that the decoder reads, and the vote on the reply's first token."""
-        if model.bridge is None:
-            return states, None
-        bridged = model.bridge(batch.text, states, batch.videos)
-        return bridged.states, bridged.first_word
-
-    def _with_vote(self, logits: Tensor, vote: Tensor) -> Tensor:
-        return logits.index_add(1, self.first_words, vote.to(logits.dtype))
-
-    def _losses(
-        self, model: Any, batch: LanguageBatch, states: Tensor, vote: Tensor | None
+    def _decoder_losses(
+        self, model: ReleasedModel, batch: LanguageBatch, decoder_input: DecoderInput
     ) -> Tensor:
-        sums, first = [], len(self.prompts.before)
-        for rows, logits, targets in self.teacher_forced(model, batch, states):
-            if vote is not None:
-                logits[:, first] = self._with_vote(logits[:, first], vote[rows])
+        """Return each true reply's summed cross-entropy (N,), given what the decoder reads."""
+        states, first_word_logits = decoder_input
+        first = len(self.prompts.prefix)  # the position of a reply's first word
+        sums = []
+        for rows, logits, targets in teacher_forced(model.language, batch, states):
+            if first_word_logits is not None:
+                added_logits = first_word_logits[rows]
+                logits[:, first] = self._add_to_first_words(logits[:, first], added_logits)
             losses = functional.cross_entropy(
                 logits.flatten(0, 1), targets.flatten(), reduction="none"
             )
             sums.append(losses.view_as(targets).sum(1))
         return torch.cat(sums)
 
-    def losses_by_reply(self, model: Any, batch: LanguageBatch) -> Tensor:
-        return self._losses(model, batch, *self._read(model, batch, self.encoded(model, batch)))
+    def summed_reply_losses(self, model: ReleasedModel, batch: LanguageBatch) -> Tensor:
+        states = encoder_states(model.language, batch)
+        return self._decoder_losses(model, batch, _add_video(model, batch, states))
 
-    def loss(self, model: Any, batch: LanguageBatch) -> dict[str, Tensor]:
+    def loss(self, model: ReleasedModel, batch: LanguageBatch) -> dict[str, Tensor]:
+        """Return the mean loss per token with the video, even if a validation switched it off."""
         if model.bridge is not None:
             model.bridge.uses_video.fill_(True)
-        return {"loss": self.losses_by_reply(model, batch).sum() / len(batch.places)}
+        return {"loss": self.summed_reply_losses(model, batch).sum() / sum(batch.target_lengths)}
 
-    def validate(self, model: Any, batch: LanguageBatch) -> Tensor:
-        """The loss without the video, the tokens, and the loss with the video if there is one."""
-        states = self.encoded(model, batch)
-        blind = self._losses(model, batch, states, None).sum()
-        sums = [blind, torch.full_like(blind, len(batch.places))]
+    def validation_sums(self, model: ReleasedModel, batch: LanguageBatch) -> Tensor:
+        """Return the blind loss, the number of tokens and, unless blind, the loss with video."""
+        states = encoder_states(model.language, batch)
+        blind_loss = self._decoder_losses(model, batch, DecoderInput(states)).sum()
+        sums = [blind_loss, torch.full_like(blind_loss, sum(batch.target_lengths))]
         if model.bridge is not None:
             model.bridge.uses_video.fill_(True)
-            sums.append(self._losses(model, batch, *self._read(model, batch, states)).sum())
+            sums.append(self._decoder_losses(model, batch, _add_video(model, batch, states)).sum())
         return torch.stack(sums)
 
-    def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
-        blind, *seeing = (total / sums[1] for total in (sums[0], *sums[2:]))
-        loss = min([blind, *seeing])
-        figures = {"val_perplexity": math.exp(min(loss, 700)), "val_loss": loss}
-        return figures | ({"gain_from_video": blind - seeing[0]} if seeing else {}), [-loss]
+    def validation_result(self, sums: list[float]) -> ValidationResult:
+        """Report the lower of the losses with and without the video, and their difference."""
+        blind_total, token_count, *video_totals = sums
+        blind_loss = blind_total / token_count
+        if not video_totals:
+            return perplexity_result(blind_loss)
+        video_loss = video_totals[0] / token_count
+        gain = blind_loss - video_loss
+        return perplexity_result(min(blind_loss, video_loss), gain_from_video=gain)
 
-    def settle(self, model: Any, figures: dict[str, float]) -> None:
-        """A video that does not help on validation is not listened to."""
+    def after_validation(self, model: ReleasedModel, scores: dict[str, float]) -> None:
+        """Switch the video off for predicting if it did not lower the validation loss."""
         if model.bridge is not None:
-            model.bridge.uses_video.fill_(figures["gain_from_video"] > 0)
+            model.bridge.uses_video.fill_(scores["gain_from_video"] > 0)
 
-    def remarks(self, model: Any) -> list[str]:
+    def training_notes(self, model: ReleasedModel) -> list[str]:
+        """Say so if validation switched the video off."""
         if model.bridge is None or model.bridge.uses_video:
             return []
-        return ["the video did not help on validation, so answers are given without it"]
+        return [VIDEO_UNUSED_NOTE]
 
-    def predict(self, model: Any, batch: LanguageBatch) -> list[Any]:
-        states, vote = self._read(model, batch, self.encoded(model, batch))
+    def predict(self, model: ReleasedModel, batch: LanguageBatch) -> list[Prediction]:
+        """Generate the replies from the bridged states, adding the video's first-word logits."""
+        states, first_word_logits = _add_video(model, batch, encoder_states(model.language, batch))
 
-        def with_the_vote(written: Tensor, scores: Tensor) -> Tensor:
-            if vote is None or written.shape[1] != 1 + len(self.prompts.before):
+        def adjust_first_word(generated: Tensor, scores: Tensor) -> Tensor:
+            if first_word_logits is None or not self.is_at_first_word(generated):
                 return scores
-            votes = vote.repeat_interleave(self.settings.eval.beam, 0)
-            return self._with_vote(scores, votes).log_softmax(-1)
+            logits_by_beam = first_word_logits.repeat_interleave(self.settings.eval.beam, 0)
+            return self._add_to_first_words(scores, logits_by_beam).log_softmax(-1)
 
-        return self.generate(model, batch, states, with_the_vote)
+        return self.generate_replies(model, batch, states, adjust_first_word)
 
-    def resolved(self, model: Any, batch: LanguageBatch) -> Resolved:
-        return model.bridge(batch.text, self.encoded(model, batch), batch.videos).resolved
+    def resolve(self, model: ReleasedModel, batch: LanguageBatch) -> Resolved | None:
+        if model.bridge is None:
+            return None
+        states = encoder_states(model.language, batch)
+        return model.bridge(batch.text, states, batch.videos).resolved

@@ -1,9 +1,9 @@
-"""SCGA's presets and ablation rows. A row's figure is CIDEr on AVSD at DSTC7."""
+"""SCGA's presets and ablation rows. A row's `paper` score is CIDEr on AVSD at DSTC7."""
 
 from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vqa.common.errors import VqaError
 from vqa.model.scga.config import ScgaConfig
@@ -11,7 +11,11 @@ from vqa.pretrained.hub import pretrained_folder
 from vqa.tasks.settings import Settings
 from vqa.tasks.spec import FROM_BERT, Row, Spec
 
+if TYPE_CHECKING:
+    from vqa.tasks.base import AnyTask
+
 LANGUAGE_OPTION = "--set model.language_model=FOLDER"
+MULTILINGUAL_OPTION = "--set language_model=bigscience/mt0-small"
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "train.epochs": 20,
@@ -101,16 +105,34 @@ ROWS = [
         preset="best",
     ),
 ]
+# The settings that only a run without a language model reads, and only a run with one.
+FROM_SCRATCH_ONLY = (
+    "model.decoder_layers",
+    "model.tie_embeddings",
+    "data.min_word_count",
+    "data.max_history",
+)
+LANGUAGE_MODEL_ONLY = (
+    "model.language_rate",
+    "model.tune_encoder_from",
+    "model.video_dropout",
+    "model.first_word_weight",
+    "model.likeness",
+    "model.word_prior",
+    "model.video_enters",
+)
 
 
-def _check(settings: Settings[ScgaConfig]) -> None:
+def _check_settings(settings: Settings[ScgaConfig]) -> None:
+    """Raise if the settings contradict each other."""
     if settings.eval.max_length > settings.model.max_tokens:
         raise VqaError("eval.max_length cannot exceed model.max_tokens.")
     if settings.train.pretrained:
         raise VqaError("SCGA takes nothing from BERT. Leave train.pretrained false.")
 
 
-def _task(settings: Settings[ScgaConfig]) -> Any:
+def _task_class(settings: Settings[ScgaConfig]) -> "type[AnyTask]":
+    """Import the task of the chosen architecture. It is imported late because it loads torch."""
     if not settings.model.language_model:
         return resolve_name("vqa.tasks.scga.task:ScgaTask")
     if settings.model.video_enters == "encoder":
@@ -118,32 +140,19 @@ def _task(settings: Settings[ScgaConfig]) -> Any:
     return resolve_name("vqa.tasks.scga.best:BestScgaTask")
 
 
-def _unused(settings: Settings[ScgaConfig]) -> list[str]:
-    if settings.model.language_model:
-        own = [
-            "model.decoder_layers",
-            "model.tie_embeddings",
-            "data.min_word_count",
-            "data.max_history",
-            "model.video_dropout"
-            if settings.model.video_enters == "logits"
-            else "model.word_prior",
-        ]
+def _unused_settings(settings: Settings[ScgaConfig]) -> list[str]:
+    """List the settings that have no effect, given the values of the others."""
+    if not settings.model.language_model:
+        unused = list(LANGUAGE_MODEL_ONLY)
+    elif settings.model.video_enters == "logits":
+        unused = [*FROM_SCRATCH_ONLY, "model.video_dropout"]
     else:
-        ours = (
-            "language_rate",
-            "tune_encoder_from",
-            "video_dropout",
-            "first_word_weight",
-            "likeness",
-            "word_prior",
-            "video_enters",
-        )
-        own = [f"model.{key}" for key in ours]
-    return [*own, *FROM_BERT, "eval.answers"]
+        unused = [*FROM_SCRATCH_ONLY, "model.word_prior"]
+    return [*unused, *FROM_BERT, "eval.answers"]
 
 
 def _downloads(settings: Settings[ScgaConfig]) -> dict[str, Callable[[], object]]:
+    """Name the language model, if the settings need one, with a function that fetches it."""
     name = settings.model.language_model
     return {name: partial(pretrained_folder, name, LANGUAGE_OPTION)} if name else {}
 
@@ -154,11 +163,11 @@ SPEC = Spec(
     features=("objects", "grids", "vectors"),
     config=ScgaConfig,
     presets=PRESETS,
-    task=_task,
+    task=_task_class,
     rows=ROWS,
     default_table=2,
     paper_metric="CIDEr on AVSD at DSTC7",
-    check=_check,
-    unused=_unused,
+    check=_check_settings,
+    unused=_unused_settings,
     downloads=_downloads,
 )

@@ -1,255 +1,244 @@
-"""SCGA for the shared loop: every answered turn trains, and a dialogue's last turn is predicted."""
+"""The task of the paper's SCGA. It trains on every answered turn, and predicts the last turn.
+
+A question's word that is not in the vocabulary can still be copied into the answer. Its id is the
+size of the vocabulary plus the word's position in the question.
+"""
 
 import math
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import regex
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vqa.common.files import digest
-from vqa.datasets.records import Dialogue, canonical_answer
+from vqa.datasets.records import Dialogue
+from vqa.metrics.prediction import Prediction, ReplyLoss
 from vqa.model.scga.beam import beam_search
-from vqa.model.scga.config import END, NO_HISTORY, PAD, START, UNKNOWN
-from vqa.model.scga.decoder import Packing
+from vqa.model.scga.config import NO_HISTORY, PAD, UNKNOWN, ScgaConfig
 from vqa.model.scga.model import Scga, ScgaInput
-from vqa.model.scga.scoring import multi_label_loss, word_log_probabilities
+from vqa.model.scga.scoring import multi_label_loss
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import Asked, Context, ReplyLoss, Task, Videos, Vocabulary, extended
-from vqa.tasks.batching import pad, sample_of_features
-from vqa.tasks.scga import graphs
-from vqa.tasks.scripts import commonest_spellings, sample
+from vqa.tasks.base import AnsweredQuestion, Explains, ScoresReplies, TaskContext, VideoReader
+from vqa.tasks.batching import pad
+from vqa.tasks.scga import dialogues, graphs
+from vqa.tasks.scga.batches import (
+    ScgaBatch,
+    find_copied_words,
+    pack_answers,
+    pad_histories,
+    teacher_forced_logits,
+    word_losses,
+)
+from vqa.tasks.scga.spec import MULTILINGUAL_OPTION
+from vqa.tasks.scga.words import WordVocabulary, lacks_spaces
 from vqa.tasks.settings import Settings
-
-SPECIAL = ["<pad>", "<unk>", "<bos>", "<eos>", "<no history>"]
-_WORD = r"\w+(?:(?:['-]|(?<=\d)[.,:](?=\d))\w+)*|'\w+|\S"
-# regex's words hold combining marks. Runs of format 1 split them with re, and must go on so.
-_WHOLE, _SPLIT = regex.compile(_WORD), re.compile(_WORD)
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
-MULTILINGUAL = "--set language_model=bigscience/mt0-small"
+from vqa.tasks.trainable import TrainableTask, ValidationResult
 
 
-def written_words(text: str) -> list[str]:
-    """With punctuation apart, as AVSD's files already are."""
-    return _WHOLE.findall(unicodedata.normalize("NFC", text).replace("\u2019", "'"))
+class _EncodedTurn(NamedTuple):
+    question_words: list[str]  # as written
+    question_ids: list[int]
+    answer_ids: list[int]
 
 
-def answers_of(dialogue: Dialogue) -> list[str | None]:
-    """Each turn's answer. A reference stands in for an undisclosed last one."""
-    *earlier, last = (answer for _, answer in dialogue.turns)
-    return [*earlier, dialogue.references[0] if last is None and dialogue.references else last]
-
-
-def takes_captions(settings: Settings[Any], train: Table) -> bool:
-    """A model that met no caption in training is given none later."""
-    return settings.data.captions and any(train.columns["caption"].used())
-
-
-class ScgaBatch(NamedTuple):
-    inputs: ScgaInput
-    asked: list[list[str]]  # each question's words, for those that are copied
-    previous: Tensor  # (P,)
-    targets: Tensor  # (P,)
-    packing: Packing
-
-
-class ScgaTask(Task):
-    videos_at_once = 128
+class ScgaTask(
+    TrainableTask[Dialogue, Scga, ScgaBatch],
+    ScoresReplies[Scga, ScgaBatch],
+    Explains[Dialogue, Scga, ScgaBatch],
+):
+    vocabulary_type = WordVocabulary
+    max_videos_per_batch = 128
     feature_layers = ("objects.input.", "objects.project.")
+    settings: Settings[ScgaConfig]
+    vocabulary: WordVocabulary
 
-    def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
+    def __init__(self, context: TaskContext, vocabulary: WordVocabulary) -> None:
         super().__init__(context, vocabulary)
-        self.words: list[str] = vocabulary["words"]
-        self.ids = {word: index for index, word in enumerate(self.words)}
+        self.words = vocabulary.words
+        self._word_ids = {word: index for index, word in enumerate(self.words)}
         self.reply_tokens = digest([self.words, self.settings.model.max_tokens])
 
     @classmethod
-    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        data, captions = context.settings.data, takes_captions(context.settings, train)
-        written, counts = Counter[str](), Counter[str]()
-        for history in train.columns["context"].used():
-            written.update(written_words(" ".join(history)))
-        for dialogue in train:
-            texts = [dialogue.caption if captions else None, *chain(*dialogue.turns)]
-            written.update(written_words(" ".join(filter(None, texts))))
-        for word, count in written.items():
-            counts[word.casefold()] += count
-        words = sorted(word for word, n in counts.items() if n >= data.min_word_count)
-        vocabulary: Vocabulary = {"words": SPECIAL + words, "captions": captions}
-        vocabulary["spellings"] = commonest_spellings(written)
-        return cls(context, extended(vocabulary, parent.vocabulary() if parent else {}))
+    def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        min_count = context.settings.data.min_word_count
+        captions = dialogues.uses_captions(context.settings, train)
+        vocabulary = WordVocabulary.fit(train, min_count, captions=captions)
+        return cls(context, vocabulary.extending(parent))
 
-    def facts(self) -> dict[str, Any]:
-        return {"captions": self.vocabulary["captions"], **graphs.facts(self.view)}
+    def protocol(self) -> dict[str, str | bool]:
+        """Report whether the run reads captions, and what its graph's nodes are."""
+        return {"captions": self.vocabulary.captions, **graphs.protocol(self.view)}
 
-    def notes(self, tables: Mapping[str, Table]) -> list[str]:
-        turns = next(iter(tables.values())).columns["turns"].used()
-        words = [word for own in sample(turns) for word in self._words(own[-1][0])]
-        if sum(len(word) > 4 and bool(_UNSPACED.search(word)) for word in words) > 0.1 * len(words):
-            return [
-                "this script puts no spaces between words, so whole phrases count as words; add "
-                f"spaces, or use --preset best {MULTILINGUAL}"
-            ]
-        return []
+    def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
+        """Warn if the questions are in a script that cannot be split into words at spaces."""
+        questions = dialogues.sample_last_questions(next(iter(splits.values())))
+        if not lacks_spaces([word for question in questions for word in self._split(question)]):
+            return []
+        return [
+            "this script puts no spaces between words, so whole phrases count as words; add "
+            f"spaces, or use --preset best {MULTILINGUAL_OPTION}"
+        ]
 
-    def build_model(self) -> nn.Module:
+    def build_model(self) -> Scga:
         return Scga(self.settings.model, len(self.words), graphs.node_shape(self.view))
 
-    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:
-        if videos and self.settings.model.standardise:
-            nodes = sample_of_features(train, lambda name: graphs.nodes_of(videos(name), self.view))
-            model.objects.input.fit(nodes)
-
-    def loss_terms(self, table: Table) -> np.ndarray:
-        def tokens(dialogue: Dialogue) -> int:
-            return sum(len(self._words(a)) + 1 for a in answers_of(dialogue) if a is not None)
-
-        return np.fromiter(map(tokens, table), float, len(table))
+    def initialise(self, model: Scga, train: Table, videos: VideoReader | None) -> None:
+        """Fit the statistics that standardise the graph's features, if the settings ask for it."""
+        if videos and model.objects is not None and self.settings.model.standardise:
+            model.objects.input.fit(graphs.sample_node_features(train, videos, self.view))
 
     def count_questions(self, table: Table) -> int:
-        return int(table.columns["turns"].map(len, int).sum())
+        return dialogues.count_turns(table)
 
-    def _words(self, text: str) -> list[str]:
-        pattern = _SPLIT if self.vocabulary.get("splits_at_combining_marks") else _WHOLE
-        return pattern.findall(canonical_answer(text))[: self.settings.model.max_tokens]
+    def loss_terms(self, table: Table) -> np.ndarray:
+        """Count the words of each dialogue's answers, with one more for the end of each answer."""
+        return dialogues.count_answer_tokens(table, lambda answer: len(self._split(answer)) + 1)
+
+    def _split(self, text: str) -> list[str]:
+        """Split a text into lower-case words, and keep at most `max_tokens` of them."""
+        return self.vocabulary.split(text)[: self.settings.model.max_tokens]
 
     def history(self, dialogue: Dialogue) -> list[str]:
-        """Turn 0 (the caption, or nothing), any subtitles, and every turn but the last."""
-        caption = dialogue.caption if self.vocabulary["captions"] else None
-        # Too many subtitles are joined, so that none is lost.
-        step = max(1, math.ceil(len(dialogue.context) / self.settings.data.max_history))
-        context = [
-            " ".join(dialogue.context[i : i + step]) for i in range(0, len(dialogue.context), step)
+        """List the history's texts: the caption or "", any subtitles, and all turns but the last.
+
+        Neighbouring subtitles are joined if there are more than `max_history`, so none is lost.
+        """
+        caption = dialogue.caption if self.vocabulary.captions else None
+        subtitles = dialogue.context
+        group_size = max(1, math.ceil(len(subtitles) / self.settings.data.max_history))
+        joined_subtitles = [
+            " ".join(subtitles[start : start + group_size])
+            for start in range(0, len(subtitles), group_size)
         ]
-        return [caption or "", *context, *(f"{q} {a or ''}" for q, a in dialogue.turns[:-1])]
+        turns = [f"{question} {answer or ''}" for question, answer in dialogue.turns[:-1]]
+        return [caption or "", *joined_subtitles, *turns]
+
+    def _encode_history(self, dialogue: Dialogue) -> list[list[int]]:
+        """Return the word ids of each text of the history. An empty text becomes NO_HISTORY."""
+        history = []
+        for text in self.history(dialogue):
+            ids = [self._word_ids.get(word, UNKNOWN) for word in self._split(text)]
+            history.append(ids or [NO_HISTORY])
+        return history
+
+    def _encode_turn(self, turn: dialogues.Turn) -> _EncodedTurn:
+        """Turn a question and its answer into word ids, with ids for copying unknown words."""
+        question = self._split(turn.question)
+        copy_ids = {
+            word: len(self.words) + question.index(word)
+            for word in question
+            if word not in self._word_ids
+        }
+
+        def word_id(word: str) -> int:
+            return copy_ids[word] if word in copy_ids else self._word_ids.get(word, UNKNOWN)
+
+        return _EncodedTurn(
+            question_words=self.vocabulary.restore_spelling(question, turn.question),
+            question_ids=[word_id(word) for word in question] or [UNKNOWN],
+            answer_ids=[word_id(word) for word in self._split(turn.answer or "")],
+        )
 
     def batch(
-        self, records: Sequence[Dialogue], videos: Videos | None, *, predicting: bool = False
+        self, records: Sequence[Dialogue], videos: VideoReader | None, *, predicting: bool = False
     ) -> ScgaBatch:
-        histories, asked, questions, answers, owners, visible = [], [], [], [], [], []
-        for owner, dialogue in enumerate(records):
-            turns = [self._words(text) for text in self.history(dialogue)]
-            histories.append(
-                [[self.ids.get(w, UNKNOWN) for w in turn] or [NO_HISTORY] for turn in turns]
-            )
-            pairs = zip(dialogue.turns, answers_of(dialogue), strict=True)
-            for before, ((question, _), answer) in enumerate(
-                pairs, len(turns) + 1 - len(dialogue.turns)
-            ):
-                if before != len(turns) if predicting else answer is None:
-                    continue
-                words = self._words(question)
-                copies = {w: len(self.words) + words.index(w) for w in words if w not in self.ids}
-                as_written = written_words(question)[: len(words)]
-                kept = "spellings" in self.vocabulary and len(as_written) == len(words)
-                asked.append(as_written if kept else words)
-                questions.append([copies.get(w) or self.ids[w] for w in words] or [UNKNOWN])
-                said = self._words(answer or "")
-                answers.append([copies.get(w) or self.ids.get(w, UNKNOWN) for w in said])
-                owners.append(owner)
-                visible.append(before)
-
-        most = max(map(len, histories))
-        history = pad([turn for turns in histories for turn in turns + [[]] * (most - len(turns))])
-        previous, targets = pad([[START, *a] for a in answers]), pad([[*a, END] for a in answers])
-        real = np.flatnonzero(targets != PAD)
+        """Encode each dialogue's history once, and give each turn to be answered a row."""
+        histories = [self._encode_history(dialogue) for dialogue in records]
+        turns = []
+        dialogue_indices = []
+        visible_lengths = []  # how much of the history comes before each turn
+        for index, dialogue in enumerate(records):
+            for turn in dialogues.turns_to_answer(dialogue, predicting=predicting):
+                later_turn_count = len(dialogue.turns) - 1 - turn.number
+                turns.append(self._encode_turn(turn))
+                dialogue_indices.append(index)
+                visible_lengths.append(len(histories[index]) - later_turn_count)
+        clips = [records[index].clip for index in dialogue_indices]
         inputs = ScgaInput(
-            torch.from_numpy(history).unflatten(0, (len(records), most)),
-            torch.from_numpy(pad(questions)),
-            torch.tensor(owners),
-            torch.tensor(visible),
-            videos
-            and graphs.batch(
-                [records[i].clip for i in owners], videos, self.view, self.settings.model
-            ),
+            history=pad_histories(histories),
+            question=torch.from_numpy(pad([turn.question_ids for turn in turns])),
+            dialogue=torch.tensor(dialogue_indices),
+            visible=torch.tensor(visible_lengths),
+            videos=graphs.batch(clips, videos, self.view, self.settings.model),
         )
-        return ScgaBatch(
-            inputs,
-            asked,
-            torch.from_numpy(previous.ravel()[real]),
-            torch.from_numpy(targets.ravel()[real]),
-            Packing(torch.from_numpy(real), *targets.shape),
-        )
+        previous, targets, packing = pack_answers([turn.answer_ids for turn in turns])
+        question_words = [turn.question_words for turn in turns]
+        return ScgaBatch(inputs, question_words, previous, targets, packing)
 
-    @staticmethod
-    def logits(model: Any, batch: ScgaBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """For each answer token: the vocabulary's logits, the pointer's, and its question."""
-        words, pointer = model(batch.inputs, batch.previous, batch.packing)
-        return words, pointer, batch.inputs.question[batch.packing.places // batch.packing.length]
+    def loss(self, model: Scga, batch: ScgaBatch) -> dict[str, Tensor]:
+        return {"loss": multi_label_loss(*teacher_forced_logits(model, batch), batch.targets)}
 
-    def loss(self, model: Any, batch: ScgaBatch) -> dict[str, Tensor]:
-        return {"loss": multi_label_loss(*self.logits(model, batch), batch.targets)}
-
-    def _token_losses(self, model: Scga, batch: ScgaBatch) -> Tensor:
-        log_probabilities = word_log_probabilities(*self.logits(model, batch))
-        return -log_probabilities.gather(1, batch.targets[:, None])[:, 0]
-
-    def validate(self, model: Scga, batch: ScgaBatch) -> Tensor:
-        losses = self._token_losses(model, batch)
+    def validation_sums(self, model: Scga, batch: ScgaBatch) -> Tensor:
+        """Return the summed cross-entropy of the answers' words, and the number of those words."""
+        losses = word_losses(model, batch)
         return torch.stack([losses.sum(), torch.ones_like(losses).sum()])
 
+    def validation_result(self, sums: list[float]) -> ValidationResult:
+        total_loss, word_count = sums
+        return dialogues.perplexity_result(total_loss / word_count)
+
     def reply_losses(self, model: Scga, batch: ScgaBatch) -> list[ReplyLoss]:
-        lengths = (batch.packing.places // batch.packing.length).bincount().tolist()
-        replies = self._token_losses(model, batch).cpu().split(lengths)
-        return [ReplyLoss(float(losses.sum()), len(losses)) for losses in replies]
+        reply_of_word = batch.packing.places // batch.packing.length
+        reply_lengths = reply_of_word.bincount().tolist()
+        losses_by_reply = word_losses(model, batch).cpu().split(reply_lengths)
+        return [ReplyLoss(float(losses.sum()), len(losses)) for losses in losses_by_reply]
 
-    def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
-        loss = sums[0] / sums[1]
-        return {"val_perplexity": math.exp(min(loss, 700)), "val_loss": loss}, [-loss]
+    def _generate(self, model: Scga, batch: ScgaBatch) -> list[list[int]]:
+        """Return the word ids of each question's best answer, found by beam search."""
+        options = self.settings.eval
+        answers = beam_search(
+            model, batch.inputs, options.beam, options.max_length, options.length_penalty
+        )
+        return [[word for word in answer if word != PAD] for answer in answers.words.tolist()]
 
-    def search(self, model: Scga, batch: ScgaBatch) -> list[list[int]]:
-        how = self.settings.eval
-        found = beam_search(model, batch.inputs, how.beam, how.max_length, how.length_penalty)
-        return [[word for word in answer if word != PAD] for answer in found.words.tolist()]
+    def _spell(self, answer_ids: list[int], question_words: list[str]) -> list[str]:
+        """Turn ids into words, in their commonest spelling or as the question spells a copy."""
+        words = []
+        for word_id in answer_ids:
+            if word_id < len(self.words):
+                word = self.words[word_id]
+                words.append(self.vocabulary.spellings.get(word, word))
+            else:
+                words.append(question_words[word_id - len(self.words)])
+        return words
 
-    def spell(self, answer: list[int], asked: list[str]) -> list[str]:
-        known, spellings = self.words, self.vocabulary.get("spellings", {})
+    def predict(self, model: Scga, batch: ScgaBatch) -> list[Prediction]:
+        answers = self._generate(model, batch)
         return [
-            spellings.get(known[w], known[w]) if w < len(known) else asked[w - len(known)]
-            for w in answer
+            Prediction(" ".join(self._spell(answer_ids, question_words)))
+            for answer_ids, question_words in zip(answers, batch.question_words, strict=True)
         ]
 
-    def predict(self, model: Scga, batch: ScgaBatch) -> list[Any]:
-        pairs = zip(self.search(model, batch), batch.asked, strict=True)
-        return [" ".join(self.spell(answer, asked)) for answer, asked in pairs]
+    def explain(
+        self, model: Scga, answered: AnsweredQuestion[Dialogue, ScgaBatch], path: Path
+    ) -> None:
+        """Draw the answer, the chosen turn of history, the attention to it, and the graph."""
+        from vqa.tasks.scga import figure  # Importing matplotlib is slow.
 
-    def explain(self, model: Any, asked: Asked, path: Path) -> None:
-        from vqa.tasks.scga.figure import Resolution, draw_scga
-
-        batch, record = asked.batch, asked.record
-        resolved, answer = model.resolve(batch.inputs), self.search(model, batch)[0]
-        device, turn, history = batch.previous.device, int(resolved.turn[0]), self.history(record)
-        previous = torch.tensor([START, *answer[:-1]], device=device)
-        packing = Packing(torch.arange(len(answer), device=device), 1, len(answer))
-        words, pointer, question = self.logits(
-            model, batch._replace(previous=previous, packing=packing)
-        )
-        copied = []
-        for place, word in enumerate(answer):
-            generated = words[place, word] if word < words.shape[1] else -torch.inf
-            copied.append(bool((pointer[place][question[place] == word] > generated).any()))
-        chosen = self._words(history[turn]) or ["(none)"]
-        attention, videos = resolved.text_attention, batch.inputs.videos
-        found = Resolution(
+        batch = answered.batch
+        (question_words,) = batch.question_words
+        (answer_ids,) = self._generate(model, batch)
+        resolved = model.resolve(batch.inputs)
+        history = self.history(answered.record)
+        chosen_turn = int(resolved.turn[0])
+        turn_words = self._split(history[chosen_turn]) or ["(none)"]
+        attention = None
+        if resolved.text_attention is not None:
+            mean_over_heads = resolved.text_attention[0].mean(0)
+            attention = mean_over_heads[:, : len(turn_words)].cpu().numpy()
+        explanation = figure.Explanation(
+            question=dialogues.last_question(answered.record),
+            answer_words=self._spell(answer_ids, question_words),
+            is_copied=find_copied_words(model, batch, answer_ids),
             history=history,
-            turn=turn,
-            turn_words=chosen,
-            question=batch.asked[0],
-            attention=None
-            if attention is None
-            else attention[0].mean(0)[:, : len(chosen)].cpu().numpy(),
-            answer=self.spell(answer, batch.asked[0]),
-            copied=copied,
-            edges=None if videos is None else videos.edges[0].cpu().numpy(),
+            chosen_turn=chosen_turn,
+            question_words=question_words,
+            turn_words=turn_words,
+            attention=attention,
         )
-        draw_scga(
-            path, record.turns[-1][0], found, asked.frames, *graphs.drawable(asked.seen, self.view)
-        )
+        graph = graphs.graph_to_draw(answered.features, batch.inputs.videos, self.view)
+        figure.draw_scga(path, explanation, answered.frames, graph)

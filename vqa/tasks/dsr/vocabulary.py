@@ -1,0 +1,64 @@
+"""What a DSR run records of its training text: the answers, the word pieces and the encoder."""
+
+from collections import Counter
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from vqa.datasets.records import canonical_answer
+from vqa.stores.features.tables import Table
+from vqa.tasks.scripts import commonest_spellings
+from vqa.tasks.vocabulary import Vocabulary
+
+
+class QuestionEncoderInfo(BaseModel):
+    """Identifies the frozen pretrained model that encodes a run's questions."""
+
+    source: str  # a hub name or a folder
+    sha256: str  # of its weights
+    width: int  # of its hidden states
+
+
+class AnswerVocabulary(Vocabulary):
+    answers: list[str] | None  # in canonical form; None for multiple choice
+    spellings: dict[str, str] = Field(default_factory=dict)  # canonical form -> commonest form
+
+
+class DsrVocabulary(AnswerVocabulary):
+    """The vocabulary of the fusion architecture. It can read the file of any DSR run."""
+
+    pieces: list[int] | None  # the tokenizer's ids that have an embedding; None for all of them
+    encoder: QuestionEncoderInfo | None = None
+
+
+class PhraseVocabulary(AnswerVocabulary):
+    """The vocabulary of `best`, whose files list the encoder before the pieces."""
+
+    encoder: QuestionEncoderInfo | None = None
+    pieces: list[int]
+
+
+AnyDsrVocabulary = DsrVocabulary | PhraseVocabulary
+
+
+def collect_answers(train: Table) -> AnswerVocabulary:
+    """Collect the distinct answers of open questions. Questions with options have no such list."""
+    if any(train.columns["options"].used()):
+        return AnswerVocabulary(answers=None)
+    column = train.combined("answer", "other_answers")
+    record_counts = np.bincount(column.codes).tolist()
+    counts = Counter[str]()
+    for (answer, other_answers), count in zip(column.distinct(), record_counts, strict=True):
+        right_answers = [answer, *(other_answers or ())]
+        counts.update(dict.fromkeys(right_answers, count))
+    answers = sorted(set(map(canonical_answer, counts)))
+    return AnswerVocabulary(answers=answers, spellings=commonest_spellings(counts))
+
+
+def options_in(table: Table) -> list[str]:
+    """List the options that the table's questions offer. An option may appear several times."""
+    return [option for options in table.columns["options"].used() for option in options]
+
+
+def questions_and_options(table: Table) -> list[str]:
+    return [*table.columns["question"].used(), *options_in(table)]

@@ -1,0 +1,81 @@
+"""The batch of the paper's SCGA, and the decoder's scores for the answers in it.
+
+Shapes: D dialogues, R turns of history, S and L words, P answer words in the whole batch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vqa.model.scga.config import END, PAD, START
+from vqa.model.scga.decoder import Packing
+from vqa.model.scga.model import Scga, ScgaInput
+from vqa.model.scga.scoring import word_log_probabilities
+from vqa.tasks.batching import pad
+
+
+class ScgaBatch(NamedTuple):
+    inputs: ScgaInput
+    question_words: list[list[str]]  # as written, to spell the words that an answer copies
+    previous: Tensor  # (P,) the word before each target
+    targets: Tensor  # (P,)
+    packing: Packing
+
+
+class Logits(NamedTuple):
+    """The decoder's output for each answer word."""
+
+    vocabulary: Tensor  # (P, vocabulary) for generating a word
+    pointer: Tensor  # (P, S) for copying each word of the question
+    question: Tensor  # (P, S) the ids of those words
+
+
+def pad_histories(histories: list[list[list[int]]]) -> Tensor:
+    """Pad the word ids of each turn of each dialogue into one tensor (D, R, L)."""
+    max_turns = max(map(len, histories))
+    turns = []
+    for history in histories:
+        turns += history + [[]] * (max_turns - len(history))
+    return torch.from_numpy(pad(turns)).unflatten(0, (len(histories), max_turns))
+
+
+def pack_answers(answers: list[list[int]]) -> tuple[Tensor, Tensor, Packing]:
+    """Return the decoder's inputs (P,) and targets (P,) without padding, and their packing."""
+    previous = pad([[START, *answer] for answer in answers])
+    targets = pad([[*answer, END] for answer in answers])
+    places = np.flatnonzero(targets != PAD)
+    return (
+        torch.from_numpy(previous.ravel()[places]),
+        torch.from_numpy(targets.ravel()[places]),
+        Packing(torch.from_numpy(places), *targets.shape),
+    )
+
+
+def teacher_forced_logits(model: Scga, batch: ScgaBatch) -> Logits:
+    """Score each answer word, given the words before it that `batch.previous` holds."""
+    vocabulary_logits, pointer_logits = model(batch.inputs, batch.previous, batch.packing)
+    question_of_word = batch.packing.places // batch.packing.length
+    return Logits(vocabulary_logits, pointer_logits, batch.inputs.question[question_of_word])
+
+
+def word_losses(model: Scga, batch: ScgaBatch) -> Tensor:
+    """Return the cross-entropy (P,) of each word of the true answers."""
+    log_probabilities = word_log_probabilities(*teacher_forced_logits(model, batch))
+    return -log_probabilities.gather(1, batch.targets[:, None])[:, 0]
+
+
+def find_copied_words(model: Scga, batch: ScgaBatch, answer: list[int]) -> list[bool]:
+    """For each word of the batch's one answer, tell whether copying outscored generating it."""
+    device = batch.previous.device
+    previous = torch.tensor([START, *answer[:-1]], device=device)
+    packing = Packing(torch.arange(len(answer), device=device), 1, len(answer))
+    logits = teacher_forced_logits(model, batch._replace(previous=previous, packing=packing))
+    is_copied = []
+    for position, word in enumerate(answer):
+        in_vocabulary = word < logits.vocabulary.shape[1]
+        generate_logit = logits.vocabulary[position, word] if in_vocabulary else -torch.inf
+        copy_logits = logits.pointer[position][logits.question[position] == word]
+        is_copied.append(bool((copy_logits > generate_logit).any()))
+    return is_copied

@@ -1,0 +1,89 @@
+"""What all of SCGA's tasks read from dialogues, and how they score a validation."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from vqa.common.console import Progress
+from vqa.common.hardware import is_first_process
+from vqa.datasets.records import Dialogue
+from vqa.model.scga.config import ScgaConfig
+from vqa.stores.features.tables import Table
+from vqa.tasks import scripts
+from vqa.tasks.settings import Settings
+from vqa.tasks.trainable import ValidationResult
+
+MAX_EXPONENT = 700  # math.exp overflows a little above this.
+
+
+class Turn(NamedTuple):
+    number: int  # within its dialogue, from 0
+    question: str
+    answer: str | None  # None if it is undisclosed
+
+
+def answers_of(dialogue: Dialogue) -> list[str | None]:
+    """List each turn's answer. If the last is undisclosed, the first reference replaces it."""
+    answers = [answer for _, answer in dialogue.turns]
+    if answers[-1] is None and dialogue.references:
+        answers[-1] = dialogue.references[0]
+    return answers
+
+
+def turns_to_answer(dialogue: Dialogue, *, predicting: bool) -> list[Turn]:
+    """Return only the last turn when predicting, and otherwise every turn that has an answer."""
+    answers = answers_of(dialogue)
+    turns = [
+        Turn(number, question, answers[number])
+        for number, (question, _) in enumerate(dialogue.turns)
+    ]
+    if predicting:
+        return [turns[-1]]
+    return [turn for turn in turns if turn.answer is not None]
+
+
+def last_question(dialogue: Dialogue) -> str:
+    question, _ = dialogue.turns[-1]
+    return question
+
+
+def sample_last_questions(table: Table) -> list[str]:
+    """Return the last question of each dialogue in an evenly spaced sample of the table."""
+    last_turns = [turns[-1] for turns in scripts.sample_evenly(table.columns["turns"].used())]
+    return [question for question, _ in last_turns]
+
+
+def with_progress(table: Table, label: str) -> Iterator[Dialogue]:
+    """Yield the table's dialogues, while the first process shows how many are done."""
+    with Progress(label, len(table), "dialogues", quiet=not is_first_process()) as progress:
+        for dialogue in table:
+            yield dialogue
+            progress.advance()
+
+
+def count_turns(table: Table) -> int:
+    return int(table.columns["turns"].map(len, int).sum())
+
+
+def count_answer_tokens(table: Table, count_tokens: Callable[[str], int]) -> np.ndarray:
+    """For each dialogue, add up `count_tokens` over all of its disclosed answers."""
+
+    def dialogue_total(dialogue: Dialogue) -> int:
+        return sum(count_tokens(answer) for answer in answers_of(dialogue) if answer is not None)
+
+    totals = [dialogue_total(dialogue) for dialogue in with_progress(table, "Measuring answers")]
+    return np.array(totals, float)
+
+
+def uses_captions(settings: Settings[ScgaConfig], train: Table) -> bool:
+    """Whether a new run reads captions: the settings allow it, and the training data has some."""
+    return settings.data.captions and any(train.columns["caption"].used())
+
+
+def perplexity_result(loss: float, **other_scores: float) -> ValidationResult:
+    """Report a mean loss per token with its perplexity, and rank a lower loss as better."""
+    perplexity = math.exp(min(loss, MAX_EXPONENT))
+    scores = {"val_perplexity": perplexity, "val_loss": loss, **other_scores}
+    return ValidationResult(scores, rank=[-loss])

@@ -1,0 +1,57 @@
+"""What an SCGA run records about its pretrained language model."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from vqa.model.scga.config import ScgaConfig
+from vqa.pretrained import hub
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
+from vqa.tasks.frozen import PinnedModel
+from vqa.tasks.scga.dialogues import uses_captions
+from vqa.tasks.scga.spec import LANGUAGE_OPTION
+from vqa.tasks.settings import Settings
+from vqa.tasks.vocabulary import Vocabulary
+
+
+class LanguageModelInfo(BaseModel):
+    source: str  # a hub name or a folder
+    sha256: str  # of its pretrained weights
+
+
+class LanguageVocabulary(Vocabulary):
+    language_model: LanguageModelInfo
+    captions: bool  # whether the model reads captions
+    own_encoder: bool  # whether the run tunes and keeps the encoder, which is otherwise frozen
+
+
+class ParentVocabulary(Vocabulary):
+    """What a new run reads of its parent, which may be an SCGA without a language model."""
+
+    language_model: LanguageModelInfo | None = None
+    own_encoder: bool = False
+
+    def has_language_model(self, model: LanguageModelInfo) -> bool:
+        """Whether the parent started from the same pretrained weights as `model`."""
+        return self.language_model is not None and self.language_model.sha256 == model.sha256
+
+
+def pin_language_model(
+    settings: Settings[ScgaConfig], train: Table, turn_count: int, parent: RunFolder | None
+) -> tuple[LanguageVocabulary, Any]:
+    """Return what a new run records about its language model, and that model's tokenizer.
+
+    The encoder is tuned if `turn_count` reaches `tune_encoder_from`. It is also kept if the parent
+    tuned it, because the parent's decoder was trained on that encoder's states.
+    """
+    config = settings.model
+    model = PinnedModel.pin(hub.portable(config.language_model), LANGUAGE_OPTION)
+    tunes_encoder = 0 < config.tune_encoder_from <= turn_count and config.language_rate > 0
+    parent_tuned_encoder = parent is not None and ParentVocabulary.read(parent).own_encoder
+    vocabulary = LanguageVocabulary(
+        language_model=LanguageModelInfo(source=model.source, sha256=model.sha256),
+        captions=uses_captions(settings, train),
+        own_encoder=tunes_encoder or parent_tuned_encoder,
+    )
+    return vocabulary, model.load_tokenizer()
