@@ -17,7 +17,7 @@ from vqa.runtime import feed as feeder
 from vqa.stores.features import tables
 from vqa.stores.features.parses import Parses
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import Context
+from vqa.tasks.base import TaskContext
 from vqa.tasks.table import TASKS
 
 VIDEOS, EACH = 32, 16
@@ -40,7 +40,9 @@ def feed(device: torch.device) -> Iterator[Row]:
         table = tables.read_table(store, "agqa", "train")
         chosen = TASKS["dsr"].settings("small")
         task = (
-            TASKS["dsr"].task(chosen).fit(Context(chosen, None, Parses(store).__getitem__), table)
+            TASKS["dsr"]
+            .task(chosen)
+            .fit(TaskContext(chosen, None, Parses(store).__getitem__), table)
         )
         grids = partial(store.read, "grids")
         steps = feeder.epoch_steps(table.columns["video"].codes, len(table), EACH, 32, 1, [0])

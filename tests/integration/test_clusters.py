@@ -185,7 +185,7 @@ def test_one_row_that_fails_does_not_end_an_ablation(cli, toy, monkeypatch):
 def test_a_dry_run_measures_and_writes_nothing(cli, toy):
     said = cli(*toy.command("dsr", "run"), "--dry-run").text
     assert (
-        "Steps: 8, in 2 epochs of 4 steps." in said
+        "2 epochs, 4 steps each: 8 in all." in said
         and "largest batch" in said
         and "Time: about" in said
     )

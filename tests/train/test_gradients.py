@@ -1,6 +1,6 @@
 """However a step is cut up or shared out, its gradient is the whole batch's.
 
-`python -m tests.test_gradients STORE SETTINGS` saves those of two processes.
+`python -m tests.train.test_gradients STORE SETTINGS` saves those of two processes.
 """
 
 import json
@@ -36,13 +36,13 @@ def gradients(model, store, settings, *, devices=1, whole=False, preset="small",
     ).double().eval()  # Nothing is drawn at random, which each part would do for itself.
     network.training = True
     with job.world.launched():
-        loop = Loop(job.world, task, network, job.folder, (job.train, job.val), videos)
+        loop = Loop(job.world, task, network, job.folder, job.train, job.val, videos)
         step = np.split(np.arange(13), groups[1:])
         if whole:
             task.loss(network, task.batch(list(job.train[:13]), videos))["loss"].backward()
         else:
             list(loop.stepper.gradients([step], 0))
-    return dict(zip(loop.state.learned, loop.state.gradients(), strict=True))
+    return dict(zip(loop.state.parameters, loop.state.gradients(), strict=True))
 
 
 def assert_equal(found, expected):
@@ -82,7 +82,7 @@ def test_over_two_processes(toy):
 
 
 def short_of_memory(monkeypatch, most):
-    for name in ("loss", "validate", "predict"):
+    for name in ("loss", "validation_sums", "predict"):
 
         def limited(task, model, batch, real=getattr(DsrTask, name)):  # noqa: B008
             found = real(task, model, batch)

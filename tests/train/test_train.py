@@ -18,6 +18,7 @@ from vqa.evaluate.loading import Trained
 from vqa.evaluate.priors import Priors
 from vqa.runtime import feed
 from vqa.runtime.inputs import Inputs
+from vqa.runtime.video_cache import cached_reader
 from vqa.stores import tensor_files
 from vqa.stores.features.store import Store
 from vqa.stores.runs.folders import RunFolder
@@ -189,7 +190,7 @@ def test_two_processes_score_each_example_once(toy, model, examples):
     job = start(*command, "--devices", 2, env=env)
     said = job.communicate(timeout=180)[0]
     assert job.returncode == 0, said
-    assert said.startswith("Training") and said.count("Training") == 1
+    assert said.count("Loading PyTorch") == 1 and said.count("Training") == 1
     run = RunFolder("run")
     lines = list(run.lines(run.examples_file("test")))
     assert len({line["id"] for line in lines if line["prediction"]}) == len(lines) == examples
@@ -317,10 +318,10 @@ def test_the_cache_keeps_the_latest_videos_that_fit(toy):
         splits.as_stored(store, "open", settings.Data()).parts,
         allow_missing=False,
     )
-    cache = inputs.reader(inputs.plan(0), 1400e-9)  # A video takes 608 bytes.
+    read_video = cached_reader(inputs, inputs.plan_view(0), 1400e-9)  # A video takes 608 bytes.
     for video in ("000", "001", "000", "002"):
-        assert np.array_equal(cache(video).features, store.read("grids", video).features)
-    assert list(cache.held) == ["000", "002"]
+        assert np.array_equal(read_video(video).features, store.read("grids", video).features)
+    assert sorted(video for (video,) in read_video.cache) == ["000", "002"]
 
 
 def test_tvqa_trains_as_dialogue_with_subtitles_as_history(cli, toy):

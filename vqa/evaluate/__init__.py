@@ -1,1 +1,1 @@
-"""Prediction, controls and metrics, shared by `train`, `predict`, `ask` and `score`."""
+"""Predicting with a trained model, and scoring its predictions or any other model's."""

@@ -1,43 +1,71 @@
-"""Ways to answer without the right video, which show how much of a score it earned."""
+"""Controls give the model a wrong video, to show how much of its score the right one earned."""
 
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from vqa.datasets.records import split_clip
-from vqa.stores.features.kinds import arrays_of
-from vqa.tasks.base import Videos
+from vqa.stores.features.kinds import Grids, Objects, arrays_of
+from vqa.tasks.base import VideoReader
 
 
-def stand_ins(clips: Iterable[str], spare: Iterable[str]) -> dict[str, str]:
-    """For each clip, one of another video of the split; or of a spare, if its video is alone."""
+def _group_clips_by_video(clips: Iterable[str], spare_clips: Iterable[str]) -> list[list[str]]:
+    """The clips of each video. If they are all of one video, a spare clip joins as a second."""
     by_video = defaultdict(list)
     for clip in sorted(clips):
-        by_video[split_clip(clip)[0]].append(clip)
+        video, _ = split_clip(clip)
+        by_video[video].append(clip)
     if len(by_video) == 1:
-        for clip in [one for one in sorted(spare) if split_clip(one)[0] not in by_video][:1]:
-            by_video[clip].append(clip)
-    generator, groups = np.random.default_rng(0), [by_video[video] for video in sorted(by_video)]
+        others = [clip for clip in spare_clips if split_clip(clip)[0] not in by_video]
+        if others:
+            by_video[min(others)].append(min(others))
+    return [by_video[video] for video in sorted(by_video)]
+
+
+def stand_ins(clips: Iterable[str], spare_clips: Iterable[str]) -> dict[str, str]:
+    """Map each clip to a clip of another video, which replaces it in the swapped-video control.
+
+    The videos are put in a random ring, and each one's clips are replaced by the next one's.
+    `spare_clips`, from outside the split, are used only if the split has a single video.
+    """
+    generator = np.random.default_rng(0)
+    groups = _group_clips_by_video(clips, spare_clips)
     ring = [groups[index] for index in generator.permutation(len(groups))]
-    if len(ring) == 1:  # The spans of the store's only video stand in for one another.
+    if len(ring) == 1:  # The store has only one video, so its spans replace one another.
         ring = [[clip] for clip in generator.permutation(ring[0]).tolist()]
-    return {
-        clip: others[index % len(others)]
-        for own, others in zip(ring, ring[1:] + ring[:1], strict=True)
-        for index, clip in enumerate(generator.permutation(own).tolist())
-        if others is not own
-    }
+    if len(ring) == 1:
+        return {}
+    replacements = {}
+    for position, group in enumerate(ring):
+        next_group = ring[(position + 1) % len(ring)]
+        for index, clip in enumerate(generator.permutation(group).tolist()):
+            replacements[clip] = next_group[index % len(next_group)]
+    return replacements
 
 
-def shuffled_frames(videos: Videos) -> Videos:
-    def shuffled(name: str) -> Any:
-        stored = videos(name)
-        generator = np.random.default_rng(zlib.crc32(name.encode(errors="surrogatepass")))
-        order = generator.permutation(len(stored.features))
-        parts = {part: array[order] for part, array in arrays_of(stored).items()}
-        return type(stored)(**parts | {"seconds": stored.seconds})  # Or they would tell the order.
+def shuffled_frames(videos: VideoReader) -> VideoReader:
+    """A reader that gives each video's frames in a random order, seeded by the video's id."""
 
-    return shuffled
+    def read_shuffled(video: str) -> Grids | Objects:
+        features = videos(video)
+        generator = np.random.default_rng(zlib.crc32(video.encode(errors="surrogatepass")))
+        order = generator.permutation(len(features.features))
+        arrays = {name: array[order] for name, array in arrays_of(features).items()}
+        arrays["seconds"] = features.seconds  # Shuffled timestamps would reveal the true order.
+        return type(features)(**arrays)
+
+    return read_shuffled
+
+
+def control_readers(
+    videos: VideoReader, clips: Iterable[str], spare_clips: Iterable[str]
+) -> dict[str, VideoReader]:
+    """For each control that is possible on these clips, a reader to use in place of `videos`."""
+    readers: dict[str, VideoReader] = {}
+    replacements = stand_ins(clips, spare_clips)
+    if replacements:
+        readers["swapped_video"] = lambda clip: videos(replacements[clip])
+    readers["shuffled_frames"] = shuffled_frames(videos)
+    return readers

@@ -1,4 +1,4 @@
-"""The answers given so far, so that a prediction that was cut short goes on where it stopped."""
+"""The predictions made so far, so that a job that was cut short goes on where it stopped."""
 
 import json
 from contextlib import suppress
@@ -6,32 +6,51 @@ from pathlib import Path
 from typing import Any
 
 from vqa.common.files import digest
+from vqa.metrics.prediction import Prediction, ReplyLoss
+
+
+def _prediction_from_json(fields: list[Any]) -> Prediction:
+    answer, confidence, evidence, reply_loss = fields
+    return Prediction(
+        answer,
+        confidence,
+        evidence=tuple(evidence) if evidence else None,
+        reply_loss=ReplyLoss(*reply_loss) if reply_loss else None,
+    )
 
 
 class Journal:
-    """`key` names all that decides the answers. Each process appends to a file of its own."""
+    """Each process appends a line for each finished batch to a file of its own.
+
+    `key` is a digest of all that decides the predictions, so another job's lines are never read.
+    """
 
     def __init__(self, folder: Path, key: str, rank: int) -> None:
-        self.folder, self.key, self.path = folder, key, folder / f"{key}-{rank}.jsonl"
+        self.folder = folder
+        self.key = key
+        self.path = folder / f"{key}-{rank}.jsonl"
 
-    def read(self) -> dict[int, list[Any]]:
-        """By batch. A line that is torn or altered is left out, and so is done again."""
-        done = {}
+    def read(self) -> dict[int, list[Prediction]]:
+        """All processes' predictions, by batch. A damaged line is skipped, and so is done again."""
+        finished = {}
         for path in self.folder.glob(f"{self.key}-*.jsonl"):
             for line in path.read_bytes().split(b"\n"):
                 with suppress(ValueError, TypeError):
-                    batch, answers, checksum = json.loads(line)
-                    if checksum == digest([self.key, batch, answers]):
-                        done[batch] = answers
-        return done
+                    batch, predictions, checksum = json.loads(line)
+                    if checksum == digest([self.key, batch, predictions]):
+                        finished[batch] = list(map(_prediction_from_json, predictions))
+        return finished
 
-    def write(self, batch: int, answers: list[Any]) -> None:
+    def write(self, batch: int, predictions: list[Prediction]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
+        checksum = digest([self.key, batch, predictions])
         with self.path.open("a") as file:
-            file.write("\n" + json.dumps([batch, answers, digest([self.key, batch, answers])]))
+            # The line break comes first, in case a kill has left the last line unfinished.
+            file.write("\n" + json.dumps([batch, predictions, checksum]))
 
 
 def clear(folder: Path) -> None:
+    """Delete the journals, and their folder if that leaves it empty."""
     for path in folder.glob("*.jsonl"):
         path.unlink()
     with suppress(OSError):

@@ -1,4 +1,4 @@
-"""A trained run, brought back with its model."""
+"""Opening a trained run, and loading its model."""
 
 import os
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import nn
 
 from vqa.common.console import warn
 from vqa.common.errors import VqaError
@@ -13,15 +14,27 @@ from vqa.runtime.weights import load_weights
 from vqa.stores.runs.folders import RunFolder
 from vqa.stores.runs.manifests import Manifest
 from vqa.tasks import table
-from vqa.tasks.base import Context, Parser, Task
+from vqa.tasks.base import AnyTask, Parser, TaskContext
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import Settings, changes
 from vqa.tasks.spec import Spec
 
 
+def _require_same_training_settings(trained: Settings[Any], requested: Settings[Any]) -> None:
+    """Only the `eval` and `job` settings may differ from those that the run was trained with."""
+    fixed = [key for key in changes(trained, requested) if not key.startswith("eval.")]
+    if trained.train.seed != requested.train.seed:
+        fixed.append("train.seed")
+    if fixed:
+        raise VqaError(
+            f"{fixed[0]} was fixed by training. Only `eval` and `job` settings can be given here; "
+            "to change others, train a new run with --init."
+        )
+
+
 @dataclass(frozen=True)
 class Trained:
-    """A run whose weights are final. They are read by `load`."""
+    """A run whose weights are final. They are not read until `load` is called."""
 
     folder: RunFolder
     manifest: Manifest
@@ -35,6 +48,7 @@ class Trained:
         model_file: str | os.PathLike[str] | None = None,
         overrides: Mapping[str, Any] | None = None,
     ) -> "Trained":
+        """`model_file` is the Python file of a custom model, and `overrides` are from `--set`."""
         folder = RunFolder(os.fspath(path))
         manifest = folder.manifest()
         if not folder.trained:
@@ -42,28 +56,15 @@ class Trained:
         spec = table.of_run(manifest, model_file)
         if spec.code != manifest.code:
             warn(f"Note: the code of {spec.name} has changed since {path} was trained.")
-        own, chosen = (
-            spec.settings(None, manifest.settings, more) for more in ({}, overrides or {})
-        )
-        changed = list(changes(own, chosen))
-        if own.train.seed != chosen.train.seed:
-            changed.append("train.seed")
-        if fixed := [key for key in changed if not key.startswith("eval.")]:
-            raise VqaError(
-                f"{fixed[0]} was fixed by training. Only `eval` and `job` settings can be given "
-                "here; for others, train with --init."
-            )
-        return cls(folder, manifest, spec, chosen)
+        settings = spec.settings(None, manifest.settings, overrides or {})
+        _require_same_training_settings(spec.settings(None, manifest.settings), settings)
+        return cls(folder, manifest, spec, settings)
 
-    def load(self, parser: Parser | None, device: torch.device) -> tuple[Task, Any]:
-        context = Context(
-            self.settings,
-            FeatureView.of_run(self.manifest),
-            parser,
-            device,
-            self.manifest.parser_name,
-        )
+    def load(self, parser: Parser | None, device: torch.device) -> tuple[AnyTask, nn.Module]:
+        """The run's task, and its model on the device, ready to predict."""
+        view = FeatureView.of_run(self.manifest)
+        context = TaskContext(self.settings, view, parser, device, self.manifest.parser_name)
         task = self.spec.task(self.settings).restore(context, self.folder)
         model = task.build_model()
-        load_weights(self.folder.weights_file, model)
+        load_weights(self.folder.weights_file, task, model)
         return task, model.to(device).eval()

@@ -1,101 +1,75 @@
-"""Predict a split with and without the right video, and write its predictions and scores."""
+"""Predicting each split, with the right videos and under the controls, and saving the results."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from torch import nn
 
 from vqa.common.console import Progress, say
 from vqa.common.files import digest
-from vqa.evaluate import controls, journal
+from vqa.evaluate import journal
+from vqa.evaluate.controls import control_readers
 from vqa.evaluate.priors import Priors
 from vqa.evaluate.scoring import PredictedSplit
-from vqa.metrics.prediction import Prediction, ReplyLoss
-from vqa.runtime import passes
-from vqa.runtime.distributed_context import DistributedContext, autocast
+from vqa.metrics.prediction import Prediction
+from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.inputs import Inputs
+from vqa.runtime.passes import EvaluationPass
+from vqa.runtime.precision import autocast
 from vqa.stores.runs.folders import ScoredFolder, write_sealed
 from vqa.stores.runs.manifests import Results, Scores, Training
-from vqa.tasks.base import Task, Videos
+from vqa.tasks.base import AnyTask, ScoresReplies, VideoReader
+from vqa.tasks.trainable import TrainableTask
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evaluator:
     world: DistributedContext
-    task: Task
-    model: Any
-    answerer: str  # the hashes of its weights and of any code of the user's
-    priors: Priors | None  # None where a run of format 1 has lost its training split
+    task: AnyTask
+    model: nn.Module
+    model_hashes: tuple[str, str | None]  # of its weights, and of a custom model's code
+    priors: Priors | None  # None if there are no training records to count answers in
     dataset: str
     inputs: Inputs
-    videos: Videos | None
+    videos: VideoReader | None
     folder: ScoredFolder
 
-    def _predict_batch(self, batch: Any, *, with_loss: bool) -> list[Prediction]:
-        answers = self.task.predict(self.model, batch)
-        if not with_loss:
-            return list(map(Prediction, answers))
-        losses = self.task.reply_losses(self.model, batch)
-        return [
-            Prediction(answer, reply_loss=ReplyLoss(*loss))
-            for answer, loss in zip(answers, losses, strict=True)
-        ]
+    def run(self, splits: list[str], training: Training, more_files: Sequence[Path] = ()) -> None:
+        """Predict and score the splits, and write results.json, which marks the folder finished.
 
-    def _predict(self, split: str, videos: Videos | None, label: str) -> list[Prediction]:
-        """A prediction for each record. Its answer is None where it has no video."""
-        world, task, whole = self.world, self.task, self.inputs.parts[split]
-        rows = np.flatnonzero(self.inputs.has_video(whole))
-        table, how = whole.take(rows), task.settings.eval
-        decided_by = [self.answerer, how.model_dump(mode="json"), self.inputs.stamps([split])]
-        key = digest([*decided_by, table.attributes["source"], split, label, Prediction._fields])
-        kept = journal.Journal(self.folder.progress_folder, key, world.rank)
-        plan = passes.plan(task, table, predicting=True) if len(table) else []
-        done = world.gather(kept.read() if world.is_main else None)[0]
-        if done and world.is_main:
-            say(f"{label}: resuming after {len(done):,} of {len(plan):,} batches.")
-        todo = [index for index in range(len(plan)) if index not in done][world.rank :: world.size]
-        with_loss = bool(task.reply_tokens and table.attributes["labelled"])
-        work, mine = partial(self._predict_batch, with_loss=with_loss), {}
-        found = passes.over(
-            world, task, table, videos, [plan[i] for i in todo], work, predicting=True
-        )
-        bar = Progress(label, len(todo), "batches", quiet=not world.is_main)
-        with bar, autocast(world.device, how.eval_precision):
-            for index, parts in zip(todo, found, strict=True):
-                mine[index] = list(chain(*parts))
-                kept.write(index, mine[index])
-                bar.advance()
-        predictions = [Prediction(None)] * len(whole)
-        for index, given in chain(done.items(), *(share.items() for share in world.gather(mine))):
-            for row, fields in zip(rows[plan[index]].tolist(), given, strict=True):
-                answer, confidence, evidence, loss = fields
-                predictions[row] = Prediction(
-                    answer, confidence, evidence, loss and ReplyLoss(*loss)
-                )
-        return predictions
+        The results record the hashes of the predictions, of the examples and of `more_files`.
+        """
+        self.model.eval()
+        scores = [self._evaluate(split) for split in splits]
+        if self.world.is_main:
+            files = [
+                *map(self.folder.predictions_file, splits),
+                *map(self.folder.examples_file, splits),
+                *more_files,
+            ]
+            results = Results(
+                notes=self._training_notes(),
+                training=training,
+                splits=[split_scores for split_scores in scores if split_scores],
+                files=self.folder.hashes(files),
+            )
+            write_sealed(self.folder.results_file, results)
+            journal.clear(self.folder.progress_folder)
+        self.world.barrier()  # No process goes on before the folder is finished.
 
-    def _controls(self, split: str) -> dict[str, list[Prediction]]:
-        videos, inputs = self.videos, self.inputs
-        if not (
-            videos
-            and inputs.parts[split].attributes["labelled"]
-            and self.task.settings.eval.controls
-        ):
-            return {}
-        names, wrong = inputs.videos([split]), dict[str, Videos]()
-        if others := controls.stand_ins(names, inputs.available or ()):
-            wrong["swapped_video"] = lambda name: videos(others[name])
-        wrong["shuffled_frames"] = controls.shuffled_frames(videos)
-        return {name: self._predict(split, how, name) for name, how in wrong.items()}
+    def _training_notes(self) -> list[str]:
+        return self.task.training_notes(self.model) if isinstance(self.task, TrainableTask) else []
 
     def _evaluate(self, split: str) -> Scores | None:
+        """Predict one split on all processes. The main process scores it; the others get None."""
         table = self.inputs.parts[split]
-        self.task.prepare(table, predicting=True)
-        predictions = self._predict(split, self.videos, f"Predicting {split}")
-        others = self._controls(split)
+        self.task.precompute(table, predicting=True)
+        predictions = self._predict_split(split, self.videos, f"Predicting {split}")
+        controls = self._predict_controls(split)
         if not self.world.is_main:
             return None
         return PredictedSplit(
@@ -104,26 +78,93 @@ class Evaluator:
             split=split,
             table=table,
             predictions=predictions,
-            controls=others,
+            controls=controls,
             priors=self.priors,
             records_with_video=int(self.inputs.has_video(table).sum()),
-            videos_digest=self.inputs.files(split),
+            videos_digest=self.inputs.video_files_digest(split),
             features_digest=digest(list(self.inputs.stamps([split]).values())),
-            reply_tokens=self.task.reply_tokens,
+            reply_tokens=self.task.reply_tokens if isinstance(self.task, ScoresReplies) else None,
         ).write_and_score()
 
-    def run(self, splits: list[str], training: Training | None, *others: Path) -> None:
-        """Finish the folder. `others` are more files of it, whose hashes its results keep."""
-        self.model.eval()
-        folder, scores = self.folder, list(filter(None, map(self._evaluate, splits)))
-        if self.world.is_main:
-            files = [*map(folder.predictions_file, splits), *map(folder.examples_file, splits)]
-            results = Results(
-                notes=self.task.remarks(self.model),
-                training=training,
-                splits=scores,
-                files=folder.hashes([*files, *others]),
-            )
-            write_sealed(folder.results_file, results)
-            journal.clear(folder.progress_folder)
-        self.world.any(False)  # No process goes on before the folder is finished.
+    def _predict_controls(self, split: str) -> dict[str, list[Prediction]]:
+        """The predictions under each control. They are made only if they can be scored."""
+        is_labelled = self.inputs.parts[split].attributes["labelled"]
+        if self.videos is None or not is_labelled or not self.task.settings.eval.controls:
+            return {}
+        clips = self.inputs.videos([split])
+        readers = control_readers(self.videos, clips, self.inputs.available or ())
+        return {
+            name: self._predict_split(split, reader, f"Control, {name.replace('_', ' ')}")
+            for name, reader in readers.items()
+        }
+
+    def _predict_split(
+        self, split: str, videos: VideoReader | None, label: str
+    ) -> list[Prediction]:
+        """A prediction for each record of the split. One that has no video gets the answer None."""
+        table = self.inputs.parts[split]
+        rows = np.flatnonzero(self.inputs.has_video(table))
+        evaluation = EvaluationPass(
+            self.world, self.task, table.take(rows), videos, predicting=True
+        )
+        batches = evaluation.plan_batches()
+        by_batch = self._predict_batches(evaluation, batches, self._journal(split, label), label)
+        predictions = [Prediction(None)] * len(table)
+        for index, batch in enumerate(batches):
+            for row, prediction in zip(rows[batch].tolist(), by_batch[index], strict=True):
+                predictions[row] = prediction
+        return predictions
+
+    def _journal(self, split: str, label: str) -> journal.Journal:
+        """The journal of one pass over a split, under a key of all that decides its predictions."""
+        key = digest(
+            [
+                self.model_hashes,
+                self.task.settings.eval.model_dump(mode="json"),
+                self.inputs.stamps([split]),
+                self.inputs.parts[split].attributes["source"],
+                split,
+                label,
+                Prediction._fields,
+            ]
+        )
+        return journal.Journal(self.folder.progress_folder, key, self.world.rank)
+
+    def _predict_batches(
+        self,
+        evaluation: EvaluationPass,
+        batches: list[np.ndarray],
+        progress_journal: journal.Journal,
+        label: str,
+    ) -> dict[int, list[Prediction]]:
+        """Share out the batches that the journal lacks. Returns every batch's predictions."""
+        world = self.world
+        finished = world.all_gather(progress_journal.read() if world.is_main else {})[0]
+        if finished and world.is_main:
+            say(f"{label}: resuming after {len(finished):,} of {len(batches):,} batches.")
+        unfinished = [index for index in range(len(batches)) if index not in finished]
+        indices = unfinished[world.rank :: world.size]  # this process's share
+
+        predict = partial(self._predict_batch, is_labelled=evaluation.table.attributes["labelled"])
+        outputs = evaluation.run([batches[index] for index in indices], predict)
+        predicted_here = {}
+        progress = Progress(label, len(indices), "batches", quiet=not world.is_main)
+        with progress, autocast(world.device, self.task.settings.eval.eval_precision):
+            for index, parts in zip(indices, outputs, strict=True):
+                predicted_here[index] = list(chain(*parts))
+                progress_journal.write(index, predicted_here[index])
+                progress.advance()
+        for share in world.all_gather(predicted_here):
+            finished |= share
+        return finished
+
+    def _predict_batch(self, batch: object, *, is_labelled: bool) -> list[Prediction]:
+        """The task's predictions, each with the loss of the true reply if that can be had."""
+        predictions = self.task.predict(self.model, batch)
+        if not (is_labelled and isinstance(self.task, ScoresReplies)):
+            return predictions
+        losses = self.task.reply_losses(self.model, batch)
+        return [
+            prediction._replace(reply_loss=loss)
+            for prediction, loss in zip(predictions, losses, strict=True)
+        ]

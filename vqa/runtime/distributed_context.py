@@ -1,40 +1,32 @@
-"""The processes of one run: their devices, how they agree, and the signals that stop them."""
+"""The processes of one run: their devices, their collectives, and the signals that stop them."""
 
 import os
 import signal
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 from vqa.common.errors import VqaError, out_of_memory
-from vqa.common.hardware import best_precision, choose_device, cores
+from vqa.common.hardware import choose_device, cores
 from vqa.runtime.launch import find_place
 from vqa.runtime.rendezvous import meet
 
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_BUCKET = 1 << 24  # numbers sent at a time
-
-
-def concrete(precision: str, device_type: str) -> str:
-    if precision == "fp16" and device_type == "cpu":
-        raise VqaError("fp16 is for GPUs. Set the precision to auto, fp32 or bf16.")
-    return best_precision(device_type) if precision == "auto" else precision
-
-
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    precision = concrete(precision, device.type)
-    return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision in _DTYPES)
+T = TypeVar("T")
+BUCKET_ELEMENTS = 1 << 24  # Tensors are joined into all-reduces of about this size.
+MAX_LOADER_THREADS = 8
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
 def _buckets(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
+    """Group consecutive tensors until a group has at least `BUCKET_ELEMENTS` elements."""
     bucket: list[Tensor] = []
     for tensor in tensors:
         bucket.append(tensor)
-        if sum(one.numel() for one in bucket) >= _BUCKET:
+        if sum(member.numel() for member in bucket) >= BUCKET_ELEMENTS:
             yield bucket
             bucket = []
     if bucket:
@@ -42,97 +34,143 @@ def _buckets(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
 
 
 class DistributedContext:
+    """This process's rank and device. With a single process, the collectives do nothing."""
+
     def __init__(self, devices: int = 1, nodes: int = 1, device: str | None = None) -> None:
-        kind, self.place = choose_device(device), find_place(devices, nodes)
-        self.rank, self.size, self.devices = self.place.rank, self.place.size, self.place.local_size
-        if kind == "cuda" and self.devices > (found := torch.cuda.device_count()):
-            remedy = f"Ask for more, or use --devices {found}."
-            if self.place.launcher == "srun":
-                remedy = (
-                    f"Each task must see all of its node's: ask for --gpus-per-node={self.devices} "
-                    "in place of --gpus-per-task."
-                )
-            raise VqaError(
-                f"--devices {self.devices} cannot be had: {found} GPUs are here. {remedy}"
-            )
-        self.device = torch.device(f"cuda:{self.place.local_rank}" if kind == "cuda" else kind)
+        device_type = choose_device(device)
+        self.place = find_place(devices, nodes)
+        self.rank = self.place.rank
+        self.size = self.place.size
         self.is_main = self.rank == 0
-        self.signalled = 0  # the number of a signal that asked us to stop
+        self.device = torch.device("cpu")
+        if device_type == "cuda":
+            self._require_enough_gpus()
+            self.device = torch.device("cuda", self.place.local_rank)
+        self.stop_signal = 0  # the number of a signal that asked this process to stop, or 0
+
+    def _require_enough_gpus(self) -> None:
+        wanted, visible = self.place.local_size, torch.cuda.device_count()
+        if wanted <= visible:
+            return
+        remedy = f"Ask for more, or use --devices {visible}."
+        if self.place.launcher == "srun":
+            remedy = (
+                f"Each task must see all of its node's GPUs: ask for --gpus-per-node={wanted} in "
+                "place of --gpus-per-task."
+            )
+        raise VqaError(f"--devices {wanted} needs more GPUs than the {visible} here. {remedy}")
+
+    @property
+    def _cores_per_process(self) -> int:
+        return max(1, cores() // self.place.local_size)
+
+    def loader_threads(self, setting: int) -> int:
+        """The number of threads that prepare batches. A `setting` of 0 leaves the choice to us."""
+        if setting:
+            return setting
+        if self.device.type == "cuda":
+            return min(MAX_LOADER_THREADS, self._cores_per_process)
+        return 1
 
     @contextmanager
     def launched(self) -> Iterator[None]:
-        """With several devices, this runs the same command again for each of the others."""
+        """Join the run's other processes for the block, starting them if no launcher has."""
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         meet(self.place, self.device.type)
-        threads = torch.get_num_threads()
-        if self.size > 1 and "SLURM_STEP_NUM_TASKS" not in os.environ:
-            torch.set_num_threads(max(1, cores() // self.devices))
+        threads_before = torch.get_num_threads()
+        if self.size > 1 and "SLURM_STEP_NUM_TASKS" not in os.environ:  # srun divides the cores.
+            torch.set_num_threads(self._cores_per_process)
+        try:
+            with self._explaining_errors():
+                yield
+        finally:
+            torch.set_num_threads(threads_before)
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        """Add a remedy to torch's errors for a lack of memory and for a lost process."""
         try:
             yield
         except (RuntimeError, MemoryError) as error:
             if out_of_memory(error):
+                where = "GPU" if self.device.type == "cuda" else "machine"
                 raise VqaError(
-                    f"The {'GPU' if self.device.type == 'cuda' else 'machine'} ran out of memory, "
-                    "even for a single record. Ask for more, or choose a smaller model."
+                    f"The {where} ran out of memory, even for a single record. Ask for more, or "
+                    "choose a smaller model."
                 ) from error
-            if self.size == 1 or "by peer" not in str(error):
-                raise
-            raise VqaError(
-                "Another process of this run stopped; its message gives the cause. Run the same "
-                "command to resume."
-            ) from error
-        finally:
-            torch.set_num_threads(threads)
+            if self.size > 1 and "by peer" in str(error):  # as in "Connection reset by peer"
+                raise VqaError(
+                    "Another process of this run stopped; its message gives the cause. Run the "
+                    "same command to resume."
+                ) from error
+            raise
 
-    def add_up(self, tensors: Iterable[Tensor]) -> None:
-        """Replace each tensor by its sum over the processes."""
-        for bucket in _buckets(tensors if self.size > 1 else ()):
+    def all_reduce_sum(self, tensors: Iterable[Tensor]) -> None:
+        """Replace each tensor, in place, by its sum over the processes."""
+        if self.size == 1:
+            return
+        for bucket in _buckets(tensors):
             flat = torch.cat([tensor.flatten() for tensor in bucket])
             distributed.all_reduce(flat)
-            for tensor, total in zip(bucket, flat.split([t.numel() for t in bucket]), strict=True):
+            totals = flat.split([tensor.numel() for tensor in bucket])
+            for tensor, total in zip(bucket, totals, strict=True):
                 tensor.copy_(total.view(tensor.shape))
 
-    def follow_leader(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors if self.size > 1 else ():
-            distributed.broadcast(copy := tensor.detach().contiguous(), 0)
-            tensor.detach().copy_(copy)
+    def broadcast_from_main(self, tensors: Iterable[Tensor]) -> None:
+        """Replace each tensor, in place, by the main process's."""
+        if self.size == 1:
+            return
+        for tensor in tensors:
+            contiguous = tensor.detach().contiguous()
+            distributed.broadcast(contiguous, src=0)
+            tensor.detach().copy_(contiguous)
 
-    def loaders(self, wanted: int) -> int:
-        return wanted or (
-            min(8, max(1, cores() // self.devices)) if self.device.type == "cuda" else 1
-        )
-
-    def gather(self, value: Any) -> list[Any]:
+    def all_gather(self, value: T) -> list[T]:
+        """Every process's value, in the order of their ranks."""
         if self.size == 1:
             return [value]
-        values = [None] * self.size
+        values: list[Any] = [None] * self.size
         distributed.all_gather_object(values, value)
         return values
 
-    def any(self, *flags: int) -> list[int]:
-        """For each flag, the highest that any process has raised."""
+    def all_reduce_max(self, *values: int) -> list[int]:
+        """For each of the values, the greatest that any process passed."""
         if self.size == 1:
-            return list(flags)
-        raised = torch.tensor(flags, dtype=torch.int32)
-        distributed.all_reduce(raised, distributed.ReduceOp.MAX)
-        return raised.tolist()
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.int32)
+        distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
+        return tensor.tolist()
+
+    def any(self, condition: bool) -> bool:
+        """Whether the condition holds in at least one process."""
+        return bool(self.all_reduce_max(condition)[0])
+
+    def barrier(self) -> None:
+        """Wait until all processes are here. A collective on the CPU does not involve the GPU."""
+        self.all_reduce_max(0)
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """A scheduler's warning, or Ctrl-C, only raises `signalled`: the loop saves and stops."""
-        numbers = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+        """Within the block, a signal only sets `stop_signal`, so that the loop can save first.
+
+        A second Ctrl-C stops at once.
+        """
         if threading.current_thread() is not threading.main_thread():
-            numbers = ()  # type: ignore[assignment]
+            yield  # Python lets only the main thread set handlers.
+            return
 
-        def note(number: int, frame: object) -> None:
-            if self.signalled and number == signal.SIGINT:
+        def record_signal(number: int, frame: object) -> None:
+            if self.stop_signal and number == signal.SIGINT:
                 raise KeyboardInterrupt
-            self.signalled = max(self.signalled, number)  # A cancellation outranks a warning.
+            # A cancellation (SIGTERM) has a higher number than a warning (SIGUSR1), and must win.
+            self.stop_signal = max(self.stop_signal, number)
 
-        before = {number: signal.signal(number, note) for number in numbers}
+        previous_handlers = {
+            number: signal.signal(number, record_signal) for number in STOP_SIGNALS
+        }
         try:
             yield
         finally:
-            for number, handler in before.items():
+            for number, handler in previous_handlers.items():
                 signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""Getting batches to the model: their order, and loading ahead."""
+"""Getting batches to the model: choosing their rows, and loading them ahead of time."""
 
 import math
 from collections import deque
@@ -10,79 +10,101 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-T = TypeVar("T")
+Item = TypeVar("Item")
+Batch = TypeVar("Batch")
 
 
-def group_by_video(videos: np.ndarray, size: int, order: np.ndarray) -> list[np.ndarray]:
-    """Rows in groups that share a video: as few as `size` allows, and as even as can be."""
-    rows = order[np.argsort(videos[order], kind="stable")]
-    per_video = np.split(rows, np.flatnonzero(np.diff(videos[rows])) + 1)
-    return [
-        part
-        for one in per_video
-        if len(one)
-        for part in np.array_split(one, math.ceil(len(one) / size))
-    ]
+def group_by_video(video_of_row: np.ndarray, max_size: int, order: np.ndarray) -> list[np.ndarray]:
+    """Split the rows into groups of at most `max_size` that are each about one video.
+
+    A video's rows keep their `order`, and are shared evenly among as few groups as possible.
+    """
+    rows = order[np.argsort(video_of_row[order], kind="stable")]
+    video_starts = np.flatnonzero(np.diff(video_of_row[rows])) + 1
+    groups = []
+    for video_rows in np.split(rows, video_starts):
+        if len(video_rows):
+            groups += np.array_split(video_rows, math.ceil(len(video_rows) / max_size))
+    return groups
 
 
 def epoch_steps(
-    videos: np.ndarray, questions: int, group: int, batch_size: int, devices: int, seed: list[int]
+    video_of_row: np.ndarray,
+    questions: int,
+    group_size: int,
+    batch_size: int,
+    devices: int,
+    seed: list[int],
 ) -> list[list[np.ndarray]]:
-    """The groups of each step. Every row comes once, and every epoch has as many steps."""
+    """Shuffle the rows into the steps of one epoch. A step is a list of groups of rows.
+
+    Each row comes exactly once. The number of steps does not depend on the seed, and is low
+    enough for each device to get a group in every step.
+    """
     generator = np.random.default_rng(seed)
-    groups = group_by_video(videos, group, generator.permutation(len(videos)))
-    steps = max(1, min(math.ceil(questions / batch_size), len(groups) // devices))
-    return [
-        [groups[i] for i in step]
-        for step in np.array_split(generator.permutation(len(groups)), steps)
-    ]
+    groups = group_by_video(video_of_row, group_size, generator.permutation(len(video_of_row)))
+    step_count = max(1, min(math.ceil(questions / batch_size), len(groups) // devices))
+    shuffled = generator.permutation(len(groups))
+    return [[groups[index] for index in step] for step in np.array_split(shuffled, step_count)]
 
 
-def evaluation_batches(videos: np.ndarray, batch_size: int, max_videos: int) -> list[np.ndarray]:
+def evaluation_batches(
+    video_of_row: np.ndarray, batch_size: int, max_videos: int
+) -> list[np.ndarray]:
+    """Pack the rows into batches, keeping each video's rows together so that it is read once."""
     batches: list[list[np.ndarray]] = []
-    for group in group_by_video(videos, batch_size, np.arange(len(videos))):
-        full = batches and (
-            len(batches[-1]) == max_videos or sum(map(len, batches[-1])) + len(group) > batch_size
-        )
-        if full or not batches:
+    rows_in_batch = 0
+    for group in group_by_video(video_of_row, batch_size, np.arange(len(video_of_row))):
+        if not batches or len(batches[-1]) == max_videos or rows_in_batch + len(group) > batch_size:
             batches.append([])
+            rows_in_batch = 0
         batches[-1].append(group)
+        rows_in_batch += len(group)
     return [np.concatenate(groups) for groups in batches]
 
 
-def each_tensor(batch: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """Through named tuples and dicts. Lists hold text, and stay as they are."""
+def map_tensors(batch: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Apply `function` to every tensor within nested dicts and named tuples.
+
+    Lists are left alone, because batches use them for text.
+    """
     if isinstance(batch, torch.Tensor):
-        return change(batch)
+        return function(batch)
     if isinstance(batch, dict):
-        return {key: each_tensor(value, change) for key, value in batch.items()}
+        return {key: map_tensors(value, function) for key, value in batch.items()}
     if hasattr(batch, "_fields"):
-        return type(batch)(*(each_tensor(part, change) for part in batch))
+        return type(batch)(*(map_tensors(field, function) for field in batch))
     return batch
 
 
-def to_device(batch: T, device: torch.device) -> T:
-    return each_tensor(batch, lambda x: x.to(device, non_blocking=True))
+def to_device(batch: Batch, device: torch.device) -> Batch:
+    return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=True))
 
 
 def load_ahead(
-    make: Callable[[Any], T], work: Iterable[Any], device: torch.device, threads: int
-) -> Generator[T, None, None]:
-    """`make` of each item, in order and on the device, prepared by threads in the meantime."""
+    make_batch: Callable[[Item], Batch], items: Iterable[Item], device: torch.device, threads: int
+) -> Generator[Batch, None, None]:
+    """Yield the batch of each item, in order and on the device, while threads make the next."""
 
-    def prepare(item: Any) -> T:
+    def make_pinned_batch(item: Item) -> Batch:
         if device.type != "cuda":
-            return make(item)
+            return make_batch(item)
+        # Only from pinned memory can a tensor be copied to the GPU without waiting.
         with torch.cuda.device(device):
-            return each_tensor(make(item), torch.Tensor.pin_memory)
+            return map_tensors(make_batch(item), torch.Tensor.pin_memory)
 
-    items = iter(work)
+    remaining = iter(items)
     pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Batch]] = deque()
+
+    def submit_next(count: int) -> None:
+        pending.extend(pool.submit(make_pinned_batch, item) for item in islice(remaining, count))
+
     try:
-        ahead: deque[Future[T]] = deque(pool.submit(prepare, i) for i in islice(items, threads + 1))
-        while ahead:
-            batch = ahead.popleft().result()
-            ahead.extend(pool.submit(prepare, item) for item in islice(items, 1))
+        submit_next(threads + 1)
+        while pending:
+            batch = pending.popleft().result()
+            submit_next(1)
             yield to_device(batch, device)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,70 +1,54 @@
-"""The features that a run or an evaluation reads: which they are, and that they stay so."""
+"""The features that a run or an evaluation reads: which they are, and that they do not change."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from vqa.common.console import Progress
 from vqa.common.errors import VqaError, some
 from vqa.common.files import digest
+from vqa.common.hardware import is_first_process
 from vqa.datasets.records import SPAN_MARK
 from vqa.media.limits import TONE_MAPPED
 from vqa.stores.features import ledger, tables
-from vqa.stores.features.kinds import arrays_of
+from vqa.stores.features.kinds import Features, Grids
 from vqa.stores.features.names import Names, Stored
 from vqa.stores.features.stamps import Stamps, file_of, stamp_of
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
 from vqa.tasks import feature_view
 from vqa.tasks.feature_view import FeatureView
-from vqa.tasks.spec import Spec
+
+METADATA_THREADS = 4  # They hide the latency of a network file system.
 
 
-def choose_sets(store: Store, spec: Spec, asked: Sequence[str]) -> list[str]:
-    for name in asked:
-        if store.kind(name) not in spec.features:
-            raise VqaError(
-                f"{name} holds {store.kind(name)}, and {spec.name} reads "
-                f"{' or '.join(spec.features)}. Choose other --features."
-            )
-    if asked:
-        return list(dict.fromkeys(asked))
-    default = spec.features[0]
-    fitting = [
-        one for one in store.sets() if store.videos(one) and store.kind(one) in spec.features
-    ]
-    if default in fitting or not fitting:
-        return [default]
-    if len(fitting) > 1:
-        raise VqaError(f"Choose with --features, or join some with commas: {', '.join(fitting)}.")
-    return fitting
+class StoredVideo(NamedTuple):
+    """What the store records about one video in one feature set."""
+
+    stamp: str  # It changes whenever the features do.
+    shape: tuple[int, ...]
+    precision: str
+    tone_mapped: bool
+    from_video_file: bool  # False if the features were imported
 
 
-def _missing_message(
-    store: Store, sets: Sequence[str], lacking: dict[str, tuple[int, int, list[str]]]
-) -> str:
-    videos = sorted({name for _, _, names in lacking.values() for name in names})
-    failed = len(set(videos) & set(ledger.failures(store)))
-    counts = ", ".join(f"{n:,} of {of:,} in {split}" for split, (n, of, _) in lacking.items())
-    message = (
-        f"{len(videos):,} videos have no {' or no '.join(sets)} ({failed:,} failed, "
-        f"{len(videos) - failed:,} not extracted): {some(videos)}. Records affected: {counts}. "
-        "Extract them, or pass --allow-missing to go on without them; in a test they are wrong."
-    )
-    if any(SPAN_MARK in name for name in videos):
-        return f"{message} For spans, run `vqa extract --videos DIR` after storing the sheet."
-    relaxed = {name.lower().lstrip("0"): name for name in store.videos(sets[0])}
-    for name in videos:
-        if (near := relaxed.get(name.lower().lstrip("0"), name)) != name:
-            return f"{message} The store has {near}: did a spreadsheet turn it into {name}?"
-    return message
+class MissingVideos(NamedTuple):
+    """The records of one split whose videos have no features. Runs hash these three values."""
+
+    records: int
+    total_records: int
+    videos: list[str]
 
 
 class Inputs:
-    """`sets` maps each set's name in the run to its name in the store."""
+    """The records of some splits, matched with their videos' features in a store.
+
+    `sets` maps the name that the run has for each feature set to its name in this store. It is
+    empty for a blind run, in which every record counts as having its video.
+    """
 
     def __init__(
         self,
@@ -75,128 +59,177 @@ class Inputs:
         *,
         allow_missing: bool,
     ) -> None:
-        self.store, self.sets = store, dict(sets)
-        usable = {name: ledger.usable(store, name) for name in sets.values()}
-        for name, videos in usable.items():
-            if not videos:
+        self.store = store
+        self.sets = dict(sets)
+        self.available = self._find_available_videos() if sets else None
+        self.parts = self._with_stored_video_ids(dataset, parts) if sets else dict(parts)
+        self.missing = self._find_missing_videos()
+        if self.missing and not allow_missing:
+            raise VqaError(_explain_missing_videos(store, list(sets.values()), self.missing))
+        # By the run's name for the feature set, and then by video.
+        self.stored_videos = {name: self._describe_videos(name) for name in sets}
+
+    def _find_available_videos(self) -> set[str]:
+        """The videos that have usable features in every one of the sets."""
+        usable_by_set = []
+        for name in self.sets.values():
+            usable = ledger.usable(self.store, name)
+            if not usable:
                 raise VqaError(
-                    f"{store.path} has no {name}. Run `vqa extract --videos DIR --features "
+                    f"{self.store.path} has no {name}. Run `vqa extract --videos DIR --features "
                     f"{name}`, or train on the text alone with --blind."
                 )
-        self.available = set.intersection(*usable.values()) if sets else None
-        self.parts = dict(parts)
-        if sets:
-            stored = Stored(store, sets.values())
-            known = [
-                tables.naming(store, dataset, split) for split in tables.splits(store, dataset)
-            ]
-            names = Names(stored.members, stored.place, known)
-            self.parts = {split: names.applied(table) for split, table in parts.items()}
-        self.lacking: dict[str, tuple[int, int, list[str]]] = {}
-        for split, table in self.parts.items():
-            if (absent := ~self.has_video(table)).any():
-                gone = table.take(absent).clips.used()
-                self.lacking[split] = int(absent.sum()), len(table), gone
-        if self.lacking and not allow_missing:
-            raise VqaError(_missing_message(store, list(sets.values()), self.lacking))
-        used = self.videos(self.parts)
-        with ThreadPoolExecutor(4) as pool:  # Threads hide a network file system's latency.
-            self.facts = {
-                name: dict(
-                    zip(used, pool.map(self._describe, [stored] * len(used), used), strict=True)
-                )
-                for name, stored in sets.items()
-            }
+            usable_by_set.append(usable)
+        return set.intersection(*usable_by_set)
 
-    def _describe(self, stored: str, video: str) -> dict[str, Any]:
-        if (found := self.store.attributes(stored, video)) is None:
-            value, found = self.store.read_with_provenance(stored, video)  # It names the damage.
-            found["shape"] = value.features.shape
-        return {
-            "stamp": stamp_of(found),
-            "shape": tuple(found["shape"]),
-            "precision": found["precision"],
-            "tone_mapped": found.get("decoder") == TONE_MAPPED,
-            "extracted": "stamp" in found["source"],
-        }
+    def _with_stored_video_ids(self, dataset: str, parts: Mapping[str, Table]) -> dict[str, Table]:
+        """The splits, with each record's video called by the id that it has in the store."""
+        stored = Stored(self.store, self.sets.values())
+        all_splits = [
+            tables.naming(self.store, dataset, split)
+            for split in tables.splits(self.store, dataset)
+        ]
+        names = Names(stored.members, stored.place, all_splits)
+        return {split: names.applied(table) for split, table in parts.items()}
+
+    def _find_missing_videos(self) -> dict[str, MissingVideos]:
+        missing = {}
+        for split, table in self.parts.items():
+            lacks_video = ~self.has_video(table)
+            if lacks_video.any():
+                videos = table.take(lacks_video).clips.used()
+                missing[split] = MissingVideos(int(lacks_video.sum()), len(table), videos)
+        return missing
+
+    def _describe_videos(self, name: str) -> dict[str, StoredVideo]:
+        """Read the metadata of each video that the splits use, in one feature set."""
+        videos = self.videos(self.parts)
+        describe = partial(_describe_video, self.store, self.sets[name])
+        progress = Progress(f"Checking {name}", len(videos), "videos", quiet=not is_first_process())
+        described = {}
+        with ThreadPoolExecutor(METADATA_THREADS) as pool, progress:
+            for video, description in zip(videos, pool.map(describe, videos), strict=True):
+                described[video] = description
+                progress.advance()
+        return described
 
     def has_video(self, table: Table) -> np.ndarray:
+        """For each record, whether its video has features."""
         available = self.available
-        return table.clips.map(lambda name: available is None or name in available, bool)
+        return table.clips.map(lambda video: available is None or video in available, bool)
 
     def videos(self, splits: Iterable[str]) -> list[str]:
-        named = {name for split in splits for name in self.parts[split].clips.used()}
+        """The sorted ids of these splits' videos that have features. A blind run has none."""
+        named = {video for split in splits for video in self.parts[split].clips.used()}
         return sorted(named & (self.available or set()))
 
     def stamps(self, splits: Iterable[str]) -> Stamps:
+        """The stamp of each of these splits' videos, by feature set."""
         videos = self.videos(splits)
-        return {name: {v: facts[v]["stamp"] for v in videos} for name, facts in self.facts.items()}
+        return {
+            name: {video: stored[video].stamp for video in videos}
+            for name, stored in self.stored_videos.items()
+        }
 
-    def files(self, split: str) -> str | None:
-        """A digest of the split's video files, if its features came from any."""
+    def training_stamps(self) -> Stamps:
+        """The stamps of the videos that decide the weights: those of train and val."""
+        return self.stamps(split for split in ("train", "val") if split in self.parts)
+
+    def file_hashes(self, split: str) -> dict[str, set[str]]:
+        """For each of the split's videos, the hashes of the files that its features came from."""
+        return {
+            video: {file_of(stored[video].stamp) for stored in self.stored_videos.values()}
+            for video in self.videos([split])
+        }
+
+    def count_videos_among(self, split: str, file_hashes: set[str]) -> int:
+        """How many of the split's videos came from a file with one of these hashes."""
+        return sum(1 for hashes in self.file_hashes(split).values() if hashes & file_hashes)
+
+    def video_files_digest(self, split: str) -> str | None:
+        """A digest of the split's video files, or None if any is missing or was never a file."""
         videos = self.videos([split])
-        for facts in self.facts.values():
-            if (
-                len(videos)
-                and split not in self.lacking
-                and all(facts[v]["extracted"] for v in videos)
-            ):
-                return digest(sorted({file_of(facts[video]["stamp"]) for video in videos}))
+        if not videos or split in self.missing:
+            return None
+        for stored in self.stored_videos.values():
+            if all(stored[video].from_video_file for video in videos):
+                return digest(sorted({file_of(stored[video].stamp) for video in videos}))
         return None
 
-    def precision(self) -> str | None:
-        first = self.parts["train"].take(self.has_video(self.parts["train"]))[0].clip
-        known = [facts[first] for facts in self.facts.values()]
-        return next((one["precision"] for one in known if one["extracted"]), None)
+    @property
+    def _leading_split(self) -> str:
+        """The split that decides the features' shape and precision: train, if there is one."""
+        return "train" if "train" in self.parts else next(iter(self.parts))
 
-    def plan(self, frames: int) -> FeatureView:
-        videos, store = self.videos(["train"]), self.store
-        first = {name: store.read(stored, videos[0]) for name, stored in self.sets.items()}
-        pooled = {name: getattr(value, "pooled", None) for name, value in first.items()}
-        return feature_view.plan(
-            {name: store.kind(stored) for name, stored in self.sets.items()},
-            {name: store.recipe(stored) or {} for name, stored in self.sets.items()},
-            {name: [facts[v]["shape"] for v in videos] for name, facts in self.facts.items()},
-            {name: vectors.shape[-1] for name, vectors in pooled.items() if vectors is not None},
-            frames,
-        )
+    def feature_precision(self) -> str | None:
+        """The precision at which the first training video was extracted; None for imports."""
+        table = self.parts[self._leading_split]
+        first_video = table.take(self.has_video(table))[0].clip
+        for stored in self.stored_videos.values():
+            if stored[first_video].from_video_file:
+                return stored[first_video].precision
+        return None
 
-    def reader(self, seen: FeatureView | None, cache_gb: float) -> "VideoCache | None":
-        return VideoCache(self, seen, cache_gb * 1e9) if seen else None
+    def plan_view(self, frames: int) -> FeatureView:
+        """Decide the shape in which the model gets a video. 0 `frames` keeps the stored number."""
+        videos = self.videos([self._leading_split])
+        kinds, recipes, shapes, pooled_widths = {}, {}, {}, {}
+        for name, stored_name in self.sets.items():
+            kinds[name] = self.store.kind(stored_name)
+            recipes[name] = self.store.recipe(stored_name) or {}
+            shapes[name] = [self.stored_videos[name][video].shape for video in videos]
+            first = self.store.read(stored_name, videos[0])
+            if isinstance(first, Grids) and first.pooled is not None:
+                pooled_widths[name] = first.pooled.shape[-1]
+        return feature_view.plan(kinds, recipes, shapes, pooled_widths, frames)
 
-    def read(self, name: str, video: str) -> Any:
-        value, provenance = self.store.read_with_provenance(self.sets[name], video)
-        known = self.facts[name].get(video)
-        if known and known["stamp"] != stamp_of(provenance):
+    def read(self, name: str, video: str) -> Features:
+        """Read one video's features, and refuse them if they have changed since the job began."""
+        features, provenance = self.store.read_with_provenance(self.sets[name], video)
+        at_start = self.stored_videos[name].get(video)
+        if at_start and at_start.stamp != stamp_of(provenance):
             raise VqaError(
                 f"The {name} of video {video} changed in {self.store.path} while they were in use. "
                 "Run the same command again to see what that means for this run."
             )
-        return value
+        return features
 
 
-class VideoCache:
-    """What a model sees of each video. The latest that fit are kept."""
-
-    def __init__(self, inputs: Inputs, seen: FeatureView, limit_bytes: float) -> None:
-        self.inputs, self.view, self.room = inputs, seen, limit_bytes
-        self.held: OrderedDict[str, Any] = OrderedDict()
-        self.lock = threading.Lock()
-
-    def __call__(self, video: str) -> Any:
-        with self.lock:
-            if video in self.held:
-                self.held.move_to_end(video)
-                return self.held[video]
-        value = self.view({name: self.inputs.read(name, video) for name in self.view.sets})
-        with self.lock:
-            if video not in self.held:
-                self.held[video] = value
-                self.room -= _bytes(value)
-            while self.room < 0:
-                self.room += _bytes(self.held.popitem(last=False)[1])
-        return value
+def _describe_video(store: Store, feature_set: str, video: str) -> StoredVideo:
+    attributes = store.attributes(feature_set, video)
+    if attributes is None:  # The video seems damaged. Reading it raises an error that says how.
+        features, provenance = store.read_with_provenance(feature_set, video)
+        attributes = {**provenance, "shape": features.features.shape}
+    return StoredVideo(
+        stamp=stamp_of(attributes),
+        shape=tuple(attributes["shape"]),
+        precision=attributes["precision"],
+        tone_mapped=attributes.get("decoder") == TONE_MAPPED,
+        from_video_file="stamp" in attributes["source"],
+    )
 
 
-def _bytes(value: Any) -> int:
-    return sum(array.nbytes for array in arrays_of(value).values())
+def _explain_missing_videos(
+    store: Store, sets: Sequence[str], missing: Mapping[str, MissingVideos]
+) -> str:
+    """The message for records whose videos have no features, with the likeliest remedy."""
+    videos = sorted({video for gap in missing.values() for video in gap.videos})
+    failed = len(set(videos) & set(ledger.failures(store)))
+    affected = ", ".join(
+        f"{gap.records:,} of {gap.total_records:,} in {split}" for split, gap in missing.items()
+    )
+    message = (
+        f"{len(videos):,} videos have no {' or no '.join(sets)} ({failed:,} failed, "
+        f"{len(videos) - failed:,} not extracted): {some(videos)}. Records affected: {affected}. "
+        "Extract them, or pass --allow-missing to go on without them. Their test questions then "
+        "count as wrong."
+    )
+    if any(SPAN_MARK in video for video in videos):
+        return f"{message} For spans, run `vqa extract --videos DIR` after storing the sheet."
+    # A spreadsheet drops the leading zeros of an id, and may change its case.
+    stored_ids = {video.lower().lstrip("0"): video for video in store.videos(sets[0])}
+    for video in videos:
+        similar = stored_ids.get(video.lower().lstrip("0"), video)
+        if similar != video:
+            return f"{message} The store has {similar}: did a spreadsheet turn it into {video}?"
+    return message

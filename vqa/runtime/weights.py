@@ -4,8 +4,9 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from vqa.common.errors import VqaError
+from vqa.common.errors import VqaError, some
 from vqa.stores import tensor_files
+from vqa.tasks.base import AnyTask
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -13,21 +14,29 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def save_weights(path: Path, model: nn.Module, epoch: int) -> None:
-    tensor_files.write(path, model.state_dict(), {"epoch": epoch})
+def save_weights(path: Path, task: AnyTask, model: nn.Module, epoch: int) -> None:
+    tensor_files.write(path, task.tensors_to_save(model), {"epoch": epoch})
 
 
-def fill_model(model: nn.Module, tensors: dict[str, Tensor], path: Path) -> None:
-    """Copy into the model the tensors that were read from `path`."""
+def load_weights(path: Path, task: AnyTask, model: nn.Module) -> None:
+    fill_model(task, model, read_weights(path), path)
+
+
+def fill_model(task: AnyTask, model: nn.Module, tensors: dict[str, Tensor], path: Path) -> None:
+    """Copy into the model the tensors read from `path`. They must be just those that it saves."""
+    expected = task.tensors_to_save(model).keys()
+    if missing := expected - tensors.keys():
+        raise _misfit(path, f"it lacks {some(sorted(missing))}")
+    if unexpected := tensors.keys() - expected:
+        raise _misfit(path, f"the model has no {some(sorted(unexpected))}")
     try:
-        model.load_state_dict(tensors)
+        model.load_state_dict(tensors, strict=False)
     except RuntimeError as error:
-        cause = " ".join(str(error).split())[:300]
-        raise VqaError(
-            f"{path} does not fit the model ({cause}). Use the code and the files that it was "
-            "trained with."
-        ) from None
+        raise _misfit(path, " ".join(str(error).split())[:300]) from None
 
 
-def load_weights(path: Path, model: nn.Module) -> None:
-    fill_model(model, read_weights(path), path)
+def _misfit(path: Path, cause: str) -> VqaError:
+    return VqaError(
+        f"{path} does not fit the model ({cause}). Use the code and the files that it was trained "
+        "with."
+    )

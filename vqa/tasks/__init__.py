@@ -1,1 +1,1 @@
-"""What stands between records and a model: batches, loss, answers, presets and ablations."""
+"""Tasks connect each model to the rest of vqa: its presets, batches, loss and answers."""

@@ -1,176 +1,157 @@
-"""What the loop, evaluation and `ask` need from a model."""
+"""A task connects a model to the rest of vqa: records become batches, and outputs become answers.
+
+`Task` is all that predicting needs. A task adds each further ability by inheriting one more class:
+`TrainableTask` (in trainable.py), `ScoresReplies` or `Explains`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vqa.common.errors import VqaError
-from vqa.common.files import write_json
+from vqa.datasets.records import Question, Record
+from vqa.metrics.prediction import Prediction, ReplyLoss
+from vqa.stores.features.kinds import Grids, Objects
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import Settings
+from vqa.tasks.vocabulary import Vocabulary
 
-Videos = Callable[[str], Any]  # what the model sees of a video, by its id
-Parser = Callable[[str], np.ndarray]
-Vocabulary = dict[str, Any]
+if TYPE_CHECKING:
+    from vqa.media.frames import Frames
+
+RecordT = TypeVar("RecordT", bound=Record)
+ModelT = TypeVar("ModelT", bound=nn.Module)
+BatchT = TypeVar("BatchT")
+
+VideoReader = Callable[[str], Grids | Objects]  # gives a video's features by its id
+Parser = Callable[[str], np.ndarray]  # gives a text's dependency parse
 CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
-class Answer:
-    text: str
-    probabilities: dict[str, float]  # every answer or option, best first; empty for free text
+class TaskContext:
+    """What a task is told about its run."""
 
-
-class ReplyLoss(NamedTuple):
-    """The cross-entropy of one true reply."""
-
-    nats: float  # summed over its tokens
-    tokens: int
-
-
-@dataclass(frozen=True)
-class Context:
     settings: Settings[Any]
     view: FeatureView | None  # None for a blind model
-    parser: Parser | None = None
-    device: torch.device = CPU  # for its frozen parts
+    parser: Parser | None = None  # None if the model reads no parses
+    device: torch.device = CPU  # where the task runs its frozen networks
     parser_name: str = ""
 
 
 @dataclass(frozen=True)
-class Asked:
-    """One answered question, with all that a picture of it may need."""
+class Answer:
+    """What `vqa ask` returns."""
 
-    record: Any
-    batch: Any
-    answer: Answer
-    frames: Any  # None if the model is blind
-    seen: Any
+    text: str
+    probabilities: dict[str, float]  # of every answer or option, best first; empty for free text
 
 
-def extended(own: Vocabulary, parent: Vocabulary) -> Vocabulary:
-    """A parent's entries keep their places, and so their rows of weights. New ones follow."""
-    grown: Vocabulary = {
-        key: list(dict.fromkeys([*parent[key], *entries]))
-        for key, entries in own.items()
-        if isinstance(entries, list) and isinstance(parent.get(key), list)
-    }
-    if "spellings" in own:
-        grown["spellings"] = parent.get("spellings", {}) | own["spellings"]
-    return own | grown
+class Task(ABC, Generic[RecordT, ModelT, BatchT]):
+    vocabulary_type: ClassVar[type[Vocabulary]] = Vocabulary
+    max_videos_per_batch: ClassVar[int] = 8  # in evaluation, to bound the memory of a batch
 
-
-class Task(ABC):
-    """Holds a run's vocabulary, and turns records into tensors and outputs into answers."""
-
-    videos_at_once = 8  # in evaluation; bounds the memory of a batch
-    feature_layers: tuple[str, ...] = ()  # whose weights mean nothing for other features
-    # A digest of how replies are cut into tokens, if the model can give their loss.
-    reply_tokens: str | None = None
-
-    def __init__(self, context: Context, vocabulary: Vocabulary) -> None:
-        self.settings, self.view, self.parser = context.settings, context.view, context.parser
-        self.vocabulary, self.parser_name = vocabulary, context.parser_name
+    def __init__(self, context: TaskContext, vocabulary: Vocabulary) -> None:
+        self.context = context
+        self.settings = context.settings
+        self.view = context.view
+        self.vocabulary = vocabulary
 
     @classmethod
-    @abstractmethod
-    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self: ...
+    def create(cls, context: TaskContext, train: Table | None, parent: RunFolder | None) -> Self:
+        """Make the task of a new run. `parent` is the run that `--init` names."""
+        return cls(context, cls.vocabulary_type())
 
     @classmethod
-    def restore(cls, context: Context, folder: RunFolder) -> Self:
-        return cls(context, folder.vocabulary())
+    def restore(cls, context: TaskContext, folder: RunFolder) -> Self:
+        """Make the task of an existing run from the files that `save` wrote."""
+        return cls(context, cls.vocabulary_type.read(folder))
 
     def save(self, folder: RunFolder) -> list[Path]:
-        write_json(folder.vocabulary_file, self.vocabulary)
+        """Write what `restore` needs into the run's folder, and return the paths written."""
+        self.vocabulary.write(folder)
         return [folder.vocabulary_file]
 
-    def facts(self) -> dict[str, Any]:
-        """What the report's protocol should say of this run."""
+    @abstractmethod
+    def build_model(self) -> ModelT: ...
+
+    def tensors_to_save(self, model: ModelT) -> dict[str, Tensor]:
+        """The part of the model's state that the run keeps.
+
+        `build_model` must load all the rest, from a pretrained model whose hash is pinned.
+        """
+        return model.state_dict()
+
+    def protocol(self) -> dict[str, str | bool]:
+        """Entries that the report should add to this run's protocol."""
         return {}
 
-    def notes(self, tables: Mapping[str, Table]) -> list[str]:
-        """Warnings about these splits. Raises if the model cannot take them."""
+    def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
+        """Raise if the model cannot take these records. Otherwise return any warnings."""
         return []
 
-    def prepare(self, table: Table, *, predicting: bool = False) -> None:  # noqa: B027
-        """Compute, once, whatever a frozen part gives for these records."""
-
-    @abstractmethod
-    def build_model(self) -> nn.Module: ...
-
-    def initialise(self, model: Any, train: Table, videos: Videos | None) -> None:  # noqa: B027
-        """Load pretrained weights, and take statistics from the training data."""
-
-    def inherits(self, tensor: str, parent: Vocabulary) -> bool:
-        """Whether a tensor of a parent with this vocabulary means here what it meant there."""
-        return True
-
-    def rate(self, parameter: str) -> float:
-        """A parameter's learning rate, as a multiple of the run's."""
-        return 1.0
-
-    def clipping_group(self, parameter: str) -> str:
-        """Parameters with the same group have their gradients' norm clipped together."""
-        return ""
-
-    def count_questions(self, table: Table) -> int:
-        return len(table)
-
-    def loss_terms(self, table: Table) -> np.ndarray:
-        """For each record, how many of the terms that `loss` averages are its own."""
-        return np.ones(len(table))
+    def precompute(self, table: Table, *, predicting: bool = False) -> None:
+        """Run the task's frozen networks over these records, so that batches find the outputs."""
 
     @abstractmethod
     def batch(
-        self, records: Sequence[Any], videos: Videos | None, *, predicting: bool = False
-    ) -> Any: ...
-
-    def part_of_step(
-        self, records: Sequence[Any], videos: Videos | None, other_clips: Sequence[str]
-    ) -> Any:
-        """A training batch. `other_clips` are the videos that only the step's other parts have."""
-        return self.batch(records, videos)
+        self, records: Sequence[RecordT], videos: VideoReader | None, *, predicting: bool = False
+    ) -> BatchT:
+        """Turn records into tensors. `videos` is None for a blind model."""
 
     @abstractmethod
-    def loss(self, model: Any, batch: Any) -> dict[str, Tensor]:
-        """`loss`, and other scalars to log."""
+    def predict(self, model: ModelT, batch: BatchT) -> list[Prediction]:
+        """One prediction for each record of a batch that was made with `predicting=True`."""
+
+    def check_options(self, options: Sequence[str]) -> None:
+        """Raise if `vqa ask` cannot answer with these options, which may be none."""
+
+    def answer(self, model: ModelT, batch: BatchT, record: RecordT) -> Answer:
+        """Answer a batch of one record, for `vqa ask`."""
+        (prediction,) = self.predict(model, batch)
+        if isinstance(record, Question) and isinstance(prediction.answer, int):
+            return Answer(record.options[prediction.answer], {})
+        return Answer(str(prediction.answer), {})
+
+
+# For code that serves every model, and only passes its batches along.
+AnyTask = Task[Any, Any, Any]
+
+
+class ScoresReplies(ABC, Generic[ModelT, BatchT]):
+    """A dialogue task that can give the loss of a true reply."""
+
+    # A digest of how replies are cut into tokens. Two runs' losses compare only if it is equal.
+    reply_tokens: str
 
     @abstractmethod
-    def validate(self, model: Any, batch: Any) -> Tensor:
-        """Sums over the batch, for `summarise`."""
+    def reply_losses(self, model: ModelT, batch: BatchT) -> list[ReplyLoss]:
+        """The loss of each dialogue's last reply, in a batch made with `predicting=True`."""
+
+
+@dataclass(frozen=True)
+class AnsweredQuestion(Generic[RecordT, BatchT]):
+    """One question of `vqa ask`, with all that a picture of it may need."""
+
+    record: RecordT
+    batch: BatchT
+    answer: Answer
+    frames: "Frames | None"  # This and `features` are None for a blind model.
+    features: Grids | Objects | None
+
+
+class Explains(ABC, Generic[RecordT, ModelT, BatchT]):
+    """A task that supports `vqa ask --explain`."""
 
     @abstractmethod
-    def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
-        """Validation figures, and a key that is greater for a better checkpoint."""
-
-    def settle(self, model: Any, figures: dict[str, float]) -> None:  # noqa: B027
-        """Act on the validation figures, before the weights are kept."""
-
-    def remarks(self, model: Any) -> list[str]:
-        """What the report should say of the trained model."""
-        return []
-
-    @abstractmethod
-    def predict(self, model: Any, batch: Any) -> list[Any]: ...
-
-    def reply_losses(self, model: Any, batch: Any) -> list[ReplyLoss]:
-        """For each dialogue of a batch for predicting, the loss of its last, true reply."""
-        raise NotImplementedError("A task that sets `reply_tokens` must give this.")
-
-    def check_options(self, options: Sequence[str]) -> None:  # noqa: B027
-        """Raises if `ask` cannot answer with these options, or without any."""
-
-    def answer(self, model: Any, batch: Any, record: Any) -> Answer:
-        (said,) = self.predict(model, batch)
-        return Answer(record.options[said] if isinstance(said, int) else said, {})
-
-    def explain(self, model: Any, asked: Asked, path: Path) -> None:
-        raise VqaError("This model draws no picture. Leave --explain out.")
+    def explain(
+        self, model: ModelT, answered: AnsweredQuestion[RecordT, BatchT], path: Path
+    ) -> None:
+        """Write to `path` a picture of what the model attended to."""

@@ -1,4 +1,4 @@
-"""What a model sees of a video: one feature set, or several brought onto one time axis."""
+"""The form in which a model gets a video: one feature set, or several joined on one time axis."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,9 @@ from vqa.stores.features.kinds import Features, Grids, Kind, Objects, Vectors, a
 from vqa.stores.features.store import Recipe
 from vqa.stores.runs.manifests import Manifest
 
-MOST_FRAMES = 32  # of features without a length of their own, unless data.frames says otherwise
+# Vectors, and features whose length differs by video, are cut down to this many time steps unless
+# data.frames says otherwise.
+MAX_DEFAULT_FRAMES = 32
 Shape = tuple[int, ...]
 
 
@@ -20,7 +22,8 @@ class FeatureView:
     sets: Mapping[str, Kind]
     recipes: Mapping[str, Recipe]
     shape: Shape  # (frames, height, width, channels), or (frames, objects, channels)
-    pooled: tuple[str, int] | None = None  # the set whose pooled vectors come along; their width
+    # The set whose pooled vectors the model also gets, and their width.
+    pooled: tuple[str, int] | None = None
 
     @property
     def has_boxes(self) -> bool:
@@ -28,82 +31,124 @@ class FeatureView:
 
     @classmethod
     def of_run(cls, manifest: Manifest) -> "FeatureView | None":
+        """The view that a run was trained with. A blind run has none."""
         if manifest.shape is None:
             return None
         recipes = {name: manifest.recipes[name] for name in manifest.features}
         return cls(manifest.features, recipes, manifest.shape, manifest.pooled)
 
-    def __call__(self, values: Mapping[str, Features]) -> Grids | Objects:
-        """Each set spans the whole video, so equal shares of their lengths are one moment."""
-        frames, parts = self.shape[0], {name: _as_grids(values[name]) for name in self.sets}
-        first = next(iter(parts.values()))
-        if len(parts) == 1 and first.features.shape == self.shape:
-            return first
-        lead = next((one for one in parts.values() if isinstance(one, Objects)), first)
-        rows = nearest(len(lead.features), frames)
-        lead = type(lead)(**{part: array[rows] for part, array in arrays_of(lead).items()})
+    def __call__(self, stored: Mapping[str, Features]) -> Grids | Objects:
+        """Resample one video's feature sets to the view's shape, and concatenate their channels.
+
+        Each set spans the whole video, so the same share of each one's length is the same moment.
+        """
+        parts = [_vectors_as_grids(stored[name]) for name in self.sets]
+        if len(parts) == 1 and parts[0].features.shape == self.shape:
+            return parts[0]
+        # The objects, or else the first set, supply the timestamps and any boxes.
+        objects = [part for part in parts if isinstance(part, Objects)]
+        leader = _select_frames(objects[0] if objects else parts[0], self.shape[0])
         channels = [
-            lead.features if isinstance(one, Objects) else self._fitted(one.features)
-            for one in parts.values()
+            leader.features if isinstance(part, Objects) else self._resample_grids(part.features)
+            for part in parts
         ]
         features = np.concatenate(channels, -1, dtype=np.float16)
-        if isinstance(lead, Objects):
-            return replace(lead, features=features)
-        pooled = getattr(values[self.pooled[0]], "pooled", None) if self.pooled else None
-        if pooled is not None:
-            pooled = _resampled(pooled, 0, frames).astype(np.float16)
-        return Grids(features, lead.seconds, pooled)
+        if isinstance(leader, Objects):
+            return replace(leader, features=features)
+        return Grids(features, leader.seconds, self._resample_pooled(stored))
 
-    def _fitted(self, grids: np.ndarray) -> np.ndarray:
-        if self.has_boxes:  # Every object of a frame gets that frame's mean.
+    def _resample_grids(self, grids: np.ndarray) -> np.ndarray:
+        """Bring every axis but the channels to the view's shape."""
+        if self.has_boxes:  # Every object of a frame gets the mean of that frame's grid.
             grids = grids.mean((1, 2), np.float32)[:, None]
         for axis, length in enumerate(self.shape[:-1]):
-            grids = _resampled(grids, axis, length)
+            grids = _resample_axis(grids, axis, length)
         return grids
 
+    def _resample_pooled(self, stored: Mapping[str, Features]) -> np.ndarray | None:
+        """The pooled vectors, one for each of the view's frames, if the model gets any."""
+        if self.pooled is None:
+            return None
+        set_name, _ = self.pooled
+        grids = stored[set_name]
+        if not isinstance(grids, Grids) or grids.pooled is None:
+            return None
+        return _resample_axis(grids.pooled, 0, self.shape[0]).astype(np.float16)
 
-def nearest(have: int, wanted: int) -> np.ndarray:
-    """The rows at the middles of `wanted` equal parts."""
-    return (2 * np.arange(wanted) + 1) * have // (2 * wanted)
+
+def nearest(length: int, count: int) -> np.ndarray:
+    """Cut `length` rows into `count` equal parts, and return the row at the middle of each."""
+    return (2 * np.arange(count) + 1) * length // (2 * count)
 
 
-def _as_grids(value: Features) -> Grids | Objects:
-    if not isinstance(value, Vectors):
-        return value
-    cells = value.features.reshape(-1, 1, 1, value.features.shape[-1])
+def _select_frames(features: Grids | Objects, count: int) -> Grids | Objects:
+    """Keep `count` evenly spaced frames of each of the video's arrays."""
+    rows = nearest(len(features.features), count)
+    return type(features)(**{name: array[rows] for name, array in arrays_of(features).items()})
+
+
+def _vectors_as_grids(features: Features) -> Grids | Objects:
+    """Treat each vector as a grid of one cell, whose time is unknown."""
+    if not isinstance(features, Vectors):
+        return features
+    cells = features.features.reshape(-1, 1, 1, features.features.shape[-1])
     return Grids(cells, np.full(len(cells), np.nan))
 
 
-def _resampled(array: np.ndarray, axis: int, length: int) -> np.ndarray:
-    """Longer axes are averaged in even parts, so that no moment is dropped; shorter ones repeat."""
-    have = array.shape[axis]
-    if have <= length:
-        return array if have == length else array.take(nearest(have, length), axis)
-    starts = np.arange(length) * have // length
-    sums = np.add.reduceat(array, starts, axis, np.float32).swapaxes(axis, -1)
-    return (sums / np.diff(starts, append=have).astype(np.float32)).swapaxes(axis, -1)
+def _resample_axis(array: np.ndarray, axis: int, length: int) -> np.ndarray:
+    """Stretch an axis by repeating entries, or shrink it by averaging, so that none is dropped."""
+    old_length = array.shape[axis]
+    if old_length == length:
+        return array
+    if old_length < length:
+        return array.take(nearest(old_length, length), axis)
+    starts = np.arange(length) * old_length // length
+    counts = np.diff(starts, append=old_length).astype(np.float32)
+    sums = np.add.reduceat(array, starts, axis, np.float32)
+    return (sums.swapaxes(axis, -1) / counts).swapaxes(axis, -1)
+
+
+def _default_frames(kind: Kind, shapes: Sequence[Shape]) -> int:
+    """The number of time steps for a feature set whose videos have these shapes."""
+    if kind == "vectors":  # They may have an axis of clips and one of frames.
+        return min(max(prod(shape[:-1]) for shape in shapes), MAX_DEFAULT_FRAMES)
+    lengths = {shape[0] for shape in shapes}
+    return max(lengths) if len(lengths) == 1 else min(max(lengths), MAX_DEFAULT_FRAMES)
+
+
+def _choose_pooled(
+    widths: Mapping[str, int], recipes: Mapping[str, Recipe]
+) -> tuple[str, int] | None:
+    """Among the sets with pooled vectors, prefer one whose backbone can also encode text."""
+    with_text_tower = [name for name in widths if recipes[name].get("text_tower")]
+    candidates = with_text_tower or list(widths)
+    return (candidates[0], widths[candidates[0]]) if candidates else None
 
 
 def plan(
     sets: Mapping[str, Kind],
     recipes: Mapping[str, Recipe],
     shapes: Mapping[str, Sequence[Shape]],
-    pooled: Mapping[str, int],
+    pooled_widths: Mapping[str, int],
     frames: int,
 ) -> FeatureView:
-    """`shapes` are those of each set's training videos; `pooled`, the widths of such vectors."""
-    boxed = [name for name, kind in sets.items() if kind == "objects"]
-    if len(boxed) > 1:
+    """Choose the view for a new run, from the `shapes` of each set's training videos.
+
+    Objects keep their shape. Otherwise the view has the longest time axis and the finest grid of
+    any set. `frames`, unless it is 0, sets the length of the time axis instead.
+    """
+    channels = sum(shapes[name][0][-1] for name in sets)
+    object_sets = [name for name, kind in sets.items() if kind == "objects"]
+    if len(object_sets) > 1:
         raise VqaError(
-            f"{' and '.join(boxed)} both have boxes, which cannot be joined. Choose one."
+            f"{' and '.join(object_sets)} both have boxes, which cannot be joined. Choose one."
         )
-    lengths = []
-    for name in boxed or sets:
-        vectors = sets[name] == "vectors"
-        own = {prod(shape[:-1]) if vectors else shape[0] for shape in shapes[name]}
-        lengths.append(min(max(own), MOST_FRAMES) if vectors or len(own) > 1 else max(own))
-    grids = [shapes[name][0][1:3] for name, kind in sets.items() if kind == "grids"]
-    cells = shapes[boxed[0]][0][1:2] if boxed else max(grids, key=prod, default=(1, 1))
-    shape = frames or max(lengths), *cells, sum(shapes[name][0][-1] for name in sets)
-    aligned = sorted(pooled.items(), key=lambda item: not recipes[item[0]].get("text_tower"))
-    return FeatureView(sets, recipes, shape, aligned[0] if aligned and not boxed else None)
+    if object_sets:
+        object_shapes = shapes[object_sets[0]]
+        frames = frames or _default_frames("objects", object_shapes)
+        return FeatureView(sets, recipes, (frames, object_shapes[0][1], channels))
+    frames = frames or max(_default_frames(kind, shapes[name]) for name, kind in sets.items())
+    grid_sizes = [shapes[name][0][1:3] for name, kind in sets.items() if kind == "grids"]
+    height, width = max(grid_sizes, key=prod, default=(1, 1))
+    shape = frames, height, width, channels
+    return FeatureView(sets, recipes, shape, _choose_pooled(pooled_widths, recipes))

@@ -29,7 +29,8 @@ class Train(_Section):
         description="Seed of the initial weights, the order of the data and dropout.",
     )
     epochs: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
-        default=10, description="Number of epochs, or auto to come near auto_steps."
+        default=10,
+        description="Number of epochs. With auto, it is chosen to give about auto_steps steps.",
     )
     auto_steps: int = Field(
         default=2000,
@@ -43,7 +44,9 @@ class Train(_Section):
         default=256, ge=1, description="Number of questions in a step, over all devices."
     )
     group: int = Field(
-        default=16, ge=1, description="Number of records that share one read of a video."
+        default=16,
+        ge=1,
+        description="Keep up to this many records of one video together in a step.",
     )
     accumulate: int = Field(
         default=1, ge=1, description="Take each step in this many parts, to save memory."
@@ -83,7 +86,8 @@ class Train(_Section):
 
 class Data(_Section):
     protocol: Literal["balanced", "novel_comp", "more_steps"] = Field(
-        default="balanced", description="balanced, or AGQA's novel_comp or more_steps."
+        default="balanced",
+        description="AGQA's protocol: balanced (all records), novel_comp or more_steps.",
     )
     fraction: float = Field(
         default=1.0, gt=0, le=1, description="Use a seeded subset of this share of every split."
@@ -92,17 +96,23 @@ class Data(_Section):
         default=0.1,
         gt=0,
         lt=0.5,
-        description="Share of the training videos that a missing split is made from.",
+        description="Share of the training videos to set aside for a missing val or test split.",
     )
     split_seed: int = Field(
-        default=0, ge=0, description="Seed of fraction and holdout, which is apart from train.seed."
+        default=0,
+        ge=0,
+        description="Seed for data.fraction and data.holdout. It is independent of train.seed.",
     )
     captions: bool = Field(default=True, description="Let SCGA read the caption and the summary.")
     min_word_count: int = Field(
-        default=2, ge=1, description="A word needs this many uses to join SCGA's vocabulary."
+        default=2,
+        ge=1,
+        description="SCGA's vocabulary has the words that occur at least this often in training.",
     )
     max_history: int = Field(
-        default=64, ge=1, description="More subtitles than this are joined into this many turns."
+        default=64,
+        ge=1,
+        description="Join a dialogue's subtitle lines into at most this many turns.",
     )
     frames: int = Field(
         default=0,
@@ -161,14 +171,18 @@ class Settings(_Section, Generic[Config]):
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested sections into dotted keys: {"train": {"seed": 1}} becomes {"train.seed": 1}."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        nested = isinstance(value, Mapping)
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Parse the KEY=VALUE arguments of `--set`. Each value is read as in a TOML file."""
     parsed = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -189,72 +203,93 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def validate(config: type, tree: Mapping[str, Any]) -> Settings[Any]:
-    """`config` is the type of the `model` section."""
-    sections: dict[str, Any] = {name: {} for name in Settings.model_fields}
+    """Check nested settings, and fill in the defaults. `config` is the `model` section's class."""
+    empty_sections: dict[str, Any] = {name: {} for name in Settings.model_fields}
     try:
-        return Settings[config].model_validate(sections | dict(tree))  # type: ignore[valid-type]
+        return Settings[config].model_validate(empty_sections | dict(tree))  # type: ignore[valid-type]
     except ValidationError as error:
-        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-        raise VqaError(f"Bad settings. {'; '.join(problems)}. See docs/settings.md.") from None
+        problems = "; ".join(
+            f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()
+        )
+        raise VqaError(f"Bad settings. {problems}. See docs/settings.md.") from None
 
 
 @cache
-def _names(config: Hashable) -> dict[str, str]:
-    """The section may be left out of a key. Where two have it, the model's own is meant."""
-    known = list(flatten(validate(cast(type, config), {}).model_dump()))
-    return {name: name for name in known} | {n.partition(".")[2]: n for n in reversed(known)}
+def _full_names(config: Hashable) -> dict[str, str]:
+    """Map each way to write a setting's key, with or without its section, to its full name."""
+    full_names = list(flatten(validate(cast(type, config), {}).model_dump()))
+    by_key = {name: name for name in full_names}
+    # If two sections have a setting of one name, the earlier section's is meant: the model's.
+    for name in reversed(full_names):
+        _, _, short_name = name.partition(".")
+        by_key[short_name] = name
+    return by_key
+
+
+def full_name(config: type, key: str) -> str | None:
+    """The setting that a key means, such as train.batch_size for "Batch-Size"; None if unknown."""
+    names = _full_names(config)
+    return names.get(key) or names.get(key.lower().replace("-", "_"))
 
 
 def meanings(config: type) -> dict[str, str]:
-    """Each setting's meaning, by its full name. The settings of a user's own model have none."""
-    found: dict[str, str] = {}
+    """Each setting's description, by its full name. Those of a custom model have none."""
+    descriptions: dict[str, str] = {}
     if dataclasses.is_dataclass(config):
-        found = {f"model.{one.name}": one.metadata["meaning"] for one in dataclasses.fields(config)}
+        for model_field in dataclasses.fields(config):
+            descriptions[f"model.{model_field.name}"] = model_field.metadata["meaning"]
     sections: dict[str, type[BaseModel]] = {
         "train": Train,
         "data": Data,
         "eval": Eval,
         "job": JobSettings,
     }
-    for section, kind in sections.items():
-        for name, field in kind.model_fields.items():
-            found[f"{section}.{name}"] = field.description or ""
-    return found
+    for section, section_class in sections.items():
+        for name, field in section_class.model_fields.items():
+            descriptions[f"{section}.{name}"] = field.description or ""
+    return descriptions
 
 
 def _nearest_name(config: type, key: str) -> str | None:
     """The setting that a wrong key probably means: by its initials, as in lr, or its spelling."""
-    names, word = _names(config), key.lower().rpartition(".")[2]
-    for name in reversed(dict.fromkeys(names.values())):  # Common settings before the model's.
-        parts = name.partition(".")[2].split("_")
-        if len(parts) > 1 and "".join(part[:1] for part in parts) == word:
+    names = _full_names(config)
+    key_without_section = key.lower().rpartition(".")[2]
+    # In reverse, so that lr means the shared learning_rate, and not a model's language_rate.
+    for name in reversed(dict.fromkeys(names.values())):
+        words = name.partition(".")[2].split("_")
+        initials = "".join(word[:1] for word in words)
+        if len(words) > 1 and initials == key_without_section:
             return name
-    close = difflib.get_close_matches(key.lower(), names, 1)
-    return names[close[0]] if close else None
+    similar = difflib.get_close_matches(key.lower(), names, n=1)
+    return names[similar[0]] if similar else None
 
 
-def full_name(config: type, key: str) -> str | None:
-    return _names(config).get(key) or _names(config).get(key.lower().replace("-", "_"))
-
-
-def layered(config: type, owner: str, *layers: Mapping[str, Any]) -> Settings[Any]:
-    """Later layers win. `owner` names the model in errors."""
-    tree: dict[str, dict[str, Any]] = {}
+def merge_layers(config: type, model_name: str, *layers: Mapping[str, Any]) -> Settings[Any]:
+    """Merge layers of settings, in which later ones override earlier ones, and check the result."""
+    sections: dict[str, dict[str, Any]] = {}
     for layer in layers:
         for key, value in flatten(layer).items():
-            if (name := full_name(config, key)) is None:
+            name = full_name(config, key)
+            if name is None:
                 nearest = _nearest_name(config, key)
                 hint = f" Did you mean {nearest}?" if nearest else ""
-                raise VqaError(f"{owner} has no setting {key}.{hint} `vqa settings` lists them.")
+                raise VqaError(
+                    f"{model_name} has no setting {key}.{hint} `vqa settings` lists them."
+                )
             section, _, field = name.partition(".")
-            tree.setdefault(section, {})[field] = value
-    settings = validate(config, tree)
+            sections.setdefault(section, {})[field] = value
+    settings = validate(config, sections)
     if not all(0 <= beta < 1 for beta in settings.train.betas):
         raise VqaError("train.betas must each be from 0 to below 1.")
     return settings
 
 
 def changes(base: Settings[Any], chosen: Settings[Any]) -> dict[str, Any]:
-    """The settings of `chosen` that differ, but for the seed and the `job` section."""
-    was, now = (flatten(one.model_dump(mode="json", exclude={"job"})) for one in (base, chosen))
-    return {key: value for key, value in now.items() if value != was[key] and key != "train.seed"}
+    """The settings of `chosen` that differ from `base`, leaving out the seed and `job` settings."""
+    base_values = flatten(base.model_dump(mode="json", exclude={"job"}))
+    chosen_values = flatten(chosen.model_dump(mode="json", exclude={"job"}))
+    return {
+        key: value
+        for key, value in chosen_values.items()
+        if value != base_values[key] and key != "train.seed"
+    }

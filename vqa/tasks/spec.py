@@ -1,4 +1,4 @@
-"""What a model declares of itself. Reading it loads no torch."""
+"""A model's row in the table of models. Reading one does not load torch."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +12,9 @@ from vqa.tasks import settings
 from vqa.tasks.settings import Settings
 
 if TYPE_CHECKING:
-    from vqa.tasks.base import Task
+    from vqa.tasks.base import AnyTask
 
+# Shared settings that only some models use.
 GENERATING = ("eval.beam", "eval.max_length", "eval.length_penalty")
 READING_DIALOGUES = ("data.captions", "data.min_word_count", "data.max_history")
 FROM_BERT = ("train.pretrained", "train.bert")
@@ -21,57 +22,74 @@ FROM_BERT = ("train.pretrained", "train.bert")
 
 @dataclass(frozen=True)
 class Row:
-    """A line of an ablation table."""
+    """One variant of a model in an ablation table."""
 
     name: str
-    settings: dict[str, Any]
-    tables: tuple[int, ...] = ()  # of the paper
-    paper: float | None = None
-    main: bool = False
+    settings: dict[str, Any]  # that differ from the full model's
+    tables: tuple[int, ...] = ()  # the numbers of the paper's tables that have this row
+    paper: float | None = None  # the paper's score for it
+    main: bool = False  # whether `vqa ablate` runs it when no table is chosen
     blind: bool = False
-    preset: str | None = None  # that has the part which it takes away, if not all do
+    preset: str | None = None  # the only preset that it applies to, if it is not for all
     not_for: tuple[str, ...] = ()  # presets that cannot run it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
+    """All that vqa needs to know about a model before it builds one."""
+
     name: str
     records: RecordKind
-    features: tuple[Kind, ...]  # that it can read; the first is also its default set's name
-    config: type  # of its `model` settings
+    features: tuple[Kind, ...]  # the kinds that it can read; the first names its default set
+    config: type  # the class of its `model` settings
     presets: Mapping[str, Mapping[str, Any]]
-    task: Callable[[Settings[Any]], "type[Task]"]
+    task: Callable[[Settings[Any]], "type[AnyTask]"]  # imports and returns the task's class
     rows: Sequence[Row]
-    default_table: int | None = None
-    paper_metric: str | None = None  # what the rows' `paper` figures are
+    default_table: int | None = None  # of the paper, for `vqa ablate`
+    paper_metric: str | None = None  # what the rows' `paper` scores measure
+    # Raises if these settings contradict one another.
     check: Callable[[Settings[Any]], None] = field(default=lambda _: None)
+    # Names the settings that have no effect, given the others.
     unused: Callable[[Settings[Any]], Sequence[str]] = field(default=lambda _: ())
-    parse_switch: str | None = None  # the `model` setting that makes it read parses
+    parse_switch: str | None = None  # the `model` setting that makes it read dependency parses
+    # For `vqa fetch`: the name of each pretrained file, and a function that downloads it.
     downloads: Callable[[Settings[Any]], Mapping[str, Callable[[], object]]] = field(
         default=lambda _: {}
     )
-    code: str | None = None  # the hash of its file, if it is not ours
+    code: str | None = None  # the hash of a custom model's file
 
-    def settings(self, preset: str | None, *layers: Mapping[str, Any]) -> Settings[Any]:
+    def settings(self, preset: str | None, *overrides: Mapping[str, Any]) -> Settings[Any]:
+        """The checked settings of a preset, or the defaults, with each override applied in turn."""
         if preset is not None and preset not in self.presets:
             raise VqaError(f"The preset is one of {', '.join(self.presets)}, not {preset}.")
-        base = self.presets[preset] if preset else {}
-        chosen = settings.layered(self.config, self.name, base, *layers)
-        self.check(chosen)
-        return chosen
+        preset_values = self.presets[preset] if preset else {}
+        merged = settings.merge_layers(self.config, self.name, preset_values, *overrides)
+        self.check(merged)
+        return merged
 
     def preset_version(self, preset: str) -> int:
+        """The number of the preset's newest version."""
         return len(EARLIER_PRESETS.get((self.name, preset), [])) + 1
 
-    def settings_at(self, preset: str, version: int, *layers: Mapping[str, Any]) -> Settings[Any]:
-        """As `settings`, from the values that this version of the preset had."""
-        earlier = EARLIER_PRESETS.get((self.name, preset), [])
-        if version > len(earlier):
-            return self.settings(preset, *layers)
-        return self.settings(None, earlier[version - 1], *layers)
+    def settings_at(
+        self, preset: str, version: int, *overrides: Mapping[str, Any]
+    ) -> Settings[Any]:
+        """Like `settings`, but starting from the values that this version of the preset had."""
+        if version >= self.preset_version(preset):
+            return self.settings(preset, *overrides)
+        return self.settings(None, EARLIER_PRESETS[self.name, preset][version - 1], *overrides)
+
+    def effective_changes(
+        self, base: Settings[Any], chosen: Settings[Any]
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The changed settings that affect this model, and a note if any others were changed."""
+        changed = settings.changes(base, chosen)
+        ignored = [key for key in self.unused(chosen) if key in changed]
+        notes = [f"{', '.join(ignored)}: no effect on {self.name}"] if ignored else []
+        return {key: value for key, value in changed.items() if key not in ignored}, notes
 
     def has_setting(self, key: str) -> bool:
         return settings.full_name(self.config, key) is not None
 
     def reads_parses(self, chosen: Settings[Any]) -> bool:
-        return bool(self.parse_switch and getattr(chosen.model, self.parse_switch))
+        return self.parse_switch is not None and bool(getattr(chosen.model, self.parse_switch))

@@ -1,10 +1,8 @@
-"""The table of tasks, and the ways in which a model from outside joins it."""
+"""The table of models. A custom model is found through its file or an entry point instead."""
 
 import os
 from importlib import metadata
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any
 
 from vqa.common.errors import VqaError
 from vqa.stores.runs.manifests import Manifest
@@ -16,45 +14,56 @@ TASKS = {spec.name: spec for spec in (DSR, SCGA)}
 ENTRY_POINTS = "vqa.models"
 
 
-def _names() -> list[str]:
+def _installed_names() -> list[str]:
     return [*TASKS, *sorted(metadata.entry_points(group=ENTRY_POINTS).names)]
 
 
+def _is_python_file(name: str) -> bool:
+    return name.lower().endswith(".py")
+
+
 def is_known(name: str) -> bool:
-    return name in TASKS or name.lower().endswith(".py") or name in _names()
+    """Whether `find` could take this name. Entry points are slow to list, so they come last."""
+    return name in TASKS or _is_python_file(name) or name in _installed_names()
 
 
 def unknown(name: str) -> str:
-    return f"The model is {', '.join(_names())} or a file of your own, FILE.py; not {name}."
+    """The message for a name that is not a model's."""
+    names = ", ".join(_installed_names())
+    return f"There is no model {name}. Choose {names} or a file of your own, FILE.py."
 
 
-def _outside(name: str) -> Any:
-    return resolve_name(f"vqa.tasks.custom.loading:{name}")  # It imports torch.
-
-
-def _installed(name: str) -> Spec | None:
+def _find_installed(name: str) -> Spec | None:
+    """The built-in model with this name, or the one that another package registers under it."""
     if name in TASKS:
         return TASKS[name]
-    point = next(iter(metadata.entry_points(group=ENTRY_POINTS, name=name)), None)
-    return None if point is None else _outside("from_entry_point")(point)
+    for entry_point in metadata.entry_points(group=ENTRY_POINTS, name=name):
+        from vqa.tasks.custom.loading import from_entry_point  # It imports torch.
+
+        return from_entry_point(entry_point)
+    return None
 
 
 def find(model: str | os.PathLike[str]) -> Spec:
-    """By a name in the table, an entry point's name, or the path of a Python file."""
-    if (name := os.fspath(model)).lower().endswith(".py"):
+    """Find a model by its name in the table, an entry point's name, or its Python file."""
+    name = os.fspath(model)
+    if _is_python_file(name):
         if Path(name).stem in TASKS:
             raise VqaError(
-                f"A model is named after its file, and that name is ours. Rename {name}."
+                f"A model is named after its file, and vqa has one of that name. Rename {name}."
             )
-        return _outside("from_file")(Path(name).expanduser())
-    if spec := _installed(name):
-        return spec
-    raise VqaError(unknown(name))
+        from vqa.tasks.custom.loading import from_file  # It imports torch.
+
+        return from_file(Path(name).expanduser())
+    spec = _find_installed(name)
+    if spec is None:
+        raise VqaError(unknown(name))
+    return spec
 
 
-def of_run(manifest: Manifest, file: str | os.PathLike[str] | None) -> Spec:
-    """A run's own text never names a file to import: only the user does."""
-    spec = find(file) if file else _installed(manifest.model)
+def of_run(manifest: Manifest, model_file: str | os.PathLike[str] | None) -> Spec:
+    """Find a run's model. Only the user can name a file to import, so opening a run is safe."""
+    spec = find(model_file) if model_file else _find_installed(manifest.model)
     if spec is None:
         raise VqaError(
             f"This run's model, {manifest.model}, is not installed. Name its file with --model "

@@ -1,1 +1,1 @@
-"""Stage two: train a model from a store, then predict and score."""
+"""Training: choosing the splits, and one loop for every model."""

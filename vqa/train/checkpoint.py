@@ -1,4 +1,4 @@
-"""Weights, and all else that resuming needs, each as one safetensors file written atomically."""
+"""The checkpoint: all that resuming needs, in one safetensors file that is written atomically."""
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
@@ -13,42 +13,56 @@ from vqa.train.optimisation import Optimisation
 
 @dataclass
 class Position:
-    """Random numbers are seeded from the step, so this is all of the loop's own state."""
+    """How far training has come. Random numbers are seeded from the step, so need no saving."""
 
-    step: int = 0
+    step: int = 0  # This and the next two count what is finished.
     epoch: int = 0
     step_in_epoch: int = 0
     steps_an_epoch: int = 0
-    best: list[float] | None = None
+    best: list[float] | None = None  # the rank of the best validation result so far
     best_epoch: int = 0
-    log_bytes: int = 0
+    log_bytes: int = 0  # the length of metrics.jsonl
     seconds: float = 0.0
     finished: bool = False
     log_checksum: int | None = None
-    best_figures: dict[str, float] | None = None
-    parts: int = 1  # that a step had to be cut into, to fit
+    best_figures: dict[str, float] | None = None  # the validation scores of the best epoch
+    parts: int = 1  # the number of parts that a step had to be split into, to fit in memory
 
 
-def save(path: Path, state: Optimisation, at: Position) -> None:
-    tensors = {f"model.{name}": value for name, value in state.model.state_dict().items()}
-    tensors |= {f"average.{name}": value for name, value in state.average.items()}
-    for index, moments in state.optimizer.state_dict()["state"].items():
-        tensors |= {f"{index}.{name}": value for name, value in moments.items()}
-    tensor_files.write(path, tensors, {"position": asdict(at), "scaler": state.scaler.state_dict()})
+def save(path: Path, state: Optimisation, position: Position) -> None:
+    """Each tensor's name begins with "model", "average", or the index of AdamW's parameter."""
+    groups = {
+        "model": state.task.tensors_to_save(state.model),
+        "average": state.average,
+        **state.optimizer.state_dict()["state"],
+    }
+    tensors = {
+        f"{prefix}.{name}": tensor
+        for prefix, group in groups.items()
+        for name, tensor in group.items()
+    }
+    metadata = {"position": asdict(position), "scaler": state.scaler.state_dict()}
+    tensor_files.write(path, tensors, metadata)
 
 
 def load(path: Path, state: Optimisation) -> Position:
-    tensors, facts = tensor_files.read(path, "Copy it again, or delete it to train from the start.")
-    owners: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for key, value in tensors.items():
-        owner, _, name = key.partition(".")
-        owners[owner][name] = value.clone()
-    fill_model(state.model, owners.pop("model"), path)
-    for name, value in owners.pop("average", {}).items():
-        state.average[name].copy_(value)
-    moments = {int(index): values for index, values in owners.items()}
-    groups = state.optimizer.state_dict()["param_groups"]
-    state.optimizer.load_state_dict({"state": moments, "param_groups": groups})
-    if facts["scaler"]:
-        state.scaler.load_state_dict(facts["scaler"])
-    return Position(**facts["position"])
+    """Restore the model, its moving average, AdamW and the loss scaler. Returns the position."""
+    remedy = "Copy it again, or delete it to train from the start."
+    tensors, metadata = tensor_files.read(path, remedy)
+    groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        prefix, _, name = key.partition(".")
+        groups[prefix][name] = tensor.clone()  # The file is mapped, and will be replaced.
+
+    fill_model(state.task, state.model, groups.pop("model"), path)
+    for name, tensor in groups.pop("average", {}).items():
+        state.average[name].copy_(tensor)
+    state.optimizer.load_state_dict(
+        {
+            "state": {int(index): moments for index, moments in groups.items()},
+            "param_groups": state.optimizer.state_dict()["param_groups"],
+        }
+    )
+    if metadata["scaler"]:
+        state.scaler.load_state_dict(metadata["scaler"])
+    return Position(**metadata["position"])

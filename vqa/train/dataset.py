@@ -1,4 +1,4 @@
-"""A store's questions and features, for training models of one's own."""
+"""`vqa.QuestionDataset`: a store's questions and features, for a training loop of one's own."""
 
 import math
 import os
@@ -7,47 +7,61 @@ from typing import Any
 
 import torch
 from torch.utils.data import Dataset, default_collate
-from torch.utils.data._utils.collate import default_collate_fn_map  # Its documented way in.
+from torch.utils.data._utils.collate import default_collate_fn_map  # torch documents this hook.
 
 from vqa.common.errors import VqaError
+from vqa.datasets.records import Record
 from vqa.runtime.inputs import Inputs
 from vqa.stores.features import tables
-from vqa.stores.features.kinds import arrays_of
+from vqa.stores.features.kinds import Grids, Objects, arrays_of
 from vqa.stores.features.store import Store
 from vqa.tasks.settings import Data
 from vqa.train import splits
 
-# For a field that only some records of a split have.
-_MISSING = {"start": math.nan, "end": math.nan, "caption": "", "answer": "", "choice": -1}
+# torch cannot collate None. So where only some records have a field, the others get these values.
+_PLACEHOLDERS = {"start": math.nan, "end": math.nan, "caption": "", "answer": "", "choice": -1}
+# These are for vqa's own use, and torch could not collate the tags, whose keys differ by record.
+_HIDDEN_FIELDS = ("alias", "tags", "path", "where")
 
 
-class _Uneven(tuple[Any, ...]):
-    """A tuple whose length differs by record, such as the options. A batch pads it."""
+class _Ragged(tuple[Any, ...]):
+    """A tuple whose length differs from record to record, such as the options. Batches pad it."""
 
 
-def _blank(example: Any) -> Any:
-    return (
-        tuple(map(_blank, example))
-        if isinstance(example, tuple)
-        else -1
-        if isinstance(example, int)
-        else ""
-    )
+def _padding_like(element: object) -> object:
+    """The value that pads a list of such elements: -1 for a number, and "" for a text."""
+    if isinstance(element, tuple):
+        return tuple(map(_padding_like, element))
+    return -1 if isinstance(element, int) else ""
 
 
-def _collate(batch: list[_Uneven], *, collate_fn_map: Any = None) -> Any:
+def _without_none(element: object) -> object:
+    """In a dialogue's turn, a pair of texts, replace a missing answer by ""."""
+    if isinstance(element, tuple):
+        return tuple(text or "" for text in element)
+    return element
+
+
+def _collate_ragged(batch: list[_Ragged], *, collate_fn_map: object = None) -> Any:
+    """Pad the tuples to the longest one, and then collate them as torch does."""
     longest = max(batch, key=len)
-    rows = ([*row, *map(_blank, longest[len(row) :])] for row in batch)
-    filled = [
-        tuple(
-            tuple(text or "" for text in cell) if isinstance(cell, tuple) else cell for cell in row
-        )
-        for row in rows
-    ]
-    return default_collate(filled)
+    padded = []
+    for elements in batch:
+        padding = map(_padding_like, longest[len(elements) :])
+        padded.append((*map(_without_none, elements), *padding))
+    return default_collate(padded)
 
 
-default_collate_fn_map[_Uneven] = _collate
+default_collate_fn_map[_Ragged] = _collate_ragged
+
+
+def _choose_dataset(store: Store, name: str | None) -> str:
+    names = list(tables.datasets(store))
+    if name is None and len(names) == 1:
+        return names[0]
+    if name is None or name not in names:
+        raise VqaError(f"Choose with dataset=NAME. {store.path} has: {', '.join(names) or 'none'}.")
+    return name
 
 
 class QuestionDataset(Dataset[dict[str, Any]]):
@@ -66,44 +80,48 @@ class QuestionDataset(Dataset[dict[str, Any]]):
         dataset: str | None = None,
         features: str = "grids",
     ) -> None:
-        self._store, self._feature = Store(os.fspath(store)), features
+        self._store = Store(os.fspath(store))
+        self._feature_set = features
         self._store.kind(features)  # Refuses a set that the store lacks.
-        held = tables.datasets(self._store)
-        if dataset is None and len(held) == 1:
-            (dataset,) = held
-        if dataset not in held:
-            raise VqaError(f"Choose with dataset=NAME. {store} has: {', '.join(held) or 'none'}.")
+        dataset = _choose_dataset(self._store, dataset)
         parts = splits.for_training(self._store, dataset, Data()).parts
         inputs = Inputs(self._store, dataset, {features: features}, parts, allow_missing=False)
-        parts, self._view = inputs.parts, inputs.plan(0)
         if split not in parts:
             raise VqaError(f"{dataset} has no {split} split. It has: {', '.join(parts)}.")
-        self._table = parts[split]
-        used = {
-            name: self._table.columns[name].used()
-            for name in _MISSING
-            if name in self._table.columns
+        self._view = inputs.plan_view(frames=0)
+        self._table = inputs.parts[split]
+        columns = self._table.columns
+        self._placeholders = {
+            name: placeholder
+            for name, placeholder in _PLACEHOLDERS.items()
+            if name in columns and columns[name].used() != [None]
         }
-        self._partly = {name for name, values in used.items() if values != [None]}
-        self._last: tuple[str, Any] | None = None
+        self._latest_video: tuple[str, Grids | Objects] | None = None
 
     def __len__(self) -> int:
         return len(self._table)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        record, last = self._table[index], self._last
-        if last is None or last[0] != record.clip:
-            seen = self._view({self._feature: self._store.read(self._feature, record.clip)})
-            last = self._last = record.clip, seen
-        # torch's default collation takes neither None nor dicts whose keys differ.
-        fields = {
-            name: _Uneven(value) if isinstance(value, tuple) else value
-            for name, value in asdict(record).items()
-            if name in self._table.columns and name not in ("alias", "tags", "path", "where")
-        }
-        fields = {
-            name: _MISSING[name] if value is None and name in self._partly else value
-            for name, value in fields.items()
-        }
-        fields = {name: value for name, value in fields.items() if value is not None}
-        return fields | {part: torch.tensor(array) for part, array in arrays_of(last[1]).items()}
+        record = self._table[index]
+        arrays = arrays_of(self._read_video(record.clip))
+        return self._fields(record) | {name: torch.tensor(array) for name, array in arrays.items()}
+
+    def _read_video(self, clip: str) -> Grids | Objects:
+        """Read a video's features, unless they are the same as in the previous call."""
+        latest = self._latest_video
+        if latest is None or latest[0] != clip:
+            stored = self._store.read(self._feature_set, clip)
+            latest = self._latest_video = clip, self._view({self._feature_set: stored})
+        return latest[1]
+
+    def _fields(self, record: Record) -> dict[str, Any]:
+        """The record's fields, in a form that torch's default collation takes."""
+        fields = {}
+        for name, value in asdict(record).items():
+            if name not in self._table.columns or name in _HIDDEN_FIELDS:
+                continue
+            if value is None:
+                value = self._placeholders.get(name)
+            if value is not None:
+                fields[name] = _Ragged(value) if isinstance(value, tuple) else value
+        return fields

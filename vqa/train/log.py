@@ -1,4 +1,4 @@
-"""A run's metrics.jsonl, which a checkpoint knows by its length and checksum."""
+"""A run's metrics.jsonl, and its copy for TensorBoard."""
 
 import json
 import zlib
@@ -8,35 +8,44 @@ from vqa.stores.runs.folders import RunFolder
 from vqa.train.checkpoint import Position
 
 
-class Log:
-    def __init__(self, folder: RunFolder, at: Position, *, tensorboard: bool) -> None:
-        """Drops the lines that came after the checkpoint."""
-        self.path, self.at, self.board = folder.log_file, at, None
-        kept = self.path.read_bytes()[: at.log_bytes] if self.path.exists() else b""
-        if kept and at.log_checksum not in (None, zlib.crc32(kept)):
+class MetricsLog:
+    """Keeps the log's length and checksum in `position`, so that each checkpoint records them."""
+
+    def __init__(self, folder: RunFolder, position: Position, *, tensorboard: bool) -> None:
+        self.path = folder.log_file
+        self.position = position
+        self._drop_lines_after_checkpoint()
+        self.tensorboard = None
+        if tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self.tensorboard = SummaryWriter(str(folder.path / "tensorboard"))
+
+    def _drop_lines_after_checkpoint(self) -> None:
+        """A resumed run repeats the steps since its checkpoint, and must not log them twice."""
+        kept = self.path.read_bytes()[: self.position.log_bytes] if self.path.exists() else b""
+        checksum = zlib.crc32(kept)
+        if kept and self.position.log_checksum not in (None, checksum):
             message = f"{self.path} is damaged. Delete it to go on without the earlier curves."
             raise DamageError("it fails its checksum", message)
         with self.path.open("ab") as file:
             file.truncate(len(kept))
-        at.log_bytes, at.log_checksum = len(kept), zlib.crc32(kept)
-        if tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
+        self.position.log_bytes = len(kept)
+        self.position.log_checksum = checksum
 
-            self.board = SummaryWriter(str(folder.path / "tensorboard"))
-
-    def write(self, figures: dict[str, float]) -> None:
-        at = self.at
-        line = (json.dumps({"step": at.step, "epoch": at.epoch + 1, **figures}) + "\n").encode()
+    def write(self, values: dict[str, float]) -> None:
+        """Append one line, with the current step and epoch."""
+        position = self.position
+        entry = {"step": position.step, "epoch": position.epoch + 1, **values}
+        line = (json.dumps(entry) + "\n").encode()
         with self.path.open("ab") as file:
             file.write(line)
-        at.log_bytes, at.log_checksum = (
-            at.log_bytes + len(line),
-            zlib.crc32(line, at.log_checksum or 0),
-        )
-        if self.board is not None:
-            for name, value in figures.items():
-                self.board.add_scalar(name, value, at.step)
+        position.log_bytes += len(line)
+        position.log_checksum = zlib.crc32(line, position.log_checksum or 0)
+        if self.tensorboard is not None:
+            for name, value in values.items():
+                self.tensorboard.add_scalar(name, value, position.step)
 
     def close(self) -> None:
-        if self.board is not None:
-            self.board.close()
+        if self.tensorboard is not None:
+            self.tensorboard.close()

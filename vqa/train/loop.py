@@ -3,7 +3,6 @@
 import math
 import time
 from contextlib import closing
-from functools import partial
 
 import numpy as np
 import torch
@@ -12,234 +11,282 @@ from torch import Tensor, nn
 from vqa.common.console import Progress, duration, say, warn
 from vqa.common.errors import Stopped, VqaError
 from vqa.common.files import sync
-from vqa.runtime import feed, passes
-from vqa.runtime.distributed_context import DistributedContext, autocast, concrete
+from vqa.runtime import feed
+from vqa.runtime.distributed_context import DistributedContext
+from vqa.runtime.precision import resolve_precision
 from vqa.runtime.weights import save_weights
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.stores.runs.manifests import Training, validation_scores
-from vqa.tasks.base import Task, Videos
+from vqa.tasks.base import VideoReader
+from vqa.tasks.trainable import AnyTrainableTask, ValidationResult
 from vqa.train import checkpoint
-from vqa.train.log import Log
+from vqa.train.log import MetricsLog
 from vqa.train.optimisation import Optimisation
 from vqa.train.stepping import Step, Stepper
+from vqa.train.validation import validate
 
-AUTO_EPOCHS = 1, 24
+MAX_AUTO_EPOCHS = 24
+
+
+def _mean_losses(world: DistributedContext, steps: list[dict[str, Tensor]]) -> dict[str, float]:
+    """Average each loss over the steps, adding up the shares of all processes.
+
+    A step's dict is empty in a process that had nothing to learn from in that step.
+    """
+    nonempty = [losses for losses in steps if losses]
+    sums = {}
+    if nonempty:
+        # One stack and one copy, since each read from a GPU waits for it.
+        stacked = torch.stack([torch.stack(list(losses.values())) for losses in nonempty])
+        sums = dict(zip(nonempty[0], stacked.sum(0).tolist(), strict=True))
+    shares = world.all_gather(sums)
+    names = max(shares, key=len)
+    return {name: sum(share.get(name, 0) for share in shares) / len(steps) for name in names}
 
 
 class Loop:
     def __init__(
         self,
         world: DistributedContext,
-        task: Task,
+        task: AnyTrainableTask,
         model: nn.Module,
         folder: RunFolder,
-        tables: tuple[Table, Table],
-        videos: Videos | None,
+        train: Table,
+        val: Table,
+        videos: VideoReader | None,
     ) -> None:
-        self.world, self.task, self.settings, self.folder = world, task, task.settings, folder
-        (self.train, self.val), self.videos, self.model = tables, videos, model.to(world.device)
-        self.precision = concrete(self.settings.train.precision, world.device.type)
+        self.world = world
+        self.task = task
+        self.settings = task.settings
+        self.model = model.to(world.device)
+        self.folder = folder
+        self.train = train
+        self.val = val
+        self.videos = videos
+        self.precision = resolve_precision(self.settings.train.precision, world.device.type)
         self.state = Optimisation(model, task, fp16=self.precision == "fp16")
-        self.stepper = Stepper(world, task, self.state, self.train, videos)
-        self.questions = task.count_questions(self.train)
+        self.stepper = Stepper(world, task, self.state, train, videos)
+        self.question_count = task.count_questions(train)
         self.at = checkpoint.Position()
-        self.log: Log | None = None
-        self.recent: list[dict[str, Tensor]] = []  # figures still on the device
+        self.log: MetricsLog | None = None  # Only the main process has one.
+        self.unlogged_losses: list[dict[str, Tensor]] = []  # one dict a step, still on the device
         self.epoch_losses: list[float] = []
-        self.saved, self.flushed = 0.0, 0.0
+        self.last_save_time = 0.0
+        self.last_log_time = 0.0
 
-    def steps(self, epoch: int) -> list[Step]:
-        train, codes = self.settings.train, self.train.clips.codes
-        how = train.group, train.batch_size, self.world.size, [train.seed, epoch]
-        return feed.epoch_steps(codes, self.questions, *how)
-
-    def total_steps(self, an_epoch: int) -> int:
-        train = self.settings.train
-        fitting = min(max(round(train.auto_steps / an_epoch), AUTO_EPOCHS[0]), AUTO_EPOCHS[1])
-        steps = an_epoch * (fitting if train.epochs == "auto" else train.epochs)
-        return min(steps, train.max_steps or steps)
-
-    def _stop_unless_finite(self, finite: bool, what: str) -> None:
-        if self.world.any(not finite)[0]:
-            raise VqaError(
-                f"The {what} stopped being finite by step {self.at.step}. The last good checkpoint "
-                f"stays in {self.folder.path}. Train a new --run with a lower learning_rate."
-            )
-
-    def _flush(self) -> None:
-        """Read the losses since the last call. Between calls, nothing waits for the device."""
-        if not self.recent:
-            return
-        rows = [torch.stack(list(step.values())) for step in self.recent if step]
-        sums = torch.stack(rows).sum(0).tolist() if rows else []
-        mine = dict(zip(next(filter(None, self.recent), {}), sums, strict=True))
-        shares = self.world.gather(mine)
-        means = {
-            name: sum(share.get(name, 0) for share in shares) / len(self.recent)
-            for name in max(shares, key=len)
-        }
-        self._stop_unless_finite(math.isfinite(means["loss"]), "loss")
-        now = time.monotonic()
-        waiting = self.stepper.waited / max(now - self.flushed, 1e-9)
-        self.at.seconds += now - self.flushed
+    def run(self) -> Training:
+        """Train to the end, or resume doing so. The best weights are then in the run's folder."""
+        with self.world.catching_signals():
+            self._start_or_resume()
+            steps = self.plan_epoch(self.at.epoch)
+            self._check_steps_per_epoch(len(steps))
+            total_steps = self.count_total_steps(len(steps))
+            total_epochs = math.ceil(total_steps / len(steps))
+            while not self.at.finished:
+                self._train_epoch(steps, total_steps)
+                self._validate_epoch(total_epochs)
+                self.at.finished = self.at.step >= total_steps or self.at.epoch >= total_epochs
+                self._save_checkpoint()
+                if not self.at.finished:
+                    steps = self.plan_epoch(self.at.epoch)
         if self.log:
-            self.log.write(means | {"learning_rate": self.state.rate, "waiting": waiting})
-        self.epoch_losses += [means["loss"]] * len(self.recent)
-        self.recent, self.stepper.waited, self.flushed = [], 0.0, now
+            self.log.close()
+        (stop_signal,) = self.world.all_reduce_max(self.world.stop_signal)
+        self._stop_on_signal(stop_signal)
+        return self._summarise_training()
 
-    def _check_weights(self) -> None:
-        finite = torch.stack([p.isfinite().all() for p in self.state.learned.values()])
-        self._stop_unless_finite(bool(finite.all()), "weights")
+    def plan_epoch(self, epoch: int) -> list[Step]:
+        """The steps of an epoch. They depend only on the seed and the epoch's number."""
+        settings = self.settings.train
+        return feed.epoch_steps(
+            self.train.clips.codes,
+            self.question_count,
+            settings.group,
+            settings.batch_size,
+            self.world.size,
+            seed=[settings.seed, epoch],
+        )
 
-    def _save(self) -> None:
-        self._flush()
-        self._check_weights()
-        if self.stepper.parts > self.settings.train.accumulate:
-            self.at.parts = self.stepper.parts
+    def count_total_steps(self, steps_per_epoch: int) -> int:
+        """The length of the whole run, from `epochs`, `auto_steps` and `max_steps`."""
+        settings = self.settings.train
+        if settings.epochs == "auto":
+            epochs = min(max(round(settings.auto_steps / steps_per_epoch), 1), MAX_AUTO_EPOCHS)
+        else:
+            epochs = settings.epochs
+        if settings.max_steps:
+            return min(epochs * steps_per_epoch, settings.max_steps)
+        return epochs * steps_per_epoch
+
+    def _start_or_resume(self) -> None:
+        """Load the checkpoint if there is one, give all processes one model, and open the log."""
+        resuming = self.folder.checkpoint_file.exists()
+        if resuming:
+            self.at = checkpoint.load(self.folder.checkpoint_file, self.state)
+            self.stepper.parts_per_step = max(self.stepper.parts_per_step, self.at.parts)
+        self.world.broadcast_from_main(
+            [*self.state.parameters.values(), *self.state.average.values()]
+        )
+        self.last_save_time = time.monotonic()
         if self.world.is_main:
-            sync(self.folder.log_file)
-            checkpoint.save(self.folder.checkpoint_file, self.state, self.at)
-        self.world.any(False)  # No process goes on, or exits, before the file is whole.
-        self.saved = time.monotonic()
-
-    def _save_if_asked(self) -> None:
-        due = time.monotonic() - self.saved >= 60 * self.settings.job.checkpoint_minutes
-        stopping, overdue = self.world.any(self.world.signalled, due)
-        if stopping or overdue:
-            self._save()
-        self._stop_if(stopping)
-
-    def _stop_if(self, signalled: int) -> None:
-        if signalled:
-            raise Stopped(max(signalled, self.world.signalled), f"saved at step {self.at.step}")
-
-    def _step(self, figures: dict[str, Tensor], total: int) -> None:
-        self.recent.append(figures)
-        self.state.step(self.at.step, total)
-        self.at.step += 1
-        self.at.step_in_epoch += 1
-
-    def _train_epoch(self, steps: list[Step], total: int) -> None:
-        left = steps[self.at.step_in_epoch :][: max(0, total - self.at.step)]
-        self.model.train()
-        # It counts the steps of the whole run, so that the time left is the whole run's.
-        label, quiet = f"Epoch {self.at.epoch + 1}", not self.world.is_main
-        bar = Progress(label, total, "steps", quiet=quiet, done=self.at.step)
-        with bar, closing(self.stepper.gradients(left, self.at.step)) as gradients:
-            self.flushed = time.monotonic()
-            for figures in gradients:
-                self._step(figures, total)
-                if self.at.step == 1 or self.at.step % self.settings.job.log_every == 0:
-                    self._flush()
-                self._save_if_asked()
-                bar.advance()
-        self._flush()
-
-    def _validate(self) -> list[float] | None:
-        """None if a signal cut it short."""
-        world, sums = self.world, list[Tensor]()
-        self.model.eval()
-        world.follow_leader(self.model.buffers())
-        mine = passes.plan(self.task, self.val, predicting=False)[world.rank :: world.size]
-        work = partial(self.task.validate, self.model)
-        with autocast(world.device, self.precision):
-            for found in passes.over(
-                world, self.task, self.val, self.videos, mine, work, predicting=False
-            ):
-                sums += [one.double() for one in found]
-                if world.signalled:
-                    break
-        if world.any(world.signalled)[0]:
-            return None
-        shares = world.gather(torch.stack(sums).sum(0).tolist() if sums else None)
-        return list(np.sum([share for share in shares if share], 0).tolist())
-
-    def _keep_if_best(self, sums: list[float], epochs: int) -> None:
-        at, (figures, key) = self.at, self.task.summarise(sums)
-        self._stop_unless_finite(all(map(math.isfinite, figures.values())), "validation loss")
-        self.task.settle(self.model, figures)
-        if self.log:
-            self.log.write(figures)
-        better = at.best is None or key >= at.best
-        at.epoch, at.step_in_epoch = at.epoch + 1, 0
-        if better:
-            at.best, at.best_epoch, at.best_figures = key, at.epoch, figures
-        if self.world.is_main:
-            if better:
-                save_weights(self.folder.weights_file, self.model, at.epoch)
-            if self.epoch_losses:
-                figures = {"loss": float(np.mean(self.epoch_losses))} | figures
-            shown = ", ".join(
-                f"{name.replace('_', ' ')} {value:.3f}" for name, value in figures.items()
-            )
-            best = " (best)" if better else ""
-            say(f"Epoch {at.epoch}/{epochs}: {shown}, {duration(at.seconds)}{best}")
-        self.epoch_losses = []
-
-    def _end_epoch(self, epochs: int) -> None:
-        self._check_weights()
-        with self.state.averaged():
-            if (sums := self._validate()) is not None:
-                self._keep_if_best(sums, epochs)
-        if sums is None:
-            self._save_if_asked()
-
-    def _set_up(self) -> None:
-        world, folder = self.world, self.folder
-        if resuming := folder.checkpoint_file.exists():
-            self.at = checkpoint.load(folder.checkpoint_file, self.state)
-            self.stepper.parts = max(self.stepper.parts, self.at.parts)
-        world.follow_leader([*self.state.learned.values(), *self.state.average.values()])
-        self.saved = time.monotonic()
-        if world.is_main:
             if resuming:
                 say(f"Resuming at step {self.at.step}.")
-            self.log = Log(folder, self.at, tensorboard=self.settings.job.tensorboard)
+            self.log = MetricsLog(self.folder, self.at, tensorboard=self.settings.job.tensorboard)
 
-    def _check_steps(self, steps: int) -> None:
+    def _check_steps_per_epoch(self, steps: int) -> None:
+        """Refuse to resume with another number of steps, and warn if batches are too large."""
         if self.at.steps_an_epoch not in (0, steps):
             raise VqaError(
                 f"{self.folder.path} began with {self.at.steps_an_epoch:,} steps an epoch, and "
                 f"these devices would make {steps:,}. Repeat its --devices and --nodes."
             )
         self.at.steps_an_epoch = steps
-        if self.world.is_main and self.questions / steps > self.settings.train.batch_size:
+        questions_per_step = self.question_count / steps
+        if self.world.is_main and questions_per_step > self.settings.train.batch_size:
             warn(
-                f"Note: steps average {self.questions / steps:.0f} questions, above batch_size, "
-                "as each device takes at least one group."
+                f"Note: steps average {questions_per_step:.0f} questions, above batch_size, "
+                "because each device takes at least one group of a video's records."
             )
 
-    def _summary(self) -> Training:
-        at = self.at
-        figures = at.best_figures and validation_scores(at.best_figures)
+    def _train_epoch(self, steps: list[Step], total_steps: int) -> None:
+        """Take those of the epoch's steps that are not yet done, up to the end of the run."""
+        steps_left_in_run = max(0, total_steps - self.at.step)
+        remaining = steps[self.at.step_in_epoch :][:steps_left_in_run]
+        self.model.train()
+        # The bar counts the steps of the whole run, so that the time left is the whole run's.
+        progress = Progress(
+            f"Epoch {self.at.epoch + 1}",
+            total_steps,
+            "steps",
+            quiet=not self.world.is_main,
+            done=self.at.step,
+        )
+        with progress, closing(self.stepper.gradients(remaining, self.at.step)) as gradients:
+            self.last_log_time = time.monotonic()
+            for losses in gradients:
+                self._step(losses, total_steps)
+                if self.at.step == 1 or self.at.step % self.settings.job.log_every == 0:
+                    self._log_losses()
+                self._save_if_due_or_signalled()
+                progress.advance()
+        self._log_losses()
+
+    def _step(self, losses: dict[str, Tensor], total_steps: int) -> None:
+        """Update the weights from the gradient that the stepper has left in the model."""
+        self.unlogged_losses.append(losses)
+        self.state.step(self.at.step, total_steps)
+        self.at.step += 1
+        self.at.step_in_epoch += 1
+
+    def _log_losses(self) -> None:
+        """Log the mean losses of the steps since the last call. Only this waits for the GPU."""
+        if not self.unlogged_losses:
+            return
+        means = _mean_losses(self.world, self.unlogged_losses)
+        self._require_finite(math.isfinite(means["loss"]), "loss")
+        now = time.monotonic()
+        elapsed = now - self.last_log_time
+        self.at.seconds += elapsed
+        if self.log:
+            share_waiting = self.stepper.seconds_waited / max(elapsed, 1e-9)
+            self.log.write(
+                means | {"learning_rate": self.state.learning_rate, "waiting": share_waiting}
+            )
+        self.epoch_losses += [means["loss"]] * len(self.unlogged_losses)
+        self.unlogged_losses = []
+        self.stepper.seconds_waited = 0.0
+        self.last_log_time = now
+
+    def _validate_epoch(self, total_epochs: int) -> None:
+        """Validate, and finish the epoch. If a signal interrupts that, save and stop instead."""
+        self._require_finite_weights()
+        with self.state.averaged_weights():
+            result = validate(self.world, self.task, self.model, self.val, self.videos)
+            if result is not None:
+                self._finish_epoch(result, total_epochs)
+        if result is None:
+            self._save_if_due_or_signalled()
+
+    def _finish_epoch(self, result: ValidationResult, total_epochs: int) -> None:
+        """Log the validation result, and save the weights if it is the best so far."""
+        self._require_finite(all(map(math.isfinite, result.scores.values())), "validation loss")
+        self.task.after_validation(self.model, result.scores)
+        if self.log:
+            self.log.write(result.scores)
+        self.at.epoch += 1
+        self.at.step_in_epoch = 0
+        is_best = self.at.best is None or result.rank >= self.at.best
+        if is_best:
+            self.at.best = result.rank
+            self.at.best_epoch = self.at.epoch
+            self.at.best_figures = result.scores
+        if self.world.is_main:
+            if is_best:
+                save_weights(self.folder.weights_file, self.task, self.model, self.at.epoch)
+            self._print_epoch(result.scores, total_epochs, is_best=is_best)
+        self.epoch_losses = []
+
+    def _print_epoch(self, scores: dict[str, float], total_epochs: int, *, is_best: bool) -> None:
+        if self.epoch_losses:
+            scores = {"loss": float(np.mean(self.epoch_losses))} | scores
+        listed = ", ".join(
+            f"{name.replace('_', ' ')} {value:.3f}" for name, value in scores.items()
+        )
+        mark = " (best)" if is_best else ""
+        say(f"Epoch {self.at.epoch}/{total_epochs}: {listed}, {duration(self.at.seconds)}{mark}")
+
+    def _require_finite(self, is_finite: bool, what: str) -> None:
+        """Stop the run in all processes if any of them has found an infinity or a NaN."""
+        if self.world.any(not is_finite):
+            raise VqaError(
+                f"The {what} stopped being finite by step {self.at.step}. The last good checkpoint "
+                f"stays in {self.folder.path}. Train a new --run with a lower learning_rate."
+            )
+
+    def _require_finite_weights(self) -> None:
+        is_finite = [parameter.isfinite().all() for parameter in self.state.parameters.values()]
+        self._require_finite(bool(torch.stack(is_finite).all()), "weights")
+
+    def _save_checkpoint(self) -> None:
+        self._log_losses()
+        self._require_finite_weights()
+        if self.stepper.parts_per_step > self.settings.train.accumulate:
+            self.at.parts = self.stepper.parts_per_step  # A resumed run need not find it out again.
+        if self.world.is_main:
+            sync(self.folder.log_file)
+            checkpoint.save(self.folder.checkpoint_file, self.state, self.at)
+        self.world.barrier()  # No process goes on, or exits, before the file is complete.
+        self.last_save_time = time.monotonic()
+
+    def _save_if_due_or_signalled(self) -> None:
+        """Save a checkpoint if it is time for one. If any process got a signal, save and stop."""
+        seconds_since_save = time.monotonic() - self.last_save_time
+        due_here = seconds_since_save >= 60 * self.settings.job.checkpoint_minutes
+        stop_signal, due = self.world.all_reduce_max(self.world.stop_signal, due_here)
+        if stop_signal or due:
+            self._save_checkpoint()
+        self._stop_on_signal(stop_signal)
+
+    def _stop_on_signal(self, stop_signal: int) -> None:
+        if stop_signal:
+            # A cancellation may have followed a warning while the checkpoint was being saved.
+            latest_signal = max(stop_signal, self.world.stop_signal)
+            raise Stopped(latest_signal, f"saved at step {self.at.step}")
+
+    def _summarise_training(self) -> Training:
+        if self.at.best_figures:
+            validation = validation_scores(self.at.best_figures)
+        else:  # The checkpoint that this run resumed from did not record them, but the log does.
+            validation = self.folder.training().validation
         return Training(
-            steps=at.step,
-            epochs=at.epoch,
-            best_epoch=at.best_epoch,
-            seconds=at.seconds,
+            steps=self.at.step,
+            epochs=self.at.epoch,
+            best_epoch=self.at.best_epoch,
+            seconds=self.at.seconds,
             device=self.world.device.type,
             processes=self.world.size,
             precision=self.precision,
             parameters=sum(parameter.numel() for parameter in self.model.parameters()),
-            validation=figures or self.folder.training().validation,
+            validation=validation,
         )
-
-    def run(self) -> Training:
-        """Train to the end. The best weights are then in the run's folder."""
-        with self.world.catching_signals():
-            self._set_up()
-            steps = self.steps(self.at.epoch)
-            self._check_steps(len(steps))
-            total = self.total_steps(len(steps))
-            epochs = math.ceil(total / len(steps))
-            while not self.at.finished:
-                self._train_epoch(steps, total)
-                self._end_epoch(epochs)
-                self.at.finished = self.at.step >= total or self.at.epoch >= epochs
-                self._save()
-                steps = steps if self.at.finished else self.steps(self.at.epoch)
-        if self.log:
-            self.log.close()
-        self._stop_if(self.world.any(self.world.signalled)[0])
-        return self._summary()

@@ -4,84 +4,115 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from vqa.tasks.base import Task
 from vqa.tasks.settings import Train
+from vqa.tasks.trainable import AnyTrainableTask
 
 
-def learning_rate(train: Train, step: int, total: int) -> float:
-    """For the step with this index, from 0."""
-    warmup = max(1.0, train.warmup * total if train.warmup < 1 else train.warmup)
-    if train.schedule == "inverse_sqrt":
-        decay = math.sqrt(warmup / (step + 1))
+def learning_rate(settings: Train, step: int, total_steps: int) -> float:
+    """The learning rate of a step, counted from 0: a linear warm-up, and then the decay."""
+    warmup_is_a_share = settings.warmup < 1
+    warmup_steps = max(1.0, settings.warmup * total_steps if warmup_is_a_share else settings.warmup)
+    if settings.schedule == "inverse_sqrt":
+        decay = math.sqrt(warmup_steps / (step + 1))
     else:
-        decay = (total - step) / max(1.0, total - warmup)
-    return train.learning_rate * min((step + 1) / warmup, decay, 1.0)
+        decay = (total_steps - step) / max(1.0, total_steps - warmup_steps)
+    return settings.learning_rate * min((step + 1) / warmup_steps, decay, 1.0)
 
 
 class Optimisation:
-    def __init__(self, model: nn.Module, task: Task, *, fp16: bool) -> None:
-        """`model` is on its device."""
-        train = task.settings.train
-        self.model, self.train = model, train
-        self.learned = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        groups: dict[tuple[bool, float], list[Tensor]] = defaultdict(list)
-        self.clipped_together: dict[str, list[Tensor]] = defaultdict(list)
-        for name, parameter in self.learned.items():
-            groups[parameter.ndim <= 1, task.rate(name)].append(parameter)
-            self.clipped_together[task.clipping_group(name)].append(parameter)
+    """The optimiser of a model, which must already be on its device."""
+
+    def __init__(self, model: nn.Module, task: AnyTrainableTask, *, fp16: bool) -> None:
+        self.model = model
+        self.task = task
+        self.settings = task.settings.train
+        self.parameters = {
+            name: parameter
+            for name, parameter in model.named_parameters()
+            if parameter.requires_grad
+        }
+        self.clipping_groups: dict[str, list[Tensor]] = defaultdict(list)
+        for name, parameter in self.parameters.items():
+            self.clipping_groups[task.parameter_rule(name).clipping_group].append(parameter)
         self.optimizer = torch.optim.AdamW(
-            [
-                {"params": members, "rate": multiple, **({"weight_decay": 0.0} if vector else {})}
-                for (vector, multiple), members in sorted(groups.items())
-            ],
-            *(train.learning_rate, train.betas, train.epsilon, train.weight_decay),
+            self._parameter_groups(),
+            lr=self.settings.learning_rate,
+            betas=self.settings.betas,
+            eps=self.settings.epsilon,
             fused=True,
         )
         self.scaler = torch.amp.GradScaler("cuda", enabled=fp16)
-        averaged = self.learned.items() if train.average else ()
-        self.average = {name: parameter.detach().clone() for name, parameter in averaged}
-        self.rate = 0.0
+        self.average: dict[str, Tensor] = {}  # the moving average of each parameter
+        if self.settings.average:
+            self.average = {name: value.detach().clone() for name, value in self.parameters.items()}
+        self.learning_rate = 0.0  # of the latest step
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        """Group the parameters by their learning rate. Biases and norms get no weight decay."""
+        groups: dict[tuple[bool, float], list[Tensor]] = defaultdict(list)
+        for name, parameter in self.parameters.items():
+            is_vector = parameter.ndim <= 1
+            groups[is_vector, self.task.parameter_rule(name).rate].append(parameter)
+        return [
+            {
+                "params": parameters,
+                "rate": rate,
+                "weight_decay": 0.0 if is_vector else self.settings.weight_decay,
+            }
+            # A checkpoint numbers the parameters in this order.
+            for (is_vector, rate), parameters in sorted(groups.items())
+        ]
 
     def gradients(self) -> list[Tensor]:
-        """One for every parameter: another process's share of the step may have used it."""
-        for parameter in self.learned.values():
+        """Every parameter's gradient, for adding up over the processes.
+
+        A parameter that this process did not use gets zeros, as another process may have used it.
+        """
+        gradients = []
+        for parameter in self.parameters.values():
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-        return [p.grad for p in self.learned.values() if p.grad is not None]
+            gradients.append(parameter.grad)
+        return gradients
 
     @torch.no_grad()
-    def step(self, step: int, total: int) -> None:
-        self.rate = learning_rate(self.train, step, total)
+    def step(self, step: int, total_steps: int) -> None:
+        """Update the weights from their gradients, and clear the gradients."""
+        self.learning_rate = learning_rate(self.settings, step, total_steps)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.rate * group["rate"]
-        if self.train.clip_norm:
+            group["lr"] = self.learning_rate * group["rate"]
+        if self.settings.clip_norm:
             self.scaler.unscale_(self.optimizer)
-            for parameters in self.clipped_together.values():
-                nn.utils.clip_grad_norm_(parameters, self.train.clip_norm)
+            for parameters in self.clipping_groups.values():
+                nn.utils.clip_grad_norm_(parameters, self.settings.clip_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        # Early on, the average forgets faster, or it would hold the random start.
-        decay = min(self.train.average, (1 + step) / (10 + step))
+        self._update_average(step)
+
+    def _update_average(self, step: int) -> None:
+        # The decay is lower in the first steps, so that the random initial weights soon fade.
+        decay = min(self.settings.average, (1 + step) / (10 + step))
         for name, average in self.average.items():
-            average.lerp_(self.learned[name], 1 - decay)
+            average.lerp_(self.parameters[name], 1 - decay)
 
     @torch.no_grad()
-    def _swap(self) -> None:
+    def _swap_weights_and_average(self) -> None:
         for name, average in self.average.items():
-            held = average.clone()
-            average.copy_(self.learned[name])
-            self.learned[name].copy_(held)
+            saved_average = average.clone()
+            average.copy_(self.parameters[name])
+            self.parameters[name].copy_(saved_average)
 
     @contextmanager
-    def averaged(self) -> Iterator[None]:
-        """The model holds the averaged weights for the block, if there are any."""
-        self._swap()
+    def averaged_weights(self) -> Iterator[None]:
+        """Within the block, the model has the moving average of its weights, if one is kept."""
+        self._swap_weights_and_average()
         try:
             yield
         finally:
-            self._swap()
+            self._swap_weights_and_average()

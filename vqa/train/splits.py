@@ -1,9 +1,11 @@
-"""Which records a run trains on, selects with and is scored on."""
+"""Which records a run trains on, validates on and is scored on.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+To "carve" a split is to make it from a share of the training videos, where the data set lacks it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
-from typing import Any
 
 import numpy as np
 
@@ -14,123 +16,181 @@ from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
 from vqa.tasks.settings import Data
 
+VAL_ALSO_CHOSE_NOTE = "val also chose the checkpoint"
+
 
 @dataclass
 class Splits:
     dataset: str
-    parts: dict[str, Table]
-    scored: list[str]  # the test splits, and val if none of them is labelled
-    test_carved: bool = False
+    parts: dict[str, Table]  # by the split's name
+    scored: list[str]  # the test splits, and val if none of them has answers
+    fingerprints: dict[str, str]  # of the file behind each stored split
+    subset_settings: dict[str, str | float]  # the settings that select a subset of the records
+    carved: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    sources: dict[str, str] = field(default_factory=dict)  # the fingerprint of each stored split
-    chosen: dict[str, Any] = field(default_factory=dict)  # the settings that took a part of them
 
-
-def choose_dataset(store: Store, kind: str, name: str | None, prefer: str | None = None) -> str:
-    """`prefer` is taken, if it fits and no `name` is given."""
-    held = tables.datasets(store)
-    fitting = [key for key, parts in held.items() if any(p["kind"] == kind for p in parts.values())]
-    if name:
-        for candidate in (name, name.lower(), f"{name.lower()}-dialogue"):
-            if candidate in fitting:
-                return candidate
-    elif prefer in fitting:
-        return str(prefer)
-    elif len(trainable := [key for key in fitting if "train" in held[key]] or fitting) == 1:
-        return trainable[0]
-    if not fitting:
-        raise VqaError(
-            f"{store.path} has no {kind}, which this model needs. Add them with `vqa extract "
-            "--annotations PATH`."
+    def only(self, names: Sequence[str]) -> "Splits":
+        """Just these splits, all of them to be scored."""
+        carved = [name for name in self.carved if name in names]
+        return replace(
+            self,
+            parts={name: self.parts[name] for name in names},
+            scored=list(names),
+            carved=carved,
+            notes=[_carved_note(name) for name in carved],
         )
-    raise VqaError(f"Choose a data set with --dataset: {', '.join(fitting)}.")
 
 
-def _lot(name: str, seed: int) -> int:
-    """A random rank that depends on the name alone, not on the order of a file."""
+def _carved_note(split: str) -> str:
+    return f"{split} carved from train by video"
+
+
+def choose_dataset(
+    store: Store, record_kinds: Sequence[str], name: str | None, preferred: str | None = None
+) -> str:
+    """Find the store's data set to use, among those with records that the model can take.
+
+    It is the one that the user has named; or else `preferred`; or else the only candidate.
+    """
+    stored = tables.datasets(store)
+    candidates = [
+        dataset
+        for dataset, splits in stored.items()
+        if any(attributes["kind"] in record_kinds for attributes in splits.values())
+    ]
+    if not candidates:
+        raise VqaError(
+            f"{store.path} has no {' or '.join(record_kinds)}, which this model needs. Add them "
+            "with `vqa extract --annotations PATH`."
+        )
+    if name:
+        # A benchmark that has both kinds of record stores its dialogues under the last name.
+        for spelling in (name, name.lower(), f"{name.lower()}-dialogue"):
+            if spelling in candidates:
+                return spelling
+    elif preferred is not None and preferred in candidates:
+        return preferred
+    else:
+        with_train = [dataset for dataset in candidates if "train" in stored[dataset]]
+        if len(with_train or candidates) == 1:
+            return (with_train or candidates)[0]
+    raise VqaError(f"Choose a data set with --dataset: {', '.join(candidates)}.")
+
+
+def _shuffle_key(name: str, seed: int) -> int:
+    """A seeded hash. Sorting by it shuffles names in a way that their order cannot affect."""
     text = f"{seed} {name}".encode(errors="surrogatepass")
     return int.from_bytes(blake2b(text, digest_size=7).digest())
 
 
-def _carve(table: Table, data: Data, purpose: str) -> tuple[Table, Table]:
-    videos = sorted(table.columns["video"].used(), key=lambda name: _lot(name, data.split_seed))
+def _carve(train: Table, settings: Data, purpose: str) -> tuple[Table, Table]:
+    """Set a share of the videos aside. Returns the records that remain, and those set aside."""
+    video_column = train.columns["video"]
+    videos = sorted(video_column.used(), key=lambda name: _shuffle_key(name, settings.split_seed))
     if len(videos) < 2:
         raise VqaError(f"Too few training videos to set a {purpose} split aside. Add more videos.")
-    held = set(videos[: max(1, round(data.holdout * len(videos)))])
-    out = table.columns["video"].map(held.__contains__, bool)
-    return table.take(~out), table.take(out)
+    held_out = set(videos[: max(1, round(settings.holdout * len(videos)))])
+    is_held_out = video_column.map(lambda name: name in held_out, bool)
+    return train.take(~is_held_out), train.take(is_held_out)
 
 
-def _apply_protocol(table: Table, split: str, data: Data) -> Table:
-    if data.protocol not in ("balanced", table.attributes.get("subset")):
-        wanted = int(split.startswith("test"))
-        tags = table.columns.get("tags")
-        flags = tags.map(lambda t: int(t.get(data.protocol, -1)), int) if tags else np.array([-1])
-        if (flags < 0).any():
-            raise VqaError(
-                f"data.protocol={data.protocol} needs AGQA's JSON files, in which every question "
-                "has that flag. The CSV files and other data sets have none."
-            )
-        table = table.take(flags == wanted)
-    if data.fraction < 1 and len(table):
-        lots = table.columns["id"].map(lambda name: _lot(name, data.split_seed), np.int64)
-        table = table.take(np.sort(lots.argsort()[: max(1, round(data.fraction * len(table)))]))
-    if not len(table):
-        raise VqaError(f"No {split} question is left under data.protocol={data.protocol}.")
-    return table
-
-
-def as_stored(store: Store, dataset: str, data: Data, names: Sequence[str] = ()) -> Splits:
-    """The splits as they were extracted, or those named. No training split is needed."""
-    stored = tables.read_dataset(store, dataset, names)
-    parts = {split: _apply_protocol(table, split, data) for split, table in stored.items()}
-    sources = {split: table.attributes["source"]["fingerprint"] for split, table in stored.items()}
-    tests = sorted(split for split in parts if split.startswith("test"))
-    chosen = data.model_dump(include={"protocol", "fraction"})
-    return Splits(dataset, parts, tests, sources=sources, chosen=chosen)
-
-
-def for_training(store: Store, dataset: str, data: Data, test_carved: bool | None = None) -> Splits:
-    """With train, val and something to score, carved by video where they are lacking.
-
-    `test_carved` repeats what a run did, whichever test splits the store has gained or lost since.
-    """
-    if "train" not in (held := tables.splits(store, dataset)):
+def _select_protocol(table: Table, split: str, protocol: str) -> Table:
+    """Apply one of AGQA's protocols, which test on flagged questions and train on the others."""
+    if protocol in ("balanced", table.attributes.get("subset")):
+        return table
+    flags = None
+    if "tags" in table.columns:
+        flags = table.columns["tags"].map(lambda tags: int(tags.get(protocol, -1)), int)
+    if flags is None or (flags < 0).any():
         raise VqaError(
-            f"{dataset} has no train split (it has {', '.join(held)}). Add one with `vqa extract "
-            "--annotations train=FILE`, or score a finished run on it with `vqa predict`."
+            f"data.protocol={protocol} needs AGQA's JSON files, in which every question has that "
+            "flag. The CSV files and other data sets have none."
         )
-    splits = as_stored(store, dataset, data)
-    parts, tests, notes = splits.parts, splits.scored, splits.notes
-    facts = parts["train"].attributes
-    if benchmark(layout_of(dataset, facts), facts["kind"]).scored_on_val and "val" in parts:
-        parts["test_official_val"] = parts.pop("val")
-        tests.insert(0, "test_official_val")
-    if test_carved and tests:
-        parts["train"] = _carve(parts["train"], data, "test")[0]
-    elif not tests and "val" not in parts and test_carved is not False:
-        parts["train"], parts["test"] = _carve(parts["train"], data, "test")
-        tests.append("test")
-        splits.test_carved = True
-        notes.append("test carved from train by video")
-        for other, theirs in tables.datasets(store).items():
-            if "test" in theirs and "train" not in theirs:
-                notes.append(
-                    f"the test split of {other} is not used: if it belongs here, extract it with "
-                    f"--dataset {dataset}"
-                )
+    wanted_flag = 1 if split.startswith("test") else 0
+    return table.take(flags == wanted_flag)
+
+
+def _select_fraction(table: Table, settings: Data) -> Table:
+    """A seeded share of the records, in their stored order."""
+    if settings.fraction == 1:
+        return table
+    keys = table.columns["id"].map(lambda name: _shuffle_key(name, settings.split_seed), np.int64)
+    count = max(1, round(settings.fraction * len(table)))
+    return table.take(np.sort(keys.argsort()[:count]))
+
+
+def as_stored(store: Store, dataset: str, settings: Data, names: Sequence[str] = ()) -> Splits:
+    """The data set's stored splits, or only those named. Nothing is carved."""
+    parts, fingerprints = {}, {}
+    for split, table in tables.read_dataset(store, dataset, names).items():
+        selected = _select_protocol(table, split, settings.protocol)
+        if not len(selected):
+            raise VqaError(f"No {split} question is left under data.protocol={settings.protocol}.")
+        parts[split] = _select_fraction(selected, settings)
+        fingerprints[split] = table.attributes["source"]["fingerprint"]
+    tests = sorted(split for split in parts if split.startswith("test"))
+    subset_settings = settings.model_dump(include={"protocol", "fraction"})
+    return Splits(dataset, parts, tests, fingerprints, subset_settings)
+
+
+def _use_official_val_as_test(splits: Splits) -> None:
+    """Some benchmarks hide their test's answers, so papers report their validation split."""
+    attributes = splits.parts["train"].attributes
+    description = benchmark(layout_of(splits.dataset, attributes), attributes["kind"])
+    if description.scored_on_val and "val" in splits.parts:
+        splits.parts["test_official_val"] = splits.parts.pop("val")
+        splits.scored.insert(0, "test_official_val")
+
+
+def _unused_test_notes(store: Store, dataset: str) -> list[str]:
+    """A note for each data set that has a test but no train split, as it may be this one's test."""
+    return [
+        f"the test split of {other} is not used: if it belongs here, extract it with "
+        f"--dataset {dataset}"
+        for other, other_splits in tables.datasets(store).items()
+        if "test" in other_splits and "train" not in other_splits
+    ]
+
+
+def for_training(
+    store: Store, dataset: str, settings: Data, test_carved: bool | None = None
+) -> Splits:
+    """A train split, a val split and at least one split to score. Missing ones are carved.
+
+    To get the splits of an existing run, pass its `test_carved`. They are then the same as they
+    were, even if the store has since gained or lost a test split.
+    """
+    stored_splits = tables.splits(store, dataset)
+    if "train" not in stored_splits:
+        raise VqaError(
+            f"{dataset} has no train split (it has {', '.join(stored_splits)}). Add one with `vqa "
+            "extract --annotations train=FILE`, or score a finished run on it with `vqa predict`."
+        )
+    splits = as_stored(store, dataset, settings)
+    parts = splits.parts
+    _use_official_val_as_test(splits)
+    if splits.scored:
+        if test_carved:  # The run never trained on the videos that it set aside.
+            parts["train"], _ = _carve(parts["train"], settings, "test")
+    elif "val" not in parts and test_carved is not False:
+        parts["train"], parts["test"] = _carve(parts["train"], settings, "test")
+        splits.scored.append("test")
+        splits.carved.append("test")
+        splits.notes += [_carved_note("test"), *_unused_test_notes(store, dataset)]
     if "val" not in parts:
-        parts["train"], parts["val"] = _carve(parts["train"], data, "validation")
-        notes.append("val carved from train by video")
-    if not any(parts[split].attributes["labelled"] for split in tests):
-        tests.append("val")
-        notes.append("val also chose the checkpoint")
+        parts["train"], parts["val"] = _carve(parts["train"], settings, "validation")
+        splits.carved.append("val")
+        splits.notes.append(_carved_note("val"))
+    if not any(parts[split].attributes["labelled"] for split in splits.scored):
+        splits.scored.append("val")
+        splits.notes.append(VAL_ALSO_CHOSE_NOTE)
     return splits
 
 
-def leaks(parts: Mapping[str, Table], tests: Sequence[str]) -> list[str]:
-    seen = set(parts["train"].columns["video"].used())
-    shared = {split: seen & set(parts[split].columns["video"].used()) for split in tests}
-    return [
-        f"{len(one):,} {split} videos are also in train" for split, one in shared.items() if one
-    ]
+def for_scoring(store: Store, dataset: str, settings: Data) -> Splits:
+    """The splits for a model that needs no training: those that a trained one is scored on."""
+    if "train" in tables.splits(store, dataset):
+        splits = for_training(store, dataset, settings)
+    else:
+        splits = as_stored(store, dataset, settings)
+    return splits.only(splits.scored or list(splits.parts))

@@ -1,9 +1,14 @@
-"""One step's gradient, which is the whole batch's however the step is cut up and shared out."""
+"""Computing the gradient of each step.
+
+A step may be shared among processes, and each share may be split into parts to fit in memory.
+Each part's loss is weighted by its share of the step's terms, so the sum of the parts' gradients
+equals the gradient of the whole batch.
+"""
 
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,106 +17,141 @@ from torch import Tensor
 from vqa.common.console import warn
 from vqa.common.errors import out_of_memory
 from vqa.runtime import feed
-from vqa.runtime.distributed_context import DistributedContext, autocast
+from vqa.runtime.distributed_context import DistributedContext
+from vqa.runtime.precision import autocast
 from vqa.stores.features.tables import Table
-from vqa.tasks.base import Task, Videos
+from vqa.tasks.base import VideoReader
+from vqa.tasks.trainable import AnyTrainableTask
 from vqa.train.optimisation import Optimisation
 
-Step = list[np.ndarray]  # groups of rows, each about one video
+Step = list[np.ndarray]  # groups of rows, each group about one video
 
 
-class Part(NamedTuple):
-    batch: Any
-    share: float  # of the terms that the step's loss averages, over all processes
-    last: bool
-    step: Sequence[np.ndarray] = ()  # all of the step's groups
+class PlannedPart(NamedTuple):
+    step: Step
+    rows: np.ndarray | None  # None if this process has nothing to learn from in the step
+    weight: float  # its share of the terms that the step's loss averages, over all processes
+    ends_step: bool
+
+
+class LoadedPart(NamedTuple):
+    batch: object | None
+    weight: float
+    ends_step: bool
 
 
 class Stepper:
     def __init__(
         self,
         world: DistributedContext,
-        task: Task,
+        task: AnyTrainableTask,
         state: Optimisation,
         table: Table,
-        videos: Videos | None,
+        videos: VideoReader | None,
     ) -> None:
-        self.world, self.task, self.state, self.table, self.videos = (
-            world,
-            task,
-            state,
-            table,
-            videos,
-        )
-        self.terms, self.train = task.loss_terms(table), task.settings.train
-        self.parts, self.waited = self.train.accumulate, 0.0
-
-    def _cut(self, groups: Step) -> list[np.ndarray]:
-        """This process's rows. A video's questions stay together for as long as they can."""
-        mine = groups[self.world.rank :: self.world.size]
-        if self.parts <= len(mine):
-            return [np.concatenate(mine[part :: self.parts]) for part in range(self.parts)]
-        pieces = (np.array_split(rows, min(len(rows), self.parts // len(mine))) for rows in mine)
-        return [piece for own in pieces for piece in own]
-
-    def _plan(self, steps: Sequence[Step]) -> Iterator[Part]:
-        for groups in steps:
-            total = sum(self.terms[rows].sum() for rows in groups)
-            parts = [rows for rows in self._cut(groups) if self.terms[rows].any()]
-            for rows in parts:
-                yield Part(rows, float(self.terms[rows].sum() / total), rows is parts[-1], groups)
-            if not parts:
-                yield Part(None, 0.0, True)
-
-    def _load(self, part: Part) -> Part:
-        if part.batch is None:
-            return part
-        records = [self.table[row] for row in part.batch]
-        clips = {self.table[group[0]].clip for group in part.step}
-        other_clips = sorted(clips - {record.clip for record in records})
-        return part._replace(batch=self.task.part_of_step(records, self.videos, other_clips))
-
-    def _backward(self, parts: Iterator[Part], index: int) -> dict[str, Tensor]:
-        seed = np.random.SeedSequence([self.train.seed, index, self.world.rank]).generate_state(1)
-        torch.manual_seed(int(seed[0]))
-        sums, last = dict[str, Tensor](), False
-        while not last:
-            asked = time.monotonic()
-            batch, share, last, _ = next(parts)
-            self.waited += time.monotonic() - asked
-            if share:
-                with autocast(self.world.device, self.train.precision):
-                    figures = self.task.loss(self.state.model, batch)
-                self.state.scaler.scale(share * figures["loss"]).backward()
-                sums = {k: sums.get(k, 0) + share * v.detach().float() for k, v in figures.items()}
-        return sums
+        self.world = world
+        self.task = task
+        self.state = state
+        self.table = table
+        self.videos = videos
+        self.loss_terms = task.loss_terms(table)
+        self.parts_per_step = task.settings.train.accumulate  # It doubles when memory runs out.
+        self.seconds_waited = 0.0  # for batches to be loaded
 
     def gradients(
-        self, steps: Sequence[Step], first: int
+        self, steps: Sequence[Step], first_step: int
     ) -> Generator[dict[str, Tensor], None, None]:
-        """Leave each step's gradient in the model, and yield this process's share of its figures.
+        """For each step, leave its gradient in the model, and yield this process's losses.
 
-        The processes add up only after all parts, so one that runs out of memory can start its
-        share again in smaller parts while the others wait.
+        `first_step` is the number of `steps[0]` in the whole run. The processes add up their
+        gradients only at the end of a step. So one that runs out of memory can begin its share
+        again in smaller parts, while the others wait.
         """
-        done, loaders = 0, self.world.loaders(self.task.settings.job.loaders)
+        done = 0
         while done < len(steps):
-            ahead = feed.load_ahead(
-                self._load, self._plan(steps[done:]), self.world.device, loaders
-            )
-            with closing(ahead):
-                while done < len(steps):
-                    try:
-                        figures = self._backward(ahead, first + done)
-                    except (RuntimeError, MemoryError) as error:
-                        if not out_of_memory(error) or max(map(len, self._cut(steps[done]))) == 1:
-                            raise
+            with closing(self._load_parts(steps[done:])) as parts:
+                for step in steps[done:]:
+                    losses = self._try_backward(step, parts, first_step + done)
+                    if losses is None:
+                        self._use_smaller_parts()
                         break
                     if self.world.size > 1:
-                        self.world.add_up(self.state.gradients())
+                        self.world.all_reduce_sum(self.state.gradients())
                     done += 1
-                    yield figures
-            if done < len(steps):
-                self.state.optimizer.zero_grad()
-                self.parts *= 2
-                warn(f"Note: a step did not fit in memory. Steps now go in {self.parts} parts.")
+                    yield losses
+
+    def _use_smaller_parts(self) -> None:
+        self.state.optimizer.zero_grad()
+        self.parts_per_step *= 2
+        warn(f"Note: a step did not fit in memory. Steps now go in {self.parts_per_step} parts.")
+
+    def _split_step(self, step: Step) -> list[np.ndarray]:
+        """The rows of each of this process's parts. A group is split only if there are too few."""
+        groups = step[self.world.rank :: self.world.size]
+        count = self.parts_per_step
+        if count <= len(groups):
+            return [np.concatenate(groups[part::count]) for part in range(count)]
+        parts = []
+        for rows in groups:
+            parts += np.array_split(rows, min(len(rows), count // len(groups)))
+        return parts
+
+    def _plan_parts(self, steps: Sequence[Step]) -> Iterator[PlannedPart]:
+        """Yield this process's parts of each step, except those that add nothing to the loss."""
+        for step in steps:
+            step_terms = sum(self.loss_terms[rows].sum() for rows in step)
+            parts = [rows for rows in self._split_step(step) if self.loss_terms[rows].any()]
+            if not parts:
+                yield PlannedPart(step, None, weight=0.0, ends_step=True)
+            for rows in parts:
+                weight = float(self.loss_terms[rows].sum() / step_terms)
+                yield PlannedPart(step, rows, weight, ends_step=rows is parts[-1])
+
+    def _load_part(self, part: PlannedPart) -> LoadedPart:
+        if part.rows is None:
+            return LoadedPart(None, part.weight, part.ends_step)
+        records = [self.table[row] for row in part.rows]
+
+        def other_clips() -> list[str]:
+            clips_of_step = {self.table[group[0]].clip for group in part.step}
+            return sorted(clips_of_step - {record.clip for record in records})
+
+        batch = self.task.training_batch(records, self.videos, other_clips)
+        return LoadedPart(batch, part.weight, part.ends_step)
+
+    def _load_parts(self, steps: Sequence[Step]) -> Generator[LoadedPart, None, None]:
+        """The batches of all these steps' parts, which threads prepare ahead of the model."""
+        threads = self.world.loader_threads(self.task.settings.job.loaders)
+        return feed.load_ahead(self._load_part, self._plan_parts(steps), self.world.device, threads)
+
+    def _try_backward(
+        self, step: Step, parts: Iterator[LoadedPart], step_number: int
+    ) -> dict[str, Tensor] | None:
+        """Run `_backward`. Returns None if memory ran out and smaller parts could help."""
+        try:
+            return self._backward(parts, step_number)
+        except (RuntimeError, MemoryError) as error:
+            can_be_split = any(len(rows) > 1 for rows in self._split_step(step))
+            if out_of_memory(error) and can_be_split:
+                return None
+            raise
+
+    def _backward(self, parts: Iterator[LoadedPart], step_number: int) -> dict[str, Tensor]:
+        """Accumulate the gradients of one step's parts, and return their weighted losses."""
+        settings = self.task.settings.train
+        # With a seed for each step, a resumed run draws the same dropout as an unbroken one.
+        seeds = np.random.SeedSequence([settings.seed, step_number, self.world.rank])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        totals: dict[str, Tensor] = {}
+        while True:
+            began_waiting = time.monotonic()
+            part = next(parts)
+            self.seconds_waited += time.monotonic() - began_waiting
+            if part.batch is not None:
+                with autocast(self.world.device, settings.precision):
+                    losses = self.task.loss(self.state.model, part.batch)
+                self.state.scaler.scale(part.weight * losses["loss"]).backward()
+                for name, value in losses.items():
+                    totals[name] = totals.get(name, 0) + part.weight * value.detach().float()
+            if part.ends_step:
+                return totals

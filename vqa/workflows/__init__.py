@@ -1,1 +1,1 @@
-"""Whole jobs, put together from the stages."""
+"""Whole jobs, such as one `vqa train`, put together from the packages below."""

@@ -1,10 +1,9 @@
-"""A finished run that answers about new videos, with the recipe that it was trained on."""
+"""`vqa ask` and `vqa.load_run`: a finished run answers questions about new videos."""
 
 import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,31 +15,49 @@ from vqa.datasets.spans import span_of
 from vqa.evaluate.loading import Trained
 from vqa.extract import parsing
 from vqa.extract.run_extraction import REMEDY
-from vqa.media import frames
-from vqa.runtime.distributed_context import autocast
 from vqa.runtime.feed import to_device
+from vqa.runtime.precision import autocast
 from vqa.stores.features.store import require_same_recipe
-from vqa.tasks.base import Answer, Asked
-from vqa.workflows.watching import VideoWatcher
+from vqa.tasks.base import Answer, AnsweredQuestion, Explains, Parser
+from vqa.workflows.watching import VideoWatcher, WatchedVideo
 
 PathLike = str | os.PathLike[str]
 
 
-def _tidy(text: str) -> str:
-    """As the annotation readers do, so that the answer is the one a batch would get."""
+def _clean_text(text: str) -> str:
+    """Normalise typed text as the annotation readers do, so that both get the same answer."""
     if len(text) > MAX_TEXT_CHARACTERS:
         raise VqaError(f"Text is limited to {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
     return " ".join(text.encode(errors="replace").decode().split())
 
 
-def _span(start: float | None, end: float | None) -> Span | None:
-    if not 0 <= (start or 0) < (math.inf if end is None else end):
+def _checked_span(start: float | None, end: float | None) -> Span | None:
+    """The span from `start` to `end`, either of which may be left open. None is the whole video."""
+    latest = math.inf if end is None else end
+    if not 0 <= (start or 0) < latest:
         raise VqaError(f"A span cannot go from {start} to {end} s. Give a start before its end.")
     return span_of(start, end)
 
 
+def _load_parser(trained: Trained, source: str | None) -> Parser | None:
+    """Load the dependency parser that the run was trained with, if it reads parses.
+
+    `source` says where that parser is now, if it was a local folder that has moved.
+    """
+    run_recipe = trained.manifest.recipes.get("parses")
+    if not run_recipe:
+        return None
+    recipe, parser = parsing.parser_recipe(source, run_recipe)
+    require_same_recipe("parses", run_recipe, recipe, str(trained.folder.path), REMEDY)
+
+    def parse(text: str) -> np.ndarray:
+        return parsing.parse(parser, [text])[text]
+
+    return parse
+
+
 class Run:
-    """Made by `load_run`. Networks stay loaded, and the latest video's features are kept."""
+    """Made by `load_run`. Its networks stay loaded, and the latest video's features are kept."""
 
     def __init__(
         self,
@@ -50,54 +67,16 @@ class Run:
         parser: str | None,
         device: str | None,
     ) -> None:
-        manifest, owner = trained.manifest, str(trained.folder.path)
+        manifest = trained.manifest
         self.model: str = manifest.model
-        self._converses = trained.spec.records == "dialogues"
-        self._device, self._parser = torch.device(choose_device(device)), None
-        if pinned := manifest.recipes.get("parses"):
-            recipe, self._parser = parsing.parser_recipe(parser, pinned)
-            require_same_recipe("parses", pinned, recipe, owner, REMEDY)
+        self._is_dialogue = manifest.records == "dialogues"
+        self._device = torch.device(choose_device(device))
+        parse = _load_parser(trained, parser)
         self._watcher = None
         if manifest.features:
-            self._watcher = VideoWatcher(manifest, owner, weights, detector_config, self._device)
-        self._task, self._network = trained.load(
-            self._parse if self._parser else None, self._device
-        )
-
-    def _parse(self, text: str) -> np.ndarray:
-        assert self._parser is not None
-        return parsing.parse(self._parser, [text])[text]
-
-    def _watch(self, video: Path, span: Span | None) -> tuple[frames.Frames | None, Any]:
-        if not video.exists():
-            raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
-        if self._watcher is None or self._task.view is None:
-            return None, None
-        return self._watcher.watch(video, span, self._task.view)
-
-    def _record(
-        self,
-        question: str,
-        options: Sequence[str],
-        history: Sequence[tuple[str, str]],
-        caption: str | None,
-    ) -> Any:
-        if not (question := _tidy(question)):
-            raise VqaError("The question is empty. Type one.")
-        if self._converses:
-            if options:
-                raise VqaError("This run writes its own answer. Leave the options out.")
-            turns = (*((_tidy(q), _tidy(a)) for q, a in history), (question, None))
-            return Dialogue("", "", caption and _tidy(caption), turns)
-        if history or caption:
-            raise VqaError(
-                "This run answers one question at a time. Leave history and caption out."
-            )
-        offered = tuple(map(_tidy, options))
-        self._task.check_options(offered)
-        if len(offered) == 1 or len(set(offered)) < len(offered) or "" in offered:
-            raise VqaError("Give two or more different options with --option.")
-        return Question("", "", question, options=offered)
+            run_name = str(trained.folder.path)
+            self._watcher = VideoWatcher(manifest, run_name, weights, detector_config, self._device)
+        self._task, self._network = trained.load(parse, self._device)
 
     @torch.no_grad()
     def ask(
@@ -112,20 +91,61 @@ class Run:
         start: float | None = None,
         end: float | None = None,
     ) -> Answer:
-        """`options` are for multiple choice; `history` and `caption`, for dialogue.
+        """Answer one question about a video file, or about a folder of numbered frames.
 
-        `explain` names a picture to write, of what the model attended to. `start` and `end`, in
-        seconds, are the part of the video that the question is about.
+        `options` are for multiple choice, and `history` and `caption` are for dialogue. `explain`
+        names a picture to write, of what the model attended to. `start` and `end`, in seconds,
+        are the part of the video that the question is about.
         """
-        record, task = self._record(question, options, history, caption), self._task
-        shown, seen = self._watch(Path(video), _span(start, end))
-        videos = None if seen is None else lambda _: seen
+        task = self._task
+        record = self._make_record(question, options, history, caption)
+        watched = self._watch(Path(video), _checked_span(start, end))
+        frames, features = watched or (None, None)
+        videos = None if features is None else lambda _: features
         batch = to_device(task.batch([record], videos, predicting=True), self._device)
         with autocast(self._device, task.settings.eval.eval_precision):
             answer = task.answer(self._network, batch, record)
         if explain is not None:
-            task.explain(self._network, Asked(record, batch, answer, shown, seen), Path(explain))
+            if not isinstance(task, Explains):
+                raise VqaError("This model draws no picture. Leave --explain out.")
+            answered = AnsweredQuestion(record, batch, answer, frames, features)
+            task.explain(self._network, answered, Path(explain))
         return answer
+
+    def _watch(self, video: Path, span: Span | None) -> WatchedVideo | None:
+        """Decode the video and compute its features. A blind run gets None."""
+        if not video.exists():
+            raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
+        if self._watcher is None or self._task.view is None:
+            return None
+        return self._watcher.watch(video, span, self._task.view)
+
+    def _make_record(
+        self,
+        question: str,
+        options: Sequence[str],
+        history: Sequence[tuple[str, str]],
+        caption: str | None,
+    ) -> Question | Dialogue:
+        """Check that the run can take these arguments, and make a record without an answer."""
+        question = _clean_text(question)
+        if not question:
+            raise VqaError("The question is empty. Type one.")
+        if self._is_dialogue:
+            if options:
+                raise VqaError("This run writes its own answer. Leave the options out.")
+            earlier_turns = [(_clean_text(asked), _clean_text(reply)) for asked, reply in history]
+            caption = _clean_text(caption) if caption else caption
+            return Dialogue("", "", caption, turns=(*earlier_turns, (question, None)))
+        if history or caption:
+            raise VqaError(
+                "This run answers one question at a time. Leave history and caption out."
+            )
+        options = tuple(map(_clean_text, options))
+        self._task.check_options(options)
+        if len(options) == 1 or len(set(options)) < len(options) or "" in options:
+            raise VqaError("Give two or more different options with --option.")
+        return Question("", "", question, options=options)
 
 
 def load_run(
@@ -137,9 +157,15 @@ def load_run(
     model: PathLike | None = None,
     device: str | None = None,
 ) -> Run:
-    """A run needs no store. If it used local files that have since moved, say where they are:
-    `weights` for its backbone or detector, `detector_config`, and `parser`. `model` is the file
-    of a model of your own.
+    """Load a finished run, to ask it about new videos. It needs no store.
+
+    If it used local files that have since moved, say where they are: `weights` for its backbone
+    or detector, `detector_config`, and `parser`. `model` is the file of a model of your own.
     """
-    files = (os.fspath(one) if one else None for one in (weights, detector_config))
-    return Run(Trained.open(path, model), next(files), next(files), parser, device)
+    return Run(
+        Trained.open(path, model),
+        weights=os.fspath(weights) if weights else None,
+        detector_config=os.fspath(detector_config) if detector_config else None,
+        parser=parser,
+        device=device,
+    )

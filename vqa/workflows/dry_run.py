@@ -1,100 +1,132 @@
 """`vqa train --dry-run`: steps, memory and time, from a few real steps. No run is written."""
 
+import math
 import resource
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
 import numpy as np
 import torch
 
-from vqa.common.console import counted, duration, say, size
-from vqa.runtime import passes
-from vqa.runtime.distributed_context import autocast
+from vqa.common.console import Progress, counted, duration, say, size
+from vqa.common.errors import VqaError
+from vqa.runtime.passes import EvaluationPass
+from vqa.runtime.precision import autocast
 from vqa.stores.features.tables import Table
+from vqa.tasks.trainable import TrainableTask
 from vqa.train.loop import Loop
 from vqa.train.stepping import Step
 from vqa.workflows.request import TrainingRequest
 from vqa.workflows.training import TrainingJob
 
 TIMED_STEPS = 4
+PASSES_WITH_CONTROLS = 3  # the right videos, swapped videos and shuffled frames
+TEXT_COLUMNS = ("question", "options", "turns", "context")
 
 
-def _largest(steps: list[Step], table: Table) -> list[Step]:
-    """The step with the most text once it is padded, and the one with the most videos."""
-    texts = [
-        table.columns[name]
-        for name in ("question", "options", "turns", "context")
-        if name in table.columns
-    ]
-    length = sum(np.fromiter(map(len, column.values), int)[column.codes] for column in texts)
+def _largest_steps(steps: list[Step], table: Table) -> list[Step]:
+    """The two steps that need most memory: the one with most padded text, and most videos."""
+    text_lengths = np.zeros(len(table), int)
+    for name in TEXT_COLUMNS:
+        if name in table.columns:
+            column = table.columns[name]
+            text_lengths += np.fromiter(map(len, column.values), int)[column.codes]
 
-    def padded(step: Step) -> int:
+    def padded_length(step: Step) -> int:
         rows = np.concatenate(step)
-        return len(rows) * int(np.asarray(length)[rows].max())
+        return len(rows) * int(text_lengths[rows].max())
 
-    return [max(steps, key=padded), max(steps, key=len)]
+    return [max(steps, key=padded_length), max(steps, key=len)]
 
 
-def _now(device: torch.device) -> float:
+def _time_when_idle(device: torch.device) -> float:
+    """The clock's time, once the device has finished the work that it was given."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     return time.monotonic()
 
 
-def _step_seconds(loop: Loop, steps: list[Step], total: int) -> float:
-    """The largest steps go first, and also warm everything up."""
-    largest, times = _largest(steps, loop.train), []
+def _measure_step_seconds(loop: Loop, steps: list[Step], total_steps: int) -> float:
+    """The median time of a few steps. The largest steps run before them, untimed, as a warm-up."""
+    warm_up = _largest_steps(steps, loop.train)
+    trial_steps = warm_up + steps[:TIMED_STEPS]
+    end_times = []
     loop.model.train()
-    with closing(loop.stepper.gradients(largest + steps[:TIMED_STEPS], 0)) as gradients:
+    progress = Progress("Timing", len(trial_steps), "steps", quiet=not loop.world.is_main)
+    with progress, closing(loop.stepper.gradients(trial_steps, 0)) as gradients:
         for index, _ in enumerate(gradients):
-            loop.state.step(index, max(total, index + 1))
-            times.append(_now(loop.world.device))
-    return statistics.median(np.diff(times[len(largest) - 1 :]).tolist())
+            loop.state.step(index, max(total_steps, index + 1))
+            end_times.append(_time_when_idle(loop.world.device))
+            progress.advance()
+    return statistics.median(np.diff(end_times[len(warm_up) - 1 :]).tolist())
 
 
-def _pass_seconds(loop: Loop, table: Table, *, predicting: bool) -> float:
-    task, world, plan = loop.task, loop.world, passes.plan(loop.task, table, predicting=predicting)
-    work = partial(task.predict if predicting else task.validate, loop.model.eval())
-    precision = task.settings.eval.eval_precision if predicting else loop.precision
-    began = _now(world.device)
-    with autocast(world.device, precision):
-        list(passes.over(world, task, table, loop.videos, plan[:1], work, predicting=predicting))
-    return (_now(world.device) - began) * len(plan) / world.size
+def _estimate_pass_seconds(loop: Loop, *, predicting: bool) -> float:
+    """The time to validate, or to predict, the whole validation split, from its first batch."""
+    function: Callable[[object], object]
+    if predicting:
+        function = partial(loop.task.predict, loop.model)
+        precision: str = loop.settings.eval.eval_precision
+    else:
+        function = partial(loop.task.validation_sums, loop.model)
+        precision = loop.precision
+    loop.model.eval()
+    evaluation = EvaluationPass(loop.world, loop.task, loop.val, loop.videos, predicting)
+    batches = evaluation.plan_batches()
+    began = _time_when_idle(loop.world.device)
+    with autocast(loop.world.device, precision):
+        list(evaluation.run(batches[:1], function))
+    batch_seconds = _time_when_idle(loop.world.device) - began
+    return batch_seconds * len(batches) / loop.world.size
+
+
+def _estimate_prediction_seconds(job: TrainingJob, loop: Loop) -> float:
+    """The time to predict the test splits, scaled from val so that no test record is touched."""
+    test_records = sum(len(job.inputs.parts[split]) for split in job.data.splits.scored)
+    passes = PASSES_WITH_CONTROLS if loop.videos and job.settings.eval.controls else 1
+    return passes * test_records / len(job.val) * _estimate_pass_seconds(loop, predicting=True)
+
+
+def _describe_peak_memory(job: TrainingJob) -> str:
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024  # Linux counts in kibibytes.
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
+    cache_gb = job.settings.job.cache_gb
+    description = f"{size(peak)} a process, and up to {cache_gb:g} GB more of cached videos"
+    if job.world.device.type == "cuda":
+        return f"{size(torch.cuda.max_memory_allocated())} on each GPU; {description}"
+    return description
 
 
 def estimate_training(request: TrainingRequest) -> None:
+    """Print how many steps the requested run would take, how much memory and how much time."""
     job = TrainingJob(request, dry_run=True)
-    task, model, videos = job.build()
+    built = job.build()
+    if not isinstance(built.task, TrainableTask):
+        raise VqaError(f"{job.spec.name} needs no training to estimate. Leave --dry-run out.")
     for table in (job.train, job.val):
-        task.prepare(table)
+        built.task.precompute(table)
     with job.world.launched():
-        loop = Loop(job.world, task, model, job.folder, (job.train, job.val), videos)
-        steps = loop.steps(0)
-        total = loop.total_steps(len(steps))
-        step, epochs = _step_seconds(loop, steps, total), -(-total // len(steps))
-        validation = epochs * _pass_seconds(loop, job.val, predicting=False)
-        # The validation split stands in for the test splits, which choose nothing.
-        tests = sum(len(job.inputs.parts[split]) for split in job.data.scored) / len(job.val)
-        tests *= 3 if videos and job.settings.eval.controls else 1
-        prediction = tests * _pass_seconds(loop, job.val, predicting=True)
+        loop = job.make_loop(built.task, built)
+        steps = loop.plan_epoch(0)
+        total_steps = loop.count_total_steps(len(steps))
+        epochs = math.ceil(total_steps / len(steps))
+        step_seconds = _measure_step_seconds(loop, steps, total_steps)
+        validation_seconds = epochs * _estimate_pass_seconds(loop, predicting=False)
+        prediction_seconds = _estimate_prediction_seconds(job, loop)
     if not job.world.is_main:
         return
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    memory = (
-        f"{size(peak)} a process, and up to {job.settings.job.cache_gb:g} GB more of cached videos"
-    )
-    if job.world.device.type == "cuda":
-        memory = f"{size(torch.cuda.max_memory_allocated())} on each GPU; {memory}"
-    parts = f", each in {loop.stepper.parts} parts" if loop.stepper.parts > 1 else ""
-    say(f"Steps: {total:,}, in {counted(epochs, 'epoch')} of {counted(len(steps), 'step')}{parts}.")
-    say(f"Memory, with the largest batch: {memory}.")
+    say(f"{counted(epochs, 'epoch')}, {counted(len(steps), 'step')} each: {total_steps:,} in all.")
+    if loop.stepper.parts_per_step > 1:
+        say(f"Each step is taken in {loop.stepper.parts_per_step} parts.")
+    say(f"Memory, with the largest batch: {_describe_peak_memory(job)}.")
+    training_seconds = total_steps * step_seconds
     say(
-        f"Time: about {duration(total * step + validation + prediction)}. Training "
-        f"{duration(total * step)} ({step:.3g} s a step), validation {duration(validation)}, "
-        f"prediction {duration(prediction)}. No run was written."
+        f"Time: about {duration(training_seconds + validation_seconds + prediction_seconds)}. "
+        f"Training {duration(training_seconds)} ({step_seconds:.3g} s a step), validation "
+        f"{duration(validation_seconds)}, prediction {duration(prediction_seconds)}. No run was "
+        "written."
     )

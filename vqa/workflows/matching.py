@@ -1,4 +1,4 @@
-"""Finding a run's features and priors in a store that need not be its own."""
+"""Finding a run's features, splits and priors in a store, which need not be the run's own."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,68 +14,83 @@ from vqa.train import splits
 from vqa.workflows import parents
 
 
-def stored_name(store: Store, run: Trained, name: str, asked: Sequence[str]) -> str:
-    """The store's set that was made as the run's set `name` was, whatever it is called."""
-    pinned, held = run.manifest.recipes[name], store.sets()
-    if asked:
-        if len(asked) != len(run.manifest.features):
-            raise VqaError(
-                f"Give --features a set for each of: {', '.join(run.manifest.features)}."
-            )
-        candidates = [asked[list(run.manifest.features).index(name)]]
-        store.kind(candidates[0])  # Refuses a set that the store lacks.
+def stored_name(store: Store, run: Trained, name: str, requested: Sequence[str]) -> str:
+    """The name of the store's feature set that has the same recipe as the run's set `name`.
+
+    `requested` is the user's `--features`: empty, or a stored set for each of the run's sets.
+    """
+    run_recipe = run.manifest.recipes[name]
+    if requested:
+        candidates = [_requested_set(store, run, name, requested)]
     else:
-        candidates = sorted(held, key=lambda one: one != name)
+        candidates = sorted(store.sets(), key=lambda candidate: candidate != name)
     for candidate in candidates:
         recipe = store.recipe(candidate) or {}
-        if asked and "imported" in recipe and "imported" in pinned:
-            recipe["imported"] = pinned["imported"]  # The user vouches that they are the same.
-        if identity(recipe) == identity(pinned):
+        if requested and "imported" in recipe and "imported" in run_recipe:
+            # By naming the set, the user says that the two imports hold the same features.
+            recipe["imported"] = run_recipe["imported"]
+        if identity(recipe) == identity(run_recipe):
             return candidate
+
+    # No set matches. If one is a likely choice, the error says how its recipe differs.
     remedy = "Give --videos to extract with the run's recipe, into another --store."
-    if "imported" in pinned:
+    if "imported" in run_recipe:
         remedy = "If they are the same features under another name, say so with --features."
     for candidate in candidates:
-        if candidate == name or asked or store.kind(candidate) == run.manifest.features[name]:
-            now = store.recipe(candidate) or {}
-            require_same_recipe(
-                candidate, pinned, now, f"Against {run.folder.path}, {store.path}", remedy
-            )
+        if requested or candidate == name or store.kind(candidate) == run.manifest.features[name]:
+            owner = f"Against {run.folder.path}, {store.path}"
+            require_same_recipe(candidate, run_recipe, store.recipe(candidate) or {}, owner, remedy)
     raise RecipeError(f"{store.path} has no {name}, which {run.folder.path} reads. {remedy}")
 
 
-def own_splits(store: Store, run: Trained, dataset: str) -> splits.Splits | None:
-    """The run's own splits, carved ones too, if this is the data set that it trained on."""
-    if not parents.trained_on(store, dataset, run.manifest):
+def _requested_set(store: Store, run: Trained, name: str, requested: Sequence[str]) -> str:
+    """The entry of `--features` that stands at the same position as the run's set `name`."""
+    run_sets = list(run.manifest.features)
+    if len(requested) != len(run_sets):
+        raise VqaError(f"Give --features a set for each of: {', '.join(run_sets)}.")
+    chosen = requested[run_sets.index(name)]
+    store.kind(chosen)  # Refuses a set that the store lacks.
+    return chosen
+
+
+def training_splits(store: Store, run: Trained, dataset: str) -> splits.Splits | None:
+    """The splits as the run had them, carved ones too; None if it trained on another data set."""
+    has_train_split = "train" in tables.splits(store, dataset)
+    if not has_train_split or not parents.was_trained_on(run.manifest, store, dataset):
         return None
     return splits.for_training(store, dataset, run.settings.data, run.manifest.test_carved)
 
 
-def priors_of(run: Trained, store: Store) -> Priors | None:
-    """A run of format 1 kept none, so they are counted again if its records can be found."""
+def find_priors(run: Trained, store: Store) -> Priors | None:
+    """The run's commonest training answers.
+
+    If it saved none, they are counted again from its training records, in this store or in the
+    one that it was trained from. Returns None if those records cannot be found.
+    """
     if run.folder.priors_file.name in run.manifest.files:
         return Priors(**run.folder.read(run.folder.priors_file))
     for path in (store.path, run.manifest.store):
         with suppress(VqaError):
-            for dataset in tables.datasets(place := Store(path)):
-                if own := own_splits(place, run, dataset):
-                    return Priors.of(own.parts["train"])
+            candidate = Store(path)
+            for dataset in tables.datasets(candidate):
+                if run_splits := training_splits(candidate, run, dataset):
+                    return Priors.of(run_splits.parts["train"])
     return None
 
 
-def require_one_decoding(run: Trained, inputs: Inputs) -> None:
-    """Recipes of store format 1 read HDR video as if it were SDR."""
-    for name, facts in inputs.facts.items():
-        if "hdr" not in run.manifest.recipes[name] and (
-            hdr := [v for v, f in facts.items() if f["tone_mapped"]]
-        ):
+def check_hdr_handling(run: Trained, inputs: Inputs) -> None:
+    """Refuse tone-mapped videos for a run that learned without them, and warn of the reverse."""
+    for name, stored_videos in inputs.stored_videos.items():
+        run_tone_maps = "hdr" in run.manifest.recipes[name]
+        store_tone_maps = "hdr" in (inputs.store.recipe(inputs.sets[name]) or {})
+        tone_mapped = [video for video, stored in stored_videos.items() if stored.tone_mapped]
+        if tone_mapped and not run_tone_maps:
             raise RecipeError(
-                f"{some(hdr)} were tone-mapped from HDR, and the {name} that {run.folder.path} "
-                "learned from were not. Give --videos to extract with its recipe, into another "
-                "--store."
+                f"{some(tone_mapped)} were tone-mapped from HDR, and the {name} that "
+                f"{run.folder.path} learned from were not. Leave these videos out, or train a new "
+                "run on tone-mapped features."
             )
-        theirs = inputs.store.recipe(inputs.sets[name]) or {}
-        if "hdr" in run.manifest.recipes[name] and "hdr" not in theirs:
+        if run_tone_maps and not store_tone_maps:
             warn(
                 f"Note: HDR videos in {inputs.store.path}, if it has any, were not tone-mapped, as "
                 "the run's were."

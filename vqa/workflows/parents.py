@@ -1,110 +1,147 @@
-"""`--init`: what a new run takes over from a finished one."""
+"""`--init`: what a new run takes over from a finished one, which is called its parent."""
 
-from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from vqa.common.errors import VqaError, some
-from vqa.runtime.inputs import Inputs
 from vqa.runtime.weights import read_weights
 from vqa.stores import migrations
 from vqa.stores.features import tables
-from vqa.stores.features.stamps import file_of
 from vqa.stores.features.store import Store, identity
 from vqa.stores.runs.folders import RunFolder
 from vqa.stores.runs.manifests import Manifest
-from vqa.tasks.base import Task
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import flatten
+from vqa.tasks.trainable import AnyTrainableTask
+from vqa.tasks.vocabulary import Vocabulary
 
-# These say how one run went, or which part of one data set it took.
-_NOT_INHERITED = ("train.seed", "train.max_steps", "train.accumulate", "train.precision")
-_OF_ITS_DATA = ("data.protocol", "data.fraction")
+# These settings describe how one job went, and not the model.
+_NEVER_INHERITED = ("train.seed", "train.max_steps", "train.accumulate", "train.precision")
+# These select a subset of one data set, and mean nothing for another.
+_SUBSET_SETTINGS = ("data.protocol", "data.fraction")
 
 
-def open_parent(path: Any, model: str) -> RunFolder:
+def open_parent(path: Path, model: str) -> RunFolder:
+    """Open the run that `--init` names, which must be a trained run of the same model."""
     parent = RunFolder(path)
-    if (theirs := parent.manifest().model) != model:
-        raise VqaError(f"{path} is a run of {theirs}, not of {model}. Give --init another.")
+    parent_model = parent.manifest().model
+    if parent_model != model:
+        raise VqaError(f"{path} is a run of {parent_model}, not of {model}. Give --init another.")
     if not parent.trained:
         raise VqaError(f"{path} is not finished. Run its `vqa train` again to resume it.")
     return parent
 
 
-def trained_on(store: Store, dataset: str, manifest: Manifest) -> bool:
-    """Whether these are the run's training and validation records, whatever they are called."""
-    held = tables.datasets(store)[dataset]
-    sources = [held[s]["source"]["fingerprint"] if s in held else None for s in ("train", "val")]
-    return migrations.are_training_records(sources, manifest.records_digest, manifest.data)
+def was_trained_on(manifest: Manifest, store: Store, dataset: str) -> bool:
+    """Whether this data set has the run's train and val records, whatever name it goes by."""
+    stored = tables.datasets(store)[dataset]
+    fingerprints = [
+        stored[split]["source"]["fingerprint"] if split in stored else None
+        for split in ("train", "val")
+    ]
+    return migrations.are_training_records(fingerprints, manifest.records_digest, manifest.data)
+
+
+def trained_file_hashes(run: RunFolder) -> set[str]:
+    """The hashes of the videos that a run and its ancestors trained on, if it recorded them."""
+    if not run.manifest().inputs:
+        return set()
+    return set(run.read(run.inputs_file)["trained_on"])
 
 
 def inherited_settings(parent: RunFolder, store: Store, dataset: str) -> dict[str, Any]:
+    """The parent's settings that a new run on this data set starts from, by their dotted names."""
     manifest = parent.manifest()
-    left = list(_NOT_INHERITED)
-    if not trained_on(store, dataset, manifest):
-        left += _OF_ITS_DATA
+    left_out = list(_NEVER_INHERITED)
+    if not was_trained_on(manifest, store, dataset):
+        left_out += _SUBSET_SETTINGS
     return {
         key: value
         for key, value in flatten(manifest.settings).items()
-        if key not in left and not key.startswith("job.")
+        if key not in left_out and not key.startswith("job.")
     }
 
 
-def _same_features(one: FeatureView | None, other: FeatureView | None) -> bool:
-    recipes = [seen and list(map(identity, seen.recipes.values())) for seen in (one, other)]
-    return recipes[0] == recipes[1]
+def inherited_feature_sets(parent: RunFolder | None, store: Store) -> list[str]:
+    """The parent's feature sets if the store has them all, and otherwise none."""
+    if parent is None:
+        return []
+    names = list(parent.manifest().features)
+    return names if set(names) <= set(store.sets()) else []
+
+
+def _have_same_recipes(first: FeatureView | None, second: FeatureView | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return list(map(identity, first.recipes.values())) == list(
+        map(identity, second.recipes.values())
+    )
+
+
+class _Growth(NamedTuple):
+    """How one list of the vocabulary, such as the answers, has grown from the parent's."""
+
+    kept: int
+    added: int
+
+
+def _vocabulary_growth(parent: RunFolder, vocabulary: Vocabulary) -> dict[str, _Growth]:
+    inherited = parent.vocabulary()
+    return {
+        name: _Growth(kept=len(inherited[name]), added=len(entries) - len(inherited[name]))
+        for name, entries in vocabulary.lists().items()
+        if isinstance(inherited.get(name), list)
+    }
+
+
+def _fits_within(old: Tensor, new: Tensor, growth: dict[str, _Growth]) -> bool:
+    """Whether each axis of `new` equals that of `old`, or is longer by a list's new entries."""
+    allowed = {0, *(grown.added for grown in growth.values())}
+    return old.ndim == new.ndim and all(
+        new_size - old_size in allowed
+        for old_size, new_size in zip(old.shape, new.shape, strict=True)
+    )
 
 
 @torch.no_grad()
-def carry_over(parent: RunFolder, task: Task, model: nn.Module) -> list[str]:
-    """Copy what fits, and say what did and did not. Vocabularies only grow, at their ends."""
-    theirs, earlier = read_weights(parent.weights_file), parent.vocabulary()
-    lists = {
-        name: (len(earlier[name]), len(entries) - len(earlier[name]))
-        for name, entries in task.vocabulary.items()
-        if isinstance(entries, list) and isinstance(earlier.get(name), list)
-    }
-    growth = {0, *(added for _, added in lists.values())}
-    same = _same_features(FeatureView.of_run(parent.manifest()), task.view)
-    state, fresh = model.state_dict(), []
-    for name, ours in state.items():
-        old = theirs.get(name)
+def copy_weights(parent: RunFolder, task: AnyTrainableTask, model: nn.Module) -> str:
+    """Copy into the model each of the parent's tensors that fits. Returns a summary for the user.
+
+    A vocabulary grows only at its end, so a smaller tensor goes into the first rows of a larger.
+    """
+    parent_tensors = read_weights(parent.weights_file)
+    growth = _vocabulary_growth(parent, task.vocabulary)
+    same_features = _have_same_recipes(FeatureView.of_run(parent.manifest()), task.view)
+    tensors = task.tensors_to_save(model)
+    not_copied = []
+    for name, tensor in tensors.items():
+        old = parent_tensors.get(name)
         if (
             old is not None
-            and old.ndim == ours.ndim
-            and all(now - was in growth for was, now in zip(old.shape, ours.shape, strict=True))
-            and (same or not name.startswith(task.feature_layers))
-            and task.inherits(name, earlier)
+            and _fits_within(old, tensor, growth)
+            and (same_features or not name.startswith(task.feature_layers))
+            and task.inherits(name, parent)
         ):
-            ours[tuple(map(slice, old.shape))] = old.to(ours.device)
+            leading_block = tuple(slice(size) for size in old.shape)
+            tensor[leading_block] = old.to(tensor.device)
         else:
-            fresh.append(name)
-    if len(fresh) == len(state):
+            not_copied.append(name)
+    copied = len(tensors) - len(not_copied)
+    if not copied:
         raise VqaError(f"No weight of {parent.path} fits this model. Keep its `model` settings.")
-    said = [
-        f"From {parent.path}: {len(state) - len(fresh):,} of {len(state):,} tensors carried over."
+
+    lines = [f"From {parent.path}: {copied:,} of {len(tensors):,} tensors carried over."]
+    lines += [
+        f"{name}: {grown.kept:,} kept, {grown.added:,} new." for name, grown in growth.items()
     ]
-    said += [f"  {name}: {kept:,} kept, {added:,} new." for name, (kept, added) in lists.items()]
-    if not same:
-        said.append("  Its features were others, so what it learned of them may not hold.")
-    if fresh:
-        said.append(f"  Not carried over, and so new: {some(fresh)}.")
-    if unused := [name for name in theirs if name not in state]:
-        said.append(f"  Left behind, as this model lacks them: {some(unused)}.")
-    return [*said, "  The optimiser and its schedule start anew."]
-
-
-def trained_files(run: RunFolder) -> set[str]:
-    """Hashes of the videos that a run and its forebears trained on, where it knows them."""
-    return set(run.read(run.inputs_file)["trained_on"]) if run.manifest().inputs else set()
-
-
-def files_in(inputs: Inputs, split: str) -> Mapping[str, set[str]]:
-    stamps = inputs.stamps([split])
-    return {v: {file_of(own[v]) for own in stamps.values()} for v in inputs.videos([split])}
-
-
-def already_seen(trained: set[str], inputs: Inputs, split: str) -> int:
-    return sum(bool(files & trained) for files in files_in(inputs, split).values())
+    if not same_features:
+        lines.append("It was trained on other features, so what it learned of them may not hold.")
+    if not_copied:
+        lines.append(f"Not carried over, and so new: {some(not_copied)}.")
+    if unused := [name for name in parent_tensors if name not in tensors]:
+        lines.append(f"Left behind, as this model lacks them: {some(unused)}.")
+    lines.append("The optimiser and its schedule start anew.")
+    return "\n  ".join(lines)

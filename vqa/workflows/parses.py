@@ -1,4 +1,4 @@
-"""The parses that a run reads from a store."""
+"""The dependency parses that a run reads from a store."""
 
 from collections.abc import Mapping
 
@@ -9,18 +9,24 @@ from vqa.stores.features.tables import Table
 from vqa.tasks.base import Parser
 
 
-class Unparsed(VqaError):
-    pass
+class MissingParses(VqaError):
+    """Some questions or options have no parse in the store."""
 
 
-def parser_for(store: Store, dataset: str, parts: Mapping[str, Table], remedy: str) -> Parser:
-    parses, texts = Parses(store), set[str]()
-    for table in parts.values():
-        options = (text for offered in table.columns["options"].used() for text in offered if text)
-        texts.update(table.columns["question"].used(), options)
-    if absent := sum(text not in parses for text in texts):
-        raise Unparsed(
-            f"{absent:,} texts of {dataset} have no parse. Add them with `vqa extract --parser "
-            f"en_core_web_sm --store {store.path}`{remedy}."
+def stored_parser(
+    store: Store, dataset: str, splits: Mapping[str, Table], other_remedy: str = ""
+) -> Parser:
+    """A function that looks up a text's parse. Raises unless all texts of the splits have one."""
+    texts: set[str] = set()
+    for table in splits.values():
+        texts.update(table.columns["question"].used())
+        for options in table.columns["options"].used():
+            texts.update(option for option in options if option)
+    parses = Parses(store)
+    missing = sum(1 for text in texts if text not in parses)
+    if missing:
+        raise MissingParses(
+            f"{missing:,} texts of {dataset} have no parse. Add them with `vqa extract --parser "
+            f"en_core_web_sm --store {store.path}`{other_remedy}."
         )
     return parses.__getitem__

@@ -1,4 +1,4 @@
-"""One `vqa predict`: a finished run on any records, into a folder of its own."""
+"""One `vqa predict`: a finished run answers any records, into a folder of its own."""
 
 import os
 import re
@@ -9,27 +9,33 @@ from pathlib import Path
 from typing import Any
 
 from vqa.common.console import say, warn
-from vqa.common.errors import VqaError, differences, some
+from vqa.common.errors import VqaError
 from vqa.common.files import digest, sha256, sole_writer, write_json
 from vqa.datasets.records import split_word
 from vqa.evaluate.loading import Trained
+from vqa.evaluate.priors import Priors
 from vqa.evaluate.scoring import say_scores
 from vqa.evaluate.split import Evaluator
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.inputs import Inputs
+from vqa.runtime.video_cache import cached_reader
 from vqa.stores.features import tables
 from vqa.stores.features.stamps import changes as changed_features
 from vqa.stores.features.store import Store, require_same_recipe
 from vqa.stores.runs.folders import EvaluationFolder, write_sealed
 from vqa.stores.runs.manifests import EvaluationManifest
+from vqa.tasks.base import Parser
 from vqa.tasks.settings import changes
 from vqa.train import splits
 from vqa.workflows import matching, parents
-from vqa.workflows.parses import parser_for
+from vqa.workflows.evaluation_folder import choose_evaluation_folder, evaluation_differences
+from vqa.workflows.parses import stored_parser
 
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionRequest:
+    """The arguments of `vqa predict`."""
+
     run: Path
     store: Path | None = None
     dataset: str | None = None
@@ -40,7 +46,7 @@ class PredictionRequest:
     out: Path | None = None
     videos: Path | None = None
     annotations: Sequence[str] = ()
-    reading: Mapping[str, Any] = field(default_factory=dict)  # as `extract` takes them
+    reading: Mapping[str, Any] = field(default_factory=dict)  # how to read `annotations`
     model: Path | None = None
     weights: str | None = None
     detector_config: str | None = None
@@ -57,182 +63,242 @@ class PredictionRequest:
             )
 
 
-def _store_path(request: PredictionRequest, run: Trained) -> Path:
-    if given := request.store or os.environ.get("VQA_STORE"):
-        return Path(given)
-    own, here = Path(run.manifest.store), Path("features.zarr")
-    if request.videos or request.annotations or not own.is_dir():
-        return here
-    elsewhere = request.dataset and here.is_dir() and not tables.splits(Store(own), request.dataset)
-    return here if elsewhere else own
+def _choose_store(request: PredictionRequest, run: Trained) -> Path:
+    """The store that the user names; or else the run's own, if it will do; or ./features.zarr."""
+    if named := request.store or os.environ.get("VQA_STORE"):
+        return Path(named)
+    run_store = Path(run.manifest.store)
+    local_store = Path("features.zarr")
+    if request.videos or request.annotations or not run_store.is_dir():
+        return local_store  # New data is never written to the run's store unasked.
+    run_store_lacks_dataset = (
+        request.dataset
+        and local_store.is_dir()
+        and not tables.splits(Store(run_store), request.dataset)
+    )
+    return local_store if run_store_lacks_dataset else run_store
 
 
-def _extracted(request: PredictionRequest, run: Trained, path: Path) -> tuple[str, list[str]]:
+def _extract_new_data(
+    request: PredictionRequest, run: Trained, store: Path
+) -> tuple[str, list[str]]:
+    """Extract `--videos` and `--annotations`. Returns their data set's name and their splits."""
+    # Predicting from stored features must work on a node that has no decoder.
     from vqa.extract.job import Options
     from vqa.workflows.new_videos import bring_in
 
-    given = {key: getattr(request, key) for key in ("videos", "annotations", "dataset")}
-    given |= {key: getattr(request, key) for key in ("parser", "detector_config", "device")}
-    return bring_in(
-        run, Options(store=path, **given, **request.reading), request.features, request.weights
+    options = Options(
+        store=store,
+        videos=request.videos,
+        annotations=request.annotations,
+        dataset=request.dataset,
+        parser=request.parser,
+        detector_config=request.detector_config,
+        device=request.device,
+        **request.reading,
     )
+    return bring_in(run, options, request.features, request.weights)
 
 
-def _records(
-    request: PredictionRequest, run: Trained, store: Store, dataset: str, among: Sequence[str]
+def _named_split(name: str, dataset: str, available: Sequence[str]) -> str:
+    """The split that `--split` means, in any of its usual spellings."""
+    word = name.strip().lower()
+    split = split_word(word) or word
+    if split not in available:
+        raise VqaError(f"{dataset} has no {name} split. It has: {', '.join(available)}.")
+    return split
+
+
+def _default_splits(candidates: Sequence[str], run_splits: splits.Splits | None) -> list[str]:
+    """The test splits; or else those that the run was scored on; or else val, or the first."""
+    tests = [split for split in candidates if split.startswith("test")]
+    if tests:
+        return tests
+    if run_splits:
+        return run_splits.scored
+    return ["val"] if "val" in candidates else [candidates[0]]
+
+
+def _choose_splits(
+    request: PredictionRequest, run: Trained, store: Store, dataset: str, new_splits: Sequence[str]
 ) -> splits.Splits:
-    """With only the splits to score."""
-    own, how = matching.own_splits(store, run, dataset), run.settings.data
-    held = list(own.parts) if own else tables.splits(store, dataset)
+    """Read the splits to predict. `new_splits` are those that this command has just extracted."""
+    run_splits = matching.training_splits(store, run, dataset)
+    available = list(run_splits.parts) if run_splits else tables.splits(store, dataset)
     if request.split:
-        word = request.split.strip().lower()
-        wanted = [split_word(word) or word]
-        if wanted[0] not in held:
-            raise VqaError(f"{dataset} has no {request.split} split. It has: {', '.join(held)}.")
+        names = [_named_split(request.split, dataset, available)]
     else:
-        among = among or held
-        tests = [split for split in among if split.startswith("test")]
-        wanted = (
-            own.scored if own and not tests else tests or ["val" if "val" in among else among[0]]
-        )
-    if own is None:  # A run's protocol and fraction belong to the data that it trained on.
-        same = dataset == run.manifest.dataset
-        how = how if same else how.model_copy(update={"protocol": "balanced", "fraction": 1.0})
-        return replace(splits.as_stored(store, dataset, how, wanted), scored=wanted)
-    notes = [note for note in own.notes if any(note.startswith(f"{s} carved") for s in wanted)]
-    if "val" in wanted:
-        notes.append("val also chose the checkpoint")
-    return replace(
-        own, parts={split: own.parts[split] for split in wanted}, scored=wanted, notes=notes
-    )
+        names = _default_splits(new_splits or available, run_splits)
+
+    if run_splits:
+        chosen = run_splits.only(names)
+        if "val" in names:
+            chosen.notes.append(splits.VAL_ALSO_CHOSE_NOTE)
+        return chosen
+    settings = run.settings.data
+    if dataset != run.manifest.dataset:  # The run's subset of its own data does not apply here.
+        settings = settings.model_copy(update={"protocol": "balanced", "fraction": 1.0})
+    return replace(splits.as_stored(store, dataset, settings, names), scored=names)
 
 
-def _deciding(manifest: EvaluationManifest) -> dict[str, Any]:
-    return {
-        "weights": manifest.weights_sha256[:12],
-        "code": manifest.code and manifest.code[:12],
-        "dataset": manifest.dataset,
-        "eval": manifest.eval,
-        "splits": ",".join(manifest.scored),
-    }
+def _find_parser(run: Trained, store: Store, data: splits.Splits) -> Parser | None:
+    """A lookup of the stored parses, if the run reads any. They must be from the run's parser."""
+    run_recipe = run.manifest.recipes.get("parses")
+    if not run_recipe:
+        return None
+    parser = stored_parser(store, data.dataset, data.parts)
+    remedy = "Extract these records into a store with the run's --parser."
+    require_same_recipe("parses", run_recipe, store.recipe("parses") or {}, str(store.path), remedy)
+    return parser
 
 
-def _differences(folder: EvaluationFolder, now: EvaluationManifest, inputs: Inputs) -> list[str]:
-    if not folder.manifest_file.exists():
-        ours = {folder.inputs_file} if (folder.path / ".lock").exists() else set()
-        if folder.path.is_file() or set(folder.path.glob("[!.]*")) - ours:
-            raise VqaError(f"{folder.path} exists and is not an evaluation. Choose another --out.")
+def _notes_on_videos(run: Trained, data: splits.Splits, inputs: Inputs) -> list[str]:
+    """Notes on videos that the run was trained on, and on features that have changed since."""
+    if not run.manifest.inputs:  # The run did not record what it read.
         return []
-    was = folder.manifest()
-    changed = differences(_deciding(was), _deciding(now))
-    if not changed and was.scored != now.scored:
-        changed = ["its records are others"]
-    if not changed and was.inputs != now.inputs:
-        stamps = folder.read(folder.inputs_file)["stamps"], inputs.stamps(inputs.parts)
-        changed = changed_features(*stamps) or ["it had other videos"]
-    return changed
+    notes = []
+    trained_hashes = parents.trained_file_hashes(run.folder)
+    for split in data.scored:
+        if count := inputs.count_videos_among(split, trained_hashes):
+            notes.append(f"the run trained on {count:,} of these {split} videos")
+    if data.dataset == run.manifest.dataset:
+        run_stamps = run.folder.read(run.folder.inputs_file)["stamps"]
+        for change in changed_features(run_stamps, inputs.stamps(inputs.parts)):
+            notes.append(f"since training, {change}")
+    return notes
 
 
-def _folder(
-    request: PredictionRequest, run: Trained, now: EvaluationManifest, inputs: Inputs
-) -> EvaluationFolder:
-    """A name of our choosing steps aside for an earlier evaluation; the user's is refused."""
-    folder = EvaluationFolder(request.out or run.folder.evaluations_folder / now.name)
-    if not (changed := _differences(folder, now, inputs)):
-        return folder
-    if request.name or request.out:
-        raise VqaError(
-            f"{folder.path} holds an evaluation that differs: {some(changed)}. Choose another "
-            f"{'--out' if request.out else '--name'}."
-        )
-    warn(f"Note: {folder.path} differs ({some(changed)}), and is left as it is.")
-    now.name += f"-{digest([_deciding(now), now.scored, now.inputs])[:6]}"
-    return EvaluationFolder(run.folder.evaluations_folder / now.name)
+def _evaluation_name(
+    request: PredictionRequest, data: splits.Splits, changed_settings: Mapping[str, Any]
+) -> str:
+    """`--name`; or the name of `--out`; or one such as "agqa-test-beam=1"."""
+    if request.name:
+        return request.name
+    if request.out:
+        name = request.out.resolve().name
+    else:
+        settings = [
+            f"{key.removeprefix('eval.')}={value}" for key, value in changed_settings.items()
+        ]
+        name = re.sub(r"[^\w=.]+", "-", "-".join([data.dataset, *data.scored, *settings]))
+    return name.lstrip(".-")[:100]
 
 
-def _describe(
-    request: PredictionRequest, run: Trained, store: Store, data: splits.Splits, inputs: Inputs
+def _make_manifest(
+    request: PredictionRequest, run: Trained, data: splits.Splits, inputs: Inputs
 ) -> EvaluationManifest:
-    manifest, notes = run.manifest, list(data.notes)
-    changed = changes(run.spec.settings(None, manifest.settings), run.settings)
-    if idle := [key for key in run.spec.unused(run.settings) if key in changed]:
-        notes.append(f"{', '.join(idle)}: no effect on {run.spec.name}")
-    notes += [f"{key}={value}" for key, value in changed.items() if key not in idle]
-    if manifest.inputs:
-        trained, read = parents.trained_files(run.folder), run.folder.read(run.folder.inputs_file)
-        seen = {split: parents.already_seen(trained, inputs, split) for split in data.scored}
-        notes += [f"the run trained on {n:,} of these {s} videos" for s, n in seen.items() if n]
-        if data.dataset == manifest.dataset:
-            since = changed_features(read["stamps"], inputs.stamps(inputs.parts))
-            notes += [f"since training, {change}" for change in since]
-    words = [data.dataset, *data.scored, *(f"{k[5:]}={v}" for k, v in changed.items())]
-    default = (
-        request.out.resolve().name if request.out else re.sub(r"[^\w=.]+", "-", "-".join(words))
-    )
+    """Describe the requested evaluation, as evaluation.json will."""
+    trained_settings = run.spec.settings(None, run.manifest.settings)
+    effective, ignored_notes = run.spec.effective_changes(trained_settings, run.settings)
     return EvaluationManifest(
-        name=request.name or default.lstrip(".-")[:100],
+        name=_evaluation_name(request, data, changes(trained_settings, run.settings)),
         run=str(request.run),
-        manifest=manifest,
+        manifest=run.manifest,
         weights_sha256=sha256(run.folder.weights_file),
         dataset=data.dataset,
-        store=str(store.path.absolute()),
+        store=str(inputs.store.path.absolute()),
         eval=run.settings.eval.model_dump(mode="json"),
-        scored={s: t.attributes["source"]["fingerprint"] for s, t in inputs.parts.items()},
+        scored={
+            split: table.attributes["source"]["fingerprint"]
+            for split, table in inputs.parts.items()
+        },
         inputs=digest(inputs.stamps(inputs.parts)),
-        data=data.chosen,
+        data=data.subset_settings,
         code=run.spec.code,
-        notes=notes,
+        notes=[
+            *data.notes,
+            *ignored_notes,
+            *(f"{key}={value}" for key, value in effective.items()),
+            *_notes_on_videos(run, data, inputs),
+        ],
     )
+
+
+def _priors_apply(priors: Priors, inputs: Inputs) -> bool:
+    """The commonest option's number is no baseline for open questions, nor the reverse."""
+    columns = next(iter(inputs.parts.values())).columns
+    return "options" not in columns or priors.choices == any(columns["options"].used())
+
+
+def _write_description(
+    folder: EvaluationFolder, manifest: EvaluationManifest, inputs: Inputs
+) -> None:
+    """Write inputs.json and evaluation.json. The caller holds the folder's lock."""
+    if folder.finished or evaluation_differences(folder, manifest, inputs):
+        raise VqaError(f"Another job has just written {folder.path}. Run this again.")
+    write_json(folder.inputs_file, {"stamps": inputs.stamps(inputs.parts)})
+    manifest.files = folder.hashes([folder.inputs_file])
+    write_sealed(folder.manifest_file, manifest)
+    for note in manifest.notes:
+        warn(f"Note: {note}.")
+
+
+def _evaluate(
+    world: DistributedContext,
+    run: Trained,
+    parser: Parser | None,
+    inputs: Inputs,
+    manifest: EvaluationManifest,
+    folder: EvaluationFolder,
+) -> None:
+    """Load the run's model, and fill the folder with its predictions and scores."""
+    task, model = run.load(parser, world.device)
+    manifest.notes += task.check_splits(inputs.parts)
+    priors = matching.find_priors(run, inputs.store)
+    if priors is None:
+        manifest.notes.append("no commonest answers: the run's training records were not found")
+    elif not _priors_apply(priors, inputs):
+        priors = None
+    for table in inputs.parts.values():
+        task.precompute(table, predicting=True)
+    evaluator = Evaluator(
+        world=world,
+        task=task,
+        model=model,
+        model_hashes=(manifest.weights_sha256, manifest.code),
+        priors=priors,
+        dataset=manifest.dataset,
+        inputs=inputs,
+        videos=cached_reader(inputs, task.view, run.settings.job.cache_gb),
+        folder=folder,
+    )
+    busy = f"Another job is writing {folder.path}. Wait for it, or choose another --name."
+    with world.launched(), sole_writer(folder.path, busy) if world.is_main else nullcontext():
+        if world.is_main:
+            _write_description(folder, manifest, inputs)
+        evaluator.run(list(manifest.scored), run.folder.training())
 
 
 def predict(request: PredictionRequest) -> EvaluationFolder:
+    """Make the requested evaluation, or finish it, and return its folder."""
     run = Trained.open(request.run, request.model, request.overrides)
-    world, path = (
-        DistributedContext(request.devices, request.nodes, request.device),
-        _store_path(request, run),
-    )
-    dataset, among = request.dataset, list[str]()
+    world = DistributedContext(request.devices, request.nodes, request.device)
+    store_path = _choose_store(request, run)
+    dataset = request.dataset
+    new_splits: list[str] = []
     if request.videos or request.annotations:
-        dataset, among = _extracted(request, run, path)
-    store, manifest = Store(path), run.manifest
-    dataset = splits.choose_dataset(store, run.spec.records, dataset, manifest.dataset)
-    sets = {n: matching.stored_name(store, run, n, request.features) for n in manifest.features}
-    data, parser = _records(request, run, store, dataset, among), None
-    inputs = Inputs(store, dataset, sets, data.parts, allow_missing=request.allow_missing)
-    matching.require_one_decoding(run, inputs)
-    if pinned := manifest.recipes.get("parses"):
-        parser = parser_for(store, dataset, data.parts, "")
-        remedy = "Extract these records into a store with the run's --parser."
-        require_same_recipe("parses", pinned, store.recipe("parses") or {}, str(path), remedy)
-    described = _describe(request, run, store, data, inputs)
-    folder = _folder(request, run, described, inputs)
+        dataset, new_splits = _extract_new_data(request, run, store_path)
+
+    store = Store(store_path)
+    dataset = splits.choose_dataset(store, [run.manifest.records], dataset, run.manifest.dataset)
+    feature_sets = {
+        name: matching.stored_name(store, run, name, request.features)
+        for name in run.manifest.features
+    }
+    data = _choose_splits(request, run, store, dataset, new_splits)
+    inputs = Inputs(store, dataset, feature_sets, data.parts, allow_missing=request.allow_missing)
+    matching.check_hdr_handling(run, inputs)
+    parser = _find_parser(run, store, data)
+
+    manifest = _make_manifest(request, run, data, inputs)
+    folder = choose_evaluation_folder(
+        run.folder, manifest, inputs, request.out, named=request.name is not None
+    )
     if folder.finished:
         if world.is_main:
             say(f"{folder.path} is already finished, and is left as it is.")
         return folder
-
-    task, model = run.load(parser, world.device)
-    described.notes += task.notes(inputs.parts)
-    if (priors := matching.priors_of(run, store)) is None:
-        described.notes.append("no commonest answers: the run's training records were not found")
-    elif "options" in (first := next(iter(inputs.parts.values()))).columns:
-        priors = priors if priors.choices == any(first.columns["options"].used()) else None
-    videos = inputs.reader(task.view, run.settings.job.cache_gb)
-    for table in inputs.parts.values():
-        task.prepare(table, predicting=True)
-    busy = f"Another job is writing {folder.path}. Wait for it, or choose another --name."
-    with world.launched(), sole_writer(folder.path, busy) if world.is_main else nullcontext():
-        if world.is_main:
-            if folder.finished or _differences(folder, described, inputs):
-                raise VqaError(f"Another job has just written {folder.path}. Run this again.")
-            write_json(folder.inputs_file, {"stamps": inputs.stamps(inputs.parts)})
-            described.files = folder.hashes([folder.inputs_file])
-            write_sealed(folder.manifest_file, described)
-            for note in described.notes:
-                warn(f"Note: {note}.")
-        weights = f"{described.weights_sha256} {described.code}"
-        evaluator = Evaluator(world, task, model, weights, priors, dataset, inputs, videos, folder)
-        evaluator.run(data.scored, run.folder.training())
+    _evaluate(world, run, parser, inputs, manifest, folder)
     if world.is_main:
         say_scores(folder)
         say(f"Finished {folder.path}.")

@@ -1,4 +1,4 @@
-"""What one `vqa train` asks for, and the settings that follow from it."""
+"""What one `vqa train` asks for, and the preset, settings and folder that follow from it."""
 
 import importlib.util
 from collections.abc import Mapping, Sequence
@@ -14,11 +14,12 @@ from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import table
 from vqa.tasks.settings import Settings, flatten, full_name, read_toml
 from vqa.tasks.spec import Spec
-from vqa.train.splits import choose_dataset
-from vqa.workflows import parents
+from vqa.train import splits
+from vqa.workflows import parents, resuming
 
 
 def default_preset(spec: Spec, device: str | None) -> str:
+    """The model's only preset; or else `paper` on a GPU and `small` on a CPU."""
     if len(spec.presets) == 1:
         return next(iter(spec.presets))
     return "paper" if choose_device(device) == "cuda" else "small"
@@ -26,6 +27,8 @@ def default_preset(spec: Spec, device: str | None) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingRequest:
+    """The arguments of `vqa train`."""
+
     model: str
     store: Path
     dataset: str | None = None
@@ -40,7 +43,7 @@ class TrainingRequest:
     nodes: int = 1
     blind: bool = False
     allow_missing: bool = False
-    hide_test: bool = False  # Its scores are kept, and not printed.
+    hide_test: bool = False  # If set, the test's scores are saved but not printed.
 
     def __post_init__(self) -> None:
         if self.init and self.run and self.run.resolve() == self.init.resolve():
@@ -52,9 +55,16 @@ class TrainingRequest:
 
     @cached_property
     def parent(self) -> RunFolder | None:
+        """The run that `--init` names."""
         return parents.open_parent(self.init, self.spec.name) if self.init else None
 
+    def choose_dataset(self, store: Store) -> str:
+        """The data set that `--dataset` names; or else the parent's; or else the only one."""
+        parent_dataset = self.parent.manifest().dataset if self.parent else None
+        return splits.choose_dataset(store, [self.spec.records], self.dataset, parent_dataset)
+
     def chosen_preset(self) -> str:
+        """The preset that `--preset` names; or else the parent's; or else the default."""
         if self.preset and len(self.spec.presets) > 1:
             return self.preset
         if self.parent:
@@ -63,54 +73,61 @@ class TrainingRequest:
 
     @cached_property
     def preset_version(self) -> int:
-        """A run that has begun keeps its version of the preset, and a child takes its parent's."""
-        folder, preset = self.folder(), self.chosen_preset()
-        if folder.manifest_file.is_file() and (folder.trained or folder.checkpoint_file.exists()):
+        """The version of the preset to use.
+
+        A run that has begun keeps its version, and a run with `--init` takes its parent's. Any
+        other gets the newest.
+        """
+        folder = self.folder()
+        preset = self.chosen_preset()
+        if folder.manifest_file.is_file() and resuming.has_progress(folder):
             manifest = folder.manifest()
-            if (manifest.model, manifest.preset) == (self.spec.name, preset):
+            if manifest.model == self.spec.name and manifest.preset == preset:
                 return manifest.preset_version
         if self.parent and self.parent.manifest().preset == preset:
             return self.parent.manifest().preset_version
         return self.spec.preset_version(preset)
 
+    def _user_settings(self) -> list[Mapping[str, Any]]:
+        """The settings from `--config`, and then those from `--set`, which override them."""
+        return [read_toml(self.config) if self.config else {}, self.overrides]
+
     def settings(self) -> Settings[Any]:
-        preset, inherited = self.chosen_preset(), {}
+        """The preset's settings, overridden by the parent's, and those by the user's."""
+        preset = self.chosen_preset()
+        inherited = {}
         if self.parent and self.parent.manifest().preset == preset:
-            store, theirs = Store(self.store), self.parent.manifest().dataset
-            dataset = choose_dataset(store, self.spec.records, self.dataset, theirs)
-            inherited = parents.inherited_settings(self.parent, store, dataset)
-        from_file = read_toml(self.config) if self.config else {}
-        chosen = self.spec.settings_at(
-            preset, self.preset_version, inherited, from_file, self.overrides
+            store = Store(self.store)
+            inherited = parents.inherited_settings(self.parent, store, self.choose_dataset(store))
+        settings = self.spec.settings_at(
+            preset, self.preset_version, inherited, *self._user_settings()
         )
-        if chosen.job.tensorboard and not importlib.util.find_spec("tensorboard"):
+        if settings.job.tensorboard and not importlib.util.find_spec("tensorboard"):
             raise VqaError("job.tensorboard needs TensorBoard. Run `pip install tensorboard`.")
-        return chosen
+        return settings
 
     def _seed(self) -> int:
-        """It names the run's folder, and so is needed before the other settings are known."""
-        layers = read_toml(self.config) if self.config else {}, self.overrides
-        seeds = [
+        """The seed alone. It names the run's folder, on which the other settings depend."""
+        seed_settings = [
             {key: value}
-            for layer in layers
+            for layer in self._user_settings()
             for key, value in flatten(layer).items()
             if full_name(self.spec.config, key) == "train.seed"
         ]
-        return self.spec.settings(self.chosen_preset(), *seeds).train.seed
+        return self.spec.settings(self.chosen_preset(), *seed_settings).train.seed
 
     def folder(self) -> RunFolder:
+        """The folder that `--run` names, or else one such as runs/dsr-siglip-best-seed1."""
         if self.run is not None:
             return RunFolder(self.run)
-        seed = self._seed()
-        name = f"{self.init.resolve().name}-tuned" if self.init else self.spec.name
-        parts = [name, *(self.features if self._names_features() else ())]
+        words = [f"{self.init.resolve().name}-tuned" if self.init else self.spec.name]
+        default_features = [self.spec.features[0]]
+        if not self.blind and list(self.features) != default_features:
+            words += self.features
         if self.preset == "best" and not self.init:
-            parts.append("best")
+            words.append("best")
         if self.blind:
-            parts.append("blind")
-        if seed:
-            parts.append(f"seed{seed}")
-        return RunFolder(Path("runs", "-".join(parts)))
-
-    def _names_features(self) -> bool:
-        return not self.blind and list(self.features) != [self.spec.features[0]]
+            words.append("blind")
+        if seed := self._seed():
+            words.append(f"seed{seed}")
+        return RunFolder(Path("runs", "-".join(words)))

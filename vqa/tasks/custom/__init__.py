@@ -1,1 +1,1 @@
-"""Models from outside the package."""
+"""Custom models: those that users write as a subclass of `vqa.Model`."""

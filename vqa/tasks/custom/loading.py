@@ -1,4 +1,4 @@
-"""Finding a `vqa.Model` in a file or behind an entry point, and describing it as ours are."""
+"""Finding a custom `vqa.Model` in a file or behind an entry point, and making its `Spec`."""
 
 import importlib.util
 import inspect
@@ -6,90 +6,124 @@ import sys
 from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ConfigDict, create_model
 
 from vqa.common.errors import VqaError
 from vqa.common.files import sha256
+from vqa.stores.features.kinds import Kind
+from vqa.stores.runs.manifests import RecordKind
 from vqa.tasks.custom.model import Model
-from vqa.tasks.custom.task import OwnTask
+from vqa.tasks.custom.task import CustomTask
 from vqa.tasks.spec import FROM_BERT, GENERATING, READING_DIALOGUES, Row, Spec
 
-_READS: dict[str, Any] = {"grids": ("grids", "vectors"), "objects": ("objects",)}
+# For each value of `Model.features`, the kinds of feature set that the model can be given.
+_READABLE_KINDS: dict[str, tuple[Kind, ...]] = {
+    "grids": ("grids", "vectors"),
+    "objects": ("objects",),
+}
+_SETTING_TYPES = (bool, int, float, str, list, tuple)
 
 
-def _model_in(module: ModuleType, where: object) -> type[Model]:
-    own = [
+def _find_model_class(module: ModuleType, source: object) -> type[Model]:
+    """The one model that the module defines. Its base classes and imported models do not count."""
+    defined = [
         value
         for value in vars(module).values()
         if isinstance(value, type)
         and issubclass(value, Model)
         and value.__module__ == module.__name__
     ]
-    last = [
-        one for one in own if not any(other is not one and issubclass(other, one) for other in own)
-    ]
-    if len(last) != 1:
+    base_classes = {base for model in defined for base in model.__mro__[1:]}
+    candidates = [model for model in defined if model not in base_classes]
+    if len(candidates) != 1:
         raise VqaError(
-            f"{where} should define one subclass of vqa.Model, and has {len(last)}. See "
+            f"{source} should define one subclass of vqa.Model, and has {len(candidates)}. See "
             "docs/models.md."
         )
-    return last[0]
+    return candidates[0]
 
 
-def _describe(name: str, model: Any) -> Spec:
+def _check_model_class(name: str, model: object) -> type[Model]:
+    """Raise unless this is a complete subclass of `vqa.Model`."""
     if not (isinstance(model, type) and issubclass(model, Model)):
         raise VqaError(f"The model {name} is not a subclass of vqa.Model. See docs/models.md.")
-    if lacking := sorted(model.__abstractmethods__):
-        raise VqaError(f"{model.__name__} needs `{'` and `'.join(lacking)}`. See docs/models.md.")
-    if model.records not in ("questions", "dialogues") or model.features not in _READS:
+    if missing := sorted(model.__abstractmethods__):
+        raise VqaError(f"{model.__name__} needs `{'` and `'.join(missing)}`. See docs/models.md.")
+    if model.records not in ("questions", "dialogues") or model.features not in _READABLE_KINDS:
         raise VqaError(
             f"In {model.__name__}, `records` is questions or dialogues, and `features` is grids "
             "or objects."
         )
-    own: dict[str, Any] = {k: (type(v), v) for k, v in model.defaults.items() if "." not in k}
-    if bad := [
-        k for k, (kind, _) in own.items() if kind not in (bool, int, float, str, list, tuple)
-    ]:
-        raise VqaError(f"The default of {bad[0]} should be a number, a string, a bool or a list.")
+    return model
+
+
+def _make_config_class(model: type[Model]) -> type:
+    """A class for the model's own settings, each of which has the type of its default."""
+    fields: dict[str, Any] = {}
+    for key, default in model.defaults.items():
+        if "." in key:  # It is one of vqa's settings, such as train.epochs.
+            continue
+        if type(default) not in _SETTING_TYPES:
+            raise VqaError(f"The default of {key} should be a number, a string, a bool or a list.")
+        fields[key] = (type(default), default)
     rules = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())
-    task = type(f"{model.__name__}Task", (OwnTask,), {"model_class": model})
-    rows = [Row(row.lower(), dict(values), main=True) for row, values in model.ablations.items()]
-    records: Any = model.records
+    return create_model("Settings", __config__=rules, **fields)
+
+
+def _make_spec(name: str, model_class: object) -> Spec:
+    """Describe a custom model in the same way as the built-in ones."""
+    model = _check_model_class(name, model_class)
+    task = type(f"{model.__name__}Task", (CustomTask,), {"model_class": model})
+    ablations = [
+        Row(row.lower(), dict(settings), main=True) for row, settings in model.ablations.items()
+    ]
     return Spec(
         name=name,
-        records=records,
-        features=_READS[model.features],
-        config=create_model("Settings", __config__=rules, **own),
+        records=cast(RecordKind, model.records),
+        features=_READABLE_KINDS[model.features],
+        config=_make_config_class(model),
         presets={"own": {key: value for key, value in model.defaults.items() if "." in key}},
         task=lambda _: task,
-        rows=[Row("full", {}, main=True), *rows, Row("blind", {}, main=True, blind=True)],
+        rows=[Row("full", {}, main=True), *ablations, Row("blind", {}, main=True, blind=True)],
         unused=lambda _: (*GENERATING, *READING_DIALOGUES, *FROM_BERT),
         code=sha256(Path(inspect.getfile(model))),
     )
 
 
-def from_file(path: Path) -> Spec:
-    if not path.is_file():
-        raise VqaError(f"{path} does not exist. Name the Python file that holds your model.")
-    found = importlib.util.spec_from_file_location(f"vqa_model_{sha256(path)[:12]}", path)
-    assert found is not None and found.loader is not None
-    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    sys.path.insert(0, beside := str(path.absolute().parent))  # As for a script.
+def _import_file(path: Path) -> ModuleType:
+    """Import a Python file. As for a script, it can import the files that lie beside it."""
+    module_spec = importlib.util.spec_from_file_location(f"vqa_model_{sha256(path)[:12]}", path)
+    assert module_spec is not None and module_spec.loader is not None
+    module = importlib.util.module_from_spec(module_spec)
+    sys.modules[module_spec.name] = module
+    folder = str(path.absolute().parent)
+    sys.path.insert(0, folder)
     try:
-        found.loader.exec_module(module)
+        module_spec.loader.exec_module(module)
     except (ImportError, SyntaxError) as error:
         raise VqaError(f"{path} cannot be imported ({error}). Mend it.") from error
     finally:
-        sys.path.remove(beside)
-    return _describe(path.stem, _model_in(module, path))
+        sys.path.remove(folder)
+    return module
 
 
-def from_entry_point(point: EntryPoint) -> Spec:
+def from_file(path: Path) -> Spec:
+    """Load the model that a Python file defines. It is named after the file."""
+    if not path.is_file():
+        raise VqaError(f"{path} does not exist. Name the Python file that holds your model.")
+    return _make_spec(path.stem, _find_model_class(_import_file(path), path))
+
+
+def from_entry_point(entry_point: EntryPoint) -> Spec:
+    """Load the model of an entry point, which names either its class or its module."""
     try:
-        loaded = point.load()
+        loaded = entry_point.load()
     except (ImportError, AttributeError, SyntaxError) as error:
-        raise VqaError(f"{point.value} cannot be imported ({error}). Install it again.") from error
-    is_module = isinstance(loaded, ModuleType)
-    return _describe(point.name, _model_in(loaded, point.value) if is_module else loaded)
+        raise VqaError(
+            f"{entry_point.value} cannot be imported ({error}). Install it again."
+        ) from error
+    if isinstance(loaded, ModuleType):
+        loaded = _find_model_class(loaded, entry_point.value)
+    return _make_spec(entry_point.name, loaded)

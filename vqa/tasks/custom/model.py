@@ -1,4 +1,4 @@
-"""`vqa.Model`: the whole of what a model of one's own is promised. See docs/models.md."""
+"""`vqa.Model`, the public base class for a model of one's own. See docs/models.md."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -8,12 +8,18 @@ from torch import Tensor, nn
 
 
 class Model(nn.Module, ABC):
-    """`videos` holds a row for each record, on the model's device; it is None when blind."""
+    """Subclass this, and `vqa train FILE.py` trains, scores and reports it.
+
+    In `loss` and `predict`, each tensor of `videos` has a row for each record, and is on the
+    model's device. `videos` is None in a blind run.
+    """
 
     records: ClassVar[str] = "questions"  # or "dialogues"
     features: ClassVar[str] = "grids"  # or "objects"
-    defaults: ClassVar[Mapping[str, Any]] = {}  # its own settings; and others, as "train.epochs"
-    ablations: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # a row's name, and its settings
+    # The defaults of the model's own settings, and any of vqa's to change, such as "train.epochs".
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    # For `vqa ablate`: the name of each variant, and the settings that make it.
+    ablations: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     def __init__(
         self, settings: Any, vocabulary: Mapping[str, list[str]], shape: tuple[int, ...] | None
@@ -27,10 +33,10 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, records: Sequence[Any], videos: Mapping[str, Tensor] | None) -> Tensor:
-        """A mean over the records."""
+        """The training loss, as one number: a mean over the records."""
 
     @abstractmethod
     def predict(
         self, records: Sequence[Any], videos: Mapping[str, Tensor] | None
     ) -> Sequence[str | int]:
-        """For each record, its answer's text or its option's number. Labels are withheld."""
+        """For each record, its answer's text or its option's number. The records lack answers."""

@@ -1,107 +1,128 @@
-"""A `vqa.Model` as a task."""
+"""The task that trains and runs a custom `vqa.Model`."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import index
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from pydantic import ConfigDict
+from torch import Tensor
 
 from vqa.common.errors import VqaError
-from vqa.datasets.records import Dialogue, Record
+from vqa.datasets.records import Dialogue, Question, Record
+from vqa.metrics.prediction import Prediction
 from vqa.stores.features.kinds import arrays_of
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import Context, Task, Videos, extended
+from vqa.tasks.base import TaskContext, VideoReader
 from vqa.tasks.custom.model import Model
+from vqa.tasks.trainable import TrainableTask, ValidationResult
+from vqa.tasks.vocabulary import Vocabulary
 
 
-class _Records:
-    """Opaque to whatever moves a batch's tensors."""
+class CustomVocabulary(Vocabulary):
+    """Whatever lists of strings the model's `build_vocabulary` returns."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
-        self.records = list(records)
+    model_config = ConfigDict(extra="allow")
 
 
-class OwnBatch(NamedTuple):
-    held: _Records
-    videos: dict[str, Tensor] | None
+class CustomBatch(NamedTuple):
+    records: list[Record]
+    videos: dict[str, Tensor] | None  # Each array has a row for each record.
 
-    def seen(self) -> dict[str, Tensor] | None:
-        """Features travel as float16, and are widened on the device."""
+    def float32_videos(self) -> dict[str, Tensor] | None:
+        """Features are copied to the device as float16, and the model gets them as float32."""
         if self.videos is None:
             return None
-        return {k: v.float() if v.is_floating_point() else v for k, v in self.videos.items()}
+        return {
+            name: tensor.float() if tensor.is_floating_point() else tensor
+            for name, tensor in self.videos.items()
+        }
 
 
-def _unlabelled(record: Record) -> Record:
+def _without_answer(record: Record) -> Record:
+    """A copy of the record from which `predict` cannot read the right answer."""
     if isinstance(record, Dialogue):
-        turns = (*record.turns[:-1], (record.turns[-1][0], None))
-        return replace(record, turns=turns, references=())
+        last_question, _ = record.turns[-1]
+        return replace(record, turns=(*record.turns[:-1], (last_question, None)), references=())
     return replace(record, answer=None, choice=None, other_answers=())
 
 
-class OwnTask(Task):
-    model_class: ClassVar[type[Model]]
+def _checked_answer(record: Record, answer: Any) -> str | int:
+    """What `predict` gave, as a text or, for a question with options, as an option's number."""
+    options = record.options if isinstance(record, Question) else ()
+    if isinstance(answer, str):
+        if not options:
+            return answer
+        if answer in options:
+            return options.index(answer)
+    elif hasattr(answer, "__index__") and 0 <= operator.index(answer) < len(options):
+        return operator.index(answer)  # It may be a NumPy or torch integer.
+    wanted = "an option's number, from 0" if options else "text"
+    raise VqaError(f"`predict` gave {answer!r:.80} for {record.id}, and should give {wanted}.")
+
+
+class CustomTask(TrainableTask[Record, Model, CustomBatch]):
+    vocabulary_type = CustomVocabulary
+    model_class: ClassVar[type[Model]]  # set by the subclass that loading.py makes for each model
 
     @classmethod
-    def fit(cls, context: Context, train: Table, parent: RunFolder | None = None) -> Self:
-        lists = {key: list(texts) for key, texts in cls.model_class.build_vocabulary(train).items()}
+    def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        lists = {
+            name: list(texts) for name, texts in cls.model_class.build_vocabulary(train).items()
+        }
         if not all(isinstance(text, str) for texts in lists.values() for text in texts):
             raise VqaError("`build_vocabulary` should return lists of strings, each under a name.")
-        return cls(context, extended(lists, parent.vocabulary() if parent else {}))
+        return cls(context, CustomVocabulary.model_validate(lists).extending(parent))
 
-    def build_model(self) -> nn.Module:
+    def build_model(self) -> Model:
         shape = self.view.shape if self.view else None
-        return self.model_class(self.settings.model, self.vocabulary, shape)
+        return self.model_class(self.settings.model, self.vocabulary.model_dump(), shape)
 
     def batch(
-        self, records: Sequence[Any], videos: Videos | None, *, predicting: bool = False
-    ) -> OwnBatch:
+        self, records: Sequence[Record], videos: VideoReader | None, *, predicting: bool = False
+    ) -> CustomBatch:
         if videos is None:
-            return OwnBatch(_Records(records), None)
-        seen = {name: arrays_of(videos(name)) for name in {one.clip for one in records}}
-        rows = [seen[one.clip] for one in records]
-        parts = {part: torch.from_numpy(np.stack([row[part] for row in rows])) for part in rows[0]}
-        return OwnBatch(_Records(records), parts)
+            return CustomBatch(list(records), None)
+        clips = {record.clip for record in records}
+        arrays_by_clip = {clip: arrays_of(videos(clip)) for clip in clips}
+        rows = [arrays_by_clip[record.clip] for record in records]
+        stacked = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        tensors = {name: torch.from_numpy(array) for name, array in stacked.items()}
+        return CustomBatch(list(records), tensors)
 
-    def loss(self, model: Model, batch: OwnBatch) -> dict[str, Tensor]:
-        loss = model.loss(batch.held.records, batch.seen())
+    def loss(self, model: Model, batch: CustomBatch) -> dict[str, Tensor]:
+        loss = model.loss(batch.records, batch.float32_videos())
         if not isinstance(loss, Tensor) or loss.ndim:
             raise VqaError("`loss` should return a tensor of one number: a mean over the records.")
         return {"loss": loss}
 
-    def validate(self, model: Model, batch: OwnBatch) -> Tensor:
-        records = batch.held.records
+    def validation_sums(self, model: Model, batch: CustomBatch) -> Tensor:
+        """The number of right answers, or for dialogues the summed loss; and the records' count."""
+        count = len(batch.records)
         if self.model_class.records == "dialogues":  # Free text is seldom exactly right.
-            total = len(records) * float(self.loss(model, batch)["loss"])
-        else:
-            pairs: Any = zip(records, self.predict(model, batch), strict=True)
-            total = sum(record.accepts(answer) for record, answer in pairs)
-        return torch.tensor([total, len(records)])
+            return torch.tensor([count * float(self.loss(model, batch)["loss"]), count])
+        right = sum(
+            isinstance(record, Question) and record.accepts(prediction.answer)
+            for record, prediction in zip(batch.records, self.predict(model, batch), strict=True)
+        )
+        return torch.tensor([right, count])
 
-    def summarise(self, sums: list[float]) -> tuple[dict[str, float], list[float]]:
-        mean = sums[0] / sums[1]
+    def validation_result(self, sums: list[float]) -> ValidationResult:
+        total, count = sums
+        mean = total / count
         if self.model_class.records == "dialogues":
-            return {"val_loss": mean}, [-mean]
-        return {"val_accuracy": mean}, [mean]
+            return ValidationResult({"val_loss": mean}, rank=[-mean])
+        return ValidationResult({"val_accuracy": mean}, rank=[mean])
 
-    def predict(self, model: Model, batch: OwnBatch) -> list[Any]:
-        records = batch.held.records
-        answers = list(model.predict(list(map(_unlabelled, records)), batch.seen()))
+    def predict(self, model: Model, batch: CustomBatch) -> list[Prediction]:
+        records = batch.records
+        answers = list(model.predict(list(map(_without_answer, records)), batch.float32_videos()))
         if len(answers) != len(records):
             raise VqaError(f"`predict` gave {len(answers)} answers for {len(records)} records.")
-        return list(map(_checked, records, answers))
-
-
-def _checked(record: Record, answer: Any) -> str | int:
-    options = getattr(record, "options", ())
-    if isinstance(answer, str):
-        if not options or answer in options:
-            return options.index(answer) if options else answer
-    elif hasattr(answer, "__index__") and index(answer) in range(len(options)):
-        return index(answer)
-    wanted = "an option's number, from 0" if options else "text"
-    raise VqaError(f"`predict` gave {answer!r:.80} for {record.id}, and should give {wanted}.")
+        return [
+            Prediction(_checked_answer(record, answer))
+            for record, answer in zip(records, answers, strict=True)
+        ]

@@ -1,0 +1,67 @@
+"""Choosing the folder of a `vqa predict`, so that no earlier evaluation is written over."""
+
+from pathlib import Path
+from typing import Any
+
+from vqa.common.console import warn
+from vqa.common.errors import VqaError, differences, some
+from vqa.common.files import digest
+from vqa.runtime.inputs import Inputs
+from vqa.stores.features.stamps import changes as changed_features
+from vqa.stores.runs.folders import EvaluationFolder, RunFolder
+from vqa.stores.runs.manifests import EvaluationManifest
+from vqa.workflows.resuming import holds_foreign_files
+
+
+def _identity(manifest: EvaluationManifest) -> dict[str, Any]:
+    """All that must be equal for two evaluations to be the same, apart from their data."""
+    return {
+        "weights": manifest.weights_sha256[:12],
+        "code": manifest.code[:12] if manifest.code else None,
+        "dataset": manifest.dataset,
+        "eval": manifest.eval,
+        "splits": ",".join(manifest.scored),
+    }
+
+
+def evaluation_differences(
+    folder: EvaluationFolder, requested: EvaluationManifest, inputs: Inputs
+) -> list[str]:
+    """How the folder's evaluation differs from the requested one. An unused folder does not."""
+    if not folder.manifest_file.exists():
+        if holds_foreign_files(folder.path, {folder.inputs_file}):
+            raise VqaError(f"{folder.path} exists and is not an evaluation. Choose another --out.")
+        return []
+    stored = folder.manifest()
+    if changed := differences(_identity(stored), _identity(requested)):
+        return changed
+    if stored.scored != requested.scored:
+        return ["it was made on other records"]
+    if stored.inputs != requested.inputs:
+        stored_stamps = folder.read(folder.inputs_file)["stamps"]
+        changed = changed_features(stored_stamps, inputs.stamps(inputs.parts))
+        return changed or ["it had other videos"]
+    return []
+
+
+def choose_evaluation_folder(
+    run: RunFolder, requested: EvaluationManifest, inputs: Inputs, out: Path | None, *, named: bool
+) -> EvaluationFolder:
+    """The folder `out`, or else the one with the evaluation's name within the run.
+
+    If that holds another evaluation, it is refused when the user chose it (with `out`, or `named`
+    with `--name`). Otherwise the evaluation's name gets a suffix.
+    """
+    folder = EvaluationFolder(out or run.evaluations_folder / requested.name)
+    changed = evaluation_differences(folder, requested, inputs)
+    if not changed:
+        return folder
+    if out or named:
+        raise VqaError(
+            f"{folder.path} holds an evaluation that differs: {some(changed)}. Choose another "
+            f"{'--out' if out else '--name'}."
+        )
+    warn(f"Note: {folder.path} differs ({some(changed)}), and is left as it is.")
+    suffix = digest([_identity(requested), requested.scored, requested.inputs])[:6]
+    requested.name += f"-{suffix}"
+    return EvaluationFolder(run.evaluations_folder / requested.name)
