@@ -138,7 +138,7 @@ def ask(
                 end=end_seconds,
             )
         _print_answer(answer, as_json)
-        if loaded_run._converses:
+        if loaded_run.is_dialogue:
             history.append((question_text, answer.text))
         if explain:
             warn(f"Wrote {explain}, a picture of what the model attended to.")

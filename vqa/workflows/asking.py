@@ -69,7 +69,7 @@ class Run:
     ) -> None:
         manifest = trained.manifest
         self.model: str = manifest.model
-        self._is_dialogue = manifest.records == "dialogues"
+        self.is_dialogue = manifest.records == "dialogues"
         self._device = torch.device(choose_device(device))
         parse = _load_parser(trained, parser)
         self._watcher = None
@@ -131,7 +131,7 @@ class Run:
         question = _clean_text(question)
         if not question:
             raise VqaError("The question is empty. Type one.")
-        if self._is_dialogue:
+        if self.is_dialogue:
             if options:
                 raise VqaError("This run writes its own answer. Leave the options out.")
             earlier_turns = [(_clean_text(asked), _clean_text(reply)) for asked, reply in history]

@@ -255,7 +255,7 @@ class TrainingJob:
         write_sealed(folder.manifest_file, manifest)
 
     def _train(self, built: BuiltModel) -> Training:
-        """Save the final weights in the run's folder. Without training, they are the initial ones."""
+        """Train, and save the final weights. Without training, they are the initial ones."""
         if isinstance(built.task, TrainableTask):
             return self.make_loop(built.task, built).run()
         if self.world.is_main:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from vqa.common.errors import VqaError
 from vqa.datasets.records import Question
-from vqa.model.dsr import answers, released
+from vqa.model.dsr import answers, released_layers
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import TaskContext, VideoReader
@@ -23,7 +23,7 @@ from vqa.tasks.text_tower import TextTower
 
 
 def fit_similarity_centre(
-    similarity: answers.FrameSimilarity | released.FrameSimilarity, pooled: Tensor
+    similarity: answers.FrameSimilarity | released_layers.ReleasedFrameSimilarity, pooled: Tensor
 ) -> None:
     """Set the centre that is subtracted from frames to the mean direction of `pooled` (n, D)."""
     similarity.centre.copy_(functional.normalize(pooled, dim=-1).mean(0))
@@ -96,7 +96,7 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
             self.question_encoder.precompute(table.columns["question"].used())
 
     def fit_answer_scorer(
-        self, scorer: answers.AnswerScorer | released.AnswerScorer, train: Table
+        self, scorer: answers.AnswerScorer | released_layers.ReleasedAnswerScorer, train: Table
     ) -> None:
         """Centre the scorer on the mean embedding of the training answers or options.
 

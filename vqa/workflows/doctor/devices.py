@@ -66,7 +66,7 @@ def _compute_gradients(layers: "nn.ModuleDict", device: str, precision: str) -> 
     import torch
 
     from vqa.model.layers import attend
-    from vqa.runtime.distributed_context import autocast
+    from vqa.runtime.precision import autocast
 
     layers = copy.deepcopy(layers).to(device)
     images = torch.randn(4, 3, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)
