@@ -3,67 +3,84 @@
 import importlib.util
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-import torchvision
 
 from benchmarks.timing import Row, race
 from vqa.common.hardware import best_precision
-from vqa.extract.networks import resnet
+from vqa.extract.networks.folding import fold_resnet, in_mixed_precision
+from vqa.extract.networks.precision import DTYPES
+from vqa.model.backbones.resnet import ResNet50
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
 
 
 def network(device: torch.device) -> Iterator[Row]:
-    best, gpu = best_precision(device.type), device.type == "cuda"
-    plain = torchvision.models.resnet50().eval()
-    ours = resnet.mixed(resnet.fold(plain), resnet.DTYPES[best]).to(device)
-    plain = torch.nn.Sequential(*list(plain.children())[:-2]).to(device)
-    images = torch.randn(256 if gpu else 32, 3, 224, 224, device=device)
-    ready = images.contiguous(memory_format=torch.channels_last)
+    """Compare the folded ResNet-50, in the device's best precision, with the plain one in fp32."""
+    precision = best_precision(device.type)
+    image_count, batch_size = (256, 256) if device.type == "cuda" else (32, 8)
+    plain = ResNet50().eval()
+    folded = in_mixed_precision(fold_resnet(plain), DTYPES[precision]).to(device)
+    plain.to(device)
+    images = torch.randn(image_count, 3, 224, 224, device=device)
+    channels_last = images.contiguous(memory_format=torch.channels_last)
     with torch.inference_mode():
-        times = race(
-            lambda: list(map(ours, ready.split(256 if gpu else 8))),
-            lambda: list(map(plain, images.split(256 if gpu else 8))),
+        folded_seconds, plain_seconds = race(
+            lambda: [folded(batch) for batch in channels_last.split(batch_size)],
+            lambda: [plain(batch) for batch in images.split(batch_size)],
         )
-    yield Row(f"ResNet-50, {best} against fp32", *(len(images) / t for t in times), "frames/s")
+    label = f"ResNet-50, {precision} against fp32"
+    yield Row(label, image_count / folded_seconds, image_count / plain_seconds, "frames/s")
 
 
 def detector(device: torch.device) -> Iterator[Row]:
+    """Compare our Faster R-CNN, in each precision, with detectron2's `DefaultPredictor`."""
     if importlib.util.find_spec("detectron2") is None:
         print("Faster R-CNN is left out: detectron2 is not installed.")
         return
     from detectron2.engine import DefaultPredictor
-    from detectron2.modeling import build_model
 
+    from vqa.extract.extractors.objects import FasterRcnnRecipe, ObjectExtractor
     from vqa.extract.networks import zoo
     from vqa.extract.networks.faster_rcnn import FasterRcnn
-    from vqa.extract.recipes import RecipeOptions, object_recipe
+    from vqa.extract.recipes import RecipeOptions
 
     config = zoo.read_config(zoo.DEFAULT_CONFIG)
     config.MODEL.DEVICE = str(device)
-    state = build_model(config).state_dict()
-    for key, value in state.items():  # Keeps untrained activations finite.
-        if key.endswith("norm.weight"):
-            value.fill_(0.02 if "stem" in key else 0.5)
-    frames = np.random.default_rng(0).integers(
-        0, 255, (15 if device.type == "cuda" else 1, 270, 480, 3), np.uint8
-    )
+    precisions = list(dict.fromkeys(["fp32", best_precision(device.type)]))
     with tempfile.TemporaryDirectory() as folder:
-        config.MODEL.WEIGHTS = str(weights := Path(folder, "weights.pth"))
-        torch.save({"model": state}, weights)
-        recipe = object_recipe(
-            RecipeOptions(detector="faster-rcnn", detector_weights=weights), {}
-        ).recipe
-        precisions = list(dict.fromkeys(["fp32", best_precision(device.type)]))
-        ours = [FasterRcnn(recipe, weights, device, precision) for precision in precisions]
-        theirs = DefaultPredictor(config)
-    works = [lambda one=one: one(frames) for one in ours]
-    slow, *fast = race(lambda: list(map(theirs, frames)), *works, rounds=1)
-    for precision, seconds in zip(precisions, fast, strict=True):
-        yield Row(
-            f"Faster R-CNN R50-C4, {precision} against fp32",
-            seconds / len(frames),
-            slow / len(frames),
-            "s a frame",
-        )
+        weights = Path(folder, "weights.pth")
+        _save_random_weights(config, weights)
+        options = RecipeOptions(detector="faster-rcnn", detector_weights=weights)
+        recipe = ObjectExtractor().resolve(options, None).recipe
+        assert isinstance(recipe, FasterRcnnRecipe)
+        detectors = [FasterRcnn(recipe, weights, device, precision) for precision in precisions]
+        config.MODEL.WEIGHTS = str(weights)
+        predictor = DefaultPredictor(config)
+
+    frame_count = 15 if device.type == "cuda" else 1
+    frames = np.random.default_rng(0).integers(0, 255, (frame_count, 270, 480, 3), np.uint8)
+    baseline_seconds, *our_seconds = race(
+        lambda: [predictor(frame) for frame in frames],
+        *(partial(detect, frames) for detect in detectors),
+        rounds=1,
+    )
+    for precision, seconds in zip(precisions, our_seconds, strict=True):
+        label = f"Faster R-CNN R50-C4, {precision} against fp32"
+        yield Row(label, seconds / frame_count, baseline_seconds / frame_count, "s a frame")
+
+
+def _save_random_weights(config: "CfgNode", path: Path) -> None:
+    """Save an untrained detector, with its norms scaled down so that activations stay finite."""
+    from detectron2.modeling import build_model
+
+    weights = build_model(config).state_dict()
+    for key, tensor in weights.items():
+        if key.endswith("norm.weight"):
+            tensor.fill_(0.02 if "stem" in key else 0.5)
+    torch.save({"model": weights}, path)

@@ -12,6 +12,8 @@ from hypothesis import settings
 import vqa
 from tests import helpers
 from vqa.cli import main
+from vqa.extract.extractors.frame_by_frame import FrameByFrame
+from vqa.extract.extractors.grids import GridExtractor
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -29,25 +31,27 @@ torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(config, items):
-    # The slowest files start first, so that no worker is left alone with one at the end.
+    """Put the slowest files first, and deselect the GPU tests where there is no GPU."""
     items.sort(key=lambda item: item.path.stem not in ("test_extract", "test_train"))
     if not torch.cuda.is_available():
-        config.hook.pytest_deselected(
-            items=[item for item in items if item.get_closest_marker("cuda")]
-        )
+        gpu_tests = [item for item in items if item.get_closest_marker("cuda")]
+        config.hook.pytest_deselected(items=gpu_tests)
         items[:] = [item for item in items if not item.get_closest_marker("cuda")]
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
+    """In CI, turn a skipped test into a failure."""
     report = yield
     if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"A skip fails in CI: {report.longrepr}"
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI: {report.longrepr}"
     return report
 
 
 @pytest.fixture(autouse=True)
 def _fresh_start(tmp_path, monkeypatch, request):
+    """Give each test an empty working folder, an empty cache and the same random seed."""
     if request.node.get_closest_marker("cuda"):
         monkeypatch.setenv("VQA_DEVICE", "cuda")
     monkeypatch.chdir(tmp_path)
@@ -78,27 +82,32 @@ def no_java(monkeypatch):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Extraction's dask cluster runs on threads of this process, which spares each its start."""
-    local = distributed.LocalCluster
-    threads = {"processes": False, "n_workers": 1, "protocol": "tcp://"}
-    monkeypatch.setattr(distributed, "LocalCluster", lambda **how: local(**how | threads))
+    """Run extraction's dask worker in this process, where it starts at once and sees patches."""
+    real_cluster = distributed.LocalCluster
+
+    def threaded_cluster(**options):
+        return real_cluster(**options | {"processes": False, "n_workers": 1, "protocol": "tcp://"})
+
+    monkeypatch.setattr(distributed, "LocalCluster", threaded_cluster)
 
 
 @pytest.fixture
 def by_colour(in_process, monkeypatch):
-    """In place of any backbone, a grid of one cell that holds the frame's mean colour."""
+    """Replace every backbone by one whose grid is a single cell with the frame's mean colour."""
 
-    def network(videos):
-        return [{"features": one.mean((1, 2), keepdims=True).astype("float16")} for one in videos]
+    def mean_colours(clips):
+        return [{"features": clip.mean((1, 2), keepdims=True).astype("float16")} for clip in clips]
 
-    monkeypatch.setattr("vqa.extract.networks.loaded._load", lambda *_: network)
-    monkeypatch.setattr("vqa.extract.cluster.worker._loaded", {})
+    network = FrameByFrame(mean_colours, "grids")
+    monkeypatch.setattr(GridExtractor, "load_network", lambda *_: network)
+    monkeypatch.setattr("vqa.extract.cluster.worker._networks_by_key", {})
 
 
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
     """A store of easy made-up features, with open questions, options and dialogues."""
-    folder, videos = tmp_path_factory.mktemp("toy"), helpers.toy_videos()
+    folder = tmp_path_factory.mktemp("toy")
+    videos = helpers.toy_videos()
     store = helpers.write_toy_features(folder / "store", videos).path
     vqa.extract_features(
         annotations=helpers.write_toy_annotations(folder / "files", videos), store=store
@@ -106,6 +115,7 @@ def toy(tmp_path_factory):
     bert = helpers.write_tokenizer(folder / "bert")
 
     def tiny(model, **more):
+        """Return the settings of a tiny model, with `more` on top."""
         base = {"precision": "fp32", "feature_dropout": 0, "epochs": 2, "bert": str(bert)}
         return helpers.TINY[model] | base | more
 
@@ -122,27 +132,29 @@ def toy(tmp_path_factory):
         init=None,
         **more,
     ):
-        dataset = dataset or ("open" if model == "dsr" else None)
-        how = {"seed": seed, "blind": blind, "allow_missing": allow_missing, "preset": "small"}
-        how |= {"features": features, "init": init}
+        """Train a tiny model, by default on the toy store, and return the run's folder."""
+        if not dataset and model == "dsr":
+            dataset = "open"
         return vqa.train_model(
-            model, store, dataset=dataset, run=run, settings=tiny(model, **more), **how
+            model,
+            store,
+            dataset=dataset,
+            run=run,
+            preset="small",
+            settings=tiny(model, **more),
+            seed=seed,
+            blind=blind,
+            allow_missing=allow_missing,
+            features=features,
+            init=init,
         )
 
     def command(model, run, **more):
-        dataset = ["--dataset", "open"] * (model == "dsr")
-        return [
-            "train",
-            model,
-            "--store",
-            store,
-            "--run",
-            run,
-            "--preset",
-            "small",
-            *dataset,
-            *helpers.flags(tiny(model, **more)),
-        ]
+        """Return the arguments of the `vqa train` command that does what `train` does."""
+        arguments = ["train", model, "--store", store, "--run", run, "--preset", "small"]
+        if model == "dsr":
+            arguments += ["--dataset", "open"]
+        return [*arguments, *helpers.flags(tiny(model, **more))]
 
     return SimpleNamespace(
         folder=folder, store=store, videos=videos, tiny=tiny, train=train, command=command
@@ -157,6 +169,7 @@ def own_store(toy, tmp_path):
 
 @pytest.fixture(scope="session")
 def toy_runs(toy):
+    """A folder of three finished DSR runs: two seeds, and a blind control."""
     runs = toy.folder / "runs"
     toy.train("dsr", runs / "dsr", epochs=30)
     toy.train("dsr", runs / "dsr-seed1", epochs=30, seed=1)
@@ -166,11 +179,13 @@ def toy_runs(toy):
 
 @pytest.fixture
 def odd_run(cli, toy):
-    """Its texts would be run by a spreadsheet, a terminal or a browser."""
-    odd, splits = helpers.ODD, ["train"] * 5 + ["test"] * 3
+    """A run whose texts a spreadsheet, a terminal or a browser would execute if not escaped."""
+    odd = helpers.ODD
+    splits = ["train"] * 5 + ["test"] * 3
+    answers = ["red"] * 7 + [odd]
     rows = [
-        (f"v{i}", s, f"{odd}\x1b[2J {i}", "red" if i < 7 else odd, odd)
-        for i, s in enumerate(splits)
+        (f"v{index}", split, f"{odd}\x1b[2J {index}", answer, odd)
+        for index, (split, answer) in enumerate(zip(splits, answers, strict=True))
     ]
     helpers.write_csv(Path("q.csv"), [("video", "split", "question", "answer", "type"), *rows])
     cli("extract", "--annotations", "q.csv", "--dataset", "agqa", "--parser", "none")

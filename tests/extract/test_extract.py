@@ -18,13 +18,14 @@ from vqa.stores.features.store import Store
 EXTRACT = ["extract", "--videos", "videos", *SMALL_GRIDS, "--workers", "1"]
 
 
-def counts(cli, *store):
-    facts = json.loads(cli("store", "info", "--json", *store).out)
-    assert facts["done"] + facts["failed"] + facts["pending"] == facts["inputs"]
-    return facts["done"], facts["failed"], facts["pending"]
+def ledger_counts(cli, *store):
+    """Return the numbers of done, failed and pending videos."""
+    info = json.loads(cli("store", "info", "--json", *store).out)
+    assert info["done"] + info["failed"] + info["pending"] == info["inputs"]
+    return info["done"], info["failed"], info["pending"]
 
 
-def stored(path):
+def count_stored_grids(path):
     return len(list(Path(path, "grids").glob("*/zarr.json")))
 
 
@@ -80,9 +81,9 @@ def test_a_store_through_failures_changes_and_damage(cli, tmp_path):
 
     assert "Would extract 5 of 5" in cli(*EXTRACT, "--dry-run").text
     assert not (tmp_path / "features.zarr").exists()
-    said = cli(*EXTRACT, code=3).text
-    assert "bad.mp4: the file is empty" in said and "in both" in said and "Parsed 1 " in said
-    assert counts(cli) == (4, 1, 0)
+    output = cli(*EXTRACT, code=3).text
+    assert "bad.mp4: the file is empty" in output and "in both" in output and "Parsed 1 " in output
+    assert ledger_counts(cli) == (4, 1, 0)
     store = vqa.open_store()
     before = {name: store.grids(name) for name in store.videos()}
     assert before["00607"].features.shape == (2, 2, 2, 2048)
@@ -94,7 +95,7 @@ def test_a_store_through_failures_changes_and_damage(cli, tmp_path):
     os.truncate(tmp_path / "features.zarr/grids/00607/c.0.0.0.0", 10)
     cli("store", "verify", code=1)
     assert "3 extracted, 2 already done" in cli(*EXTRACT).text
-    assert counts(cli) == (5, 0, 0)
+    assert ledger_counts(cli) == (5, 0, 0)
     assert np.array_equal(store.grids("00607").features, before["00607"].features)
     assert not np.array_equal(store.grids("changes").features, before["changes"].features)
     assert "0 extracted" in cli("extract", "--videos", "videos", "--features", "grids").text
@@ -109,9 +110,9 @@ def test_a_bad_row_loses_nothing(cli, toy, own_store, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def quiet(tmp_path_factory):
-    """Many videos, and the store of one undisturbed job."""
-    folder = tmp_path_factory.mktemp("quiet")
+def reference(tmp_path_factory):
+    """A folder with many videos, and the store that one undisturbed job made of them."""
+    folder = tmp_path_factory.mktemp("reference")
     for index in range(40):
         clock_video(folder / f"videos/{index}.mp4", 4, start=5 * index)
     options = {"features": "grids", "grid_frames": 2, "grid_size": 64, "workers": 1}
@@ -121,49 +122,39 @@ def quiet(tmp_path_factory):
     return folder
 
 
-def assert_same_store(quiet, path):
-    ours, theirs = Store(path), Store(quiet / "store")
-    assert ours.videos("grids") == theirs.videos("grids")
-    for video in theirs.videos("grids"):
+def assert_same_store(reference, path):
+    actual = Store(path)
+    expected = Store(reference / "store")
+    assert actual.videos("grids") == expected.videos("grids")
+    for video in expected.videos("grids"):
         np.testing.assert_allclose(
-            ours.read("grids", video).features, theirs.read("grids", video).features, atol=0.05
+            actual.read("grids", video).features, expected.read("grids", video).features, atol=0.05
         )
-        assert ours.attributes("grids", video) == theirs.attributes("grids", video)
+        assert actual.attributes("grids", video) == expected.attributes("grids", video)
 
 
-def test_racing_jobs_that_are_killed_end_with_the_same_store(cli, quiet):
-    command, generator = (
-        ["extract", "--videos", quiet / "videos", *SMALL_GRIDS, "--workers", 1],
-        random.Random(0),
-    )
+def test_racing_jobs_that_are_killed_end_with_the_same_store(cli, reference):
+    command = ["extract", "--videos", reference / "videos", *SMALL_GRIDS, "--workers", 1]
+    generator = random.Random(0)
     jobs = [start(*command) for _ in range(2)]
-    wait_until(lambda: stored("features.zarr") > 3)
+    wait_until(lambda: count_stored_grids("features.zarr") > 3)
     for job in jobs:
         time.sleep(generator.uniform(0, 0.2))
         os.killpg(job.pid, signal.SIGKILL)
         job.communicate()
     cli("store", "verify")
-    done, _, pending = counts(cli)
+    done, _, pending = ledger_counts(cli)
     assert done + pending == 40
     jobs = [start(*command, "--shard", f"{index}/2") for index in range(2)]
-    said = [job.communicate(timeout=120)[0] for job in jobs]
-    assert [job.returncode for job in jobs] == [0, 0], said
-    assert_same_store(quiet, "features.zarr")
+    output = [job.communicate(timeout=120)[0] for job in jobs]
+    assert [job.returncode for job in jobs] == [0, 0], output
+    assert_same_store(reference, "features.zarr")
 
 
-def test_a_users_cluster_survives_a_lost_worker(quiet, tmp_path):
-    dask, local = (
-        [sys.executable, "-m", "dask"],
-        [
-            "--host",
-            "127.0.0.1",
-            "--scheduler-file",
-            "s.json",
-            "--no-dashboard",
-            "--dashboard-address",
-            "127.0.0.1:0",
-        ],
-    )
+def test_a_users_cluster_survives_a_lost_worker(reference, tmp_path):
+    dask = [sys.executable, "-m", "dask"]
+    local = ["--host", "127.0.0.1", "--scheduler-file", "s.json"]
+    local += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     processes = [start("scheduler", *local, "--port", 0, command=dask, stdout=None)]
     try:
         processes += [
@@ -174,17 +165,19 @@ def test_a_users_cluster_survives_a_lost_worker(quiet, tmp_path):
             lambda: (tmp_path / "s.json").exists() and "}" in (tmp_path / "s.json").read_text()
         )
         address = json.loads((tmp_path / "s.json").read_text())["address"]
-        job = start("extract", "--videos", quiet / "videos", *SMALL_GRIDS, "--scheduler", address)
+        job = start(
+            "extract", "--videos", reference / "videos", *SMALL_GRIDS, "--scheduler", address
+        )
         processes.append(job)
-        wait_until(lambda: stored("features.zarr") > 3)
+        wait_until(lambda: count_stored_grids("features.zarr") > 3)
         processes[1].kill()
-        said = job.communicate(timeout=120)[0]
-        assert job.returncode == 0, said
+        output = job.communicate(timeout=120)[0]
+        assert job.returncode == 0, output
     finally:
         for process in processes:
             process.kill()
             process.wait()
-    assert_same_store(quiet, "features.zarr")
+    assert_same_store(reference, "features.zarr")
 
 
 def test_weights_that_a_worker_cannot_load_stop_the_job(cli, tmp_path):

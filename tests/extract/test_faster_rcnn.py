@@ -1,6 +1,7 @@
 import os
 import pickle
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,9 +10,9 @@ from torchvision.ops import box_convert, box_iou
 
 import vqa
 from tests.helpers import start, write_video
+from vqa.extract.extractors.objects import ObjectExtractor
 from vqa.extract.networks import zoo
-from vqa.extract.networks.faster_rcnn import FasterRcnn
-from vqa.extract.recipes import RecipeOptions, object_recipe
+from vqa.extract.recipes import RecipeOptions
 
 SIDE = 96
 COLOURS = [(230, 30, 30), (30, 30, 230)]
@@ -34,7 +35,7 @@ def _detectron2():
 
 
 def scene(generator):
-    """A red and a blue square, in opposite halves, and their corners."""
+    """Return a picture of a red and a blue square in opposite halves, and their corners."""
     pixels, boxes = np.full((SIDE, SIDE, 3), 128, np.uint8), []
     for colour, half in zip(COLOURS, generator.permutation(2), strict=True):
         side = generator.integers(28, 37)
@@ -44,7 +45,7 @@ def scene(generator):
     return pixels, torch.tensor(boxes).float()
 
 
-def model_of(name):
+def build_detectron2_model(name):
     from detectron2.modeling import build_model
 
     config = zoo.read_config(str(name))
@@ -52,11 +53,13 @@ def model_of(name):
     return config, build_model(config)
 
 
-def load(config, weights, **options):
+def load_detector(config, weights, **options):
+    from vqa.extract.networks.faster_rcnn import FasterRcnn
+
     options = RecipeOptions(
         detector="faster-rcnn", detector_config=config, detector_weights=weights, **options
     )
-    spec = object_recipe(options, {})
+    spec = ObjectExtractor().resolve(options, None)
     return FasterRcnn(spec.recipe, spec.weights, torch.device("cpu"), "fp32")
 
 
@@ -64,11 +67,12 @@ def load(config, weights, **options):
 def test_equals_default_predictor(tmp_path, name):
     from detectron2.engine import DefaultPredictor
 
-    config, model = model_of(name)
+    config, model = build_detectron2_model(name)
     with torch.no_grad():
         for key, value in model.state_dict().items():  # Keeps untrained activations in range.
             if key.endswith("norm.weight"):
-                value.uniform_(0.01, 0.02) if "stem" in key else value.uniform_(0.4, 0.7)
+                low, high = (0.01, 0.02) if "stem" in key else (0.4, 0.7)
+                value.uniform_(low, high)
         classes = model.roi_heads.box_predictor.cls_score
         classes.weight.normal_(std=0.3)
         # Each class has a twin, so that every region is found under two labels.
@@ -80,26 +84,33 @@ def test_equals_default_predictor(tmp_path, name):
         ["MODEL.RPN.POST_NMS_TOPK_TEST", 20, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.01]
     )
     pixels = np.random.default_rng(0).integers(0, 255, (160, 208, 3), np.uint8)
-    theirs = DefaultPredictor(config)(pixels[..., ::-1])["instances"][:6]
-    detector = load(name, tmp_path / "w.pkl", object_size=160, proposals=20, min_score=0.01)
-    (distinct,) = detector(pixels[None])
-    del detector.recipe["regions"]  # As in a recipe of store format 1.
-    (ours,) = detector(pixels[None])
-    assert len(distinct.features[:6].unique(dim=0)) == 6 > len(ours.features[:6].unique(dim=0))
-    assert len(theirs) == 6
-    assert ours.labels[:6].tolist() == theirs.pred_classes.tolist()
-    torch.testing.assert_close(ours.scores[:6], theirs.scores, atol=1e-4, rtol=0)
-    torch.testing.assert_close(
-        ours.corners[:6] * torch.tensor([208, 160] * 2), theirs.pred_boxes.tensor, atol=0.01, rtol=0
+    expected = DefaultPredictor(config)(pixels[..., ::-1])["instances"][:6]
+    detector = load_detector(
+        name, tmp_path / "w.pkl", object_size=160, proposals=20, min_score=0.01
     )
-    assert ours.features.shape[1] == (2048 if "C4" in name else 1024)
+    (distinct,) = detector(pixels[None])
+    detector.recipe = replace(detector.recipe, regions=None)  # As in a recipe of store format 1.
+    (actual,) = detector(pixels[None])
+    assert len(distinct.features[:6].unique(dim=0)) == 6 > len(actual.features[:6].unique(dim=0))
+    assert len(expected) == 6
+    assert actual.labels[:6].tolist() == expected.pred_classes.tolist()
+    torch.testing.assert_close(actual.scores[:6], expected.scores, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        actual.corners[:6] * torch.tensor([208, 160] * 2),
+        expected.pred_boxes.tensor,
+        atol=0.01,
+        rtol=0,
+    )
+    assert actual.features.shape[1] == (2048 if "C4" in name else 1024)
 
 
 def train_on_shapes(config):
     from detectron2.structures import Boxes, Instances
     from detectron2.utils.events import EventStorage
 
-    model, generator, steps = model_of(config)[1], np.random.default_rng(0), 160
+    _, model = build_detectron2_model(config)
+    generator = np.random.default_rng(0)
+    steps = 160
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 6e-3, total_steps=steps)
     with EventStorage():
@@ -161,7 +172,7 @@ def test_a_pickle_that_runs_code_is_refused(tmp_path):
     (tmp_path / "small.yaml").write_text(SMALL)
     (tmp_path / "w.pkl").write_bytes(pickle.dumps({"model": Runs()}))
     with pytest.raises(vqa.VqaError, match="plain arrays"):
-        load(tmp_path / "small.yaml", tmp_path / "w.pkl")
+        load_detector(tmp_path / "small.yaml", tmp_path / "w.pkl")
     assert not (tmp_path / "ran").exists()
 
 

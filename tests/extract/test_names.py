@@ -1,4 +1,4 @@
-"""Which video a sheet means."""
+"""Matching the video names in annotation files to video files."""
 
 import shutil
 from pathlib import Path
@@ -17,16 +17,19 @@ EXTRACT = "extract", "--features", "grids", "--grid-frames", 1, "--parser", "non
 
 
 def sheet(*names):
+    """Write a CSV with one question about each video, and return the arguments that give it."""
     rows = [(name, "What?", "x") for name in names]
     return "--annotations", write_csv(Path("train.csv"), [("video", "question", "answer"), *rows])
 
 
-def colours_seen():
+def training_colours():
+    """Return the colour of the video that each training record is matched to."""
     store = Store("features.zarr")
     parts = splits.as_stored(store, "questions", Data()).parts
     inputs = Inputs(store, "questions", {"grids": "grids"}, parts, allow_missing=False)
     return [
-        COLOURS[inputs.read("grids", one.clip).features.argmax()] for one in inputs.parts["train"]
+        COLOURS[inputs.read("grids", record.clip).features.argmax()]
+        for record in inputs.parts["train"]
     ]
 
 
@@ -46,22 +49,22 @@ def namesakes():
 )
 def test_videos_of_one_name_in_two_folders_are_two_videos(cli, namesakes, names):
     assert "2 of 2 questions have a video" in cli(*EXTRACT, "videos", *sheet(*names)).text
-    assert colours_seen() == ["red", "blue"]
+    assert training_colours() == ["red", "blue"]
 
 
 def test_folder_by_folder_the_second_overwrites_nothing(cli, namesakes):
     cli(*EXTRACT, "videos/kitchen")
     assert "kept apart" in cli(*EXTRACT, "videos/garden").text
     cli("extract", "--parser", "none", *sheet("garden/001.mp4", "kitchen/001.mp4"))
-    assert colours_seen() == ["blue", "red"]
+    assert training_colours() == ["blue", "red"]
     shutil.move("videos", "moved")
     assert "0 extracted, 2 already done" in cli(*EXTRACT, "moved").text
     assert vqa.open_store().videos() == ["001", "garden/001"]  # A stored video keeps its id.
 
 
 def test_a_name_that_fits_several_is_refused_with_the_candidates(cli, namesakes):
-    said = cli(*EXTRACT, "videos", *sheet("001.mp4"), code=1).text
-    assert "garden/001" in said and "kitchen/001" in said
+    output = cli(*EXTRACT, "videos", *sheet("001.mp4"), code=1).text
+    assert "garden/001" in output and "kitchen/001" in output
     assert not Path("features.zarr").exists()
 
 
@@ -79,16 +82,16 @@ def test_names_that_do_not_meet_get_their_cause_and_a_flag_before_any_work(
     cli, written, stored, cause, flag
 ):
     painted(f"videos/{stored}.mp4", "green")
-    said = cli(*EXTRACT, "videos", *sheet(written), code=1).text
+    output = cli(*EXTRACT, "videos", *sheet(written), code=1).text
     assert (
-        "0 of 1 questions have a video" in said
-        and cause in said
-        and f"--video-names '{flag}'" in said
+        "0 of 1 questions have a video" in output
+        and cause in output
+        and f"--video-names '{flag}'" in output
     )
     assert not Path("features.zarr").exists()
     cli(*EXTRACT, "videos", *sheet(written), "--video-names", flag)
     assert "1 of 1 questions" in cli(*EXTRACT, "videos", *sheet(written)).text  # It is remembered.
-    assert colours_seen() == ["green"]
+    assert training_colours() == ["green"]
 
 
 def test_another_projects_folder_of_the_same_name_overwrites_nothing(cli):
@@ -102,8 +105,8 @@ def test_another_projects_folder_of_the_same_name_overwrites_nothing(cli):
 def test_a_missing_video_never_gets_its_namesake_of_another_split(cli):
     painted("train/videos/001.mp4", "red")
     rows = [("video", "question", "answer"), ("test/videos/001.mp4", "What?", "x")]
-    given = *sheet("train/videos/001.mp4"), "--annotations", write_csv(Path("test.csv"), rows)
-    assert "1 of 2 questions have a video" in cli(*EXTRACT, "train", *given).text
+    annotations = *sheet("train/videos/001.mp4"), "--annotations", write_csv(Path("test.csv"), rows)
+    assert "1 of 2 questions have a video" in cli(*EXTRACT, "train", *annotations).text
 
 
 def test_a_sheet_among_the_videos_keeps_its_mapped_columns(cli):

@@ -14,12 +14,16 @@ from safetensors.torch import save_file
 from torchvision import ops
 
 from vqa import VqaError
+from vqa.extract.extractors.grids import GridExtractor
+from vqa.extract.extractors.objects import DETR, ObjectExtractor
 from vqa.extract.networks import zoo
 from vqa.extract.networks.detections import fill_slots
 from vqa.extract.networks.detr import Detr
-from vqa.extract.networks.grids import GridNetwork
+from vqa.extract.networks.folding import fold_resnet
 from vqa.extract.networks.regions import roi_align
-from vqa.extract.recipes import DETR, RecipeOptions, grid_recipe, object_recipe
+from vqa.extract.networks.timm_backbone import TimmBackbone
+from vqa.extract.recipes import RecipeOptions
+from vqa.model.backbones.resnet import ResNet50
 
 CPU = torch.device("cpu")
 
@@ -40,20 +44,34 @@ def normalised(image):
 
 
 def grids(photo, precision="fp32", **options):
-    spec = grid_recipe(RecipeOptions(**options), {})
-    return torch.tensor(
-        GridNetwork.load(spec.recipe, spec.weights, CPU, precision)([photo])[0]["features"]
-    ).float()
+    spec = GridExtractor().resolve(RecipeOptions(**options), None)
+    (arrays,) = TimmBackbone(spec.recipe, spec.weights, CPU, precision)([photo])
+    return torch.tensor(arrays["features"]).float()
+
+
+def object_spec(**options):
+    return ObjectExtractor().resolve(RecipeOptions(**options), None)
+
+
+def test_resnet_is_trainable_and_its_folded_copy_computes_the_same():
+    resnet = ResNet50()
+    images = torch.randn(2, 3, 64, 64)
+    resnet(images).square().mean().backward()
+    assert all(parameter.grad is not None for parameter in resnet.parameters())
+    with torch.no_grad():
+        expected = resnet.eval()(images)
+        actual = fold_resnet(resnet)(images.contiguous(memory_format=torch.channels_last))
+    torch.testing.assert_close(actual, expected, atol=1e-4 * expected.max().item(), rtol=0)
 
 
 @torch.no_grad()
 def test_grids_equal_timm_and_bf16_is_close(photo):
     image = normalised(Image.fromarray(photo[0]).resize((224, 224), Image.Resampling.BILINEAR))
-    theirs = timm.create_model("resnet50.a1_in1k", pretrained=True).eval().forward_features(image)
+    expected = timm.create_model("resnet50.a1_in1k", pretrained=True).eval().forward_features(image)
     exact = grids(photo)
     assert exact.shape == (1, 7, 7, 2048)
     assert (
-        torch.cosine_similarity(exact.flatten(), theirs.permute(0, 2, 3, 1).flatten(), 0) > 0.9995
+        torch.cosine_similarity(exact.flatten(), expected.permute(0, 2, 3, 1).flatten(), 0) > 0.9995
     )
     assert torch.cosine_similarity(exact.flatten(), grids(photo, "bf16").flatten(), 0) > 0.998
 
@@ -68,12 +86,8 @@ def test_grids_equal_timm_and_bf16_is_close(photo):
 )
 def test_any_timm_model_gives_a_spatial_map(photo, tmp_path, name, size, shape):
     save_file(timm.create_model(name).state_dict(), tmp_path / "w.safetensors")
-    assert (
-        grids(
-            photo, backbone=name, backbone_weights=tmp_path / "w.safetensors", grid_size=size
-        ).shape[1:]
-        == shape
-    )
+    maps = grids(photo, backbone=name, backbone_weights=tmp_path / "w.safetensors", grid_size=size)
+    assert maps.shape[1:] == shape
 
 
 @pytest.mark.parametrize(
@@ -98,33 +112,33 @@ def test_bad_weights_are_refused(photo, tmp_path, content, reason):
 @torch.no_grad()
 def test_detr_equals_transformers_and_finds_the_person(photo):
     transformers = pytest.importorskip("transformers")
-    spec = object_recipe(RecipeOptions(detector="detr", min_score=0.9), {})
-    found = Detr(spec.recipe, spec.weights, CPU, "fp32")(photo)
+    spec = object_spec(detector="detr", min_score=0.9)
+    detections = Detr(spec.recipe, spec.weights, CPU, "fp32")(photo)
     model, maps = transformers.DetrForObjectDetection.from_pretrained(DETR).eval(), []
-    model.model.input_projection.register_forward_pre_hook(lambda _, given: maps.extend(given))
-    theirs = model(normalised(photo[0]))
-    scores, labels = theirs.logits[0].softmax(-1)[:, :-1].max(-1)
-    best = scores.topk(len(found[0].scores)).indices
-    assert found[0].labels.tolist() == labels[best].tolist()
-    assert 1 in found[0].labels
-    torch.testing.assert_close(found[0].scores, scores[best], atol=1e-3, rtol=0)
-    corners = ops.box_convert(theirs.pred_boxes[0, best], "cxcywh", "xyxy").clamp(0, 1)
+    model.model.input_projection.register_forward_pre_hook(lambda _, inputs: maps.extend(inputs))
+    expected = model(normalised(photo[0]))
+    scores, labels = expected.logits[0].softmax(-1)[:, :-1].max(-1)
+    best = scores.topk(len(detections[0].scores)).indices
+    assert detections[0].labels.tolist() == labels[best].tolist()
+    assert 1 in detections[0].labels
+    torch.testing.assert_close(detections[0].scores, scores[best], atol=1e-3, rtol=0)
+    corners = ops.box_convert(expected.pred_boxes[0, best], "cxcywh", "xyxy").clamp(0, 1)
     regions = ops.roi_align(maps[0], [corners * torch.tensor([7, 8, 7, 8])], 3, 1, 2, True)
-    torch.testing.assert_close(found[0].features, regions.mean((2, 3)), atol=0.02, rtol=0.01)
+    torch.testing.assert_close(detections[0].features, regions.mean((2, 3)), atol=0.02, rtol=0.01)
 
-    slots = fill_slots(found, 6)
+    slots = fill_slots(detections, 6)
     assert slots["valid"][0].tolist() == [slot < len(best) for slot in range(6)]
     boxes = torch.tensor(slots["boxes"][0, : len(best)])
     torch.testing.assert_close(
-        boxes[:, :2] + boxes[:, 2:] / 2, theirs.pred_boxes[0, best, :2], atol=0.02, rtol=0
+        boxes[:, :2] + boxes[:, 2:] / 2, expected.pred_boxes[0, best, :2], atol=0.02, rtol=0
     )
 
 
 def test_auto_says_why_it_takes_detr_and_a_named_detector_never_falls_back(capsys):
-    assert object_recipe(RecipeOptions(), {}).recipe["detector"] == "detr"
+    assert object_spec().recipe.detector == "detr"
     assert "detr, because" in capsys.readouterr().err
     with pytest.raises(VqaError, match=r"detectron2 is not installed|could not be downloaded"):
-        object_recipe(RecipeOptions(detector="faster-rcnn"), {})
+        object_spec(detector="faster-rcnn")
 
 
 def test_fetch_downloads_once_for_offline_use(cli, tmp_path, monkeypatch):
@@ -141,7 +155,7 @@ def test_fetch_downloads_once_for_offline_use(cli, tmp_path, monkeypatch):
     assert "need no network" in cli("fetch", "--detector", "auto").out
     server.shutdown()
     server.server_close()
-    assert object_recipe(RecipeOptions(), {}).weights.read_bytes() == served.read_bytes()
+    assert object_spec().weights.read_bytes() == served.read_bytes()
 
 
 @pytest.mark.parametrize(("step", "samples"), [(1, 0), (2, 0), (1, 2)])
@@ -149,9 +163,9 @@ def test_roi_align_equals_torchvisions(step, samples):
     cells, limits = torch.randn(23, 40, 3), torch.tensor([40.0, 23])
     corners = (torch.rand(30, 2, 2) * limits).sort(1).values.flatten(1)
     corners[0] = torch.cat([0 * limits, limits])
-    theirs = ops.roi_align(cells.permute(2, 0, 1)[None], [corners], 6, 1.0, samples, aligned=True)
-    ours = roi_align(cells, corners, 6, step, samples)
-    torch.testing.assert_close(ours, theirs[..., ::step, ::step], atol=1e-4, rtol=0)
+    expected = ops.roi_align(cells.permute(2, 0, 1)[None], [corners], 6, 1.0, samples, aligned=True)
+    actual = roi_align(cells, corners, 6, step, samples)
+    torch.testing.assert_close(actual, expected[..., ::step, ::step], atol=1e-4, rtol=0)
 
 
 def test_a_torch_without_onednns_private_operators_gives_the_same_grids(photo, monkeypatch):

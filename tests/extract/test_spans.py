@@ -13,25 +13,17 @@ from vqa.datasets.layouts import recognise
 from vqa.datasets.reading import Reading
 from vqa.evaluate.controls import stand_ins
 from vqa.media import frames, spans
-from vqa.media.sampling import Rules
+from vqa.media.sampling import DecodeSettings
 from vqa.stores.runs.folders import RunFolder
 
-EXTRACT = (
-    "extract",
-    "--videos",
-    "videos",
-    "--features",
-    "grids",
-    "--grid-frames",
-    2,
-    "--parser",
-    "none",
-)
+EXTRACT = ["extract", "--videos", "videos", "--features", "grids"]
+EXTRACT += ["--grid-frames", 2, "--parser", "none"]
 
 
-def read(text, **how):
-    (source,) = recognise(Path(write_sheet("train.csv", text)), Reading(**how))
-    return [(one.start, one.end) for _, one in source.read()]
+def read(text, **options):
+    """Return the start and end of each record in a CSV file of this text."""
+    (source,) = recognise(Path(write_sheet("train.csv", text)), Reading(**options))
+    return [(record.start, record.end) for _, record in source.read()]
 
 
 @pytest.mark.parametrize(
@@ -75,19 +67,18 @@ def test_tvqas_times_are_used_only_on_request():
     Path("tvqa_val.jsonl").write_text("\n".join(map(json.dumps, rows)))
     for asked, expected in ((None, ["v", "v"]), (True, ["v#t=1.5,3", "v"])):
         (source,) = recognise(Path("tvqa_val.jsonl"), Reading(spans=asked))
-        assert [one.clip for _, one in source.read()] == expected
+        assert [record.clip for _, record in source.read()] == expected
 
 
-@pytest.mark.parametrize("held", [1, 1 << 29])
+@pytest.mark.parametrize("buffered_bytes", [1, 1 << 29])
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
-def test_each_span_gets_the_frames_at_its_own_midpoints(name, held, monkeypatch):
-    monkeypatch.setattr(spans, "HELD_BYTES", held)
+def test_each_span_gets_the_frames_at_its_own_midpoints(name, buffered_bytes, monkeypatch):
+    monkeypatch.setattr(spans, "MAX_BUFFERED_BYTES", buffered_bytes)
     asked = [(8, 10), (0, 2), (1, 9), (1.2, 8.4), (2, 6), (9, 30), (6, None), (12, 13)]
-    found = dict(
-        spans.decode_spans(clock_video(Path(name), 100, options={"g": "12"}), [2], asked, Rules())
-    )
-    assert "the video ends at 10.0 s" in found.pop(7)
-    assert [list(map(read_clock, found[span].pixels)) for span in range(7)] == [
+    path = clock_video(Path(name), 100, options={"g": "12"})
+    decoded = dict(spans.decode_spans(path, [2], asked, DecodeSettings()))
+    assert "the video ends at 10.0 s" in decoded.pop(7).reason
+    assert [list(map(read_clock, decoded[span].pixels)) for span in range(7)] == [
         [85, 95],
         [5, 15],
         [30, 70],
@@ -96,31 +87,37 @@ def test_each_span_gets_the_frames_at_its_own_midpoints(name, held, monkeypatch)
         [92, 97],
         [70, 90],
     ]
-    assert [span for span, one in found.items() if one.cut] == [5]
+    assert [span for span, sampled in decoded.items() if sampled.cut_short] == [5]
 
 
 def test_each_question_sees_its_span_and_a_video_is_opened_once(cli, by_colour, monkeypatch):
-    decodes, real = [], frames.decode_each
-    monkeypatch.setattr(frames, "decode_each", lambda *how: decodes.append(how[2]) or real(*how))
+    span_counts = []
+    real_decode_each = frames.decode_each
+
+    def counting_decode_each(path, counts, spans, *rest):
+        span_counts.append(None if spans is None else len(spans))
+        return real_decode_each(path, counts, spans, *rest)
+
+    monkeypatch.setattr(frames, "decode_each", counting_decode_each)
     painted("videos/clip.mp4", "red", "blue", each=20)
     times = "0,2", "2,4", "3,4.2", ",", "0,2.0"
-    rows = "video,start,end,question,answer\n" + "".join(f"clip,{own},What?,x\n" for own in times)
+    rows = "video,start,end,question,answer\n" + "".join(f"clip,{span},What?,x\n" for span in times)
     write_sheet("videos/train.csv", rows + "clip,7,8,F?,x")
-    said = cli(*EXTRACT, code=3).text
+    output = cli(*EXTRACT, code=3).text
     assert (
-        "1 span goes past the video's end" in said
-        and "train.csv, row 7: its span starts at 7" in said
+        "1 span goes past the video's end" in output
+        and "train.csv, row 7: its span starts at 7" in output
     )
-    assert [own and len(own) for own in decodes] == [None, 4]
+    assert span_counts == [None, 4]
 
     write_sheet("videos/train.csv", rows)
     assert "0 extracted, 4 already done, 0 failed" in cli(*EXTRACT).text
     store = vqa.open_store()
-    seen = [
-        store.grids(one.clip).features.argmax(-1).ravel()
-        for one in store.records("questions", "train")
+    colours = [
+        store.grids(record.clip).features.argmax(-1).ravel()
+        for record in store.records("questions", "train")
     ]
-    assert np.array_equal(seen, [[0, 0], [2, 2], [2, 2], [0, 2], [0, 0]])
+    assert np.array_equal(colours, [[0, 0], [2, 2], [2, 2], [0, 2], [0, 0]])
     assert json.loads(cli("store", "info", "--json").out)["failed"] == 0
 
 
@@ -131,7 +128,8 @@ def test_training_asking_and_the_page_follow_spans(cli, toy, by_colour):
         painted(f"videos/{video}.mp4", *colours, each=10)
         split = "train" if video < 9 else "test"
         rows += [
-            (video, split, at, at + 1, "What came first?", one) for at, one in enumerate(colours)
+            (video, split, at, at + 1, "What came first?", colour)
+            for at, colour in enumerate(colours)
         ]
     helpers.write_csv(Path("videos/open.csv"), rows)
     cli(*EXTRACT)
@@ -140,22 +138,13 @@ def test_training_asking_and_the_page_follow_spans(cli, toy, by_colour):
     assert scores.metrics["accuracy"] == 1 > scores.controls["swapped_video"]["accuracy"]
     assert sorted(scores.by_video) == ["10", "11", "9"]  # Intervals resample whole videos.
     for at, colour in enumerate(colours):
-        said = cli(
-            "ask",
-            "videos/11.mp4",
-            "What came first?",
-            "--run",
-            run,
-            "--start",
-            f"0:0{at}",
-            "--end",
-            at + 1,
-        ).out
-        assert said.split()[1] == colour
+        span = "--start", f"0:0{at}", "--end", at + 1
+        output = cli("ask", "videos/11.mp4", "What came first?", "--run", run, *span).out
+        assert output.split()[1] == colour
     assert "Frames of 9 of 9" in cli("report", "--html", "page.html").text
 
 
 def test_a_swapped_video_is_never_another_span_of_the_same_one():
     clips = [f"{video}#t={at}" for video in "abc" for at in range(ord(video) - 95)]
-    assert all(own[0] != other[0] for own, other in stand_ins(clips, ()).items())
+    assert all(clip[0] != other[0] for clip, other in stand_ins(clips, ()).items())
     assert sorted(stand_ins(clips, ())) == clips

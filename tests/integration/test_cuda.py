@@ -6,8 +6,9 @@ import torch
 
 from tests.model import test_dsr, test_scga
 from tests.reference.inputs import dsr_batch, scga_batch
+from vqa.extract.extractors.grids import GridExtractor
 from vqa.extract.networks.loaded import Networks
-from vqa.extract.recipes import RESOLVERS, RecipeOptions
+from vqa.extract.recipes import RecipeOptions
 from vqa.media.frames import Frames
 from vqa.model.scga.beam import beam_search
 from vqa.runtime.feed import to_device
@@ -19,19 +20,15 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_grids_match_the_cpu(precision):
-    specs = {"grids": RESOLVERS["grids"](RecipeOptions(), {})}
-    pixels = (
-        np.random.default_rng(0)
-        .integers(0, 255, (4, 12, 16, 3), np.uint8)
-        .repeat(20, 1)
-        .repeat(20, 2)
-    )
-    shown = {"grids": Frames(pixels, np.arange(4.0))}
-    ours, exact = (
-        torch.tensor(Networks(specs, *how)(shown)["grids"].features).float().flatten()
-        for how in ((precision, GPU), ("fp32", CPU))
-    )
-    assert torch.cosine_similarity(ours, exact, 0) > 0.99
+    specs = {"grids": GridExtractor().resolve(RecipeOptions(), None)}
+    blocks = np.random.default_rng(0).integers(0, 255, (4, 12, 16, 3), np.uint8)
+    inputs = {"grids": Frames(blocks.repeat(20, 1).repeat(20, 2), np.arange(4.0))}
+
+    def features(precision, device):
+        grids = Networks(specs, precision, device)(inputs)["grids"]
+        return torch.tensor(grids.features).float().flatten()
+
+    assert torch.cosine_similarity(features(precision, GPU), features("fp32", CPU), 0) > 0.99
 
 
 def test_dsr_matches_the_cpu_and_a_step_never_waits_for_the_host():

@@ -1,4 +1,5 @@
 import os
+import queue
 import sys
 from fractions import Fraction
 
@@ -27,33 +28,34 @@ PLAYABLE = {
 }
 
 
-def check(path, indices, tolerance=10):
-    shown = vqa.read_frames(path, len(indices))
-    assert list(map(read_clock, shown.pixels)) == indices
-    corner = shown.pixels[:, -6, 6].astype(int)
+def read_and_check(path, indices, tolerance=10):
+    """Read frames of a clock video, and assert their indices and the colour of a corner."""
+    sampled = vqa.read_frames(path, len(indices))
+    assert list(map(read_clock, sampled.pixels)) == indices
+    corner = sampled.pixels[:, -6, 6].astype(int)
     assert np.abs(corner - (200, 40, 40)).max() <= tolerance
-    return shown
+    return sampled
 
 
 @pytest.mark.parametrize("name", PLAYABLE)
 def test_frames_are_those_at_segment_midpoints(name, tmp_path):
-    shown = check(
+    sampled = read_and_check(
         clock_video(tmp_path / name, 40, **PLAYABLE[name]),
         [4, 12, 20, 28, 36],
         50 if "gif" in name else 10,
     )
-    assert shown.seconds == pytest.approx([0.4, 1.2, 2.0, 2.8, 3.6])
+    assert sampled.seconds == pytest.approx([0.4, 1.2, 2.0, 2.8, 3.6])
 
 
 def test_decord_is_used_only_where_it_is_right(tmp_path):
     names = ["plain.mp4", "open_gop.mp4", "b_frames.avi"]
-    used = [frames.decode(clock_video(tmp_path / n, 40, **PLAYABLE[n]), [4]).decoder for n in names]
-    assert used == ["decord", "pyav", "pyav"]
+    paths = [clock_video(tmp_path / name, 40, **PLAYABLE[name]) for name in names]
+    assert [frames.decode(path, [4]).decoder for path in paths] == ["decord", "pyav", "pyav"]
 
 
 def test_an_edit_list_hides_its_first_frames(tmp_path):
     path = write_video(tmp_path / "cut.mp4", list(map(clock_frame, range(25))), ticks=range(-5, 20))
-    assert check(path, [10, 20]).seconds == pytest.approx([0.5, 1.5])
+    assert read_and_check(path, [10, 20]).seconds == pytest.approx([0.5, 1.5])
 
 
 def test_a_varying_rate_is_sampled_by_time(tmp_path):
@@ -61,11 +63,11 @@ def test_a_varying_rate_is_sampled_by_time(tmp_path):
     path = write_video(
         tmp_path / "a.mp4", list(map(clock_frame, range(7))), options={"bf": "0"}, ticks=ticks
     )
-    assert check(path, [3, 4]).seconds == pytest.approx([0.3, 2.0])
+    assert read_and_check(path, [3, 4]).seconds == pytest.approx([0.3, 2.0])
 
 
 def test_a_short_video_repeats_frames(tmp_path):
-    check(clock_video(tmp_path / "a.mp4", 2), [0, 0, 0, 1, 1, 1])
+    read_and_check(clock_video(tmp_path / "a.mp4", 2), [0, 0, 0, 1, 1, 1])
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
@@ -74,25 +76,21 @@ def test_rotation_is_applied(tmp_path, turns):
     path = write_video(
         tmp_path / "phone.mp4", stored, prepare=lambda s: s.set_display_rotation(90 * turns)
     )
-    assert check(path, [2, 7]).pixels.shape == (2, 48, 64, 3)
+    assert read_and_check(path, [2, 7]).pixels.shape == (2, 48, 64, 3)
 
 
 def test_sample_aspect_ratio_is_applied(tmp_path):
     def widen(stream):
         stream.codec_context.sample_aspect_ratio = Fraction(2)
 
-    assert check(clock_video(tmp_path / "a.mp4", 10, prepare=widen), [5]).pixels.shape == (
-        1,
-        48,
-        128,
-        3,
-    )
+    path = clock_video(tmp_path / "a.mp4", 10, prepare=widen)
+    assert read_and_check(path, [5]).pixels.shape == (1, 48, 128, 3)
 
 
 def test_a_folder_of_frames_is_read_in_numeric_order(tmp_path):
     for index in range(12):
         Image.fromarray(clock_frame(index)).save(tmp_path / f"{index + 1}.JPG", quality=95)
-    assert check(tmp_path, [2, 6, 10]).seconds == pytest.approx([2 / 3, 2, 10 / 3])
+    assert read_and_check(tmp_path, [2, 6, 10]).seconds == pytest.approx([2 / 3, 2, 10 / 3])
 
 
 def noisy_video(path, **options):
@@ -145,12 +143,15 @@ def test_limits_are_refused(tmp_path):
 )
 def test_a_hang_or_crash_costs_one_video(tmp_path, monkeypatch, fault, reason):
     script = (
-        "import os, time; from vqa.extract.video import decoder; real = decoder.decode\n"
-        f"decoder.decode = lambda path, *a: {fault} if path.stem == 'bad' else real(path, *a)\n"
+        "import os, time; from vqa.media import decoder\n"
+        "real = decoder.decode_whole_video\n"
+        "def faulty(path, *arguments):\n"
+        f"    return {fault} if path.stem == 'bad' else real(path, *arguments)\n"
+        "decoder.decode_whole_video = faulty\n"
         "decoder.serve()"
     )
-    monkeypatch.setattr(frames, "COMMAND", [sys.executable, "-c", script])
-    monkeypatch.setattr(frames, "_idle", type(frames._idle)())
+    monkeypatch.setattr(frames, "DECODER_COMMAND", [sys.executable, "-c", script])
+    monkeypatch.setattr(frames, "_idle_decoders", queue.SimpleQueue())
     with pytest.raises(VideoError, match=reason):
         frames.decode(clock_video(tmp_path / "bad.mp4"), [2], deadline=0.5)
-    check(clock_video(tmp_path / "good.mp4"), [5, 15])
+    read_and_check(clock_video(tmp_path / "good.mp4"), [5, 15])

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import vqa
-from tests.helpers import write_video
-from vqa.stores.features import nodes
+from tests.helpers import painted, write_csv
+from vqa.stores.features import ledger, nodes
 from vqa.stores.features.store import Store
 
 SDR = np.array([197, 46, 47])
@@ -30,6 +30,7 @@ def hlg(light):
 
 
 def hdr_video(path, curve):
+    """Write one frame of the colour `SDR` as 10-bit HDR, with the transfer function `curve`."""
     red, green, blue = curve(TO_BT2020 @ (SDR / 255) ** 2.4)
     luma = 0.2627 * red + 0.6780 * green + 0.0593 * blue
     planes = 64 + 876 * luma, 512 + 896 * (blue - luma) / 1.8814, 512 + 896 * (red - luma) / 1.4746
@@ -53,17 +54,57 @@ def test_it_is_tone_mapped_to_within_25_levels(curve):
     assert np.abs(pixels.mean((0, 1, 2)) - SDR).max() < 25
 
 
-def test_a_set_that_began_without_tone_mapping_goes_on_without_and_says_so(cli, by_colour):
-    how = "--features", "grids", "--grid-frames", 1
-    write_video(Path("videos/sdr.mp4"), [np.full((48, 64, 3), SDR, np.uint8)])
-    cli("extract", "--videos", "videos", *how)
-    old = Store("features.zarr")
-    recipe = {key: value for key, value in old.recipe("grids").items() if key != "hdr"}
-    nodes.restore_metadata(old.path, old.node("grids"), {"recipe": recipe})
+EXTRACT = "extract", "--videos", "videos", "--grid-frames", 1, "--parser", "none"
 
+
+def make_set_old(store_path="features.zarr"):
+    """Give the store's grids a recipe without "hdr", as one begun in store format 1 has."""
+    store = Store(store_path)
+    recipe = {key: value for key, value in store.recipe("grids").items() if key != "hdr"}
+    nodes.restore_metadata(store.path, store.node("grids"), {"recipe": recipe})
+    return store
+
+
+def test_a_set_begun_without_tone_mapping_refuses_new_hdr_videos_only(cli, by_colour):
+    hdr_video(Path("videos/stored.mp4"), pq)
+    cli(*EXTRACT, "--features", "grids")
+    store = make_set_old()
     hdr_video(Path("videos/phone.mp4"), pq)
-    assert "phone: HDR, and not tone-mapped" in cli("extract", "--videos", "videos", *how).text
-    cli("extract", "--videos", "videos", *how, "--store", "new")
-    was, now = (one.read("grids", "phone").features.ravel() for one in (old, Store("new")))
-    assert np.abs(now - SDR).max() < 25 < np.abs(was - SDR).max()
-    assert "tone-mapped HDR videos (phone)" in cli("store", "merge", "new", code=1).text
+    painted("videos/sdr.mp4", "red")
+
+    output = cli(*EXTRACT, "--features", "grids", code=3).text
+    assert "phone.mp4: it is HDR" in output and "--name" in output
+    assert "1 extracted, 1 already done, 1 failed" in output
+    assert store.videos("grids") == ["sdr", "stored"]
+    assert "hdr" not in store.recipe("grids")
+
+    cli(*EXTRACT, "--name", "grids", "--name", "new", code=3)
+    assert np.abs(store.read("new", "phone").features.ravel() - SDR).max() < 25
+    assert list(ledger.failures(store)["phone"]) == ["grids"]
+
+    cli(*EXTRACT, "--features", "grids", "--store", "other")
+    assert "tone-mapped HDR videos (phone" in cli("store", "merge", "other", code=1).text
+
+
+@pytest.mark.parametrize("old_part", ["run", "store"])
+def test_asking_and_predicting_refuse_hdr_for_an_old_recipe(cli, toy, by_colour, old_part):
+    header = ("video", "split", "question", "answer")
+    rows = [(name, "train", "What?", "red") for name in "abcd"] + [("e", "test", "What?", "red")]
+    for name, *_ in rows:
+        painted(f"videos/{name}.mp4", "red")
+    write_csv(Path("videos/open.csv"), [header, *rows])
+    cli(*EXTRACT, "--features", "grids")
+    if old_part == "run":
+        make_set_old()
+    run = toy.train("dsr", "run", store="features.zarr")
+    store = make_set_old()
+    phone = hdr_video(Path("new/phone.mp4"), pq)
+    write_csv(Path("new/more.csv"), [header, ("phone", "test", "What?", "red")])
+
+    assert "phone.mp4: it is HDR" in cli("predict", run, "--videos", "new", code=1).text
+    assert "phone" not in store.videos("grids")
+    if old_part == "run":
+        assert "it is HDR" in cli("ask", phone, "What?", "--run", run, code=1).text
+        cli("ask", "videos/a.mp4", "What?", "--run", run)
+    else:
+        cli("ask", phone, "What?", "--run", run)

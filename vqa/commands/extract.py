@@ -1,4 +1,4 @@
-"""`vqa extract`"""
+"""The `vqa extract` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -36,19 +36,27 @@ def extract(
     features: Annotated[
         str | None,
         Option(
-            help="grids (for DSR), objects (for SCGA), or the store's sets. Default: both kinds."
+            metavar="NAME[,NAME]",
+            help="What to extract: grids (for DSR), objects (for SCGA), or a feature set that the "
+            "store has. Default: grids,objects.",
         ),
     ] = None,
     name: Annotated[
         list[str] | None,
-        Option(help="What to call the feature set. Repeat it, with --backbone, for more."),
+        Option(
+            help="The feature set's name, by default that of --features. To make several sets "
+            "from one decoding, repeat it, with one --backbone for each.",
+        ),
     ] = None,
     detector: DetectorFlag = Detector.auto,
     precision: Annotated[
-        Precision, Option(help="The networks' precision. auto uses bf16 if the hardware has it.")
+        Precision,
+        Option(help="The precision that the networks run in. auto is the hardware's fastest."),
     ] = Precision.auto,
     parser: Parser = None,
-    dataset: Annotated[str | None, Option(help="Store the annotations under this name.")] = None,
+    dataset: Annotated[
+        str | None, Option(help="The name of the data set to store the annotations in.")
+    ] = None,
     column: Columns = None,
     spans: Spans = None,
     unlabelled: Unlabelled = None,
@@ -56,13 +64,17 @@ def extract(
     workers: Workers = None,
     scheduler: Annotated[
         str | None,
-        Option(metavar="ADDRESS", help="The address of a dask scheduler to send the work to."),
+        Option(
+            metavar="ADDRESS", help="Send the work to this dask scheduler, and start no workers."
+        ),
     ] = None,
     shard: Annotated[
         str | None,
         Option(metavar="I/N", help="Process shard I of N, counted from 0, for job arrays."),
     ] = None,
-    deadline: Annotated[float, Option(help="Seconds that decoding one video may take.")] = 600,
+    deadline: Annotated[
+        float, Option(help="A video fails if decoding it takes more seconds than this.")
+    ] = 600,
     dry_run: Annotated[
         bool,
         Option("--dry-run", help="Estimate the time and disk space needed, and extract nothing."),
@@ -78,12 +90,16 @@ def extract(
     ] = None,
     grid_size: Annotated[
         int | None,
-        recipe_option("Width and height, in pixels, to which frames are resized for grids.", 224),
+        recipe_option(
+            "Width and height, in pixels, to which frames are resized for grids. Default: 224, "
+            "or a hub model's own size."
+        ),
     ] = None,
     grid_cells: Annotated[
         int | None,
         recipe_option(
-            "Pool each grid to this many rows and columns. Default: 4 for a hub model, else all."
+            "Average each grid down to this many rows and columns. Default: 4 for a hub model, "
+            "and no pooling for a timm model."
         ),
     ] = None,
     detector_config: Annotated[
@@ -99,10 +115,17 @@ def extract(
         int | None, recipe_option("Number of objects to keep in each frame.", 6)
     ] = None,
     object_size: Annotated[
-        int | None, recipe_option("Length of a frame's shorter side, in pixels, for the detector.")
+        int | None,
+        recipe_option(
+            "Length of a frame's shorter side, in pixels, for the detector. Default: at most 480 "
+            "for DETR, and the config's for Faster R-CNN."
+        ),
     ] = None,
     proposals: Annotated[
-        int | None, recipe_option("Number of regions that Faster R-CNN proposes in each frame.")
+        int | None,
+        recipe_option(
+            "Number of regions that Faster R-CNN proposes in each frame. Default: the config's."
+        ),
     ] = None,
     min_score: Annotated[
         float | None, recipe_option("Drop objects whose detection score is below this.", 0.05)
@@ -111,9 +134,11 @@ def extract(
         float | None, recipe_option("Frames per second of videos that are folders of images.", 3)
     ] = None,
 ) -> None:
-    """Put videos' features and annotations into a store.
+    """Extract the features of videos, and store them with their questions.
 
-    A rerun does only what is missing. Recipe options that are left out take the store's values.
+    Running the command again does only what is missing. A feature set remembers the options that
+    it was made with, so they can be left out later. If some videos fail, the others are still
+    stored, and the exit code is 3.
 
     \b
     Examples:
@@ -122,15 +147,44 @@ def extract(
       vqa extract --videos clips/ --name siglip --backbone google/siglip-base-patch16-224
       vqa extract --annotations train=questions.csv
     """
-    options = dict(locals())
     if videos is None and not annotations and not parser:
         raise typer.BadParameter("give --videos DIR, --annotations PATH, or both.")
     from vqa.pipeline import extract_features
 
-    options |= {"annotations": annotations or (), "columns": options.pop("column") or ()}
-    options |= {"detector": detector.value, "precision": precision.value, "name": name or ()}
-    options |= {"features": features or (), "unlabelled": unlabelled or ()}
-    with requeueing(options.pop("requeue")):
-        done = extract_features(**options)
-    if done.failed:
+    with requeueing(requeue):
+        extraction = extract_features(
+            videos=videos,
+            annotations=annotations or (),
+            store=store,
+            features=features or (),
+            name=name or (),
+            detector=detector.value,
+            precision=precision.value,
+            parser=parser,
+            dataset=dataset,
+            columns=column or (),
+            spans=spans,
+            unlabelled=unlabelled or (),
+            video_names=video_names,
+            workers=workers,
+            scheduler=scheduler,
+            shard=shard,
+            deadline=deadline,
+            dry_run=dry_run,
+            device=device,
+            backbone=backbone,
+            backbone_weights=backbone_weights,
+            grid_frames=grid_frames,
+            grid_size=grid_size,
+            grid_cells=grid_cells,
+            detector_config=detector_config,
+            detector_weights=detector_weights,
+            object_frames=object_frames,
+            objects=objects,
+            object_size=object_size,
+            proposals=proposals,
+            min_score=min_score,
+            folder_fps=folder_fps,
+        )
+    if extraction.failed:
         raise typer.Exit(SOME_VIDEOS_FAILED)

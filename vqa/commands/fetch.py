@@ -1,15 +1,10 @@
-"""`vqa fetch`"""
+"""The `vqa fetch` command."""
 
 from typing import Annotated
 
 from typer import Option
 
-from vqa.commands.flags import (
-    Backbone,
-    Detector,
-    DetectorFlag,
-    Parser,
-)
+from vqa.commands.flags import Backbone, Detector, DetectorFlag, Parser
 
 
 def fetch(
@@ -18,10 +13,18 @@ def fetch(
     parser: Parser = None,
     assignments: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A setting that names another model."),
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A training setting that names a pretrained model to download. May be repeated.",
+        ),
     ] = None,
 ) -> None:
-    """Download all weights, for nodes without a network.
+    """Download the pretrained models, for nodes without a network.
+
+    This fetches the image backbone, the object detector, the text models of every preset, and the
+    spaCy parser. Jobs find them if they have the same HF_HOME and VQA_CACHE. With --detector auto,
+    Faster R-CNN is tried as well as DETR, and DETR alone is enough.
 
     \b
     Examples, on a login node:
@@ -29,6 +32,6 @@ def fetch(
       vqa fetch --backbone google/siglip-base-patch16-224 --set language_model=google/flan-t5-base
     """
     from vqa.tasks.settings import parse_assignments
-    from vqa.workflows.fetching import fetch
+    from vqa.workflows import fetching
 
-    fetch(detector.value, backbone or [], parser, parse_assignments(assignments or ()))
+    fetching.fetch(detector.value, backbone or [], parser, parse_assignments(assignments or ()))

@@ -1,1 +1,5 @@
-"""Stage one: videos and annotation files in, a feature store out."""
+"""Extraction, which turns videos and annotation files into a feature store.
+
+`plan` works out what the store lacks, and `job` computes it on a dask cluster (`cluster`) with
+the feature extractors that `extractors.table` lists.
+"""

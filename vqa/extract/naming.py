@@ -1,98 +1,142 @@
-"""The ids of the videos found, given those that a store holds: each keeps the id that it has."""
+"""Giving ids to video files, so that a video that the store already holds keeps its id."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
 from vqa.common.console import warn
 from vqa.common.errors import some
 from vqa.datasets.records import path_of
-from vqa.media.discover import content_hash, place_of
+from vqa.media.discover import content_hash, location_of
 from vqa.stores.features.names import Stored, agreement, folder_of
 
 
-def _name(video: str) -> str:
+def assign_ids(
+    paths: Mapping[str, Path], stored: Stored, record_paths: Iterable[str]
+) -> dict[str, Path]:
+    """Return the video files by their ids in the store. `paths` has them by their proposed ids.
+
+    A file takes the id of the stored video that it is, or is a new version of. A different video
+    with the name of a stored one gets a longer id, which includes its folder. `record_paths` are
+    the video paths that annotation files give.
+    """
+    matcher = _StoredVideoMatcher(stored, record_paths)
+    path_by_id = matcher.path_by_id
+    unmatched = dict(paths)
+    for find_match in (matcher.match_by_path, matcher.match_by_content, matcher.match_new_version):
+        for proposed_id, path in list(unmatched.items()):
+            if stored_id := find_match(proposed_id, path):
+                path_by_id[stored_id] = unmatched.pop(proposed_id)
+
+    lengthened_ids = []
+    for video, path in unmatched.items():
+        if video in path_by_id or matcher.unmatched_namesakes(video):
+            video = _shortest_free_id(path, stored.members.keys() | path_by_id.keys())
+            lengthened_ids.append(video)
+        path_by_id[video] = path
+    if lengthened_ids:
+        warn(
+            "The store has other videos of the same names, so these are kept apart: "
+            f"{some(lengthened_ids)}. Annotations must give the folder of either video."
+        )
+    return dict(sorted(path_by_id.items()))
+
+
+def bare_name(video: str) -> str:
+    """Return a video's id or path without its folders."""
     return video.rpartition("/")[2]
 
 
-def _free_id(place: str, taken: Mapping[str, object]) -> str:
-    parts = place.split("/")
-    longer = ("/".join(parts[-depth:]) for depth in range(2, len(parts) + 1))
-    return next((video for video in longer if video not in taken), place)
+def _group_by_bare_name(videos: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for video in videos:
+        groups[bare_name(video)].append(video)
+    return groups
 
 
-class _Naming:
-    def __init__(self, stored: Stored, hints: Iterable[str]) -> None:
-        self.stored, self.ids = stored, dict[str, Path]()
-        self.held, self.hints = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
-        for video in stored.members:
-            self.held[_name(video)].append(video)
-        for hint in hints:
-            self.hints[_name(hint)].append(hint)
-        self.moves: set[tuple[str, Path]] = set()  # a folder that was read, and where it is now
+def _shortest_free_id(path: Path, taken_ids: Container[str]) -> str:
+    """Return the video's name with the fewest folders, but at least one, that is not taken."""
+    location = location_of(path)
+    parts = location.split("/")
+    for depth in range(2, len(parts) + 1):
+        candidate = "/".join(parts[-depth:])
+        if candidate not in taken_ids:
+            return candidate
+    return location
 
-    def sources(self, video: str) -> dict[str, dict[str, str]]:
-        found = {one: self.stored.source(one) for one in self.held.get(_name(video), ())}
-        return {one: source for one, source in found.items() if source and one not in self.ids}
 
-    def by_path(self, video: str, path: Path) -> str | None:
-        place = place_of(path)
-        return next(
-            (
-                one
-                for one, s in self.sources(video).items()
-                if path_of(os.path.abspath(s["path"])) == place
-            ),
-            None,
-        )
+class _StoredVideoMatcher:
+    """The rules that find which stored video a file is. Each returns a stored id, or None."""
 
-    def by_content(self, video: str, path: Path) -> str | None:
-        if not (sources := self.sources(video)) or path.is_fifo():
+    def __init__(self, stored: Stored, record_paths: Iterable[str]) -> None:
+        self.stored = stored
+        self.stored_ids_by_name = _group_by_bare_name(stored.members)
+        self.record_paths_by_name = _group_by_bare_name(record_paths)
+        self.path_by_id: dict[str, Path] = {}  # the ids that have been given to files
+        self.copied_folders: set[tuple[Path, Path]] = set()  # pairs of an old and a new folder
+
+    def unmatched_namesakes(self, video: str) -> dict[str, dict[str, str]]:
+        """Return the source of each stored video of this name that no file has been matched to."""
+        sources = {}
+        for stored_id in self.stored_ids_by_name.get(bare_name(video), []):
+            source = self.stored.source(stored_id)
+            if source and stored_id not in self.path_by_id:
+                sources[stored_id] = source
+        return sources
+
+    def match_by_path(self, video: str, path: Path) -> str | None:
+        """Find the stored video that was read from the same path."""
+        location = location_of(path)
+        for stored_id, source in self.unmatched_namesakes(video).items():
+            if location_of(Path(source["path"])) == location:
+                return stored_id
+        return None
+
+    def match_by_content(self, video: str, path: Path) -> str | None:
+        """Find the stored video with the same bytes, and note that its folder was moved or copied.
+
+        Among several, the one whose path is most similar is chosen.
+        """
+        sources = self.unmatched_namesakes(video)
+        if not sources or path.is_fifo():
             return None
-        with suppress(OSError):
-            content = content_hash(path)
-            alike = [one for one, source in sources.items() if source["sha256"] == content]
-            for one in sorted(
-                alike, key=lambda one: -agreement(path_of(sources[one]["path"]), place_of(path))
-            )[:1]:
-                self.moves.add((str(Path(sources[one]["path"]).parent), path.parent))
-                return one
+        try:
+            sha256 = content_hash(path)
+        except OSError:
+            return None
+        path_similarity = {
+            stored_id: agreement(path_of(source["path"]), location_of(path))
+            for stored_id, source in sources.items()
+            if source["sha256"] == sha256
+        }
+        if not path_similarity:
+            return None
+        best_id = max(path_similarity, key=lambda stored_id: path_similarity[stored_id])
+        self.copied_folders.add((Path(sources[best_id]["path"]).parent, path.parent))
+        return best_id
+
+    def match_new_version(self, video: str, path: Path) -> str | None:
+        """Find the stored video that this file replaces in a folder that was moved or copied."""
+        new_location = location_of(path)
+        for stored_id, source in self.unmatched_namesakes(video).items():
+            if "/" in video and "/" not in stored_id:
+                continue  # The file has namesakes beside it, which the stored video did not have.
+            old_path = source["path"]
+            old_location = path_of(old_path)
+            folder_was_copied = (Path(old_path).parent, path.parent) in self.copied_folders
+            same_folder_name = folder_of(old_location) == folder_of(new_location)
+            folder_was_moved = same_folder_name and not os.path.exists(old_path)
+            if not (folder_was_copied or folder_was_moved):
+                continue
+            if not self._records_tell_apart(video, old_location, new_location):
+                warn(f"Note: {path} is taken for a new version of {old_path}.")
+                return stored_id
         return None
 
-    def replaced(self, video: str, path: Path) -> str | None:
-        """Another file in a moved or copied folder is a new version, unless a sheet parts them."""
-        new = place_of(path)
-        for one, source in self.sources(video).items():
-            old = path_of(source["path"])
-            copied = (str(Path(source["path"]).parent), path.parent) in self.moves
-            apart = any(
-                agreement(hint, old) != agreement(hint, new) for hint in self.hints[_name(video)]
-            )
-            moved = folder_of(old) == folder_of(new) and not os.path.exists(source["path"])
-            if (copied or moved) and not apart and ("/" not in video or "/" in one):
-                warn(f"Note: {path} is taken for a new version of {source['path']}.")
-                return one
-        return None
-
-
-def assign(found: Mapping[str, Path], stored: Stored, hints: Iterable[str]) -> dict[str, Path]:
-    """`hints` are the paths that sheets give."""
-    naming, left = _Naming(stored, hints), dict(found)
-    for rule in (naming.by_path, naming.by_content, naming.replaced):
-        for video, path in list(left.items()):
-            if known := rule(video, path):
-                naming.ids[known] = left.pop(video)
-    namesakes = []
-    for video, path in left.items():
-        if naming.sources(video) or video in naming.ids:
-            video = _free_id(place_of(path), {**stored.members, **naming.ids})
-            namesakes.append(video)
-        naming.ids[video] = path
-    if namesakes:
-        warn(
-            "The store has other videos of the same names, so these are kept apart: "
-            f"{some(namesakes)}. A sheet must give the folder of either."
+    def _records_tell_apart(self, video: str, old_location: str, new_location: str) -> bool:
+        """Return whether some record's path for this video fits one location better."""
+        return any(
+            agreement(record_path, old_location) != agreement(record_path, new_location)
+            for record_path in self.record_paths_by_name.get(bare_name(video), [])
         )
-    return dict(sorted(naming.ids.items()))

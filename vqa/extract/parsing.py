@@ -1,140 +1,169 @@
-"""Parse each distinct question once with spaCy, in blocks spread over the cluster."""
+"""Parsing each distinct question once with spaCy, in blocks that are spread over the cluster."""
 
-import importlib.util
 import json
 import threading
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from vqa.common.console import Progress, say
-from vqa.common.errors import VqaError
+from vqa.common.console import Progress, say, working
+from vqa.common.errors import DamageError, VqaError
 from vqa.common.files import digest
 from vqa.extract.cluster import client as cluster
-from vqa.extract.cluster.worker import Outcome
-from vqa.pretrained.hub import require_network
+from vqa.extract.cluster.messages import Outcome
+from vqa.extract.cluster.task_runner import TaskRunner
+from vqa.extract.spacy_models import ParserUnavailable, find_model, load_pipeline
 from vqa.stores.features import claims, parses, tables
 from vqa.stores.features.store import Recipe, Store
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 DEFAULT_PARSER = "en_core_web_sm"
-BLOCK_TEXTS = 4000
-_one_at_a_time = threading.Lock()
+TEXTS_PER_BLOCK = 4000
+# spaCy's models were trained on straight quotes. Swapping single characters keeps every offset.
+_STRAIGHTEN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_pipeline_lock = threading.Lock()
 
 
-class ParserUnavailable(VqaError):
-    pass
+class Parser(NamedTuple):
+    recipe: Recipe
+    folder: Path
 
 
-def _locate(name: str) -> Path:
-    if Path(name).is_dir():
-        return Path(name).absolute()
-    if name.isidentifier() and (spec := importlib.util.find_spec(name)) and spec.origin:
-        return Path(spec.origin).parent
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-
-    try:
-        cached = try_to_load_from_cache(f"spacy/{name}", "parser/model")
-        if isinstance(cached, str):
-            return Path(cached).parents[1]
-        require_network()
-        return Path(snapshot_download(f"spacy/{name}", ignore_patterns="*.whl"))
-    except Exception as error:
-        raise ParserUnavailable(
-            f"spaCy's model {name} is not installed and could not be downloaded. Run `python -m "
-            f"spacy download {name}`, or give --parser FOLDER, or --parser none to train DSR "
-            "without its dependency head."
-        ) from error
+class ParseWork(NamedTuple):
+    parser: Parser
+    blocks: list[list[str]]  # the texts that this job has to parse
 
 
-def parser_recipe(name: str | None, pinned: Recipe) -> tuple[Recipe, Path]:
+def parser_recipe(name: str | None, pinned: Recipe) -> Parser:
+    """Find the spaCy model `name`, or else that of the pinned recipe, or else the default."""
     name = name or pinned.get("sources", {}).get("parser", DEFAULT_PARSER)
-    folder = _locate(name)
+    folder = find_model(name)
+    source = str(folder) if Path(name).is_dir() else name
     try:
         meta = json.loads((folder / "meta.json").read_bytes())
-        recipe = {"parser": f"{meta['lang']}_{meta['name']}", "version": meta["version"]}
+        recipe = {
+            "parser": f"{meta['lang']}_{meta['name']}",
+            "version": meta["version"],
+            "sources": {"parser": source},
+        }
     except (OSError, ValueError, KeyError):
         raise VqaError(
             f"{folder} is not a spaCy model: give --parser one with a meta.json."
         ) from None
-    return recipe | {"sources": {"parser": str(folder) if Path(name).is_dir() else name}}, folder
+    return Parser(recipe, folder)
 
 
-@lru_cache(maxsize=1)
-def _pipeline(folder: Path) -> Any:
-    import spacy
-
-    # An installed package keeps its data one level down.
-    data = next((path.parent for path in folder.glob("*/config.cfg")), folder)
-    try:
-        nlp = spacy.load(data, exclude=["tagger", "attribute_ruler", "lemmatizer", "ner", "senter"])
-    except Exception as error:
-        raise VqaError(f"spaCy cannot load {folder} ({error}). Check --parser.") from error
-    if not nlp.has_pipe("parser"):
-        raise VqaError(f"{folder} has no dependency parser. Give --parser a model that has one.")
-    return nlp
+def choose_parser(name: str | None, store: Store | None) -> Parser:
+    """Find the parser for a store, and refuse one other than that of the store's parses."""
+    if store is None:
+        return parser_recipe(name, {})
+    parser = parser_recipe(name, store.usable_recipe("parses") or {})
+    store.check_recipe("parses", parser.recipe)
+    return parser
 
 
 def parse(folder: Path, texts: list[str]) -> dict[str, np.ndarray]:
-    # The model was trained on straight quotes. Swapping them keeps every offset.
-    straight = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-    with _one_at_a_time:
-        documents = _pipeline(folder).pipe(text.translate(straight) for text in texts)
-        return {
-            text: np.array([(w.idx, w.idx + len(w), w.head.i) for w in document]).reshape(-1, 3)
-            for text, document in zip(texts, documents, strict=True)
-        }
+    """Return each text's dependency parse, by the spaCy model in `folder`.
+
+    A parse has a row for each word: its start and end in the text, and the index of its head.
+    """
+    parse_by_text = {}
+    with _pipeline_lock:
+        documents = load_pipeline(folder).pipe(text.translate(_STRAIGHTEN_QUOTES) for text in texts)
+        for text, document in zip(texts, documents, strict=True):
+            rows = [(word.idx, word.idx + len(word), word.head.i) for word in document]
+            parse_by_text[text] = np.array(rows).reshape(-1, 3)
+    return parse_by_text
 
 
-def _parse_block(store_path: Path, folder: Path, texts: list[str]) -> Outcome:
-    store, name = Store(store_path), digest(texts)
-    with claims.claim(store, f"parses {name}") as mine:
-        if not mine:
-            return Outcome("claimed")
-        if parses.is_sound(store, name):
-            return Outcome()
-        parses.write_block(store, parse(folder, texts))
-        return Outcome(written=len(texts))
+def find_work(
+    store: Store, parser: Parser | None, is_in_shard: Callable[[str], bool]
+) -> ParseWork | None:
+    """Return this shard's blocks of unparsed questions, with the parser for them.
+
+    If no `parser` is given, one is looked for only if a parse or the parses' recipe is missing.
+    The result is None if none is needed, or if the store has no parses and none can be had.
+    """
+    with working("Looking for unparsed questions"):
+        blocks = _find_unparsed_blocks(store)
+    if parser is None:
+        has_recipe = bool(store.usable_recipe("parses"))
+        recipe_is_damaged = store.node("parses").is_dir() and not has_recipe
+        if not blocks and not recipe_is_damaged:
+            return None
+        try:
+            parser = choose_parser(None, store)
+        except ParserUnavailable:
+            if has_recipe:
+                raise
+            return None
+    return ParseWork(parser, [block for block in blocks if is_in_shard(digest(block))])
 
 
-def texts_of(columns: Iterable[tuple[tables.Column, tables.Column]]) -> set[str]:
-    """The distinct questions and options in pairs of those two columns."""
+def _find_unparsed_blocks(store: Store) -> list[list[str]]:
+    """Return the texts that lack a parse, in blocks. Damaged parses are deleted, and included.
+
+    All texts are cut into blocks before the parsed ones are taken out, so that jobs that start at
+    different times agree on the blocks.
+    """
+    try:
+        texts = sorted(_collect_question_texts(store))
+    except DamageError as error:
+        raise DamageError(error.fault, f"{error} Give it the same --annotations.") from None
+    parsed_texts = parses.parsed_texts(store, drop_damaged=True)
+    blocks = []
+    for start in range(0, len(texts), TEXTS_PER_BLOCK):
+        block = texts[start : start + TEXTS_PER_BLOCK]
+        if unparsed := [text for text in block if text not in parsed_texts]:
+            blocks.append(unparsed)
+    return blocks
+
+
+def _collect_question_texts(store: Store) -> set[str]:
+    """Return the distinct questions and options, except those stored with `--parser none`."""
     texts: set[str] = set()
-    for questions, options in columns:
-        texts.update(questions.distinct())
-        texts.update(option for offered in options.distinct() for option in offered)
+    for dataset, splits in tables.datasets(store).items():
+        if parses.is_declined(store, dataset):
+            continue
+        for split, attributes in splits.items():
+            if attributes["kind"] == "questions":
+                texts.update(tables.read_column(store, dataset, split, "question").distinct())
+                for options in tables.read_column(store, dataset, split, "options").distinct():
+                    texts.update(options)
     return texts
 
 
-def plan(store: Store, *, repair: bool) -> list[list[str]]:
-    """Blocks of unparsed texts, cut so that jobs which start at different times agree on them."""
-    texts = sorted(
-        texts_of(
-            (tables.read_column(store, *at, "question"), tables.read_column(store, *at, "options"))
-            for dataset, splits in tables.datasets(store).items()
-            if not parses.is_declined(store, dataset)
-            for at in ((dataset, split) for split in splits if splits[split]["kind"] == "questions")
-        )
-    )
-    done = parses.parsed_texts(store, drop_damaged=repair)
-    blocks = (texts[start : start + BLOCK_TEXTS] for start in range(0, len(texts), BLOCK_TEXTS))
-    return [todo for block in blocks if (todo := [text for text in block if text not in done])]
+def parse_blocks(client: "Client", store: Store, work: ParseWork) -> None:
+    """Parse the blocks on the cluster's workers, which write the parses to the store."""
+    folder = work.parser.folder
+    # A worker loads the parser first, so that the recipe of an unusable one is never pinned.
+    with working("Loading the parser"):
+        cluster.gather(client, [client.submit(parse, folder, [], pure=False)])
+    store.pin("parses", work.parser.recipe)
 
-
-def check_parser(folder: Path) -> None:
-    parse(folder, [])
-
-
-def parse_all(client: Any, store: Store, folder: Path, blocks: list[list[str]]) -> int:
-    work = [(store.path.absolute(), folder, block) for block in blocks]
-    parsed = 0
-    with Progress("Parsing", sum(map(len, blocks)), "questions") as progress:
-        for (_, _, block), outcome in cluster.run_all(client, _parse_block, work):
+    runner = TaskRunner[list[str]](client, _parse_and_store_block, (store.path.absolute(), folder))
+    parsed_count = 0
+    with Progress("Parsing", sum(map(len, work.blocks)), "questions") as progress:
+        for block, outcome in runner.run(work.blocks):
             if outcome.state == "killed":
                 raise VqaError("Parsing killed its worker. Give the job more memory and run again.")
-            parsed += outcome.written
+            parsed_count += outcome.written
             progress.advance(len(block))
-    say(f"Parsed {parsed:,} distinct questions and options.")
-    return parsed
+    say(f"Parsed {parsed_count:,} distinct questions and options.")
+
+
+def _parse_and_store_block(store_path: Path, folder: Path, texts: list[str]) -> Outcome:
+    """On a worker, parse a block of texts, unless another job is doing so or has done so."""
+    store = Store(store_path)
+    block_name = digest(texts)
+    with claims.claim(store, f"parses {block_name}") as got_claim:
+        if not got_claim:
+            return Outcome("claimed")
+        if parses.is_sound(store, block_name):
+            return Outcome()
+        parses.write_block(store, parse(folder, texts))
+        return Outcome(written=len(texts))

@@ -1,33 +1,41 @@
-"""From the user's options to recipes: everything that decides the stored features.
+"""Recipes, which record everything that decides a feature set's values, and their options.
 
-An option left out takes the store's value if it has one, and the default otherwise.
+An option that is left out takes its value from the set's pinned recipe, which is the one in the
+store, and otherwise from the default.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypedDict, TypeVar
 
-from vqa.common.console import warn
-from vqa.common.errors import VqaError
-from vqa.common.files import digest, sha256
-from vqa.extract.networks import zoo
+from vqa.common.errors import RecipeError, VqaError
+from vqa.extract.inputs import FrameRequest
 from vqa.media.frames import MAX_FRAMES
-from vqa.media.sampling import FOLDER_FPS
-from vqa.pretrained import hub
-from vqa.pretrained.hub import checked, pretrained_file
-from vqa.stores.features.kinds import Kind
+from vqa.media.sampling import FOLDER_FPS, DecodeSettings
 from vqa.stores.features.store import Recipe
 
-RESNET50 = "resnet50.a1_in1k"
-DETR = "facebook/detr-resnet-50"
+T = TypeVar("T")
+
 DETECTORS = ("auto", "faster-rcnn", "detr")
-HUB_CELLS = 4  # a side of a hub model's grid, whose dense features hardly compress
-MAX_SIDE = 1344  # frames are shrunk to this as they are decoded, so 4K costs no more memory
+MAX_SIDE = 1344  # Frames are shrunk to this as they are decoded, so 4K needs no more memory.
+_OPTION_RANGES = {
+    "grid_frames": (1, MAX_FRAMES),
+    "object_frames": (1, MAX_FRAMES),
+    "grid_size": (32, MAX_SIDE),
+    "grid_cells": (1, 96),
+    "object_size": (32, MAX_SIDE),
+    "objects": (1, 100),
+    "proposals": (1, 10_000),
+    "min_score": (0, 1),
+    "folder_fps": (0.001, 1000),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeOptions:
+    """The flags of `vqa extract` that go into recipes. None means that a flag was left out."""
+
     backbone: str | Sequence[str] | None = None
     backbone_weights: Path | str | None = None
     grid_frames: int | None = None
@@ -44,193 +52,104 @@ class RecipeOptions:
     folder_fps: float | None = None
 
     def __post_init__(self) -> None:
-        limits = {
-            "grid_frames": (1, MAX_FRAMES),
-            "object_frames": (1, MAX_FRAMES),
-            "grid_size": (32, MAX_SIDE),
-            "grid_cells": (1, 96),
-            "object_size": (32, MAX_SIDE),
-            "objects": (1, 100),
-            "proposals": (1, 10_000),
-            "min_score": (0, 1),
-            "folder_fps": (0.001, 1000),
-        }
-        for name, (low, high) in limits.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                flag = name.replace("_", "-")
-                raise VqaError(f"--{flag} must be from {low} to {high}, not {value}.")
+        for name, (low, high) in _OPTION_RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not low <= value <= high:
+                flag = "--" + name.replace("_", "-")
+                raise VqaError(f"{flag} must be from {low} to {high}, not {value}.")
         if self.detector not in DETECTORS:
             raise VqaError(f"--detector is one of {', '.join(DETECTORS)}, not {self.detector}.")
 
-
-@dataclass(frozen=True)
-class Resolved:
-    kind: Kind
-    recipe: Recipe
-    weights: Path
-
-
-def _first(*values: Any) -> Any:
-    return next(value for value in values if value is not None)
+    @property
+    def backbones(self) -> list[str]:
+        """The values of `--backbone`, which may be repeated."""
+        if not self.backbone:
+            return []
+        return [self.backbone] if isinstance(self.backbone, str) else list(self.backbone)
 
 
-def _portable(source: Path | str | None) -> str | None:
-    return None if source is None else hub.portable(source)
+def optional_key(default: Any = None) -> Any:
+    """Declare a recipe field whose key is absent from the stored recipe when its value is None.
+
+    A field that is added to a recipe later must be declared so, to leave older sets as they are.
+    """
+    return field(default=default, metadata={"optional_key": True})
 
 
-def _frame_rule(options: RecipeOptions, pinned: Recipe) -> Recipe:
-    return {
-        "frame_rule": "segment midpoints",
-        "max_side": MAX_SIDE,
-        "folder_fps": _first(options.folder_fps, pinned.get("folder_fps"), FOLDER_FPS),
-        # A set that began without it goes on without it, so that none holds both.
-        **({"hdr": "tone-mapped"} if "hdr" in pinned or not pinned else {}),
-    }
+@dataclass(frozen=True, kw_only=True)
+class BaseRecipe:
+    """The typed form of a stored recipe. Its fields are the stored keys, and hold JSON values.
+
+    Values are never converted: recipes are hashed as JSON, in which 3 and 3.0 differ.
+    """
+
+    # Where the files were read from. Comparisons ignore this, so that the files may move.
+    sources: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def accepts_hdr(self) -> bool:
+        """Whether features of HDR videos may be computed with this recipe."""
+        return True
+
+    def to_stored(self) -> Recipe:
+        """Return the plain dict that stores and runs hold."""
+        stored = asdict(self)
+        for recipe_field in fields(self):
+            if recipe_field.metadata.get("optional_key") and stored[recipe_field.name] is None:
+                del stored[recipe_field.name]
+        return stored
+
+    @classmethod
+    def from_stored(cls, stored: Recipe) -> Self:
+        """Build the typed recipe from a stored one. Keys that are not fields are left out."""
+        values = {}
+        for recipe_field in fields(cls):
+            name = recipe_field.name
+            if name in stored:
+                values[name] = stored[name]
+            elif recipe_field.metadata.get("optional_key"):
+                values[name] = None
+            elif recipe_field.default is MISSING and recipe_field.default_factory is MISSING:
+                raise RecipeError(f"The stored recipe lacks {name}. Extract with another --name.")
+        return cls(**values)
 
 
-def _hub_recipe(options: RecipeOptions, pinned: Recipe, name: str) -> Resolved:
-    source = _portable(options.backbone_weights) or hub.portable(name)
-    folder = hub.pretrained_folder(source, "--backbone", needs="preprocessor_config.json")
-    config = hub.read_config(folder / "config.json", "--backbone")
-    processor = hub.read_config(folder / "preprocessor_config.json", "--backbone")
-    recipe = {
-        "library": "transformers",
-        "backbone": config.get("model_type"),
-        "weights_sha256": hub.weights_hash(folder),
-        "text_tower": "text_config" in config,
-        "frames": _first(options.grid_frames, pinned.get("frames"), 32),
-        "size": options.grid_size or pinned.get("size"),  # None: the model's own
-        "cells": _first(options.grid_cells, pinned.get("cells"), HUB_CELLS),
-        "preprocessing": {key: value for key, value in processor.items() if key[0] != "_"},
-        **_frame_rule(options, pinned),
-        "sources": {"weights": source},
-    }
-    return Resolved("grids", recipe, folder)
+class FrameSettings(TypedDict):
+    frames: int
+    folder_fps: float
+    hdr: str | None
 
 
-def grid_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
-    if options.backbone is None and pinned.get("library"):
-        return _hub_recipe(options, pinned, pinned["sources"]["weights"])
-    name = str(options.backbone or "")
-    if (
-        not name.startswith("timm/")
-        and ("/" in name or Path(name, "config.json").is_file())
-        and name
-    ):
-        return _hub_recipe(options, pinned, name)
-    return _timm_recipe(options, pinned)
+@dataclass(frozen=True, kw_only=True)
+class FrameRecipe(BaseRecipe):
+    """The part of a recipe that says how frames are sampled."""
+
+    frames: int = 32
+    frame_rule: str = "segment midpoints"
+    max_side: int = MAX_SIDE
+    folder_fps: float = FOLDER_FPS
+    hdr: str | None = optional_key("tone-mapped")
+
+    @property
+    def accepts_hdr(self) -> bool:
+        """False for a set begun in store format 1, whose HDR videos were not tone-mapped.
+
+        Decoding always tone-maps, and one set must not hold HDR videos read in two ways.
+        """
+        return self.hdr is not None
+
+    def frame_request(self) -> FrameRequest:
+        return FrameRequest(self.frames, DecodeSettings(self.max_side, self.folder_fps))
+
+    def frame_settings(self, frames: int | None, folder_fps: float | None) -> FrameSettings:
+        """Return the frame fields for a new recipe: the given options, or else this recipe's."""
+        return {
+            "frames": option_or(frames, self.frames),
+            "folder_fps": option_or(folder_fps, self.folder_fps),
+            "hdr": self.hdr,
+        }
 
 
-def _timm_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
-    backbone = _first(options.backbone, pinned.get("backbone"), RESNET50).removeprefix("timm/")
-    if backbone == "resnet50":
-        backbone = RESNET50
-    if backbone != RESNET50:
-        import timm
-
-        if not timm.is_model(backbone):
-            raise VqaError(
-                f"timm has no model {backbone}. Give --backbone a name from timm.list_models(), "
-                "a hub name such as google/siglip-base-patch16-224, or a folder."
-            )
-        if "." not in backbone and (tag := timm.get_pretrained_cfg_value(backbone, "tag")):
-            backbone = f"{backbone}.{tag}"
-    earlier = pinned["sources"]["weights"] if pinned.get("backbone") == backbone else None
-    source = _first(_portable(options.backbone_weights), earlier, f"timm/{backbone}")
-    weights = pretrained_file(source, "model.safetensors", "--backbone-weights")
-    recipe = {
-        "backbone": backbone,
-        "weights_sha256": sha256(weights),
-        "frames": _first(options.grid_frames, pinned.get("frames"), 32),
-        "size": _first(options.grid_size, pinned.get("size"), 224),
-        "preprocessing": "whole frame, antialiased bilinear, the backbone's mean and std",
-        **_frame_rule(options, pinned),
-        "sources": {"weights": source},
-    }
-    if cells := options.grid_cells or pinned.get("cells"):
-        recipe["cells"] = cells
-    return Resolved("grids", recipe, weights)
-
-
-def _choose_detector(options: RecipeOptions, pinned: Recipe) -> str:
-    if options.detector != "auto":
-        return options.detector
-    if pinned:
-        choice, why = pinned["detector"], "the store was made with it"
-    elif options.detector_config or options.detector_weights:
-        choice, why = "faster-rcnn", "its config or weights were given"
-    else:
-        try:
-            zoo.default_weights()
-            choice, why = "faster-rcnn", "detectron2 and its weights are at hand"
-        except VqaError as error:
-            choice, why = "detr", str(error).removesuffix(", or use --detector detr.")
-    warn(f"Detector: {choice}, because {why}.")
-    return str(choice)
-
-
-def _detr(options: RecipeOptions, pinned: Recipe) -> tuple[Recipe, Path]:
-    if options.detector_config or options.proposals:
-        raise VqaError("--detector-config and --proposals are for --detector faster-rcnn only.")
-    earlier = pinned.get("sources", {}).get("weights")
-    source = _first(_portable(options.detector_weights), earlier, DETR)
-    weights = pretrained_file(source, "model.safetensors", "--detector-weights")
-    recipe = {
-        "size": _first(options.object_size, pinned.get("size"), 480),
-        "min_score": _first(options.min_score, pinned.get("min_score"), 0.05),
-        "preprocessing": "RGB, shorter side at most `size`, ImageNet mean and std",
-        "sources": {"weights": source},
-    }
-    return recipe, weights
-
-
-def _faster_rcnn(options: RecipeOptions, pinned: Recipe) -> tuple[Recipe, Path]:
-    earlier = pinned.get("sources", {})
-    name = _first(_portable(options.detector_config), earlier.get("config"), zoo.DEFAULT_CONFIG)
-    config = zoo.read_config(name)
-    source = _portable(options.detector_weights) or earlier.get("weights")
-    if source is None and Path(config.MODEL.WEIGHTS).is_file():
-        source = _portable(config.MODEL.WEIGHTS)
-    if source is None and name.removesuffix(".yaml") != zoo.DEFAULT_CONFIG:
-        raise VqaError(f"Give the weights that were trained for {name} with --detector-weights.")
-    weights = checked(Path(source), "--detector-weights") if source else zoo.default_weights()
-    model = config.MODEL
-    model.WEIGHTS = model.DEVICE = ""
-    threshold = model.ROI_HEADS.SCORE_THRESH_TEST
-    recipe = {
-        "config_sha256": digest([model, config.INPUT.FORMAT, config.INPUT.MAX_SIZE_TEST]),
-        "size": _first(options.object_size, pinned.get("size"), config.INPUT.MIN_SIZE_TEST),
-        "proposals": _first(
-            options.proposals, pinned.get("proposals"), model.RPN.POST_NMS_TOPK_TEST
-        ),
-        "min_score": _first(options.min_score, pinned.get("min_score"), threshold),
-        "preprocessing": "as detectron2's DefaultPredictor",
-        "sources": {"config": name, "weights": source},
-    }
-    if "regions" in pinned or not pinned:
-        recipe["regions"] = "distinct"
-    return recipe, weights
-
-
-def object_recipe(options: RecipeOptions, pinned: Recipe) -> Resolved:
-    detector = _choose_detector(options, pinned)
-    if pinned and pinned["detector"] != detector:
-        raise VqaError(
-            f"The store has another recipe for objects: detector was {pinned['detector']}, now "
-            f"{detector}. Use the store's settings, or another --name."
-        )
-    own, weights = (_detr if detector == "detr" else _faster_rcnn)(options, pinned)
-    recipe = {
-        "detector": detector,
-        "weights_sha256": sha256(weights),
-        "frames": _first(options.object_frames, pinned.get("frames"), 15),
-        "objects": _first(options.objects, pinned.get("objects"), 6),
-        **_frame_rule(options, pinned),
-    }
-    return Resolved("objects", recipe | own, weights)
-
-
-RESOLVERS: dict[Kind, Callable[[RecipeOptions, Recipe], Resolved]] = {
-    "grids": grid_recipe,
-    "objects": object_recipe,
-}
+def option_or(option: T | None, fallback: T) -> T:
+    """Return the option's value, even if that is 0, or `fallback` if the option was left out."""
+    return fallback if option is None else option

@@ -1,4 +1,4 @@
-"""Extraction on behalf of a finished run: by its recipes, and at no cost to what a store holds."""
+"""Extracting new videos for a trained run: with its recipes, and overwriting nothing in a store."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,9 @@ from pathlib import Path
 from vqa.common.errors import VqaError, some
 from vqa.datasets.source import AnnotationSource
 from vqa.extract.annotations import Tables
-from vqa.extract.recipes import RESOLVERS, RecipeOptions, Resolved
+from vqa.extract.extractors.base import FeatureSpecs
+from vqa.extract.extractors.table import extractor_for_recipe
+from vqa.extract.recipes import RecipeOptions
 from vqa.media.discover import content_hash
 from vqa.stores.features import tables
 from vqa.stores.features.names import Stored
@@ -17,66 +19,89 @@ from vqa.stores.runs.manifests import Manifest
 REMEDY = "Give the files that it was trained with."
 
 
-def recipes_of(
-    manifest: Manifest, owner: str, weights: str | None, detector_config: str | None
-) -> dict[str, Resolved]:
-    """A run's networks. `weights` and `detector_config` say where its local files are now."""
-    specs = {}
+def feature_specs_of_run(
+    manifest: Manifest, run_name: str, weights: str | None, detector_config: str | Path | None
+) -> FeatureSpecs:
+    """Return the spec of each feature set that a run reads, and check that its files are the same.
+
+    `weights` and `detector_config` say where the run's local files are, if they have moved. The
+    manifest is updated with those places, because a model may load its text encoder from them.
+    """
     if weights and len(manifest.features) > 1:
         raise VqaError("--weights is for a run with one feature set. Move the files back.")
-    for name, kind in manifest.features.items():
-        if "imported" in (pinned := manifest.recipes[name]):
+    moved_files = RecipeOptions(
+        backbone_weights=weights, detector_weights=weights, detector_config=detector_config
+    )
+    specs = {}
+    for name in manifest.features:
+        run_recipe = manifest.recipes[name]
+        if "imported" in run_recipe:
             raise VqaError(
-                f"{owner} reads {name}, which were imported and cannot be computed here. Bring "
-                f"the new videos' in with `vqa store import PATH --name {name}`, and run `vqa "
-                "predict` without --videos."
+                f"{run_name} reads {name}, which were imported and cannot be computed here. Import "
+                f"the new videos' features with `vqa store import PATH --name {name}`, and run "
+                "`vqa predict` without --videos."
             )
-        options = RecipeOptions(
-            backbone_weights=weights,
-            detector_weights=weights,
-            detector_config=detector_config,
-            detector=pinned.get("detector", "auto"),
-        )
-        specs[name] = RESOLVERS[kind](options, pinned)
-        require_same_recipe(name, pinned, specs[name].recipe, owner, REMEDY)
-        pinned["sources"] = specs[name].recipe["sources"]  # Its text tower is there too.
+        extractor = extractor_for_recipe(name, run_recipe)
+        spec = extractor.resolve_for_run(moved_files, extractor.parse_recipe(run_recipe))
+        require_same_recipe(name, run_recipe, spec.stored_recipe(), run_name, REMEDY)
+        run_recipe["sources"] = spec.recipe.sources
+        specs[name] = spec
     return specs
 
 
 @dataclass
 class RunExtraction:
-    specs: dict[str, Resolved]
-    kind: str  # of records
-    brought: list[AnnotationSource] = field(default_factory=list)
+    """What `vqa predict --videos` does differently from `vqa extract`."""
 
-    def sources(self, found: list[AnnotationSource]) -> list[AnnotationSource]:
-        """A sheet that names no split is there to be predicted, not trained on."""
-        named = [source for source in found if not source.nearby] or found
-        self.brought = [replace(one, split="test") if one.assumed else one for one in named]
-        return self.brought
+    specs: FeatureSpecs
+    sources: list[AnnotationSource] = field(default_factory=list)  # set by `choose_sources`
 
-    def admit(self, store: Store | None, read: Tables, found: Mapping[str, Path]) -> None:
-        if store is None:
-            return
-        for (dataset, split), table in read.items():
-            held = tables.datasets(store).get(dataset, {})
-            same_file = table.attributes["source"]["name"] in {
-                f["source"]["name"] for f in held.values()
-            }
-            if "train" in held and (split in held or same_file):
-                raise VqaError(
-                    f"This would replace records of {dataset}, which {store.path} holds for "
-                    "training. Choose another --dataset NAME, or another --store."
-                )
-        stored = Stored(store, store.sets())
-        others = [
-            video
-            for video, path in found.items()
-            if (old := stored.source(video)) and old["path"] != str(path.absolute())
-            if path.is_file() and old["sha256"] != content_hash(path)
+    def choose_sources(self, candidates: list[AnnotationSource]) -> list[AnnotationSource]:
+        """Choose and remember the annotation files whose records the run is to answer.
+
+        Files that lie among the videos count only if the user named none. A file that names no
+        split becomes the test split.
+        """
+        named_by_user = [source for source in candidates if not source.nearby]
+        self.sources = [
+            replace(source, split="test") if source.assumed else source
+            for source in named_by_user or candidates
         ]
-        if others:
+        return self.sources
+
+    def refuse_overwriting(
+        self, store: Store, new_tables: Tables, video_paths: Mapping[str, Path]
+    ) -> None:
+        """Raise an error if the new records or videos would replace those of the store."""
+        _refuse_replacing_training_records(store, new_tables)
+        _refuse_other_videos_of_same_name(store, video_paths)
+
+
+def _refuse_replacing_training_records(store: Store, new_tables: Tables) -> None:
+    """Refuse to replace a split, or a file's records, in a data set that has a training split."""
+    for (dataset, split), table in new_tables.items():
+        stored_splits = tables.datasets(store).get(dataset, {})
+        stored_files = {attributes["source"]["name"] for attributes in stored_splits.values()}
+        would_replace = split in stored_splits or table.attributes["source"]["name"] in stored_files
+        if would_replace and "train" in stored_splits:
             raise VqaError(
-                f"{store.path} holds other videos named {some(others)}, and this "
-                "would mix them up. Choose another --store."
+                f"This would replace records of {dataset}, which {store.path} holds for "
+                "training. Choose another --dataset NAME, or another --store."
             )
+
+
+def _refuse_other_videos_of_same_name(store: Store, video_paths: Mapping[str, Path]) -> None:
+    """Refuse video files whose ids the store has given to files of other paths and contents."""
+    stored = Stored(store, store.sets())
+    clashing = []
+    for video, path in video_paths.items():
+        source = stored.source(video)
+        if not source or source["path"] == str(path.absolute()):
+            continue
+        if path.is_file() and source["sha256"] != content_hash(path):
+            clashing.append(video)
+    if clashing:
+        raise VqaError(
+            f"{store.path} holds other videos named {some(clashing)}, and this "
+            "would mix them up. Choose another --store."
+        )

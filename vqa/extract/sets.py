@@ -1,65 +1,122 @@
-"""Which feature sets a command asks for, and the recipe of each."""
+"""Which feature sets a command asks for, and the extractor and recipe of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from vqa.common.errors import VqaError
-from vqa.extract.recipes import RESOLVERS, RecipeOptions, Resolved
-from vqa.stores.features.kinds import DEFAULT_SETS, Kind, set_name
-from vqa.stores.features.store import Store
+from vqa.extract.extractors import table
+from vqa.extract.extractors.base import Extractor, FeatureSpecs
+from vqa.extract.recipes import RecipeOptions
+from vqa.stores.features.kinds import set_name
+from vqa.stores.features.store import Recipe, Store
+
+Extractors = Mapping[str, Extractor[Any]]  # by the name of the feature set
 
 
-def _kind(store: Store | None, name: str) -> Kind:
-    if name in DEFAULT_SETS:
-        return name
-    if store is None or name not in store.sets():
-        others = [one for one in store.sets() if one not in DEFAULT_SETS] if store else []
-        raise VqaError(
-            f"--features takes {', '.join([*DEFAULT_SETS, *others])}; not {name}. For a new set: "
-            f"--features grids --name {name}."
-        )
-    return store.kind(name)
+def resolve_sets(
+    store: Store | None, features: Sequence[str], names: Sequence[str], options: RecipeOptions
+) -> FeatureSpecs:
+    """Return the spec of each feature set that `--features` and `--name` ask for.
 
-
-def choose(store: Store | None, features: Sequence[str], names: Sequence[str]) -> dict[str, Kind]:
-    """`features` are kinds, or sets that the store has; `names` say what to call each kind."""
-    if not names:
-        return {name: _kind(store, name) for name in features or DEFAULT_SETS}
-    held = store.sets() if store else []
-    if not features:
-        intact = [name for name in held if store and store.usable_recipe(name)]
-        kinds = [_kind(store, name if name in intact else "grids") for name in names]
-    elif len(features) in (1, len(names)):
-        kinds = [_kind(store, kind) for kind in features] * (len(names) // len(features))
+    Each of `features` is an extractor's name or a stored set's. `names` say what to call the sets.
+    """
+    if names:
+        extractors = _extractors_for_named_sets(store, features, names)
     else:
-        raise VqaError(f"Give one --name for each of {', '.join(features)}, in that order.")
-    if len(set(names)) < len(names):
-        raise VqaError("Two feature sets have one --name. Give each its own.")
-    for name, kind in zip(names, kinds, strict=True):
-        if store and name in held and store.usable_recipe(name) and store.kind(name) != kind:
-            raise VqaError(f"{name} holds {store.kind(name)}, not {kind}. Choose another --name.")
-    return {set_name(name, kind): kind for name, kind in zip(names, kinds, strict=True)}
+        extractors = {
+            name: _extractor_of_stored_set(store, name) or _find_extractor(store, name)
+            for name in features or table.DEFAULT_FEATURES
+        }
+    pinned = {name: _pinned_recipe(store, name) for name in extractors}
+    backbones = _assign_backbones(options.backbones, extractors, pinned)
+    specs = {}
+    for name, extractor in extractors.items():
+        stored = pinned[name]
+        recipe = extractor.parse_recipe(stored) if stored else None
+        specs[name] = extractor.resolve(replace(options, backbone=backbones.get(name)), recipe)
+    return specs
 
 
-def resolve(
-    options: RecipeOptions, store: Store | None, sets: dict[str, Kind]
-) -> dict[str, Resolved]:
-    pinned = {name: (store and store.usable_recipe(name)) or {} for name in sets}
-    if imported := [name for name in sets if "imported" in pinned[name]]:
+def _pinned_recipe(store: Store | None, name: str) -> Recipe | None:
+    """Return a set's stored recipe, or None if the set is new or its recipe is damaged."""
+    if store is None or name not in store.sets():
+        return None
+    return store.usable_recipe(name)
+
+
+def _extractor_of_stored_set(store: Store | None, name: str) -> Extractor[Any] | None:
+    """Return the extractor that made a stored set, or None if the set has no readable recipe."""
+    recipe = _pinned_recipe(store, name)
+    if not recipe:
+        return None
+    if "imported" in recipe:
         raise VqaError(
-            f"{imported[0]} was imported, and cannot be extracted. Add to it with `vqa store "
+            f"{name} was imported, and cannot be extracted. Add to it with `vqa store "
             "import`, or choose another --name."
         )
-    given = options.backbone or ()
-    backbones = [given] if isinstance(given, str) else list(given)
-    grids = [name for name, kind in sets.items() if kind == "grids"]
-    takers = grids if len(backbones) == len(grids) else [n for n in grids if not pinned[n]]
-    if backbones and grids and len(backbones) != len(takers):
+    return table.extractor_for_recipe(name, recipe)
+
+
+def _find_extractor(store: Store | None, feature: str) -> Extractor[Any]:
+    """Return the extractor that a value of `--features` names, or that made the set it names."""
+    extractors = table.extractors_by_name()
+    extractor = extractors.get(feature) or _extractor_of_stored_set(store, feature)
+    if extractor:
+        return extractor
+    stored_sets = store.sets() if store else []
+    if store and feature in stored_sets:
+        store.recipe(feature)  # The recipe is damaged, and reading it raises the error for that.
+    choices = dict.fromkeys([*extractors, *stored_sets])
+    raise VqaError(
+        f"--features takes {', '.join(choices)}; not {feature}. For a new set: "
+        f"--features {table.DEFAULT_FOR_NEW_SET} --name {feature}."
+    )
+
+
+def _extractors_for_named_sets(
+    store: Store | None, features: Sequence[str], names: Sequence[str]
+) -> Extractors:
+    """Pair each `--name` with its extractor, which a stored set of that name must share.
+
+    `features` has one value for each name, one for all of them, or none.
+    """
+    if len(features) == 1:
+        features = [features[0]] * len(names)
+    if features and len(features) != len(names):
+        raise VqaError(f"Give one --name for each of {', '.join(features)}, in that order.")
+    if len(set(names)) < len(names):
+        raise VqaError("Two feature sets have the same --name. Give each its own.")
+    extractors = {}
+    for position, name in enumerate(names):
+        stored_extractor = _extractor_of_stored_set(store, name)
+        if features:
+            extractor = _find_extractor(store, features[position])
+        else:
+            extractor = stored_extractor or _find_extractor(store, table.DEFAULT_FOR_NEW_SET)
+        if stored_extractor and stored_extractor is not extractor:
+            raise VqaError(
+                f"{name} holds {stored_extractor.name}, not {extractor.name}. "
+                "Choose another --name."
+            )
+        extractors[set_name(name, extractor.kind)] = extractor
+    return extractors
+
+
+def _assign_backbones(
+    backbones: Sequence[str], extractors: Extractors, pinned: Mapping[str, Recipe | None]
+) -> dict[str, str]:
+    """Return the `--backbone` for each set that gets one.
+
+    The backbones go, in order, either to all the sets that take a backbone or to the new ones.
+    """
+    names = [name for name, extractor in extractors.items() if extractor.takes_backbone]
+    if not backbones or not names:
+        return {}
+    if len(backbones) != len(names):
+        names = [name for name in names if not pinned[name]]
+    if len(backbones) != len(names):
         raise VqaError(
             "Give each new set of grids one --backbone and one --name, in the same order."
         )
-    chosen = dict(zip(takers, backbones, strict=False))
-    return {
-        name: RESOLVERS[kind](replace(options, backbone=chosen.get(name)), pinned[name])
-        for name, kind in sets.items()
-    }
+    return dict(zip(names, backbones, strict=True))

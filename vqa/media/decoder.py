@@ -1,155 +1,95 @@
-"""The decoder process: frames by timestamp, upright and in RGB. It never imports torch.
+"""The decoder process, which `vqa.media.frames` starts. It never imports torch.
 
-Run as a module, it answers one JSON request a line with a JSON line and the raw pixels for each
-span, and then a line without a span.
+It reads one JSON request a line. For each span of a request it writes a JSON line with the key
+"span", followed by the raw pixels. A line without that key ends the reply, and may hold an "error".
 """
 
-import importlib.util
 import json
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
 
 from vqa.common.errors import VideoError
-from vqa.media.folders import FrameFolder
-from vqa.media.packets import Timeline, open_film, scan
-from vqa.media.pictures import decoder_name, pictures, rows_with_pictures
-from vqa.media.sampling import Decoded, Rules, bounded, choose
+from vqa.datasets.records import Span
+from vqa.media.containers import COPY_AGAIN
+from vqa.media.sampling import DecodeSettings, EmptySpan, SampledFrames
 from vqa.media.spans import decode_spans
-
-# decord's colours and memory use are right for ordinary 8-bit footage up to this size.
-_DECORD_CODECS = ("h264", "hevc", "mpeg4")
-_DECORD_PIXELS = 1920 * 1088
+from vqa.media.whole_videos import decode_whole_video
 
 
-def _with_pyav(
-    path: Path, timeline: Timeline, wanted: np.ndarray, how: Rules
-) -> list[np.ndarray | None]:
-    """The wanted frames, with None for any that never came."""
-    container, stream = open_film(path)
-    with container:
-        found = dict(pictures(container, stream, timeline, wanted, how))
-    return list(map(found.get, wanted.tolist()))
+def serve() -> None:
+    """Answer requests from standard input until the parent process closes it."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Whatever the libraries print goes to stderr, and not among the pixels.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
+    for line in sys.stdin:
+        try:
+            _answer_request(json.loads(line), replies)
+        except VideoError as error:
+            _send(replies, {"error": str(error)})
+        except Exception as error:
+            _send(replies, {"error": f"the decoder failed ({error!r})."})
 
 
-def _decord_is_right(path: Path, timeline: Timeline, max_side: int | None) -> bool:
-    if not timeline.seekable or importlib.util.find_spec("decord") is None:
-        return False
-    container, stream = open_film(path)
-    with container:
-        context = stream.codec_context
-        size = context.width, context.height
-        if (
-            len(container.streams.video) > 1
-            or context.name not in _DECORD_CODECS
-            or context.pix_fmt != "yuv420p"
-            or float(stream.sample_aspect_ratio or 1) != 1
-            or size[0] * size[1] > _DECORD_PIXELS
-            or size != bounded(*size, max_side)
-            or size[0] % 8  # Its converter leaves the last columns unwritten otherwise.
-            or size[1] % 2
-        ):
-            return False
-        context.thread_count = 1
-        first = next(container.decode(stream), None)
-        return first is not None and first.side_data.get("DISPLAYMATRIX") is None
+def _answer_request(request: dict[str, Any], replies: BinaryIO) -> None:
+    """Decode one video and send its frames. Each span may take up to the request's deadline."""
+    path = Path(request["path"])
+    settings = DecodeSettings(**request["settings"])
+    _exit_after(request["deadline"])
+    for index, sampled in _decode(path, request["counts"], request["spans"], settings):
+        if isinstance(sampled, EmptySpan):
+            _send(replies, {"span": index, "why_empty": sampled.reason})
+        else:
+            header = {
+                "span": index,
+                "shape": sampled.pixels.shape,
+                "seconds": sampled.seconds,
+                "rows_per_count": sampled.rows_per_count,
+                "decoder": sampled.decoder,
+                "cut_short": sampled.cut_short,
+            }
+            _send(replies, header, sampled.pixels)
+        _exit_after(request["deadline"])
+    _send(replies, {})
 
 
-def _with_decord(path: Path, timeline: Timeline, wanted: np.ndarray) -> np.ndarray | None:
-    import decord
-
-    try:
-        # An idle reader goes on decoding, so it is used once and dropped.
-        reader = decord.VideoReader(str(path), num_threads=1, fault_tol=0)
-        if len(reader) != len(timeline.ticks):
-            return None
-        return np.asarray(reader.get_batch(wanted.tolist()).asnumpy())
-    except (decord.DECORDError, decord._ffi.base.DECORDLimitReachedError, RuntimeError):
-        return None  # PyAV then decodes it, or says what is wrong.
-
-
-def _from_file(path: Path, counts: Sequence[int], how: Rules) -> Decoded:
-    timeline = scan(path)
-    wanted, picks = choose(timeline.seconds, 0, timeline.duration, counts)
-    if not timeline.hdr and _decord_is_right(path, timeline, how.max_side):
-        pixels = _with_decord(path, timeline, wanted)
-        if pixels is not None:
-            return Decoded(pixels, timeline.seconds[wanted].tolist(), picks, "decord")
-    found = _with_pyav(path, timeline, wanted, how)
-    if any(frame is None for frame in found):
-        rows = rows_with_pictures(path, timeline)
-        chosen, picks = choose(
-            timeline.seconds[rows], timeline.seconds[rows[0]], timeline.duration, counts
-        )
-        wanted = rows[chosen]
-        found = _with_pyav(path, replace(timeline, groups=None), wanted, how)
-    frames = [frame for frame in found if frame is not None]
-    if len(frames) < len(wanted):
-        raise VideoError("its frames do not match its index. Convert it to H.264.")
-    return Decoded(
-        np.stack(frames), timeline.seconds[wanted].tolist(), picks, decoder_name(timeline, how)
-    )
-
-
-def decode(path: Path, counts: Sequence[int], how: Rules) -> Decoded:
-    """The whole video, once for several frame counts."""
-    if not path.is_dir():
-        return _from_file(path, counts, how)
-    folder = FrameFolder(path, how)
-    return folder.decode(*choose(folder.seconds, 0, folder.duration, counts))
-
-
-def _replies(
-    path: Path, counts: Sequence[int], spans: list[Any] | None, how: Rules
-) -> Iterator[tuple[int, Decoded | str]]:
-    """For each span, by its number, its frames or why it has none."""
+def _decode(
+    path: Path, counts: Sequence[int], spans: Sequence[Span] | None, settings: DecodeSettings
+) -> Iterator[tuple[int, SampledFrames | EmptySpan]]:
+    """Yield each span's index with its frames. Without spans, the whole video has index 0."""
     try:
         if spans is None:
-            yield 0, decode(path, counts, how)
+            yield 0, decode_whole_video(path, counts, settings)
         else:
-            yield from decode_spans(path, counts, spans, how)
+            yield from decode_spans(path, counts, spans, settings)
     except av.FFmpegError as error:
-        raise VideoError(f"it is damaged ({error.strerror}). Copy or download it again.") from None
+        raise VideoError(f"it is damaged ({error.strerror}). {COPY_AGAIN}") from None
     except OSError as error:
         raise VideoError(f"it cannot be read ({error.strerror}).") from None
 
 
-def serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever the libraries print must not land among the pixels.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _exit_after(seconds: float) -> None:
+    """Have the kernel end this process in `seconds`, unless the timer is cancelled first.
 
-    def send(reply: dict[str, Any], pixels: np.ndarray | None = None) -> None:
-        signal.setitimer(signal.ITIMER_REAL, 0)  # The time that our reader takes is not ours.
-        replies.write(json.dumps(reply).encode() + b"\n")
-        if pixels is not None:
-            replies.write(np.ascontiguousarray(pixels).data)
-        replies.flush()
+    SIGALRM ends even a decoder that hangs while it holds the GIL, or whose parent has died.
+    """
+    signal.setitimer(signal.ITIMER_REAL, seconds)
 
-    for line in sys.stdin:
-        request = json.loads(line)
-        # The default action of SIGALRM ends even a decoder that hangs holding the GIL, and even
-        # after its parent has died.
-        signal.setitimer(signal.ITIMER_REAL, deadline := request["deadline"])
-        try:
-            asked = Path(request["path"]), request["counts"], request["spans"]
-            for span, found in _replies(*asked, Rules(**request["rules"])):
-                if isinstance(found, str):
-                    send({"span": span, "refused": found})
-                else:
-                    send(vars(found) | {"span": span, "pixels": found.pixels.shape}, found.pixels)
-                signal.setitimer(signal.ITIMER_REAL, deadline)
-            send({})
-        except Exception as error:
-            known = isinstance(error, VideoError)
-            send({"error": str(error) if known else f"the decoder failed ({error!r})."})
+
+def _send(replies: BinaryIO, header: dict[str, Any], pixels: np.ndarray | None = None) -> None:
+    """Write a JSON line to the parent process, followed by the raw pixels if there are any."""
+    # Cancel the deadline, as waiting for the parent to read is not time spent decoding.
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    replies.write(json.dumps(header).encode() + b"\n")
+    if pixels is not None:
+        replies.write(np.ascontiguousarray(pixels).data)
+    replies.flush()
 
 
 if __name__ == "__main__":

@@ -1,75 +1,105 @@
-"""Find the videos under a folder, name them, and tell when one has changed."""
+"""Finding the videos under a folder, giving them ids, and telling when one has changed."""
 
 import os
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from vqa.common.errors import VqaError, some
 from vqa.common.files import digest, sha256, walk
 from vqa.datasets.records import VIDEO_SUFFIXES, path_of, shortest_names, video_id
 from vqa.media.limits import MAX_ID_BYTES
 
-_FRAME = re.compile(r"(?!\.)(.*?)(\d+)\.(jpe?g|png|bmp|webp)", re.IGNORECASE)
+_NUMBERED_PICTURE = re.compile(
+    r"(?!\.)(?P<prefix>.*?)(?P<number>\d+)\.(jpe?g|png|bmp|webp)", re.IGNORECASE
+)
+
+
+class FolderContents(NamedTuple):
+    videos: dict[str, Path]  # by id
+    other_files: list[Path]  # Annotation files may be among them.
+
+
+def find_videos(root: Path) -> FolderContents:
+    """Find the video files and the folders of numbered frames under `root`.
+
+    A video's id is its name without the extension. Videos of the same name also get as many of
+    their folders in the id as are needed to tell them apart.
+    """
+    if root.is_file():
+        return FolderContents({video_id(root.stem): root}, [])
+    if not root.is_dir():
+        raise VqaError(f"{root} does not exist. Give --videos a folder of videos.")
+    paths_by_name, other_files = _list_files(root)
+    videos: dict[str, Path] = {}
+    for name, paths in paths_by_name.items():
+        if len(paths) == 1:
+            videos[name] = paths[0]
+        else:
+            videos |= _ids_for_namesakes(name, paths)
+    too_long = [name for name in videos if len(os.fsencode(name)) > MAX_ID_BYTES]
+    if too_long:
+        raise VqaError(f"Names are limited to {MAX_ID_BYTES} bytes. Rename {some(too_long)}.")
+    return FolderContents(dict(sorted(videos.items())), other_files)
+
+
+def _list_files(root: Path) -> tuple[dict[str, list[Path]], list[Path]]:
+    """Return the videos under `root`, grouped by name, and the files that are not video frames."""
+    paths_by_name = defaultdict(list)
+    other_files = []
+    for folder, subfolders, file_names in walk(root):
+        has_video_files = False
+        for file_name in file_names:
+            stem, suffix = os.path.splitext(file_name)
+            if suffix.lower() in VIDEO_SUFFIXES:
+                paths_by_name[video_id(stem)].append(folder / file_name)
+                has_video_files = True
+            elif not _NUMBERED_PICTURE.fullmatch(file_name):
+                other_files.append(folder / file_name)
+        # Pictures beside video files are thumbnails, and not the frames of a video.
+        if not has_video_files and not subfolders and len(frame_files(folder)) > 1:
+            paths_by_name[video_id(folder.absolute().name)].append(folder)
+    return paths_by_name, other_files
+
+
+def _ids_for_namesakes(name: str, paths: list[Path]) -> dict[str, Path]:
+    """Give videos of the same name ids that include their folders. Links to one file count once."""
+    first_path_by_target = {path.resolve(): path for path in reversed(paths)}
+    path_by_location = {location_of(path): path for path in first_path_by_target.values()}
+    if len(path_by_location) < len(first_path_by_target):
+        raise VqaError(
+            f"Different videos share an id: {name} ({' and '.join(map(str, paths))}). An id is "
+            "the file's name without its extension: rename or remove one of them."
+        )
+    id_by_location = shortest_names(path_by_location)
+    return {video: path_by_location[location] for location, video in id_by_location.items()}
 
 
 def frame_files(folder: Path) -> list[Path]:
-    """The folder's longest series of numbered pictures, in the order of their numbers."""
-    series = defaultdict(list)
+    """Return the folder's longest series of numbered pictures, in the order of their numbers."""
+    series_by_prefix: dict[str, list[tuple[int, str]]] = defaultdict(list)
     for name in sorted(os.listdir(folder)):
-        if match := _FRAME.fullmatch(name):
-            series[match[1]].append((int(match[2]), name))
-    longest: list[tuple[int, str]] = max(series.values(), key=len, default=[])
-    return [folder / name for _, name in sorted(longest)]
+        if match := _NUMBERED_PICTURE.fullmatch(name):
+            series_by_prefix[match["prefix"]].append((int(match["number"]), name))
+    if not series_by_prefix:
+        return []
+    longest_series = max(series_by_prefix.values(), key=len)
+    return [folder / name for _number, name in sorted(longest_series)]
 
 
-def place_of(path: Path) -> str:
+def location_of(path: Path) -> str:
+    """Return a video's absolute path in the normalised form in which records hold paths."""
     return path_of(os.path.abspath(path))
 
 
-def find_videos(root: Path) -> tuple[dict[str, Path], list[Path]]:
-    """Videos by id, and the other files, among which may be annotations.
+def change_stamp(path: Path) -> list[int]:
+    """Return a video's size, modification time and change time: a cheap sign of a change.
 
-    An id is a file's name, with as many of its folders as tell it from others of that name.
+    For a folder of frames, these are the total size and the latest times of its pictures.
     """
-    if root.is_file():
-        return {video_id(root.stem): root}, []
-    if not root.is_dir():
-        raise VqaError(f"{root} does not exist. Give --videos a folder of videos.")
-    found, others = defaultdict(list), []
-    for folder, inner, names in walk(root):
-        films = [name for name in names if os.path.splitext(name)[1].lower() in VIDEO_SUFFIXES]
-        for name in films:
-            found[video_id(os.path.splitext(name)[0])].append(folder / name)
-        # Pictures beside films are thumbnails.
-        if not films and not inner and len(frame_files(folder)) > 1:
-            found[video_id(folder.absolute().name)].append(folder)
-        rest = set(names) - set(films)
-        others += [folder / name for name in sorted(rest) if not _FRAME.fullmatch(name)]
-    videos: dict[str, Path] = {}
-    for name, paths in found.items():
-        distinct = (
-            {path.resolve(): path for path in reversed(paths)}.values() if paths[1:] else paths
-        )
-        places = {place_of(path): path for path in distinct}
-        if len(places) < len(distinct):
-            raise VqaError(
-                f"Different videos share an id: {name} ({' and '.join(map(str, paths))}). An id is "
-                "the file's name without its extension: rename or remove one of them."
-            )
-        videos |= (
-            {own: places[place] for place, own in shortest_names(places).items()}
-            if paths[1:]
-            else {name: paths[0]}
-        )
-    if long := [name for name in videos if len(os.fsencode(name)) > MAX_ID_BYTES]:
-        raise VqaError(f"Names are limited to {MAX_ID_BYTES} bytes. Rename {some(long)}.")
-    return dict(sorted(videos.items())), others
-
-
-def stamp(path: Path) -> list[int]:
-    """Changes whenever the content may have; cheap enough to take for every video."""
-    statuses = [file.stat() for file in frame_files(path)] if path.is_dir() else [path.stat()]
+    files = frame_files(path) if path.is_dir() else [path]
+    statuses = [file.stat() for file in files]
     return [
         sum(status.st_size for status in statuses),
         max((status.st_mtime_ns for status in statuses), default=0),
@@ -78,6 +108,7 @@ def stamp(path: Path) -> list[int]:
 
 
 def content_hash(path: Path) -> str:
+    """Return the hash of a video file, or of the names and contents of a folder's frames."""
     if path.is_dir():
         return digest([(file.name, sha256(file)) for file in frame_files(path)])
     return sha256(path)

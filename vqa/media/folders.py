@@ -1,41 +1,61 @@
-"""A folder of numbered pictures as a video."""
+"""Reading a folder of numbered pictures as a video."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from vqa.common.errors import VideoError
+from vqa.media.containers import check_frame_size
 from vqa.media.discover import frame_files
-from vqa.media.packets import check_size
-from vqa.media.sampling import Decoded, Rules, bounded
+from vqa.media.sampling import DecodeSettings, SampledFrames, select_frames, shrink_to_fit
 
 
 class FrameFolder:
-    def __init__(self, path: Path, how: Rules) -> None:
-        self.files, self.max_side = frame_files(path), how.max_side
+    """A folder of numbered pictures, which are shown at `settings.folder_fps`."""
+
+    def __init__(self, path: Path, settings: DecodeSettings) -> None:
+        self.files = frame_files(path)
         if not self.files:
             raise VideoError("the folder holds no numbered frames.")
-        numbers = np.array([int(re.findall(r"\d+", file.stem)[-1]) for file in self.files])
-        steps = np.diff(numbers)
-        if (steps == 0).any():
-            raise VideoError(f"two frames have the number {numbers[steps.argmin()]}. Remove one.")
-        # Frames may be numbered in tens; a missing one leaves a gap in time.
-        self.seconds = (numbers - numbers[0]) / (steps.min() if len(steps) else 1) / how.folder_fps
-        self.duration = float(self.seconds[-1] + 1 / how.folder_fps)
+        self.max_side = settings.max_side
+        self.seconds = _frame_positions(self.files) / settings.folder_fps
+        self.duration = float(self.seconds[-1] + 1 / settings.folder_fps)
 
-    def decode(self, wanted: np.ndarray, picks: list[list[int]]) -> Decoded:
-        frames, size = [], None
-        for file in (self.files[row] for row in wanted):
-            try:
-                with Image.open(file) as image:
-                    check_size(*image.size)
-                    picture = ImageOps.exif_transpose(image).convert("RGB")
-            except (OSError, Image.DecompressionBombError) as error:
-                raise VideoError(
-                    f"frame {file.name} is unreadable ({error}). Replace it."
-                ) from None
-            size = size or bounded(*picture.size, self.max_side)
+    def sample(self, start: float, end: float, counts: Sequence[int]) -> SampledFrames:
+        """Read evenly spaced frames between two times, all at the size of the first one read."""
+        selection = select_frames(self.seconds, start, end, counts)
+        frames = []
+        size = None
+        for index in selection.frame_indices:
+            picture = _read_picture(self.files[index])
+            if size is None:
+                size = shrink_to_fit(picture.width, picture.height, self.max_side)
             frames.append(np.asarray(picture.resize(size, Image.Resampling.BOX)))
-        return Decoded(np.stack(frames), self.seconds[wanted].tolist(), picks, "pillow")
+        seconds = self.seconds[selection.frame_indices].tolist()
+        return SampledFrames(np.stack(frames), seconds, selection.rows_per_count, "pillow")
+
+
+def _frame_positions(files: Sequence[Path]) -> np.ndarray:
+    """Return each picture's position in frames from the first, by the number in its name.
+
+    Pictures may be numbered in steps, such as 10, 20, 30. A missing one leaves a gap in time.
+    """
+    numbers = np.array([int(re.findall(r"\d+", file.stem)[-1]) for file in files])
+    steps = np.diff(numbers)
+    if (steps == 0).any():
+        raise VideoError(f"two frames have the number {numbers[steps.argmin()]}. Remove one.")
+    step = steps.min() if len(steps) else 1
+    return (numbers - numbers[0]) / step
+
+
+def _read_picture(file: Path) -> Image.Image:
+    """Read a picture file as upright RGB."""
+    try:
+        with Image.open(file) as image:
+            check_frame_size(image.width, image.height)
+            return ImageOps.exif_transpose(image).convert("RGB")
+    except (OSError, Image.DecompressionBombError) as error:
+        raise VideoError(f"frame {file.name} is unreadable ({error}). Replace it.") from None

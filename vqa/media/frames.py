@@ -1,5 +1,6 @@
-"""Frames from a child process, so that a decoder that hangs or crashes costs one video."""
+"""Reading frames through a child process, so that a decoder's hang or crash costs one video."""
 
+import io
 import json
 import os
 import queue
@@ -8,19 +9,21 @@ import subprocess
 import sys
 import threading
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from vqa.common.errors import VideoError, VqaError
 from vqa.datasets.records import Span
-from vqa.media.sampling import Rules
+from vqa.media.limits import TONE_MAPPED
+from vqa.media.sampling import DecodeSettings, EmptySpan
 
 DEADLINE_SECONDS = 600.0
 MAX_FRAMES = 512
-COMMAND = [sys.executable, "-P", "-m", "vqa.media.decoder"]
+DECODER_COMMAND = [sys.executable, "-P", "-m", "vqa.media.decoder"]
+_WATCHDOG_GRACE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -29,119 +32,175 @@ class Frames:
     seconds: np.ndarray  # (count,) when each frame is first shown
 
 
-class _Child:
+@dataclass(frozen=True)
+class DecodedFrames:
+    """The frames of one video, or of one span of it."""
+
+    frames: list[Frames]  # one entry for each frame count that was asked for
+    decoder: str
+    cut_short: bool  # The span went on past the video's end.
+
+    @property
+    def is_hdr(self) -> bool:
+        return self.decoder == TONE_MAPPED
+
+
+class _Reply(NamedTuple):
+    header: dict[str, Any]
+    pixels: np.ndarray
+
+
+class _DecoderProcess:
+    """A child process that runs `vqa.media.decoder`, which describes the messages."""
+
     def __init__(self) -> None:
-        self.owner = os.getpid()
+        self.parent_pid = os.getpid()
         self.process = subprocess.Popen(
-            COMMAND,
+            DECODER_COMMAND,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
         )
-        assert self.process.stdin and self.process.stdout
-        self.requests: IO[bytes] = self.process.stdin
-        self.replies: IO[bytes] = self.process.stdout
+        self.requests = cast(io.BufferedWriter, self.process.stdin)
+        self.replies = cast(io.BufferedReader, self.process.stdout)
+
+    def is_usable(self) -> bool:
+        """Return whether the process is alive, and was not inherited through a fork."""
+        return self.parent_pid == os.getpid() and self.process.poll() is None
 
     def stop(self) -> int:
+        """Kill the process, and return its exit status."""
         self.process.kill()
         self.process.communicate()
         return self.process.returncode
 
-    def receive(self, deadline: float) -> tuple[dict[str, Any], np.ndarray]:
-        # The child's own alarm comes first; this wait also covers its start and a stopped child.
-        watchdog = threading.Timer(deadline + 5, self.process.send_signal, [signal.SIGKILL])
+    def send(self, request: dict[str, Any]) -> None:
+        try:
+            self.requests.write(json.dumps(request).encode() + b"\n")
+            self.requests.flush()
+        except BrokenPipeError:
+            self.process.kill()
+            raise VideoError("the decoder process died. Run the same command again.") from None
+
+    def receive(self, deadline: float) -> _Reply:
+        """Wait for the next reply. Raise a `VideoError` if the process crashes or is too slow."""
+        # The child ends itself at the deadline. The watchdog is for a child that is suspended, or
+        # that hangs as it starts.
+        watchdog = threading.Timer(deadline + _WATCHDOG_GRACE_SECONDS, self.process.kill)
         watchdog.daemon = True
         watchdog.start()
         try:
-            if (line := self.replies.readline()).endswith(b"\n"):
-                reply = json.loads(line)
-                pixels = np.empty(reply.get("pixels", 0), np.uint8)
-                if self.replies.readinto(pixels.reshape(-1)) == pixels.size:  # type: ignore[attr-defined]
-                    return reply, pixels
+            reply = self._read_reply()
+            if reply is not None:
+                return reply
             watchdog.join(0.1)
-            in_time = watchdog.is_alive()
+            killed_by_watchdog = not watchdog.is_alive()
         finally:
             watchdog.cancel()
         status = self.stop()
-        if not in_time or status == -signal.SIGALRM:
+        if killed_by_watchdog or status == -signal.SIGALRM:
             raise VideoError(
-                f"decoding passed the deadline of {deadline:g} s. If it is sound, raise --deadline."
+                f"decoding passed the deadline of {deadline:g} s. If the video is only long, "
+                "raise --deadline."
             )
         raise VideoError(f"the decoder crashed (status {status}). Convert it to H.264.")
 
+    def _read_reply(self) -> _Reply | None:
+        """Read a JSON line and the pixels after it. Return None if the process ended first."""
+        line = self.replies.readline()
+        if not line.endswith(b"\n"):
+            return None
+        header = json.loads(line)
+        pixels = np.empty(header.get("shape", 0), np.uint8)
+        if self.replies.readinto(pixels.reshape(-1).data) != pixels.size:
+            return None
+        return _Reply(header, pixels)
 
-_idle: queue.SimpleQueue[_Child] = queue.SimpleQueue()
+
+_idle_decoders: queue.SimpleQueue[_DecoderProcess] = queue.SimpleQueue()
 
 
-def _child() -> _Child:
+def _take_decoder() -> _DecoderProcess:
+    """Return an idle decoder process, or start one if none is idle."""
     while True:
         try:
-            child = _idle.get_nowait()
+            decoder = _idle_decoders.get_nowait()
         except queue.Empty:
-            return _Child()
-        if child.owner == os.getpid() and child.process.poll() is None:
-            return child
+            return _DecoderProcess()
+        if decoder.is_usable():
+            return decoder
 
 
-@dataclass(frozen=True)
-class Shown:
-    frames: list[Frames]  # for each count
-    decoder: str
-    cut: bool
-
-
-def decode_each(
-    path: Path, counts: Sequence[int], spans: Sequence[Span] | None, how: Rules, deadline: float
-) -> Generator[tuple[int, Shown | str], None, None]:
-    """By each span's number, its frames or why it has none. Without spans, the whole is 0."""
+def _require_file_or_folder(path: Path) -> None:
     if not path.exists():
         raise VideoError("it is a broken link." if path.is_symlink() else "it does not exist.")
     if not path.is_file() and not path.is_dir():
         raise VideoError("it is not a regular file.")
-    request = {"path": str(path.absolute()), "counts": counts, "spans": spans, "rules": vars(how)}
-    child = _child()
+
+
+def _unpack_span(reply: _Reply) -> DecodedFrames | EmptySpan:
+    """Turn the decoder's reply about one span into its frames, for each frame count."""
+    header = reply.header
+    if "why_empty" in header:
+        return EmptySpan(header["why_empty"])
+    seconds = np.array(header["seconds"])
+    frames = [Frames(reply.pixels[rows], seconds[rows]) for rows in header["rows_per_count"]]
+    return DecodedFrames(frames, header["decoder"], header["cut_short"])
+
+
+def decode_each(
+    path: Path,
+    counts: Sequence[int],
+    spans: Sequence[Span] | None,
+    settings: DecodeSettings,
+    deadline: float,
+) -> Generator[tuple[int, DecodedFrames | EmptySpan], None, None]:
+    """Yield each span's index with its frames, in any order, from one decoding of the video.
+
+    Each span is sampled once for each of `counts`. Without spans, the whole video has index 0.
+    """
+    _require_file_or_folder(path)
+    request = {
+        "path": str(path.absolute()),
+        "counts": counts,
+        "spans": spans,
+        "settings": asdict(settings),
+        "deadline": deadline,
+    }
+    decoder = _take_decoder()
     try:
-        child.requests.write(json.dumps(request | {"deadline": deadline}).encode() + b"\n")
-        child.requests.flush()
-        while "span" in (received := child.receive(deadline))[0]:
-            reply, pixels = received
-            if "refused" in reply:
-                yield reply["span"], reply["refused"]
-                continue
-            seconds = np.array(reply["seconds"])
-            frames = [Frames(pixels[rows], seconds[rows]) for rows in reply["picks"]]
-            yield reply["span"], Shown(frames, reply["decoder"], reply["cut"])
-    except BrokenPipeError:
-        child.process.kill()
-        raise VideoError("the decoder process died. Run the same command again.") from None
-    except (KeyboardInterrupt, GeneratorExit):  # It is in the middle of its replies.
-        child.stop()
+        decoder.send(request)
+        reply = decoder.receive(deadline)
+        while "span" in reply.header:
+            yield reply.header["span"], _unpack_span(reply)
+            reply = decoder.receive(deadline)
+    except (KeyboardInterrupt, GeneratorExit):
+        decoder.stop()  # It has replies left to send, so it cannot take another request.
         raise
-    _idle.put(child)
-    if "error" in received[0]:
-        raise VideoError(received[0]["error"])
+    _idle_decoders.put(decoder)
+    if "error" in reply.header:
+        raise VideoError(reply.header["error"])
 
 
 def decode(
     path: Path,
     counts: Sequence[int],
-    how: Rules | None = None,
+    settings: DecodeSettings | None = None,
     *,
     span: Span | None = None,
     deadline: float = DEADLINE_SECONDS,
-) -> Shown:
-    """One decode for several frame counts."""
-    ((_, shown),) = list(
-        decode_each(path, counts, [span] if span else None, how or Rules(), deadline)
-    )
-    if isinstance(shown, str):
-        raise VideoError(shown)
-    return shown
+) -> DecodedFrames:
+    """Sample a video, or one span of it, once for each of the frame counts."""
+    spans = [span] if span else None
+    decoded = dict(decode_each(path, counts, spans, settings or DecodeSettings(), deadline))[0]
+    if isinstance(decoded, EmptySpan):
+        raise VideoError(decoded.reason)
+    return decoded
 
 
 def read_frames(path: str | os.PathLike[str], count: int) -> Frames:
-    """The frames on screen at the midpoints of `count` equal segments, at the video's own size.
+    """Return the frames on screen at the midpoints of `count` equal segments, at their own size.
 
     `path` is a video file or a folder of numbered frames. A short video repeats frames.
     """

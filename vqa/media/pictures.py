@@ -1,111 +1,189 @@
-"""Frames through PyAV, in order: upright, in RGB, and tone-mapped if they are HDR."""
+"""Decoding chosen frames with PyAV: upright, in RGB, and tone-mapped if they are HDR."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import av
 import numpy as np
 
 from vqa.common.errors import VideoError
-from vqa.media.limits import NOT_TONE_MAPPED, TONE_MAPPED
-from vqa.media.packets import Timeline, open_film
-from vqa.media.sampling import Rules, bounded
+from vqa.media.containers import COPY_AGAIN, Container, VideoStream, open_video
+from vqa.media.limits import TONE_MAPPED
+from vqa.media.sampling import FrameSelection, SampledFrames, shrink_to_fit
+from vqa.media.timeline import Timeline
 
-# swscale's flags. Without the last, colours come out up to three levels too dark.
-_BICUBIC, _AREA, _ACCURATE = 0x4, 0x20, 0x40000 | 0x2000
-# `perceptual` would leave room for 10,000 nits, and darken ordinary colours by a third.
+FRAMES_DO_NOT_MATCH_INDEX = "its frames do not match its index. Convert it to H.264."
+
+# Flags of FFmpeg's scaler. Without the accurate ones, colours are up to three levels too dark.
+_BICUBIC = 0x4
+_AREA = 0x20
+_ACCURATE = 0x40000 | 0x2000
+# The intent `perceptual` would leave room for 10,000 nits, and darken ordinary colours by a third.
 _TO_SDR = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
 
 
-def decoder_name(timeline: Timeline, how: Rules) -> str:
-    return (TONE_MAPPED if how.tone_map else NOT_TONE_MAPPED) if timeline.hdr else "pyav"
+def decode_pictures(
+    path: Path, timeline: Timeline, frame_indices: np.ndarray, max_side: int | None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the index and the RGB pixels of each requested frame, in the order shown.
+
+    A frame for which the decoder gives no picture is left out.
+    """
+    ticks = timeline.ticks[frame_indices].tolist()
+    index_by_tick = dict(zip(ticks, frame_indices.tolist(), strict=True))
+    scaler = av.video.reformatter.VideoReformatter()
+    size = None
+    container, stream = open_video(path)
+    with container:
+        for tick, frame in _frames_with_ticks(container, stream, timeline, set(ticks)):
+            if tick not in index_by_tick:
+                continue
+            if size is None:  # The first frame sets the size, which may change within a video.
+                pixel_aspect = float(stream.sample_aspect_ratio or 1)
+                size = shrink_to_fit(frame.width * pixel_aspect, frame.height, max_side)
+            rgb = _tone_map(frame, size) if timeline.hdr else _convert_to_rgb(frame, size, scaler)
+            yield index_by_tick[tick], _turn_upright(rgb.to_ndarray(), frame).copy()
 
 
-@lru_cache(maxsize=4)
-def _tone_mapper(width: int, height: int, layout: str, size: tuple[int, int], *colours: int) -> Any:
-    """Its table of colours takes seconds to make, so it is kept for videos of the same kind."""
-    graph = av.filter.Graph()
-    source = graph.add_buffer(width=width, height=height, format=layout, time_base=Fraction(1))
-    try:
-        scale = graph.add("scale", f"{size[0]}:{size[1]}:flags=area+accurate_rnd:{_TO_SDR}")
-    except (av.FFmpegError, ValueError):
-        raise VideoError("it is HDR, which this FFmpeg cannot tone-map. Upgrade av.") from None
-    graph.link_nodes(
-        source, scale, graph.add("format", "rgb24"), graph.add("buffersink")
-    ).configure()
-    return graph
+def stack_selection(
+    picture_by_index: Mapping[int, np.ndarray], selection: FrameSelection, timeline: Timeline
+) -> SampledFrames | None:
+    """Stack the selected frames from those that were decoded. Return None if one is missing."""
+    indices = selection.frame_indices.tolist()
+    if not all(index in picture_by_index for index in indices):
+        return None
+    return SampledFrames(
+        pixels=np.stack([picture_by_index[index] for index in indices]),
+        seconds=timeline.seconds[indices].tolist(),
+        rows_per_count=selection.rows_per_count,
+        decoder=TONE_MAPPED if timeline.hdr else "pyav",
+    )
 
 
-def _tone_mapped(frame: Any, size: tuple[int, int]) -> Any:
-    colours = frame.color_trc, frame.color_primaries, frame.colorspace, frame.color_range
-    graph = _tone_mapper(frame.width, frame.height, frame.format.name, size, *colours)
+def find_decodable_frames(path: Path, timeline: Timeline) -> np.ndarray:
+    """Decode the whole video, and return the indices of the frames that give a picture.
+
+    Some packets give none: those before the first keyframe, and markers that repeat a frame.
+    """
+    container, stream = open_video(path)
+    with container:
+        decoded_ticks = np.array([frame.pts for frame in container.decode(stream)])
+    if not timeline.frames_carry_ticks:
+        decoded_ticks = timeline.ticks[: len(decoded_ticks)]
+    decodable = np.flatnonzero(np.isin(timeline.ticks, decoded_ticks))
+    if len(decodable) < len(timeline.ticks) / 2:
+        raise VideoError(
+            f"only {len(decodable)} of its {len(timeline.ticks)} frames decode. {COPY_AGAIN}"
+        )
+    return decodable
+
+
+def _frames_with_ticks(
+    container: Container, stream: VideoStream, timeline: Timeline, wanted_ticks: set[int]
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Yield each decoded frame with its timestamp in the timeline, and refuse a damaged frame."""
+    frames = _decode_needed_packets(container, stream, timeline, wanted_ticks)
+    for position, frame in enumerate(frames):
+        if frame.is_corrupt:
+            raise VideoError(f"a frame is damaged. {COPY_AGAIN}")
+        if timeline.frames_carry_ticks:
+            yield frame.pts, frame
+        elif position < len(timeline.ticks):
+            yield int(timeline.ticks[position]), frame
+        else:
+            return
+
+
+def _decode_needed_packets(
+    container: Container, stream: VideoStream, timeline: Timeline, wanted_ticks: set[int]
+) -> Iterator[av.VideoFrame]:
+    """Decode the stream in order, skipping packets that no wanted frame can depend on."""
+    codec = stream.codec_context
+    codec.thread_count = 1
+    needed = None
+    if timeline.packet_groups is not None:
+        needed = _mark_needed_packets(timeline.packet_groups, wanted_ticks)
+    can_skip_unreferenced = timeline.frames_carry_ticks and codec.name == "h264"
+    packets = (packet for packet in container.demux(stream) if packet.size)
+    for position, packet in enumerate(packets):
+        if needed is not None and not needed[position]:
+            continue
+        if can_skip_unreferenced:
+            codec.skip_frame = "DEFAULT" if packet.pts in wanted_ticks else "NONREF"
+        yield from codec.decode(packet)
+    yield from codec.decode(None)  # Flushes the frames that the decoder still holds.
+
+
+def _mark_needed_packets(packet_groups: np.ndarray, wanted_ticks: set[int]) -> np.ndarray:
+    """Return a mask of the packets from each wanted frame's keyframe up to that frame."""
+    ticks, keyframe_indices = packet_groups.T
+    needed = np.zeros(len(ticks), bool)
+    for position in np.flatnonzero(np.isin(ticks, list(wanted_ticks))):
+        needed[keyframe_indices[position] : position + 1] = True
+    return needed
+
+
+def _convert_to_rgb(
+    frame: av.VideoFrame, size: tuple[int, int], scaler: av.video.reformatter.VideoReformatter
+) -> av.VideoFrame:
+    """Convert an SDR frame to 8-bit RGB of the given width and height."""
+    width, height = size
+    method = _AREA if height < frame.height else _BICUBIC
+    return scaler.reformat(frame, width, height, "rgb24", interpolation=method | _ACCURATE)
+
+
+def _tone_map(frame: av.VideoFrame, size: tuple[int, int]) -> av.VideoFrame:
+    """Convert an HDR frame to 8-bit SDR RGB of the given width and height."""
+    colour_space = frame.color_trc, frame.color_primaries, frame.colorspace, frame.color_range
+    graph = _tone_mapping_graph(frame.width, frame.height, frame.format.name, size, colour_space)
     graph.push(frame)
     return graph.pull()
 
 
-def _upright(pixels: np.ndarray, frame: Any) -> np.ndarray:
-    """Apply the display matrix: quarter turns, and the mirroring of front cameras."""
+@lru_cache(maxsize=4)
+def _tone_mapping_graph(
+    width: int,
+    height: int,
+    pixel_format: str,
+    output_size: tuple[int, int],
+    colour_space: tuple[int, ...],
+) -> av.filter.Graph:
+    """Build the FFmpeg filter graph that turns HDR frames into SDR RGB.
+
+    Graphs are cached because their colour table takes seconds to compute. The table depends on
+    `colour_space`, which is an argument only so that it is part of the cache's key.
+    """
+    output_width, output_height = output_size
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=width, height=height, format=pixel_format, time_base=Fraction(1)
+    )
+    scale_options = f"{output_width}:{output_height}:flags=area+accurate_rnd:{_TO_SDR}"
+    try:
+        scale = graph.add("scale", scale_options)
+    except (av.FFmpegError, ValueError):
+        raise VideoError("it is HDR, which this FFmpeg cannot tone-map. Upgrade av.") from None
+    graph.link_nodes(source, scale, graph.add("format", "rgb24"), graph.add("buffersink"))
+    graph.configure()
+    return graph
+
+
+def _turn_upright(pixels: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
+    """Apply the frame's display matrix: quarter turns, and the mirroring of front cameras."""
     side_data = frame.side_data.get("DISPLAYMATRIX")
     if side_data is None:
         return pixels
-    a, b, _, c, d = np.frombuffer(bytes(side_data), np.int32)[:5].tolist()
-    if abs(b) > abs(a):
-        pixels, a, d = pixels.transpose(1, 0, 2), c, b
-    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-
-
-def _frames(container: Any, stream: Any, timeline: Timeline, ticks: set[int]) -> Iterator[Any]:
-    """Decode in order, leaving out packets that no wanted frame can depend on."""
-    last_needed: dict[int, int] = {}
-    groups = [] if timeline.groups is None else timeline.groups.tolist()
-    for index, (tick, group) in enumerate(groups):
-        if tick in ticks:
-            last_needed[group] = index
-    context = stream.codec_context
-    skips = timeline.stamped and context.name == "h264"
-    for index, packet in enumerate(p for p in container.demux(stream) if p.size):
-        if groups and index > last_needed.get(groups[index][1], -1):
-            continue
-        if skips:
-            context.skip_frame = "DEFAULT" if packet.pts in ticks else "NONREF"
-        yield from context.decode(packet)
-    yield from context.decode(None)
-
-
-def pictures(
-    container: Any, stream: Any, timeline: Timeline, wanted: np.ndarray, how: Rules
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Each wanted frame that comes, with its row in the timeline."""
-    stream.codec_context.thread_count = 1
-    rows = dict(zip(timeline.ticks[wanted].tolist(), wanted.tolist(), strict=True))
-    size, scaler = None, av.video.reformatter.VideoReformatter()
-    for index, frame in enumerate(_frames(container, stream, timeline, set(rows))):
-        if frame.is_corrupt:
-            raise VideoError("a frame is damaged. Copy or download it again.")
-        if not timeline.stamped and index >= len(timeline.ticks):
-            break
-        if (tick := frame.pts if timeline.stamped else int(timeline.ticks[index])) in rows:
-            aspect = float(stream.sample_aspect_ratio or 1)
-            size = size or bounded(frame.width * aspect, frame.height, how.max_side)
-            if timeline.hdr and how.tone_map:
-                rgb = _tone_mapped(frame, size)
-            else:
-                method = _AREA if size[1] < frame.height else _BICUBIC
-                rgb = scaler.reformat(frame, *size, "rgb24", interpolation=method | _ACCURATE)
-            yield rows[tick], _upright(rgb.to_ndarray(), frame).copy()
-
-
-def rows_with_pictures(path: Path, timeline: Timeline) -> np.ndarray:
-    """Some packets hold none: a cut before the first keyframe, or a "repeat" marker."""
-    container, stream = open_film(path)
-    with container:
-        stamps = [frame.pts for frame in container.decode(stream)]
-    ticks = np.array(stamps) if timeline.stamped else timeline.ticks[: len(stamps)]
-    if (shown := np.isin(timeline.ticks, ticks)).sum() < 0.5 * len(shown):
-        raise VideoError(
-            f"only {shown.sum()} of its {len(shown)} frames decode. Copy or download it again."
-        )
-    return np.flatnonzero(shown)
+    matrix = np.frombuffer(bytes(side_data), np.int32).reshape(3, 3).tolist()
+    turned_sideways = abs(matrix[0][1]) > abs(matrix[0][0])
+    if turned_sideways:
+        pixels = pixels.transpose(1, 0, 2)
+        horizontal_scale, vertical_scale = matrix[1][0], matrix[0][1]
+    else:
+        horizontal_scale, vertical_scale = matrix[0][0], matrix[1][1]
+    if vertical_scale < 0:
+        pixels = pixels[::-1]
+    if horizontal_scale < 0:
+        pixels = pixels[:, ::-1]
+    return pixels

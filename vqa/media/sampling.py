@@ -1,44 +1,67 @@
-"""Which frames stand for a video or a span of it, and the form in which they come back."""
+"""Choosing the frames that represent a video, or a span of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-FOLDER_FPS = 3.0  # TVQA's rate
+FOLDER_FPS = 3.0  # TVQA's frame rate
+_ROUNDING_SECONDS = 1e-6
 
 
 @dataclass(frozen=True)
-class Rules:
-    max_side: int | None = None  # that no frame's longer side exceeds
-    folder_fps: float = FOLDER_FPS
-    tone_map: bool = True
+class DecodeSettings:
+    max_side: int | None = None  # Frames with a longer side, in pixels, are shrunk to this.
+    folder_fps: float = FOLDER_FPS  # the frame rate of a video that is a folder of pictures
+
+
+class FrameSelection(NamedTuple):
+    """The frames to decode, for several requested frame counts at once."""
+
+    frame_indices: np.ndarray  # each needed frame once, in ascending order
+    rows_per_count: list[list[int]]  # for each count, its frames as rows of `frame_indices`
 
 
 @dataclass(frozen=True)
-class Decoded:
-    pixels: np.ndarray  # (distinct frames, H, W, 3)
+class SampledFrames:
+    """The decoded frames of a `FrameSelection`."""
+
+    pixels: np.ndarray  # (distinct frames, height, width, 3)
     seconds: list[float]
-    picks: list[list[int]]  # for each count asked for, rows of `pixels`
+    rows_per_count: list[list[int]]  # for each count, its frames as rows of `pixels`
     decoder: str
-    cut: bool = False  # The span went on past the video's end.
+    cut_short: bool = False  # The span went on past the video's end.
 
 
-def midpoints(seconds: np.ndarray, start: float, end: float, count: int) -> np.ndarray:
-    """The frame on screen at the middle of each of `count` equal segments."""
-    targets = start + (np.arange(count) + 0.5) * (end - start) / count
-    return np.maximum(0, np.searchsorted(seconds, targets + 1e-6, side="right") - 1)
+@dataclass(frozen=True)
+class EmptySpan:
+    """Takes the place of the frames of a span that lies outside its video."""
+
+    reason: str
 
 
-def choose(
-    seconds: np.ndarray, start: float, end: float, counts: Sequence[int]
-) -> tuple[np.ndarray, list[list[int]]]:
-    """The distinct frames, and for each count its places among them."""
-    chosen = [midpoints(seconds, start, end, count) for count in counts]
-    wanted = np.unique(np.concatenate(chosen))
-    return wanted, [np.searchsorted(wanted, frames).tolist() for frames in chosen]
+def midpoint_frames(frame_seconds: np.ndarray, start: float, end: float, count: int) -> np.ndarray:
+    """Return the index of the frame on screen at the middle of each of `count` equal segments."""
+    midpoints = start + (np.arange(count) + 0.5) * (end - start) / count
+    frames_begun = np.searchsorted(frame_seconds, midpoints + _ROUNDING_SECONDS, side="right")
+    return np.maximum(0, frames_begun - 1)
 
 
-def bounded(width: float, height: float, max_side: int | None) -> tuple[int, int]:
+def select_frames(
+    frame_seconds: np.ndarray, start: float, end: float, counts: Sequence[int]
+) -> FrameSelection:
+    """Sample the time from `start` to `end` once for each count, and merge the samples.
+
+    A frame that several counts share is then decoded only once.
+    """
+    samples = [midpoint_frames(frame_seconds, start, end, count) for count in counts]
+    frame_indices = np.unique(np.concatenate(samples))
+    rows_per_count = [np.searchsorted(frame_indices, sample).tolist() for sample in samples]
+    return FrameSelection(frame_indices, rows_per_count)
+
+
+def shrink_to_fit(width: float, height: float, max_side: int | None) -> tuple[int, int]:
+    """Return the width and height in whole pixels, scaled so that neither exceeds `max_side`."""
     scale = min(1.0, max_side / max(width, height)) if max_side else 1.0
     return max(1, round(width * scale)), max(1, round(height * scale))

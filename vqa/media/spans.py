@@ -1,111 +1,182 @@
-"""Many spans of one video in one pass, with only the frames of unfinished spans in memory."""
+"""Sampling many spans of one video in one pass, keeping only unfinished spans in memory.
+
+A span is known by its index in the list of spans that was asked for.
+"""
 
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from vqa.common.errors import VideoError
 from vqa.datasets.records import Span
+from vqa.media import pictures
 from vqa.media.folders import FrameFolder
-from vqa.media.packets import Timeline, open_film, scan
-from vqa.media.pictures import decoder_name, pictures, rows_with_pictures
-from vqa.media.sampling import Decoded, Rules, bounded, choose
+from vqa.media.sampling import (
+    DecodeSettings,
+    EmptySpan,
+    FrameSelection,
+    SampledFrames,
+    select_frames,
+    shrink_to_fit,
+)
+from vqa.media.timeline import Timeline, read_timeline
 
-HELD_BYTES = 1 << 29
-Plan = dict[int, tuple[np.ndarray, list[list[int]]]]  # span -> its rows, and each count's picks
-
-
-def _passes(plan: Plan, at_once: int) -> list[Plan]:
-    """Spans that overlap more deeply than memory allows wait for another pass."""
-    passes: list[tuple[Plan, list[int]]] = []
-    for span, (rows, picks) in sorted(plan.items(), key=lambda item: item[1][0][0]):
-        for _, ends in passes:
-            while ends and ends[0] < rows[0]:
-                heapq.heappop(ends)
-        if all(len(ends) >= at_once for _, ends in passes):
-            passes.append(({}, []))
-        own, ends = next(one for one in passes if len(one[1]) < at_once)
-        own[span] = rows, picks
-        heapq.heappush(ends, int(rows[-1]))
-    return [own for own, _ in passes]
+MAX_BUFFERED_BYTES = 512 * 2**20  # for the frames of unfinished spans
+_END_TOLERANCE_SECONDS = 0.001
 
 
-def _one_pass(
-    path: Path, timeline: Timeline, plan: Plan, how: Rules
-) -> Iterator[tuple[int, Decoded]]:
-    """A span of which a frame never came is left out."""
-    users = Counter(row for rows, _ in plan.values() for row in rows.tolist())
-    ending, held = defaultdict(list), dict[int, np.ndarray]()
-    for span, (rows, _) in plan.items():
-        ending[int(rows[-1])].append(span)
-    container, stream = open_film(path)
-    with container:
-        for row, picture in pictures(container, stream, timeline, np.array(list(users)), how):
-            held[row] = picture
-            for span in ending.pop(row, ()):
-                rows, picks = plan[span]
-                if all(one in held for one in rows.tolist()):
-                    pixels = np.stack([held[one] for one in rows.tolist()])
-                    yield (
-                        span,
-                        Decoded(
-                            pixels,
-                            timeline.seconds[rows].tolist(),
-                            picks,
-                            decoder_name(timeline, how),
-                        ),
-                    )
-                users.subtract(rows.tolist())
-                held = {one: frame for one, frame in held.items() if users[one]}
-            if not ending:
-                return
-
-
-def _from_file(
-    path: Path,
-    timeline: Timeline,
-    counts: Sequence[int],
-    spans: Mapping[int, tuple[float, float]],
-    how: Rules,
-) -> Iterator[tuple[int, Decoded]]:
-    width, height = bounded(*timeline.size, how.max_side)
-    at_once, left = max(2, HELD_BYTES // (3 * width * height * sum(counts))), dict(spans)
-    for careful in (False, True):
-        if not left:
-            return
-        rows = rows_with_pictures(path, timeline) if careful else np.arange(len(timeline.ticks))
-        seconds, own = (
-            timeline.seconds[rows],
-            replace(timeline, groups=None) if careful else timeline,
-        )
-        chosen = {span: choose(seconds, *times, counts) for span, times in left.items()}
-        for plan in _passes({s: (rows[w], picks) for s, (w, picks) in chosen.items()}, at_once):
-            for span, decoded in _one_pass(path, own, plan, how):
-                del left[span]
-                yield span, decoded
-    if left:
-        raise VideoError("its frames do not match its index. Convert it to H.264.")
+class _Interval(NamedTuple):
+    start: float
+    end: float
 
 
 def decode_spans(
-    path: Path, counts: Sequence[int], spans: Sequence[Span], how: Rules
-) -> Iterator[tuple[int, Decoded | str]]:
-    """By each span's number and in any order: its frames, or why it has none."""
-    source = FrameFolder(path, how) if path.is_dir() else scan(path)
-    duration, inside = source.duration, {}
-    for span, (start, end) in enumerate(spans):
+    path: Path, counts: Sequence[int], spans: Sequence[Span], settings: DecodeSettings
+) -> Iterator[tuple[int, SampledFrames | EmptySpan]]:
+    """Yield each span's index with its frames, in any order.
+
+    A span that goes past the video's end is cut there. One that starts after it is an `EmptySpan`.
+    """
+    video = FrameFolder(path, settings) if path.is_dir() else read_timeline(path)
+    duration = video.duration
+    intervals = {}
+    for index, (start, end) in enumerate(spans):
         if start < duration:
-            inside[span] = start, min(end or duration, duration)
+            intervals[index] = _Interval(start, min(end or duration, duration))
         else:
-            yield span, f"its span starts at {start:g} s, and the video ends at {duration:.1f} s."
-    found: Iterator[tuple[int, Decoded]]
-    if isinstance(source, FrameFolder):
-        found = ((s, source.decode(*choose(source.seconds, *t, counts))) for s, t in inside.items())
+            reason = f"its span starts at {start:g} s, and the video ends at {duration:.1f} s."
+            yield index, EmptySpan(reason)
+
+    if isinstance(video, FrameFolder):
+        samples = _sample_folder(video, intervals, counts)
     else:
-        found = _from_file(path, source, counts, inside, how)
-    for span, decoded in found:
-        yield span, replace(decoded, cut=(spans[span][1] or 0) > duration + 0.001)
+        samples = _sample_file(path, video, intervals, counts, settings.max_side)
+    for index, sampled in samples:
+        _, end = spans[index]
+        cut_short = end is not None and end > duration + _END_TOLERANCE_SECONDS
+        yield index, replace(sampled, cut_short=cut_short)
+
+
+def _sample_folder(
+    folder: FrameFolder, intervals: Mapping[int, _Interval], counts: Sequence[int]
+) -> Iterator[tuple[int, SampledFrames]]:
+    """Yield each span's index with its frames, from a folder of pictures."""
+    for index, interval in intervals.items():
+        yield index, folder.sample(interval.start, interval.end, counts)
+
+
+def _sample_file(
+    path: Path,
+    timeline: Timeline,
+    intervals: Mapping[int, _Interval],
+    counts: Sequence[int],
+    max_side: int | None,
+) -> Iterator[tuple[int, SampledFrames]]:
+    """Yield each span's index with its frames, from a video file.
+
+    If a chosen frame gives no picture, its span is sampled again among the frames that do.
+    """
+    width, height = shrink_to_fit(*timeline.size, max_side)
+    bytes_per_span = 3 * width * height * sum(counts)
+    max_open_spans = max(2, MAX_BUFFERED_BYTES // bytes_per_span)
+    remaining = dict(intervals)
+
+    def sample_remaining(
+        timeline: Timeline, candidates: np.ndarray
+    ) -> Iterator[tuple[int, SampledFrames]]:
+        """Sample the remaining spans among the candidate frames, and tick off those that work."""
+        selections = _select_for_spans(timeline, candidates, remaining, counts)
+        for pass_selections in _split_into_passes(selections, max_open_spans):
+            for index, sampled in _decode_one_pass(path, timeline, pass_selections, max_side):
+                del remaining[index]
+                yield index, sampled
+
+    yield from sample_remaining(timeline, np.arange(len(timeline.ticks)))
+    if remaining:
+        without_skipping = replace(timeline, packet_groups=None)
+        decodable = pictures.find_decodable_frames(path, timeline)
+        yield from sample_remaining(without_skipping, decodable)
+    if remaining:
+        raise VideoError(pictures.FRAMES_DO_NOT_MATCH_INDEX)
+
+
+def _select_for_spans(
+    timeline: Timeline,
+    candidates: np.ndarray,
+    intervals: Mapping[int, _Interval],
+    counts: Sequence[int],
+) -> dict[int, FrameSelection]:
+    """Choose each span's frames from `candidates`, which are frame indices in the timeline."""
+    seconds = timeline.seconds[candidates]
+    selections = {}
+    for index, interval in intervals.items():
+        chosen, rows_per_count = select_frames(seconds, interval.start, interval.end, counts)
+        selections[index] = FrameSelection(candidates[chosen], rows_per_count)
+    return selections
+
+
+@dataclass
+class _Pass:
+    """The spans that are decoded in one pass over the video."""
+
+    selections: dict[int, FrameSelection] = field(default_factory=dict)
+    open_span_ends: list[int] = field(default_factory=list)  # a heap of last frame indices
+
+    def count_open_spans(self, frame_index: int) -> int:
+        """Return how many spans are unfinished at a frame. Ask about frames in ascending order."""
+        while self.open_span_ends and self.open_span_ends[0] < frame_index:
+            heapq.heappop(self.open_span_ends)
+        return len(self.open_span_ends)
+
+    def add_span(self, index: int, selection: FrameSelection) -> None:
+        self.selections[index] = selection
+        heapq.heappush(self.open_span_ends, int(selection.frame_indices[-1]))
+
+
+def _split_into_passes(
+    selections: Mapping[int, FrameSelection], max_open_spans: int
+) -> list[dict[int, FrameSelection]]:
+    """Group the spans so that at most `max_open_spans` of a group overlap at any frame."""
+    first_frames = {index: selection.frame_indices[0] for index, selection in selections.items()}
+    passes: list[_Pass] = []
+    for index in sorted(selections, key=lambda index: first_frames[index]):
+        for video_pass in passes:
+            if video_pass.count_open_spans(first_frames[index]) < max_open_spans:
+                break
+        else:
+            video_pass = _Pass()
+            passes.append(video_pass)
+        video_pass.add_span(index, selections[index])
+    return [video_pass.selections for video_pass in passes]
+
+
+def _decode_one_pass(
+    path: Path, timeline: Timeline, selections: Mapping[int, FrameSelection], max_side: int | None
+) -> Iterator[tuple[int, SampledFrames]]:
+    """Go through the video once, and yield each span as soon as its last frame is decoded.
+
+    A span is left out if one of its frames gives no picture.
+    """
+    uses_left: Counter[int] = Counter()  # by frame, the unfinished spans that need it
+    spans_by_last_frame = defaultdict(list)
+    for index, selection in selections.items():
+        uses_left.update(selection.frame_indices.tolist())
+        spans_by_last_frame[int(selection.frame_indices[-1])].append(index)
+
+    buffered: dict[int, np.ndarray] = {}
+    needed_frames = np.array(list(uses_left))
+    for frame_index, picture in pictures.decode_pictures(path, timeline, needed_frames, max_side):
+        buffered[frame_index] = picture
+        for index in spans_by_last_frame.pop(frame_index, []):
+            sampled = pictures.stack_selection(buffered, selections[index], timeline)
+            if sampled is not None:
+                yield index, sampled
+            uses_left.subtract(selections[index].frame_indices.tolist())
+            buffered = {frame: pixels for frame, pixels in buffered.items() if uses_left[frame]}
+        if not spans_by_last_frame:
+            return

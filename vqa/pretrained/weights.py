@@ -1,4 +1,4 @@
-"""Pretrained weights: read without running code, and loaded whole or not at all."""
+"""Reading pretrained weights without running code, and loading them whole or not at all."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,16 +8,21 @@ from torch import Tensor, nn
 
 from vqa.common.errors import VqaError, some
 
+_TORCH_SUFFIXES = (".pth", ".pt", ".bin")
+
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """A safetensors or torch file, without running any code that it holds."""
+    """Return the tensors of a safetensors or torch file, without running any code that it holds."""
     from safetensors.torch import load_file
 
     try:
-        if path.suffix.lower() in (".pth", ".pt", ".bin"):
-            state = torch.load(path, map_location="cpu", weights_only=True)
-            return dict(state.get("model", state.get("state_dict", state)))
-        return load_file(path)
+        if path.suffix.lower() not in _TORCH_SUFFIXES:
+            return load_file(path)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        for key in ("model", "state_dict"):  # A training checkpoint nests its weights.
+            if key in checkpoint:
+                return dict(checkpoint[key])
+        return dict(checkpoint)
     except Exception as error:
         raise VqaError(
             f"{path} is not a file of plain weights ({type(error).__name__}). Give a whole "
@@ -25,15 +30,27 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         ) from error
 
 
-def load_all(model: nn.Module, state: Mapping[str, Tensor], path: Path, what: str) -> None:
-    """Fill every weight of `model`, or refuse: a part left at random would go unnoticed."""
-    needed = {k: v for k, v in model.state_dict().items() if "num_batches_tracked" not in k}
-    bad = [k for k, v in needed.items() if k not in state or state[k].shape != v.shape]
-    if bad:
+def load_all_weights(
+    model: nn.Module, weights: Mapping[str, Tensor], path: Path, model_name: str
+) -> None:
+    """Load every weight of `model`, or refuse, as a part that stayed random would go unnoticed.
+
+    Entries of `weights` that the model lacks are ignored. `path` and `model_name` are for errors.
+    """
+    shapes = {
+        key: tensor.shape
+        for key, tensor in model.state_dict().items()
+        if "num_batches_tracked" not in key
+    }
+    unfit = [key for key in shapes if key not in weights or weights[key].shape != shapes[key]]
+    if unfit:
         raise VqaError(
-            f"{path} does not fit {what}: {len(bad)} of {len(needed)} weights are missing or of "
-            f"another shape ({some(bad, 3)}). Give the weights that were trained for it."
+            f"{path} does not fit {model_name}: {len(unfit)} of {len(shapes)} weights are missing "
+            f"or of another shape ({some(unfit, 3)}). Give the weights that were trained for it."
         )
-    if bad := [key for key in needed if not state[key].isfinite().all()]:
-        raise VqaError(f"{path} holds values that are not finite ({some(bad, 3)}). Replace it.")
-    model.load_state_dict({key: state[key] for key in needed}, strict=False)
+    not_finite = [key for key in shapes if not weights[key].isfinite().all()]
+    if not_finite:
+        raise VqaError(
+            f"{path} holds values that are not finite ({some(not_finite, 3)}). Replace it."
+        )
+    model.load_state_dict({key: weights[key] for key in shapes}, strict=False)

@@ -1,8 +1,8 @@
-"""Small strips of frames for the HTML report, of the very videos that a run saw."""
+"""Small strips of frames for the HTML report, from the files that a run's features came from."""
 
 import io
 from collections import Counter, defaultdict
-from contextlib import suppress
+from enum import StrEnum
 from functools import cache
 from pathlib import Path
 
@@ -10,71 +10,107 @@ import numpy as np
 from PIL import Image
 
 from vqa.common.errors import VqaError
-from vqa.datasets.records import split_clip
+from vqa.datasets.records import Span, split_clip
 from vqa.media.discover import content_hash, find_videos
 from vqa.media.frames import decode
-from vqa.media.sampling import Rules
+from vqa.media.sampling import DecodeSettings
 from vqa.stores.features.names import Stored
 from vqa.stores.features.store import Store
 
-FRAMES, SIDE, DEADLINE_SECONDS = 5, 144, 30
+FRAMES_PER_STRIP = 5
+MAX_FRAME_SIDE = 144
+DEADLINE_SECONDS = 30
+JPEG_QUALITY = 65
+
+
+class _Lookup(StrEnum):
+    """How the search for a video ended, in the words that the summary uses."""
+
+    FOUND = "found"
+    UNCHECKED = "found, but not checked, as no store knows them"
+    MISSING = "not found"
+    DIFFERENT = "not the videos that were extracted"
+    UNREADABLE = "unreadable"
 
 
 class Thumbnails:
-    """Looks in `folder` if there is one, and otherwise where the store read each video."""
+    """Makes strips from the videos in `folder`, or else from the paths that the store recorded."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.folder, self.by_name = folder, defaultdict[str, list[Path]](list)
-        for video, path in find_videos(folder)[0].items() if folder else ():
-            self.by_name[video.rpartition("/")[2]].append(path)
-        self.counts, self.hash, self.stored = (
-            Counter[str](),
-            cache(content_hash),
-            cache(self._stored),
-        )
-
-    @staticmethod
-    def _stored(path: str) -> Stored:
-        with suppress(VqaError):
-            return Stored(store := Store(path), store.sets())
-        return Stored(None, ())
-
-    def _find(self, store: str, video: str, read: str | None) -> tuple[Path | None, str]:
-        source = self.stored(store).source(video)
-        expected = read or (source["sha256"] if source else None)
-        places = (
-            self.by_name[video.rpartition("/")[2]]
-            if self.folder
-            else [Path(source["path"])]
-            if source
-            else []
-        )
-        if not (places := [path for path in places if path.exists()]):
-            return None, "not found"
-        if expected is None:
-            return places[0], "found, but not checked, as no store knows them"
-        same = [path for path in places if self.hash(path).startswith(expected)]
-        return (same[0], "found") if same else (None, "not the videos that were extracted")
+        self.folder = folder
+        self.paths_by_name: dict[str, list[Path]] = defaultdict(list)
+        if folder:
+            for video, path in find_videos(folder).videos.items():
+                self.paths_by_name[video.rpartition("/")[2]].append(path)
+        self.lookup_counts: Counter[_Lookup] = Counter()
+        self._content_hash = cache(content_hash)
+        self._stored_videos = cache(_read_stored_videos)
 
     def __call__(self, store: str, clip: str, read: str | None) -> bytes | None:
-        """A JPEG, or None. `read` starts the hash of the file that the run's features came from."""
+        """Return a JPEG strip of a clip's frames, or None if its video cannot be found or read.
+
+        `store` is the path of the run's store. `read` is the start of the hash of the file that
+        the run's features were read from.
+        """
         video, span = split_clip(clip)
         try:
-            path, state = self._find(store, video, read)
-            shown = path and decode(
-                path, [FRAMES], Rules(SIDE), span=span, deadline=DEADLINE_SECONDS
-            )
+            path, lookup = self._find_video(store, video, hash_prefix=read)
+            jpeg = _make_strip(path, span) if path else None
         except (VqaError, OSError):
-            shown, state = None, "unreadable"
-        self.counts[state] += 1
-        if not shown:
-            return None
-        jpeg = io.BytesIO()
-        Image.fromarray(np.hstack(list(shown.frames[0].pixels))).save(jpeg, "JPEG", quality=65)
-        return jpeg.getvalue()
+            lookup = _Lookup.UNREADABLE
+            jpeg = None
+        self.lookup_counts[lookup] += 1
+        return jpeg
 
     def summary(self) -> str:
-        others = "".join(f"; {n:,} {state}" for state, n in self.counts.items() if state != "found")
-        remedy = ". If they moved, give --videos DIR" if others and not self.folder else ""
-        found = sum(n for state, n in self.counts.items() if state.startswith("found"))
-        return f"Frames of {found:,} of {self.counts.total():,} videos were found{others}{remedy}."
+        """Return a sentence on how many videos were found, and what was wrong with the others."""
+        counts = self.lookup_counts
+        found_count = counts[_Lookup.FOUND] + counts[_Lookup.UNCHECKED]
+        problems = [f"{counts[lookup]:,} {lookup}" for lookup in counts if lookup != _Lookup.FOUND]
+        headline = f"Frames of {found_count:,} of {counts.total():,} videos were found"
+        summary = "; ".join([headline, *problems]) + "."
+        if problems and not self.folder:
+            summary += " If they moved, give --videos DIR."
+        return summary
+
+    def _find_video(
+        self, store_path: str, video: str, hash_prefix: str | None
+    ) -> tuple[Path | None, _Lookup]:
+        """Find the file of a video, and check it against the run's hash, or else the store's."""
+        source = self._stored_videos(store_path).source(video)
+        candidates = []
+        if self.folder:
+            candidates = self.paths_by_name[video.rpartition("/")[2]]
+        elif source:
+            candidates = [Path(source["path"])]
+        existing = [path for path in candidates if path.exists()]
+        if not existing:
+            return None, _Lookup.MISSING
+
+        if not hash_prefix and source:
+            hash_prefix = source["sha256"]
+        if not hash_prefix:
+            return existing[0], _Lookup.UNCHECKED
+        for path in existing:
+            if self._content_hash(path).startswith(hash_prefix):
+                return path, _Lookup.FOUND
+        return None, _Lookup.DIFFERENT
+
+
+def _read_stored_videos(store_path: str) -> Stored:
+    """Return the videos of the store at a path, or no videos if the store cannot be read."""
+    try:
+        store = Store(store_path)
+        return Stored(store, store.sets())
+    except VqaError:
+        return Stored(None, ())
+
+
+def _make_strip(path: Path, span: Span | None) -> bytes:
+    """Return evenly spaced frames of a video or a span, side by side, as a JPEG."""
+    settings = DecodeSettings(max_side=MAX_FRAME_SIDE)
+    decoded = decode(path, [FRAMES_PER_STRIP], settings, span=span, deadline=DEADLINE_SECONDS)
+    strip = np.hstack(list(decoded.frames[0].pixels))
+    jpeg = io.BytesIO()
+    Image.fromarray(strip).save(jpeg, "JPEG", quality=JPEG_QUALITY)
+    return jpeg.getvalue()

@@ -1,67 +1,64 @@
-"""`vqa fetch`: put every pretrained file in its cache, for nodes without a network."""
+"""`vqa fetch`: put every pretrained model in its cache, for nodes without a network."""
 
-import importlib.util
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from vqa.common.console import say, warn
+from vqa.common.console import say, warn, working
 from vqa.common.errors import VqaError
 from vqa.extract import parsing
-from vqa.extract.networks import zoo
-from vqa.extract.recipes import RESNET50, RecipeOptions, grid_recipe, object_recipe
-from vqa.pretrained.hub import pretrained_folder
+from vqa.extract.extractors.base import Download
+from vqa.extract.extractors.table import EXTRACTORS
+from vqa.extract.recipes import RecipeOptions
 from vqa.tasks.table import TASKS
-
-Parts = dict[str, Callable[[], object]]
-
-
-def _for_tasks(overrides: Mapping[str, Any]) -> Parts:
-    """What any preset needs. Each setting goes to the models that have it."""
-    parts: Parts = {}
-    for spec in TASKS.values():
-        own = {key: value for key, value in overrides.items() if spec.has_setting(key)}
-        for preset in spec.presets:
-            parts |= spec.downloads(spec.settings(preset, own))
-    if unknown := [k for k in overrides if not any(one.has_setting(k) for one in TASKS.values())]:
-        raise VqaError(f"No model has the setting {unknown[0]}. `vqa settings` lists them.")
-    return parts
-
-
-def _backbone(name: str | None) -> object:
-    resolved = grid_recipe(RecipeOptions(backbone=name), {})
-    if resolved.recipe.get("text_tower"):  # Training reads its tokenizer, and extraction does not.
-        return pretrained_folder(resolved.recipe["sources"]["weights"], "--backbone")
-    return resolved.weights
-
-
-def wanted(
-    detector: str, backbones: Sequence[str], parser: str | None, overrides: Mapping[str, Any]
-) -> Parts:
-    """Each part's name, and how to get it."""
-    parts: Parts = {name: partial(_backbone, name) for name in backbones or [RESNET50]}
-    parts |= _for_tasks(overrides)
-    if detector != "faster-rcnn":
-        parts["DETR"] = lambda: object_recipe(RecipeOptions(detector="detr"), {}).weights
-    if detector == "faster-rcnn" or (detector == "auto" and importlib.util.find_spec("detectron2")):
-        parts["Faster R-CNN"] = zoo.default_weights
-    if parser != "none":
-        parts["The parser"] = lambda: parsing.parser_recipe(parser, {})[1]
-    return parts
 
 
 def fetch(
     detector: str, backbones: Sequence[str], parser: str | None, overrides: Mapping[str, Any]
 ) -> None:
-    """With `auto`, both detectors are tried, and DETR alone is enough."""
+    """Download every model and print where it is. A failure is raised after all have been tried."""
     failed = []
-    for name, get in wanted(detector, backbones, parser, overrides).items():
+    for download in _list_downloads(detector, backbones, parser, overrides):
         try:
-            say(f"{name}: {get()}")
+            with working(f"Fetching {download.name}"):
+                location = download.fetch()
+            say(f"{download.name}: {location}")
         except VqaError as error:
             warn(error)
-            if name != "Faster R-CNN" or detector != "auto":
-                failed.append(name)
+            if download.required:
+                failed.append(download.name)
     if failed:
         raise VqaError(f"Not fetched: {', '.join(failed)}. The lines above give the remedies.")
     say("Jobs with the same HF_HOME and VQA_CACHE now need no network.")
+
+
+def wanted(
+    detector: str, backbones: Sequence[str], parser: str | None, overrides: Mapping[str, Any]
+) -> dict[str, Callable[[], object]]:
+    """Return, by its name, a function that finds or downloads each model that `fetch` would get."""
+    downloads = _list_downloads(detector, backbones, parser, overrides)
+    return {download.name: download.fetch for download in downloads}
+
+
+def _list_downloads(
+    detector: str, backbones: Sequence[str], parser: str | None, overrides: Mapping[str, Any]
+) -> list[Download]:
+    """List the pretrained models of every extractor, of every task, and of the parser."""
+    options = RecipeOptions(detector=detector, backbone=backbones)
+    downloads = [download for extractor in EXTRACTORS for download in extractor.downloads(options)]
+    downloads += _task_downloads(overrides)
+    if parser != "none":
+        downloads.append(Download("The parser", lambda: parsing.parser_recipe(parser, {}).folder))
+    return downloads
+
+
+def _task_downloads(overrides: Mapping[str, Any]) -> list[Download]:
+    """List the models that any preset of any task needs, once the `--set` overrides are applied."""
+    for key in overrides:
+        if not any(task.has_setting(key) for task in TASKS.values()):
+            raise VqaError(f"No model has the setting {key}. `vqa settings` lists them.")
+    fetch_by_name: dict[str, Callable[[], object]] = {}
+    for task in TASKS.values():
+        task_overrides = {key: value for key, value in overrides.items() if task.has_setting(key)}
+        for preset in task.presets:
+            fetch_by_name |= task.downloads(task.settings(preset, task_overrides))
+    return [Download(name, fetch_model) for name, fetch_model in fetch_by_name.items()]

@@ -1,55 +1,103 @@
-"""`vqa predict --videos`: new videos and their questions go into a store, by a run's recipe."""
+"""`vqa predict --videos`: put new videos and their questions into a store, by a run's recipes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from vqa.common.errors import RecipeError, VqaError
+from vqa.datasets.source import AnnotationSource
 from vqa.evaluate.loading import Trained
 from vqa.extract import parsing
-from vqa.extract.job import Options, extract
-from vqa.extract.run_extraction import REMEDY, RunExtraction, recipes_of
+from vqa.extract.extractors.base import FeatureSpec, FeatureSpecs
+from vqa.extract.job import extract
+from vqa.extract.options import Options
+from vqa.extract.run_extraction import REMEDY, RunExtraction, feature_specs_of_run
 from vqa.stores.features import tables
 from vqa.stores.features.store import Store, require_same_recipe
 from vqa.workflows.matching import stored_name
 
 
 def bring_in(
-    run: Trained,
-    options: Options,
-    features: Sequence[str],
-    weights: str | None,
+    run: Trained, options: Options, features: Sequence[str], weights: str | None
 ) -> tuple[str, list[str]]:
-    """The data set that the questions went into, and the splits that they make up."""
-    manifest, owner, specs = run.manifest, str(run.folder.path), {}
-    if options.videos and manifest.features:
-        store = Store.find(options.store)
-        config = options.detector_config and str(options.detector_config)
-        for name, spec in recipes_of(manifest, owner, weights, config or None).items():
-            try:
-                specs[stored_name(store, run, name, features) if store else name] = spec
-            except RecipeError:
-                if store and name in store.sets():
-                    raise
-                specs[name] = spec
-    parser = None
-    if pinned := manifest.recipes.get("parses"):
-        recipe, _ = parsing.parser_recipe(options.parser, pinned)
-        require_same_recipe("parses", pinned, recipe, owner, REMEDY)
-        parser = recipe["sources"]["parser"]
-    run_extraction = RunExtraction(specs, run.spec.records)
-    precision = "fp32" if manifest.feature_precision == "fp32" else "auto"
+    """Extract new videos and records as the run's were, and return their data set and splits.
+
+    `features` names the store's sets to use, and `weights` is where the run's weights have moved.
+    """
+    specs = {}
+    if options.videos and run.manifest.features:
+        specs = _specs_for_store(run, options, features, weights)
+    parser = _find_parser_of_run(run, options.parser)
+    precision = "fp32" if run.manifest.feature_precision == "fp32" else "auto"
+    run_extraction = RunExtraction(specs)
     extract(replace(options, parser=parser, precision=precision), run_extraction)
-    held = tables.datasets(Store(options.store))
-    ours = {
-        (source.dataset, split)
-        for source in run_extraction.brought
-        for split, facts in held.get(source.dataset, {}).items()
-        if facts["kind"] == run_extraction.kind and facts["source"]["name"] == source.path.name
-    }
-    names = sorted({dataset for dataset, _ in ours})
-    if not names:
-        raise VqaError(f"No {run_extraction.kind} came with these videos. Give --annotations PATH.")
-    if len(names) > 1 and options.dataset not in names:
-        raise VqaError(f"These files hold {', '.join(names)}. Name one file with --annotations.")
-    dataset = str(options.dataset) if len(names) > 1 else names[0]
-    return dataset, sorted(split for name, split in ours if name == dataset)
+
+    record_kind = run.spec.records
+    splits_by_dataset = _splits_from_files(
+        Store(options.store), run_extraction.sources, record_kind
+    )
+    datasets = sorted(splits_by_dataset)
+    if not datasets:
+        raise VqaError(f"No {record_kind} came with these videos. Give --annotations PATH.")
+    dataset = datasets[0] if len(datasets) == 1 else options.dataset
+    if dataset is None or dataset not in datasets:
+        raise VqaError(f"These files hold {', '.join(datasets)}. Name one file with --annotations.")
+    return dataset, sorted(splits_by_dataset[dataset])
+
+
+def _specs_for_store(
+    run: Trained, options: Options, features: Sequence[str], weights: str | None
+) -> FeatureSpecs:
+    """Return the run's feature specs, each under the name of the store's set with its recipe.
+
+    A set for which the store has no match keeps the name that it has in the run.
+    """
+    store = Store.find(options.store)
+    run_name = str(run.folder.path)
+    run_specs = feature_specs_of_run(run.manifest, run_name, weights, options.detector_config)
+    if store is None:
+        return run_specs
+    specs = {}
+    for name, spec in run_specs.items():
+        try:
+            name_in_store = stored_name(store, run, name, features)
+        except RecipeError:
+            if name in store.sets():
+                raise
+            specs[name] = spec
+        else:
+            specs[name_in_store] = _with_stricter_hdr_rule(spec, store, name_in_store)
+    return specs
+
+
+def _with_stricter_hdr_rule(spec: FeatureSpec[Any], store: Store, name: str) -> FeatureSpec[Any]:
+    """Return the run's spec, changed to refuse HDR videos if the store's set refuses them."""
+    stored_recipe = spec.extractor.parse_recipe(store.recipe(name) or {})
+    if stored_recipe.accepts_hdr:
+        return spec
+    return replace(spec, recipe=replace(stored_recipe, sources=spec.recipe.sources))
+
+
+def _find_parser_of_run(run: Trained, moved_parser: str | None) -> str | None:
+    """Return the name or folder of the spaCy model that the run trained with, if it used one."""
+    run_recipe = run.manifest.recipes.get("parses")
+    if not run_recipe:
+        return None
+    recipe = parsing.parser_recipe(moved_parser, run_recipe).recipe
+    require_same_recipe("parses", run_recipe, recipe, str(run.folder.path), REMEDY)
+    return recipe["sources"]["parser"]
+
+
+def _splits_from_files(
+    store: Store, sources: Sequence[AnnotationSource], record_kind: str
+) -> dict[str, set[str]]:
+    """Return, by data set, the stored splits that came from these files and hold `record_kind`."""
+    datasets = tables.datasets(store)
+    splits_by_dataset = defaultdict(set)
+    for source in sources:
+        for split, attributes in datasets.get(source.dataset, {}).items():
+            from_this_file = attributes["source"]["name"] == source.path.name
+            if from_this_file and attributes["kind"] == record_kind:
+                splits_by_dataset[source.dataset].add(split)
+    return splits_by_dataset

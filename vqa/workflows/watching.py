@@ -8,7 +8,7 @@ import torch
 from vqa.common.errors import VideoError
 from vqa.datasets.records import Span
 from vqa.extract.networks.loaded import Networks
-from vqa.extract.run_extraction import recipes_of
+from vqa.extract.run_extraction import feature_specs_of_run
 from vqa.media import discover
 from vqa.media.frames import Frames
 from vqa.stores.features.kinds import Grids, Objects
@@ -21,8 +21,14 @@ class WatchedVideo(NamedTuple):
     features: Grids | Objects
 
 
+class _CacheKey(NamedTuple):
+    path: Path
+    change_stamp: list[int]
+    span: Span | None
+
+
 class VideoWatcher:
-    """Keeps a run's networks loaded, and the features of the latest video."""
+    """Keeps a run's extraction networks loaded, and caches the features of the latest video."""
 
     def __init__(
         self,
@@ -33,26 +39,31 @@ class VideoWatcher:
         device: torch.device,
     ) -> None:
         precision = manifest.feature_precision or "auto"
-        if precision == "fp16" and device.type == "cpu":
+        if precision == "fp16" and device.type == "cpu":  # Only GPUs are fast in fp16.
             precision = "fp32"
-        recipes = recipes_of(manifest, run_name, weights, detector_config)
-        self._networks = Networks(recipes, precision, device)
-        self._latest: tuple[object, WatchedVideo] | None = None
+        specs = feature_specs_of_run(manifest, run_name, weights, detector_config)
+        self._networks = Networks(specs, precision, device)
+        self._latest_key: _CacheKey | None = None
+        self._latest_video: WatchedVideo | None = None
 
     def watch(self, video: Path, span: Span | None, view: FeatureView) -> WatchedVideo:
-        key = video.resolve(), discover.stamp(video), span
-        if self._latest is None or self._latest[0] != key:
+        """Return a video's frames and its features as the model reads them, cached if unchanged."""
+        key = _CacheKey(video.resolve(), discover.change_stamp(video), span)
+        if self._latest_video is None or key != self._latest_key:
             try:
-                self._latest = key, self._extract(video, span, view)
+                self._latest_video = self._extract(video, span, view)
             except VideoError as error:
                 raise VideoError(f"{video}: {error}") from None
-        return self._latest[1]
+            self._latest_key = key
+        return self._latest_video
 
     def _extract(self, video: Path, span: Span | None, view: FeatureView) -> WatchedVideo:
-        decoded = self._networks.decode(video, span)
-        # Boxes are drawn on the frames in which they were found.
-        with_boxes = [name for name, kind in view.sets.items() if kind == "objects"]
-        frames = decoded[with_boxes[0] if with_boxes else next(iter(decoded))]
+        """Compute the video's features, and pick a frame to show for each of their time steps."""
+        inputs_by_set = self._networks.decode(video, span)
+        features = view(self._networks(inputs_by_set))
+        # Boxes must be drawn on the very frames in which they were found.
+        object_sets = [name for name, kind in view.sets.items() if kind == "objects"]
+        shown_set = object_sets[0] if object_sets else next(iter(inputs_by_set))
+        frames = inputs_by_set[shown_set]
         rows = nearest(len(frames.seconds), view.shape[0])
-        features = view(self._networks(decoded))
         return WatchedVideo(Frames(frames.pixels[rows], frames.seconds[rows]), features)

@@ -1,100 +1,139 @@
-"""A dask cluster, ours or the user's, and a way to run tasks on it that survives lost workers."""
+"""Starting a local dask cluster, or connecting to the user's."""
 
 import logging
 import os
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 
-from vqa.common.console import duration, silenced, warn
+from vqa.common.console import duration, silenced, warn, working
 from vqa.common.environment import environment
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError
 from vqa.common.hardware import cores
-from vqa.extract.cluster.worker import Outcome
 
-BROKEN_WORKERS = 3  # that are replaced, and one more for every ten videos done
-WORKER_BYTES = 2.5e9
-FIRST_WORD_SECONDS = 5
-WAIT_FOR_WORKERS_SECONDS = 24 * 3600  # a job queue may take long to start them
-# Keeping freed memory spares a page fault for every activation; dask's default gives it back.
-_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 29), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+WORKER_BYTES = 2.5e9  # the memory that one worker needs
+MAX_TASKS_PER_GPU = 16
+FIRST_WORD_SECONDS = 5  # until the first message about waiting for a worker
+WAIT_FOR_WORKERS_SECONDS = 24 * 3600  # A job queue may take long to start them.
+_MEBIBYTE = 2**20
+
+_LOCAL_CLUSTER_CONFIG = {
+    "distributed.scheduler.worker-saturation": 1.0,
+    "distributed.scheduler.worker-ttl": None,  # A long call may hold the GIL.
+    # Dask's monitoring would take a tenth of a core, and our tasks leave it no data to manage.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.nanny.pre-spawn-environ": {
+        # Keeping freed memory spares a page fault for every activation. Dask would give it back.
+        "MALLOC_TRIM_THRESHOLD_": str(512 * _MEBIBYTE),
+        "MALLOC_MMAP_THRESHOLD_": str(32 * _MEBIBYTE),
+        "OPENBLAS_NUM_THREADS": "1",
+    },
+}
 
 
-def local_shape(workers: int | None, tasks: int, device: str | None) -> tuple[int, int, int]:
-    """Workers, tasks at once on each, and torch threads for each. No device: no networks."""
-    from distributed.system import MEMORY_LIMIT
+class ClusterShape(NamedTuple):
+    workers: int
+    tasks_per_worker: int
+    torch_threads: int  # of each worker
 
-    gpus = 0
-    if device == "cuda":
+
+def local_shape(requested_workers: int | None, task_count: int, device: str | None) -> ClusterShape:
+    """Choose the size of a local cluster. `device` is None for a job that runs no network.
+
+    By default there is a worker for each GPU, or for each core as far as the memory allows.
+    """
+    if requested_workers:
+        workers = requested_workers
+    elif device == "cuda":
         import torch
 
-        gpus = torch.cuda.device_count()
-    memory = min(psutil.virtual_memory().available, MEMORY_LIMIT)  # The latter knows cgroups.
-    if allowed := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):  # 0 is all of the node's.
-        memory = min(memory, allowed << 20)
-    elif allowed := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
-        memory = min(memory, cores() * allowed << 20)
-    count = workers or gpus or min(cores(), int(memory // WORKER_BYTES))
-    count = max(1, min(count, tasks))
-    share = max(1, cores() // count)
-    # A second task decodes ahead of a CPU's network; a GPU needs several to keep it fed.
-    return count, min(16, max(2, share)) if gpus else 2 if device else 1, share
+        workers = torch.cuda.device_count()
+    else:
+        workers = min(cores(), int(_usable_memory() // WORKER_BYTES))
+    workers = max(1, min(workers, task_count))
+    cores_per_worker = max(1, cores() // workers)
+
+    if device == "cuda":  # Several tasks must decode at once to keep a GPU busy.
+        tasks_per_worker = min(MAX_TASKS_PER_GPU, max(2, cores_per_worker))
+    elif device == "cpu":  # One task decodes while the other runs the network.
+        tasks_per_worker = 2
+    else:
+        tasks_per_worker = 1
+    return ClusterShape(workers, tasks_per_worker, cores_per_worker)
+
+
+def _usable_memory() -> int:
+    """Return the bytes of memory that are free, within the limits of the cgroup and of SLURM."""
+    from distributed.system import MEMORY_LIMIT
+
+    memory: int = min(psutil.virtual_memory().available, MEMORY_LIMIT)
+    # SLURM gives mebibytes, and 0 means no limit.
+    per_node = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
+    per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
+    slurm_limit = (per_node or per_core * cores()) * _MEBIBYTE
+    return min(memory, slurm_limit) if slurm_limit else memory
 
 
 @contextmanager
-def _explaining_losses() -> Iterator[None]:
+def connect(scheduler: str | None, shape: ClusterShape) -> Iterator["Client"]:
+    """Yield a client of the scheduler at that address, or else of a new local cluster of `shape`.
+
+    If the cluster fails within the block, the error is raised as a `VqaError` with a remedy.
+    """
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
+    with ExitStack() as stack:
+        with working("Starting the workers"):
+            if scheduler:
+                client = stack.enter_context(_connect_to_scheduler(scheduler))
+            else:
+                client = stack.enter_context(_start_local_cluster(shape))
+        try:
+            yield client
+        except (KilledWorker, CommClosedError, CancelledError, ImportError) as error:
+            raise VqaError(
+                f"The dask cluster failed ({error!r:.200}). Its scheduler and workers need vqa, "
+                "and each worker 2.5 GB. Finished videos are kept: run the same command again."
+            ) from error
+
+
+def _connect_to_scheduler(address: str) -> "Client":
+    from distributed import Client
+
     try:
-        yield
-    except (KilledWorker, CommClosedError, CancelledError, ImportError) as error:
+        return Client(address, timeout=30, set_as_default=False)
+    except (OSError, ValueError) as error:
         raise VqaError(
-            f"The dask cluster failed ({error!r:.200}). Its scheduler and workers need vqa, and "
-            "each worker 2.5 GB. Finished videos are kept: run the same command again."
+            f"No dask scheduler answers at {address} ({error}). Check --scheduler."
         ) from error
 
 
 @contextmanager
-def connect(scheduler: str | None, workers: int, tasks_each: int) -> Iterator[Any]:
+def _start_local_cluster(shape: ClusterShape) -> Iterator["Client"]:
+    """Yield a client of new worker processes on this machine, which stop after the block."""
     import dask
     from distributed import Client, LocalCluster
 
-    if scheduler:
-        try:
-            client = Client(scheduler, timeout=30, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise VqaError(
-                f"No dask scheduler answers at {scheduler} ({error}). Check --scheduler."
-            ) from error
-        with client, _explaining_losses():
-            yield client
-        return
-
-    config = {
-        "distributed.scheduler.worker-saturation": 1.0,
-        "distributed.scheduler.worker-ttl": None,  # A long call may hold the GIL.
-        # Dask's watch over itself would take a tenth of a core, and tasks leave it no data.
-        "distributed.worker.profile.enabled": False,
-        "distributed.admin.tick.interval": "1s",
-        "distributed.admin.system-monitor.interval": "10s",
-        "distributed.scheduler.active-memory-manager.start": False,
-        "distributed.nanny.pre-spawn-environ": _KEEP_MEMORY | {"OPENBLAS_NUM_THREADS": "1"},
-    }
     with (
         silenced("distributed"),
-        # The nanny sets thread counts here too, which would slow a training run that follows.
+        # Dask sets thread counts in our environment too, which would slow training afterwards.
         environment({}),
-        dask.config.set(config),
-        _without_main_module(),
+        dask.config.set(_LOCAL_CLUSTER_CONFIG),
+        _hide_main_module(),
         LocalCluster(
-            n_workers=workers,
-            threads_per_worker=tasks_each,
+            n_workers=shape.workers,
+            threads_per_worker=shape.tasks_per_worker,
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
@@ -102,112 +141,50 @@ def connect(scheduler: str | None, workers: int, tasks_each: int) -> Iterator[An
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
-        _explaining_losses(),
     ):
         yield client
 
 
 @contextmanager
-def _without_main_module() -> Iterator[None]:
-    """Workers need nothing from the user's script, so keep them from running it again."""
+def _hide_main_module() -> Iterator[None]:
+    """Keep worker processes that are spawned within the block from running the user's script.
+
+    `multiprocessing` finds that script through `__main__`'s `__file__` and `__spec__`.
+    """
     import __main__
 
-    hidden: dict[str, Any] = {
-        key: vars(__main__).pop(key) for key in ("__file__", "__spec__") if key in vars(__main__)
-    }
-    __main__.__spec__ = None
+    attributes = vars(__main__)
+    hidden = {key: attributes.pop(key) for key in attributes.keys() & {"__file__", "__spec__"}}
+    attributes["__spec__"] = None
     try:
         yield
     finally:
-        vars(__main__).update(hidden)
+        attributes.update(hidden)
 
 
-def results(client: Any, futures: list[Any]) -> list[Any]:
-    """They are submitted before any wait, as that is what makes an adaptive cluster grow."""
-    began, next_word = time.monotonic(), FIRST_WORD_SECONDS
+def gather(client: "Client", futures: list["Future"]) -> list[Any]:
+    """Return the futures' results, and print a note now and then while there is no worker.
+
+    Tasks must be submitted before waiting, because an adaptive cluster grows only when it has work.
+    """
+    started = time.monotonic()
+    next_note_seconds = FIRST_WORD_SECONDS
     while not client.nthreads():
         time.sleep(0.2)
-        if (waited := time.monotonic() - began) > WAIT_FOR_WORKERS_SECONDS:
+        waited = time.monotonic() - started
+        if waited > WAIT_FOR_WORKERS_SECONDS:
             raise VqaError("No dask worker came within a day. Start some, and run this again.")
-        if waited > next_word:
-            next_word *= 4
-            warn(
-                f"Waiting for a worker of {client.scheduler.address}: none after "
-                f"{duration(waited)}."
-            )
+        if waited > next_note_seconds:
+            next_note_seconds *= 4
+            address = client.scheduler.address
+            warn(f"Waiting for a worker of {address}: none after {duration(waited)}.")
     return list(client.gather(futures))
 
 
-def _replace(client: Any, address: str) -> None:
-    """A worker with a nanny starts again; one without is only sent away."""
-    nanny = client.scheduler_info(n_workers=-1)["workers"].get(address, {}).get("nanny")
-    if nanny:
+def _replace(client: "Client", address: str) -> None:
+    """Restart the worker at `address`, or retire it if it has no nanny process to restart it."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    if workers.get(address, {}).get("nanny"):
         client.restart_workers([address], raise_for_error=False)
     else:
         client.retire_workers([address])
-
-
-def run_all(
-    client: Any, task: Callable[..., Outcome], arguments: Iterable[tuple[Any, ...]], each: int = 0
-) -> Iterator[tuple[tuple[Any, ...], Outcome]]:
-    """Yield each task's outcome. One that another job holds is tried until that job ends it.
-
-    `each` is how many tasks a worker takes at once, if that is more than its threads.
-    """
-    from distributed import KilledWorker, as_completed
-
-    queue = deque(arguments)
-    held: list[tuple[Any, ...]] = []
-    suspects: list[tuple[Any, ...]] = []
-    running: dict[str, tuple[Any, ...]] = {}
-    finished = as_completed(loop=client.loop)
-    window, measured, succeeded, broken = 0, 0.0, 0, set[str]()
-    while queue or running or held:
-        if time.monotonic() - measured > 5:
-            # Twice the threads, so that an adaptive cluster sees a reason to grow.
-            window, measured = (
-                2 + 2 * sum(max(each, n) for n in client.nthreads().values()),
-                time.monotonic(),
-            )
-        if not queue and not running:
-            time.sleep(0.5)
-            queue, held = deque(held), []
-        while queue and len(running) < window:
-            future = client.submit(task, *queue[0], pure=False)
-            running[future.key] = queue.popleft()
-            finished.add(future)
-        future = next(finished)
-        args = running.pop(future.key)
-        try:
-            outcome = future.result()
-        except KilledWorker:
-            suspects.append(args)
-            continue
-        finally:
-            future.release()  # Or dask would run it again if its worker died.
-        if outcome.state == "claimed":
-            held.append(args)
-        elif outcome.state == "broken":
-            if outcome.worker not in broken:
-                broken.add(outcome.worker)
-                cause = some(outcome.failed.values(), 1)
-                if len(broken) - 1 > BROKEN_WORKERS + succeeded // 10:
-                    raise VqaError(
-                        f"CUDA failed on {len(broken)} workers in turn ({cause}). Run `vqa doctor` "
-                        "on their nodes. Finished videos are kept."
-                    )
-                warn(f"CUDA failed on {outcome.worker} ({cause}), so that worker is replaced.")
-                _replace(client, outcome.worker)
-            queue.append(args)
-        else:
-            succeeded += 1
-            yield args, outcome
-
-    # A crash blames every task that was on the worker, so each gets a run of its own.
-    for args in suspects:
-        try:
-            while (outcome := client.submit(task, *args, pure=False).result()).state == "claimed":
-                time.sleep(0.5)
-        except KilledWorker:
-            outcome = Outcome("killed")
-        yield args, Outcome("killed") if outcome.state == "broken" else outcome

@@ -1,1 +1,1 @@
-"""The frozen networks that turn frames into features."""
+"""The frozen networks behind the extractors. All modules here but `zoo` import torch."""

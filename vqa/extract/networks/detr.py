@@ -1,137 +1,91 @@
-"""DETR (Carion et al. 2020) for inference, with RoIAlign features from its last ResNet stage."""
+"""Object detection with DETR (Carion et al. 2020), with RoIAlign features from its ResNet.
 
-import math
-import re
+Shapes: N frames, K objects kept in each.
+"""
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
-from torchvision.ops import box_convert, roi_align
+from torch import Tensor
+from torchvision.ops import roi_align
 
-from vqa.extract.networks import resnet
-from vqa.extract.networks.detections import Found
-from vqa.extract.networks.pixels import IMAGENET, Normalise, resize, upload
-from vqa.pretrained.weights import load_all, read_weights
-from vqa.stores.features.store import Recipe
+from vqa.extract.networks.detections import Detections
+from vqa.extract.networks.detr_transformer import load_detr_transformer
+from vqa.extract.networks.folding import load_folded_resnet50
+from vqa.extract.networks.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise, resize, to_device
+from vqa.extract.networks.precision import DTYPES, autocast
+from vqa.pretrained.weights import read_weights
 
-WIDTH, HEADS, LAYERS, HIDDEN, QUERIES, CLASSES = 256, 8, 6, 2048, 100, 91
-_BACKBONE = "model.backbone.conv_encoder.model."
+if TYPE_CHECKING:
+    from vqa.extract.extractors.objects import ObjectRecipe
 
-
-class _Attention(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
-            nn.Linear(WIDTH, WIDTH) for _ in range(4)
-        )
-
-    def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        q, k, v = (
-            x.unflatten(-1, (HEADS, -1)).transpose(1, 2)
-            for x in (self.q_proj(query), self.k_proj(key), self.v_proj(value))
-        )
-        mixed = functional.scaled_dot_product_attention(q, k, v)
-        return self.out_proj(mixed.transpose(1, 2).flatten(2))
-
-
-class _Layer(nn.Module):
-    """Parts are named as in the published checkpoint."""
-
-    def __init__(self, *, decoder: bool) -> None:
-        super().__init__()
-        self.self_attn, self.self_attn_layer_norm = _Attention(), nn.LayerNorm(WIDTH)
-        if decoder:
-            self.encoder_attn, self.encoder_attn_layer_norm = _Attention(), nn.LayerNorm(WIDTH)
-        self.fc1, self.fc2 = nn.Linear(WIDTH, HIDDEN), nn.Linear(HIDDEN, WIDTH)
-        self.final_layer_norm = nn.LayerNorm(WIDTH)
-
-    def forward(self, x: Tensor, at: Tensor, image: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        x = self.self_attn_layer_norm(x + self.self_attn(x + at, x + at, x))
-        if image is not None:
-            x = self.encoder_attn_layer_norm(x + self.encoder_attn(x + at, *image))
-        return self.final_layer_norm(x + self.fc2(self.fc1(x).relu_()))
-
-
-def _sine_positions(height: int, width: int, device: torch.device) -> Tensor:
-    periods = 10_000 ** (torch.arange(WIDTH // 4, device=device) / (WIDTH // 4))
-
-    def axis(cells: int) -> Tensor:
-        angles = torch.arange(1, cells + 1, device=device)[:, None] * 2 * math.pi / cells / periods
-        return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
-
-    rows, columns = torch.broadcast_tensors(axis(height)[:, None], axis(width)[None])
-    return torch.cat([rows, columns], -1).flatten(0, 1)
-
-
-class _Head(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.input_projection = nn.Conv2d(2048, WIDTH, 1)
-        self.query_position_embeddings = nn.Embedding(QUERIES, WIDTH)
-        self.encoder = nn.ModuleList(_Layer(decoder=False) for _ in range(LAYERS))
-        self.decoder = nn.ModuleList(_Layer(decoder=True) for _ in range(LAYERS))
-        self.layernorm = nn.LayerNorm(WIDTH)
-        self.class_labels_classifier = nn.Linear(WIDTH, CLASSES + 1)
-        self.bbox_predictor = nn.ModuleList(nn.Linear(WIDTH, out) for out in (WIDTH, WIDTH, 4))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        image = self.input_projection(maps).flatten(2).transpose(1, 2)
-        at = _sine_positions(maps.shape[2], maps.shape[3], maps.device)
-        for layer in self.encoder:
-            image = layer(image, at)
-        queries = self.query_position_embeddings.weight.expand(len(maps), -1, -1)
-        x = torch.zeros_like(queries)
-        for layer in self.decoder:
-            x = layer(x, queries, (image + at, image))
-        return self.layernorm(x)
-
-    def predict(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Class logits and corners, in fp32: bf16 would move a box by pixels."""
-        first, second, last = self.bbox_predictor
-        centres = last(second(first(states).relu()).relu()).sigmoid()
-        return self.class_labels_classifier(states), box_convert(centres, "cxcywh", "xyxy")
+# Pixels in one batch, by device. A CPU is fastest while the activations fit its cache.
+BATCH_PIXELS = {"cpu": 5 * 240 * 320, "cuda": 64 * 480 * 640}
+RESNET_STRIDE = 32  # pixels for each cell of the last feature map
+ROI_BINS = 3  # along each side of a box
+_BACKBONE_PREFIX = "model.backbone.conv_encoder.model."
 
 
 class Detr:
-    def __init__(self, recipe: Recipe, weights: Path, device: torch.device, precision: str) -> None:
-        self.recipe, self.device, self.dtype = recipe, device, resnet.DTYPES[precision]
-        state = read_weights(weights)
-        self.head = _Head().eval()
-        renamed = {
-            re.sub(r"^model\.(decoder\.(?=layernorm))?|layers\.", "", key): value
-            for key, value in state.items()
-        }
-        load_all(self.head, renamed, weights, "DETR with a ResNet-50")
-        self.head.to(device)
-        backbone = {key.removeprefix(_BACKBONE): value for key, value in state.items()}
-        self.backbone = resnet.load_resnet50(backbone, weights).to(device, self.dtype)
-        self.normalise = Normalise(*IMAGENET).to(device)
+    def __init__(
+        self, recipe: "ObjectRecipe", weights: Path, device: torch.device, precision: str
+    ) -> None:
+        self.recipe = recipe
+        self.device = device
+        self.dtype = DTYPES[precision]
+        checkpoint = read_weights(weights)
+        self.transformer = load_detr_transformer(checkpoint, weights).to(device)
+        resnet_weights = {key.removeprefix(_BACKBONE_PREFIX): checkpoint[key] for key in checkpoint}
+        self.backbone = load_folded_resnet50(resnet_weights, weights).to(device, self.dtype)
+        self.normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD).to(device)
 
     @torch.inference_mode()
-    def __call__(self, pixels: np.ndarray) -> list[Found]:
+    def __call__(self, pixels: np.ndarray) -> list[Detections]:
+        """Detect the objects in each of the frames (N, H, W, 3), which are never enlarged."""
         height, width = pixels.shape[1:3]
-        scale = min(1.0, self.recipe["size"] / min(height, width))
-        size = max(1, round(height * scale)), max(1, round(width * scale))
-        budget = 64 * 480 * 640 if self.device.type == "cuda" else 5 * 240 * 320
-        parts = upload(pixels, self.device).split(max(1, budget // (size[0] * size[1])))
-        return [found for part in parts for found in self._detect(resize(part, size))]
+        scale = min(1.0, self.recipe.size / min(height, width))
+        height = max(1, round(height * scale))
+        width = max(1, round(width * scale))
+        batch_size = max(1, BATCH_PIXELS[self.device.type] // (height * width))
+        detections = []
+        for batch in to_device(pixels, self.device).split(batch_size):
+            detections += self._detect(resize(batch, (height, width)))
+        return detections
 
-    def _detect(self, levels: Tensor) -> list[Found]:
-        maps = self.backbone(self.normalise(levels, self.dtype))
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            states = self.head(maps)
-        logits, corners = self.head.predict(states.float())
-        scores, labels = logits.softmax(-1)[..., :-1].max(-1)
-        scores, best = scores.topk(self.recipe["objects"])
-        labels = labels.gather(1, best)
-        corners = corners.gather(1, best[..., None].expand(-1, -1, 4)).clamp(0, 1)
-        cells = corners * corners.new_tensor([levels.shape[3], levels.shape[2]] * 2) / 32
-        pooled = roi_align(maps.float(), list(cells), 3, sampling_ratio=2, aligned=True)
-        features = pooled.mean((2, 3)).unflatten(0, best.shape)
-        kept = (scores >= self.recipe["min_score"]).sum(1).tolist()
+    def _detect(self, frames: Tensor) -> list[Detections]:
+        """Return the best objects that reach the minimum score, in each frame of (N, 3, H, W)."""
+        maps = self.backbone(self.normalise(frames, self.dtype))
+        with autocast(self.device, self.dtype):
+            query_states = self.transformer(maps)
+        # Boxes are predicted in fp32, as bf16's rounding would move them by whole pixels.
+        logits, corners = self.transformer.predict(query_states.float())
+
+        scores, labels = logits.softmax(-1)[..., :-1].max(-1)  # The last class is "no object".
+        scores, best_queries = scores.topk(self.recipe.objects)
+        labels = labels.gather(1, best_queries)
+        corners = corners.take_along_dim(best_queries[..., None], dim=1).clamp(0, 1)
+        height, width = frames.shape[2:]
+        features = _pool_boxes(maps, corners, height, width)
+
+        counts = (scores >= self.recipe.min_score).sum(1).tolist()
         return [
-            Found(corners[i, :n], labels[i, :n], scores[i, :n], features[i, :n])
-            for i, n in enumerate(kept)
+            Detections(
+                corners=corners[frame, :count],
+                labels=labels[frame, :count],
+                scores=scores[frame, :count],
+                features=features[frame, :count],
+            )
+            for frame, count in enumerate(counts)
         ]
+
+
+def _pool_boxes(maps: Tensor, corners: Tensor, height: int, width: int) -> Tensor:
+    """Average the ResNet's maps (N, C, h, w) within each box, giving (N, K, C).
+
+    `corners` (N, K, 4) are shares of a frame of `height` by `width` pixels.
+    """
+    in_cells = corners * corners.new_tensor([width, height, width, height]) / RESNET_STRIDE
+    pooled = roi_align(maps.float(), list(in_cells), ROI_BINS, sampling_ratio=2, aligned=True)
+    return pooled.mean((2, 3)).unflatten(0, corners.shape[:2])

@@ -1,82 +1,121 @@
-"""Frames to grids and pooled vectors, by a `transformers` model and its own preprocessing."""
+"""Grids and pooled vectors from a `transformers` model, with the model's own preprocessing."""
 
 import inspect
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vqa.common.errors import VqaError
-from vqa.extract.networks.grids import by_video, stored_grid
+from vqa.extract.networks.feature_maps import BATCH_FRAMES, split_by_clip, to_stored_grids
 from vqa.extract.networks.packed import pack
-from vqa.extract.networks.pixels import upload
-from vqa.extract.networks.resnet import DTYPES
+from vqa.extract.networks.pixels import to_device
+from vqa.extract.networks.precision import DTYPES, autocast
+from vqa.model.backbones.timm_features import patches_to_map
 from vqa.pretrained import models as pretrained
-from vqa.stores.features.store import Recipe
 
-
-def _feature_map(states: Tensor, side: int | None) -> Tensor:
-    """A convolutional map as it is; a transformer's patches, less the tokens before them."""
-    if states.ndim == 4:
-        return states
-    side = side or math.isqrt(states.shape[1])
-    return states[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
-
-
-def _resized(processor: Any, size: int) -> dict[str, Any]:
-    """The processor's own steps, towards another size."""
-    square = {"height": size, "width": size}
-    if getattr(processor, "do_center_crop", False):
-        return {"size": {"shortest_edge": size}, "crop_size": square}
-    return {"size": {"shortest_edge": size} if processor.size.get("shortest_edge") else square}
+if TYPE_CHECKING:
+    from vqa.extract.extractors.grids import HubRecipe
 
 
 class HubBackbone:
-    def __init__(self, recipe: Recipe, folder: Path, device: torch.device, precision: str) -> None:
+    """The image encoder of a `transformers` model, with its image processor."""
+
+    def __init__(
+        self, recipe: "HubRecipe", folder: Path, device: torch.device, precision: str
+    ) -> None:
+        self.recipe = recipe
+        self.device = device
+        self.dtype = DTYPES[precision]
         self.processor = pretrained.load("AutoImageProcessor", folder, "--backbone")
         model = pretrained.load_model("AutoModel", folder, "--backbone")
-        self.device, self.dtype, self.cells = device, DTYPES[precision], recipe["cells"]
         self.encode = getattr(model, "get_image_features", model.forward)
-        self.patch = getattr(getattr(model.config, "vision_config", model.config), "patch_size", 0)
-        if getattr(model.config, "depths", None):  # Each stage merges the patches before it.
-            self.patch = 0
-        self.sizes = _resized(self.processor, recipe["size"]) if recipe["size"] else {}
-        stretches = "interpolate_pos_encoding" in inspect.signature(self.encode).parameters
-        self.how = {"interpolate_pos_encoding": True} if self.sizes and stretches else {}
+        self.patch_size = _output_patch_size(model.config)
+
+        self.processor_options = {}
+        self.encode_options = {}
+        if recipe.size:
+            self.processor_options = _options_for_size(self.processor, recipe.size)
+            if "interpolate_pos_encoding" in inspect.signature(self.encode).parameters:
+                self.encode_options["interpolate_pos_encoding"] = True
+
         if hasattr(model, "text_model"):
-            del model.text_model
+            del model.text_model  # Extraction does not use it, so this frees its memory.
         if device.type == "cpu":
             pack(model, self.dtype)
         model.to(device)
-        # A CPU is fastest while a batch's activations stay in its cache.
-        self.batch = 256 if device.type == "cuda" else 4
+        self._require_feature_map()
+
+    @torch.inference_mode()
+    def __call__(self, clips: list[np.ndarray]) -> list[dict[str, np.ndarray]]:
+        """Return `features` (T, h, w, C) for each clip's frames (T, H, W, 3).
+
+        If the model has a pooled output, that is returned too, as `pooled` (T, D).
+        """
+        images = torch.cat([self._preprocess(pixels) for pixels in clips])
+        grids = []
+        pooled_vectors = []
+        for batch in images.split(BATCH_FRAMES[self.device.type]):
+            with autocast(self.device, self.dtype):
+                output = self.encode(pixel_values=batch, **self.encode_options)
+            maps = self._to_feature_maps(output.last_hidden_state, image_side=batch.shape[-1])
+            grids.append(to_stored_grids(maps, self.recipe.cells))
+            if getattr(output, "pooler_output", None) is not None:
+                pooled_vectors.append(output.pooler_output.flatten(1).half())
+
+        outputs = [{"features": features} for features in split_by_clip(grids, clips)]
+        if pooled_vectors:
+            for arrays, pooled in zip(outputs, split_by_clip(pooled_vectors, clips), strict=True):
+                arrays["pooled"] = pooled
+        return outputs
+
+    def _preprocess(self, pixels: np.ndarray) -> Tensor:
+        """Turn frames (T, H, W, 3) into the model's input, with its own image processor."""
+        processed = self.processor(
+            images=to_device(pixels, self.device),
+            input_data_format="channels_first",
+            return_tensors="pt",
+            **self.processor_options,
+        )
+        return processed["pixel_values"].to(self.device)
+
+    def _to_feature_maps(self, hidden_states: Tensor, image_side: int) -> Tensor:
+        """Return the last hidden states as maps (N, C, h, w), without any class tokens."""
+        if hidden_states.ndim == 4:  # A convolutional model gives maps already.
+            return hidden_states
+        if self.patch_size:
+            side = image_side // self.patch_size
+        else:
+            side = math.isqrt(hidden_states.shape[1])
+        return patches_to_map(hidden_states[:, -side * side :], side)
+
+    def _require_feature_map(self) -> None:
+        """Run a black frame through the model, and refuse a model that gives no feature map."""
         try:
             self([np.zeros((1, 64, 64, 3), np.uint8)])
         except (RuntimeError, ValueError, TypeError, AttributeError) as error:
             raise VqaError(
-                f"{recipe['sources']['weights']} gives no spatial feature map ({error}). Choose "
+                f"{self.recipe.sources['weights']} gives no spatial feature map ({error}). Choose "
                 "another --backbone or --grid-size."
             ) from error
 
-    def _images(self, pixels: np.ndarray) -> Tensor:
-        frames = upload(pixels, self.device)
-        return self.processor(
-            images=frames, input_data_format="channels_first", return_tensors="pt", **self.sizes
-        )["pixel_values"].to(self.device)
 
-    @torch.inference_mode()
-    def __call__(self, videos: list[np.ndarray]) -> list[dict[str, Any]]:
-        """For each video's frames (T, H, W, 3): `features` (T, h, w, C) and `pooled` (T, D)."""
-        parts: dict[str, list[Tensor]] = {"features": []}
-        for images in torch.cat(list(map(self._images, videos))).split(self.batch):
-            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-                output = self.encode(pixel_values=images, **self.how)
-            side = images.shape[-1] // self.patch if self.patch else None
-            maps = _feature_map(output.last_hidden_state, side)
-            parts["features"].append(stored_grid(maps, self.cells))
-            if (pooled := getattr(output, "pooler_output", None)) is not None:
-                parts.setdefault("pooled", []).append(pooled.flatten(1).half())
-        return by_video(parts, videos)
+def _output_patch_size(config: Any) -> int | None:
+    """Return the side in pixels that one output token covers, if the model's config gives it."""
+    if getattr(config, "depths", None):
+        return None  # A model with stages, such as Swin, merges its patches on the way.
+    vision_config = getattr(config, "vision_config", config)
+    return getattr(vision_config, "patch_size", None)
+
+
+def _options_for_size(processor: Any, size: int) -> dict[str, Any]:
+    """Return the arguments that make an image processor resize and crop as usual, but to `size`."""
+    square = {"height": size, "width": size}
+    if getattr(processor, "do_center_crop", False):
+        return {"size": {"shortest_edge": size}, "crop_size": square}
+    if processor.size.get("shortest_edge"):
+        return {"size": {"shortest_edge": size}}
+    return {"size": square}

@@ -1,120 +1,131 @@
-"""The loaded networks of one process, shared by its decoding threads."""
+"""The networks that one process has loaded, which its decoding threads take turns to use."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from vqa.common.errors import VideoError
 from vqa.common.hardware import best_precision
 from vqa.datasets.records import Span
-from vqa.extract.networks.detections import fill_slots
-from vqa.extract.recipes import Resolved
-from vqa.media import frames
-from vqa.media.sampling import Rules
-from vqa.stores.features.kinds import Features, assemble
+from vqa.extract import inputs
+from vqa.extract.extractors.base import FeatureSpecs
+from vqa.extract.inputs import DecodedClip, Input, InputRequest
+from vqa.media.frames import DEADLINE_SECONDS
+from vqa.media.sampling import EmptySpan
+from vqa.stores.features.kinds import Features, arrays_of
 
 
-def _load(spec: Resolved, device: torch.device, precision: str) -> Any:
-    network: Callable[..., Any]
-    if spec.recipe.get("library"):
-        from vqa.extract.networks.hub_backbone import HubBackbone as network
-    elif spec.kind == "grids":
-        from vqa.extract.networks.grids import GridNetwork
-
-        network = GridNetwork.load
-    elif spec.recipe["detector"] == "detr":
-        from vqa.extract.networks.detr import Detr as network
-    else:
-        from vqa.extract.networks.faster_rcnn import FasterRcnn as network
-    return network(spec.recipe, spec.weights, device, precision)
+class _WaitingClip(NamedTuple):
+    clip_input: Input
+    features: Future[Features]
 
 
 class Networks:
-    def __init__(self, specs: Mapping[str, Resolved], precision: str, device: torch.device) -> None:
-        self.specs, self.device = specs, device
+    """Decodes videos for some feature sets, and computes their features. It is thread-safe."""
+
+    def __init__(self, specs: FeatureSpecs, precision: str, device: torch.device) -> None:
+        self.specs = specs
+        self.device = device
         self.precision = best_precision(device.type) if precision == "auto" else precision
-        self.networks = {name: _load(spec, device, self.precision) for name, spec in specs.items()}
-        self.turn = threading.Lock()
-        self.waiting: dict[str, list[tuple[np.ndarray, Future[Any]]]] = {name: [] for name in specs}
+        self.networks = {
+            name: spec.extractor.load_network(spec, device, self.precision)
+            for name, spec in specs.items()
+        }
+        self._device_lock = threading.Lock()
+        self._waiting_clips = {name: deque[_WaitingClip]() for name in specs}
+
+    def __call__(self, inputs_by_set: Mapping[str, Input]) -> dict[str, Features]:
+        """Compute one clip's features for each feature set that has an input."""
+        features_by_set = {}
+        for name, clip_input in inputs_by_set.items():
+            if self.device.type == "cuda" and self.specs[name].extractor.batches_clips:
+                features = self._compute_in_shared_batch(name, clip_input)
+            else:
+                with self._exclusive_device():
+                    (features,) = self.networks[name]([clip_input])
+            _require_finite(name, features)
+            features_by_set[name] = features
+        return features_by_set
+
+    def group_by_decoding_pass(self, set_names: Sequence[str]) -> list[list[str]]:
+        """Group the feature sets so that one call of `watch` can serve each group."""
+        return inputs.group_by_decoding_pass(self._input_requests(set_names))
+
+    def watch(
+        self, path: Path, set_names: Sequence[str], spans: Sequence[Span] | None, deadline: float
+    ) -> Iterator[tuple[int, DecodedClip | EmptySpan]]:
+        """Decode a video once, and yield each span's index with the inputs of the named sets.
+
+        Without spans, the whole video has index 0.
+        """
+        return inputs.decode_clips(path, self._input_requests(set_names), spans, deadline)
+
+    def decode(
+        self, path: Path, span: Span | None = None, deadline: float = DEADLINE_SECONDS
+    ) -> dict[str, Input]:
+        """Return every set's input for a video or one span of it. Refuse HDR if a set does."""
+        spans = [span] if span else None
+        inputs_by_set: dict[str, Input] = {}
+        for set_names in self.group_by_decoding_pass(list(self.specs)):
+            decoded = dict(self.watch(path, set_names, spans, deadline))[0]
+            if isinstance(decoded, EmptySpan):
+                raise VideoError(decoded.reason)
+            for name in set_names:
+                if decoded.is_hdr and not self.specs[name].recipe.accepts_hdr:
+                    raise VideoError(inputs.hdr_refusal(name))
+            inputs_by_set |= decoded.inputs
+        return inputs_by_set
+
+    def _input_requests(self, set_names: Sequence[str]) -> dict[str, InputRequest]:
+        return {name: self.specs[name].input_request() for name in set_names}
+
+    def _compute_in_shared_batch(self, set_name: str, clip_input: Input) -> Features:
+        """Compute a clip's features in one batch with the clips that other threads have waiting.
+
+        Whichever thread gets the device first computes all the waiting clips.
+        """
+        waiting = self._waiting_clips[set_name]
+        this_clip = _WaitingClip(clip_input, Future())
+        waiting.append(this_clip)
+        with self._exclusive_device():
+            batch = [waiting.popleft() for _ in range(len(waiting))]
+            if batch:
+                self._compute_batch(set_name, batch)
+        return this_clip.features.result()
+
+    def _compute_batch(self, set_name: str, batch: list[_WaitingClip]) -> None:
+        """Run the network, and hand each clip's features, or the error, to its waiting thread."""
+        try:
+            outputs = self.networks[set_name]([clip.clip_input for clip in batch])
+            results = list(zip(batch, outputs, strict=True))
+        except Exception as error:
+            for clip in batch:
+                clip.features.set_exception(error)
+        else:
+            for clip, features in results:
+                clip.features.set_result(features)
 
     @contextmanager
-    def _my_turn(self) -> Iterator[None]:
-        with self.turn:
-            # TensorFloat-32 is on by default for convolutions, and is not fp32.
-            before = torch.backends.cudnn.allow_tf32
+    def _exclusive_device(self) -> Iterator[None]:
+        """Keep other threads off the device, and turn TensorFloat-32 off if fp32 was asked for."""
+        with self._device_lock:
+            allowed_before = torch.backends.cudnn.allow_tf32
             torch.backends.cudnn.allow_tf32 = self.precision != "fp32"
             try:
                 yield
             finally:
-                torch.backends.cudnn.allow_tf32 = before
+                torch.backends.cudnn.allow_tf32 = allowed_before
 
-    def _grids(self, feature: str, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        """On a GPU, whichever thread gets the network runs every waiting video in one batch."""
-        backbone, waiting = self.networks[feature], self.waiting[feature]
-        if self.device.type == "cpu":
-            with self._my_turn():
-                return backbone([pixels])[0]
-        mine: Future[Any] = Future()
-        waiting.append((pixels, mine))
-        with self._my_turn():
-            batch = [waiting.pop(0) for _ in range(len(waiting))]
-            try:
-                grids = backbone([video for video, _ in batch]) if batch else []
-                for (_, future), result in zip(batch, grids, strict=True):
-                    future.set_result(result)
-            except Exception as error:
-                for _, future in batch:
-                    future.set_exception(error)
-        return mine.result()
 
-    def _features(self, feature: str, shown: frames.Frames) -> Features:
-        # A short video repeats frames; each is computed once.
-        _, first, repeat = np.unique(shown.seconds, return_index=True, return_inverse=True)
-        pixels = shown.pixels[first] if len(first) < len(repeat) else shown.pixels
-        spec = self.specs[feature]
-        if spec.kind == "grids":
-            parts = self._grids(feature, pixels)
-        else:
-            with self._my_turn():
-                parts = fill_slots(self.networks[feature](pixels), spec.recipe["objects"])
-        if not all(torch.from_numpy(part).isfinite().all() for part in parts.values()):
-            raise VideoError(f"its {feature} do not fit float16. Check the network's weights.")
-        repeated = {name: part[repeat] for name, part in parts.items()}
-        return assemble(spec.kind, repeated | {"seconds": shown.seconds})
-
-    def watch(
-        self, path: Path, features: list[str], spans: Sequence[Span] | None, deadline: float
-    ) -> Iterator[tuple[int, frames.Shown | str]]:
-        """One decode for all of these sets, which must read HDR alike."""
-        recipe = self.specs[features[0]].recipe
-        how = Rules(recipe["max_side"], recipe["folder_fps"], "hdr" in recipe)
-        counts = [self.specs[feature].recipe["frames"] for feature in features]
-        with closing(frames.decode_each(path, counts, spans, how, deadline)) as found:
-            yield from found
-
-    def decode(
-        self, path: Path, span: Span | None = None, deadline: float = frames.DEADLINE_SECONDS
-    ) -> dict[str, frames.Frames]:
-        shown: dict[str, frames.Frames] = {}
-        for alike in self.by_rule(list(self.specs)):
-            for _, found in self.watch(path, alike, [span] if span else None, deadline):
-                if isinstance(found, str):
-                    raise VideoError(found)
-                shown |= dict(zip(alike, found.frames, strict=True))
-        return shown
-
-    def by_rule(self, features: list[str]) -> list[list[str]]:
-        """The sets that tone-map HDR video, and those that began before that was done."""
-        groups = (
-            [f for f in features if ("hdr" in self.specs[f].recipe) == new] for new in (True, False)
-        )
-        return list(filter(None, groups))
-
-    def __call__(self, shown: Mapping[str, frames.Frames]) -> dict[str, Features]:
-        return {feature: self._features(feature, value) for feature, value in shown.items()}
+def _require_finite(set_name: str, features: Features) -> None:
+    """Refuse features that hold an infinity or a NaN, as values too large for float16 become."""
+    for array_name, array in arrays_of(features).items():
+        # An unknown time is NaN. torch checks float16 much faster than NumPy does.
+        if array_name != "seconds" and not torch.from_numpy(array).isfinite().all():
+            raise VideoError(f"its {set_name} do not fit float16. Check the network's weights.")

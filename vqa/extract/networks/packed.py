@@ -1,53 +1,60 @@
-"""Linear layers for inference on a CPU, with their weights laid out for oneDNN once."""
-
-from typing import Any
+"""Linear layers for inference on a CPU, whose weights are laid out for oneDNN only once."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_GELUS = {"GELUTanh": "tanh", "NewGELUActivation": "tanh", "GELUActivation": "none"}
+# The classes of `transformers` that are a GELU, each with torch's name for its approximation.
+_GELU_APPROXIMATIONS = {"GELUTanh": "tanh", "NewGELUActivation": "tanh", "GELUActivation": "none"}
 
 
-def onednn_runs(dtype: torch.dtype, *operators: str) -> bool:
-    """The operators are private, so another torch may lack them."""
-    ops = torch.ops.mkldnn
-    if not torch.backends.mkldnn.is_available() or not all(hasattr(ops, op) for op in operators):
+def onednn_supports(dtype: torch.dtype, *operators: str) -> bool:
+    """Return whether this torch has the named oneDNN operators, and this CPU runs them in `dtype`.
+
+    The operators are private, so another version of torch may lack them.
+    """
+    onednn = torch.ops.mkldnn
+    if not torch.backends.mkldnn.is_available():
         return False
-    bf16 = getattr(ops, "_is_mkldnn_bf16_supported", bool)
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and bf16())
+    if not all(hasattr(onednn, operator) for operator in operators):
+        return False
+    if dtype == torch.bfloat16:
+        return hasattr(onednn, "_is_mkldnn_bf16_supported") and onednn._is_mkldnn_bf16_supported()
+    return dtype == torch.float32
 
 
 class PackedLinear(nn.Module):
-    """Works in `dtype`; the sums and norms around it stay in fp32."""
+    """A linear layer that works in `dtype`. If `gelu` names an approximation, a GELU follows."""
 
     def __init__(self, layer: nn.Linear, dtype: torch.dtype, gelu: str | None = None) -> None:
         super().__init__()
         self.weight = layer.weight.detach().to(dtype)
         self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
-        self.gelu, self.packed = gelu, False
-        if onednn_runs(dtype, "_reorder_linear_weight", "_linear_pointwise"):
-            self.weight, self.packed = torch.ops.mkldnn._reorder_linear_weight(self.weight), True
+        self.gelu = gelu
+        self.uses_onednn = onednn_supports(dtype, "_reorder_linear_weight", "_linear_pointwise")
+        if self.uses_onednn:
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self.weight.dtype)
-        if self.packed:
-            after: Any = ("gelu", [], self.gelu) if self.gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *after)
-        y = functional.linear(x, self.weight, self.bias)
-        return functional.gelu(y, approximate=self.gelu) if self.gelu else y
-
-
-def _time_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """Otherwise, under autocast, torch copies the attention's weights once for every token."""
-    return tuple(x.transpose(0, 1).contiguous().transpose(0, 1) for x in inputs)
+    def forward(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.weight.dtype)
+        if self.uses_onednn:
+            activation = "gelu" if self.gelu else "none"
+            return torch.ops.mkldnn._linear_pointwise(
+                inputs, self.weight, self.bias, activation, [], self.gelu or ""
+            )
+        output = functional.linear(inputs, self.weight, self.bias)
+        return functional.gelu(output, approximate=self.gelu) if self.gelu else output
 
 
 def pack(module: nn.Module, dtype: torch.dtype) -> None:
-    """Swap every plain linear layer, and fuse a feed-forward block's GELU into its first."""
+    """Replace every linear layer within `module` by a `PackedLinear`, in place.
+
+    A feed-forward block's GELU is fused into the block's first layer, `fc1`.
+    """
     if isinstance(module, nn.MultiheadAttention) and module.batch_first:  # SigLIP's pooling
-        module.register_forward_pre_hook(_time_first)
-    gelu = _GELUS.get(type(getattr(module, "activation_fn", None)).__name__)
+        module.register_forward_pre_hook(_lay_out_sequence_first)
+    activation = getattr(module, "activation_fn", None)
+    gelu = _GELU_APPROXIMATIONS.get(type(activation).__name__)
     for name, child in module.named_children():
         if type(child) is not nn.Linear:
             pack(child, dtype)
@@ -56,3 +63,11 @@ def pack(module: nn.Module, dtype: torch.dtype) -> None:
             module.activation_fn = nn.Identity()
         else:
             setattr(module, name, PackedLinear(child, dtype))
+
+
+def _lay_out_sequence_first(_module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Return an attention layer's inputs with the same shapes, but sequence-first in memory.
+
+    Otherwise, under autocast, torch copies the layer's weights once for every token.
+    """
+    return tuple(tensor.transpose(0, 1).contiguous().transpose(0, 1) for tensor in inputs)

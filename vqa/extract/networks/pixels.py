@@ -1,16 +1,18 @@
-"""Decoded frames on their way into a network."""
+"""Preparing decoded frames for a network: moving, resizing and normalising them."""
 
-from typing import Any
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
-def upload(pixels: Any, device: torch.device) -> Tensor:
-    """uint8 frames (N, H, W, 3) as (N, 3, H, W) on the device, still channels last in memory."""
+def to_device(pixels: np.ndarray, device: torch.device) -> Tensor:
+    """Turn uint8 frames (N, H, W, 3) into (N, 3, H, W) on the device, channels last in memory."""
     frames = torch.from_numpy(pixels)
     if device.type == "cuda":
         frames = frames.pin_memory().to(device, non_blocking=True)
@@ -18,21 +20,27 @@ def upload(pixels: Any, device: torch.device) -> Tensor:
 
 
 def resize(frames: Tensor, size: tuple[int, int]) -> Tensor:
-    """Antialiased bilinear resizing to whole levels, as Pillow does it."""
+    """Resize uint8 frames to (height, width) as Pillow's bilinear filter does.
+
+    The result is a float tensor of whole numbers from 0 to 255.
+    """
     if frames.shape[2:] == size:
         return frames.float()
-    source = frames if frames.device.type == "cpu" else frames.float()  # CUDA has no uint8 form.
-    return functional.interpolate(source, size, mode="bilinear", antialias=True).float().round_()
+    if frames.device.type != "cpu":  # Only the CPU can interpolate uint8.
+        frames = frames.float()
+    return functional.interpolate(frames, size, mode="bilinear", antialias=True).float().round_()
 
 
 class Normalise(nn.Module):
+    """Standardises frames with values from 0 to 255, by a mean and std given for 0 to 1."""
+
     mean: Tensor
     std: Tensor
 
-    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
 
-    def forward(self, levels: Tensor, dtype: torch.dtype) -> Tensor:
-        return ((levels - self.mean) / self.std).to(dtype, memory_format=torch.channels_last)
+    def forward(self, frames: Tensor, dtype: torch.dtype) -> Tensor:
+        return ((frames - self.mean) / self.std).to(dtype, memory_format=torch.channels_last)

@@ -1,35 +1,53 @@
-"""RoIAlign as two matrix products, which a CPU does many times faster than its own kernel.
+"""RoIAlign as two matrix products, which a CPU computes many times faster than the usual kernel.
 
 A bin is a mean of bilinear samples on a regular grid, so its weights factor into rows and columns.
-Shapes: R regions, n bins a side, H by W cells, C channels.
+Shapes: R regions, B bins a side, S samples a bin, H by W cells, C channels.
 """
 
 import torch
 from torch import Tensor
 
 
-def _axis_weights(
-    start: Tensor, end: Tensor, cells: int, bins: int, step: int, samples: int
+def roi_align(
+    feature_map: Tensor, corners: Tensor, bins: int, bin_step: int, samples: int
 ) -> Tensor:
-    """(R, n, cells), for every `step`th bin. With no `samples`, a bin takes about one a cell."""
-    device, size = start.device, ((end - start) / bins)[:, None, None]
-    count = torch.full_like(size, samples) if samples else size.ceil().clamp(min=1)
-    index = torch.arange(samples or cells // bins + 2, device=device)
-    at = start[:, None, None] + size * (
-        torch.arange(0, bins, step, device=device)[:, None] + (index + 0.5) / count
-    )
-    share = ((index < count) & (at >= -1) & (at <= cells)) / count
-    tents = (
-        1 - (at.clamp(0, cells - 1)[..., None] - torch.arange(cells, device=device)).abs()
-    ).relu_()
-    return (tents * share[..., None]).sum(2)
+    """Pool regions of a map (H, W, C) into (R, C, B, B), as torchvision's aligned RoIAlign does.
 
-
-def roi_align(cells: Tensor, corners: Tensor, bins: int, step: int, samples: int) -> Tensor:
-    """A map (H, W, C) and corners (R, 4) within it, in cells -> (R, C, n, n), channels last."""
+    `corners` (R, 4) are in cells. Of the `bins` along each side, only every `bin_step`th is
+    computed. `samples` is the number of samples a side in each bin, and 0 means one for each cell.
+    """
     left, top, right, bottom = (corners - 0.5).unbind(1)
-    height, width, channels = cells.shape
-    rows = _axis_weights(top, bottom, height, bins, step, samples).to(cells.dtype)
-    columns = _axis_weights(left, right, width, bins, step, samples).to(cells.dtype)
-    strips = (rows @ cells.flatten(1)).unflatten(-1, (width, channels))
-    return (columns[:, None] @ strips).permute(0, 3, 1, 2)
+    height, width, channels = feature_map.shape
+    dtype = feature_map.dtype
+    row_weights = _axis_weights(top, bottom, height, bins, bin_step, samples).to(dtype)
+    column_weights = _axis_weights(left, right, width, bins, bin_step, samples).to(dtype)
+    rows = (row_weights @ feature_map.flatten(1)).unflatten(-1, (width, channels))  # (R, B, W, C)
+    return (column_weights[:, None] @ rows).permute(0, 3, 1, 2)
+
+
+def _axis_weights(
+    start: Tensor, end: Tensor, cells: int, bins: int, bin_step: int, samples: int
+) -> Tensor:
+    """Return the weight of each cell in each bin along one axis of the map, as (R, B, cells).
+
+    `start` and `end` (R,) are the regions' edges. The other arguments are those of `roi_align`.
+    """
+    device = start.device
+    bin_size = ((end - start) / bins)[:, None, None]
+    if samples:
+        sample_count = torch.full_like(bin_size, samples)
+        max_samples = samples
+    else:
+        sample_count = bin_size.ceil().clamp(min=1)
+        max_samples = cells // bins + 2
+    sample_index = torch.arange(max_samples, device=device)
+    bin_index = torch.arange(0, bins, bin_step, device=device)[:, None]
+    offset_in_bins = bin_index + (sample_index + 0.5) / sample_count
+    position = start[:, None, None] + bin_size * offset_in_bins  # (R, B, S)
+
+    # Samples beyond a region's own count are padding, and those off the map count as zero.
+    is_used = (sample_index < sample_count) & (position >= -1) & (position <= cells)
+    sample_weight = is_used / sample_count
+    distance = position.clamp(0, cells - 1)[..., None] - torch.arange(cells, device=device)
+    bilinear_weight = (1 - distance.abs()).relu_()  # (R, B, S, cells)
+    return (bilinear_weight * sample_weight[..., None]).sum(2)

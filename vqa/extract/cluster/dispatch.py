@@ -1,0 +1,101 @@
+"""Sending videos to the workers, and reporting what became of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from vqa.common.console import Progress, counted, say, warn, working
+from vqa.extract.cluster import client as cluster
+from vqa.extract.cluster import video_task, worker
+from vqa.extract.cluster.messages import ExtractionJob, Outcome, WorkerDescription
+from vqa.extract.cluster.task_runner import TaskRunner
+from vqa.extract.videos import Video, find_missing_features
+from vqa.stores.features import ledger
+from vqa.stores.features.store import Store
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+VIDEOS_PER_GPU_WORKER = 8  # are decoded at once on the user's cluster, to keep each GPU busy
+
+
+@dataclass
+class Tally:
+    """The totals of a job."""
+
+    extracted: int = 0  # clips
+    failed: dict[str, str] = field(default_factory=dict)  # clip id -> reason
+    spans_cut_short: int = 0
+    videos_done_elsewhere: int = 0
+
+    def add_video(self, outcome: Outcome) -> None:
+        self.extracted += outcome.written
+        self.failed |= outcome.failed
+        self.spans_cut_short += outcome.spans_cut_short
+        if not outcome.written and not outcome.failed:
+            self.videos_done_elsewhere += 1
+
+
+def load_networks(client: "Client", job: ExtractionJob) -> list[WorkerDescription]:
+    """Have every worker load the job's networks, and return each worker's device and precision."""
+    futures = [
+        client.submit(
+            worker.describe_worker, job, workers=[address], allow_other_workers=True, pure=False
+        )
+        for address in client.nthreads()
+    ]
+    if not futures:  # There is no worker yet, so the task goes to the first that comes.
+        futures = [client.submit(worker.describe_worker, job, pure=False)]
+    with working("Loading the networks"):
+        descriptions = cluster.gather(client, futures)
+    return [WorkerDescription(*description) for description in descriptions]
+
+
+def extract_videos(
+    client: "Client",
+    job: ExtractionJob,
+    videos: Sequence[Video],
+    workers: Sequence[WorkerDescription],
+) -> Tally:
+    """Extract the videos on the cluster, printing progress and each failure."""
+    hardware = "; ".join(sorted({", ".join(description) for description in workers}))
+    say(
+        f"Extracting {' and '.join(job.specs)} of {len(videos):,} videos on "
+        f"{counted(len(workers), 'worker')} ({hardware})."
+    )
+    has_gpus = any(description.device_type == "cuda" for description in workers)
+    if has_gpus and not job.on_local_cluster:
+        job = replace(job, concurrent_videos=VIDEOS_PER_GPU_WORKER)
+
+    runner = TaskRunner[Video](client, video_task.extract_video, (job,), job.concurrent_videos)
+    tally = Tally()
+    with Progress("Extracting", len(videos), "videos") as progress:
+        for video, outcome in runner.run(videos):
+            if outcome.state == "killed":
+                outcome.failed = _record_killed_video(job, video)
+            for reason in dict.fromkeys(outcome.failed.values()):
+                warn(f"Failed: {video.path}: {reason}")
+            tally.add_video(outcome)
+            progress.advance()
+    _print_notes(tally)
+    return tally
+
+
+def _record_killed_video(job: ExtractionJob, video: Video) -> dict[str, str]:
+    """Record as failed the unfinished clips of a video whose worker died, and return them."""
+    store = Store(job.store)
+    reason = "it killed its worker, perhaps by running out of memory."
+    missing = find_missing_features(store, list(job.specs), video, verify_checksums=True)
+    for clip, set_names in missing.items():
+        ledger.record_failure(store, clip, set_names, reason)
+    return dict.fromkeys(missing, reason)
+
+
+def _print_notes(tally: Tally) -> None:
+    """Say how many videos other jobs did, and how many spans were cut at a video's end."""
+    if tally.videos_done_elsewhere:
+        say(f"{tally.videos_done_elsewhere:,} videos were done by other jobs.")
+    if tally.spans_cut_short == 1:
+        warn("1 span goes past the video's end, and is cut there.")
+    elif tally.spans_cut_short > 1:
+        warn(f"{tally.spans_cut_short:,} spans go past the video's end, and are cut there.")

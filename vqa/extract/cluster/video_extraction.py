@@ -1,0 +1,201 @@
+"""Decoding one video, computing the features of its clips, and writing them to the store."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypedDict
+
+from vqa.common.errors import VideoError
+from vqa.common.files import digest
+from vqa.datasets.records import split_clip
+from vqa.extract.cluster import worker
+from vqa.extract.cluster.messages import ExtractionJob, Outcome
+from vqa.extract.inputs import DecodedClip, Input, hdr_refusal
+from vqa.extract.videos import Video, find_missing_features
+from vqa.media import discover
+from vqa.media.sampling import EmptySpan
+from vqa.stores.features import ledger, nodes
+from vqa.stores.features.kinds import Features
+from vqa.stores.features.store import Store, identity
+
+_MAX_QUEUED_WRITES = 2
+
+
+class _Source(TypedDict):
+    """What the store records about the file that features came from."""
+
+    path: str
+    stamp: list[int]
+    sha256: str
+
+
+class VideoExtraction:
+    """The work on one video. Call `run`, and then `finish` whether or not `run` raised."""
+
+    def __init__(self, job: ExtractionJob, store: Store, video: Video) -> None:
+        self.job = job
+        self.store = store
+        self.video = video
+        self.outcome = Outcome()
+        # By clip id, the feature sets that are not written yet. What is left at the end has failed.
+        self.unwritten = {clip: list(job.specs) for clip in video.clips}
+
+    def run(self) -> None:
+        """Compute and write the missing features, decoding the video as few times as possible."""
+        self.unwritten = find_missing_features(
+            self.store, list(self.job.specs), self.video, verify_checksums=True
+        )
+        missing_sets = {name for names in self.unwritten.values() for name in names}
+        if not missing_sets:
+            return
+        set_names = [name for name in self.job.specs if name in missing_sets]
+        for group in worker.get_networks(self.job).group_by_decoding_pass(set_names):
+            self._extract_sets(group)
+
+    def finish(self, error: str = "") -> Outcome:
+        """Bring the ledger up to date for each clip, and return the outcome.
+
+        Unwritten features are recorded as failed: for the clip's own reason, or else for `error`.
+        """
+        if error and not self.unwritten:
+            return Outcome(failed={self.video.id: error})
+        for clip in self.video.clips:
+            failed_sets = self.unwritten.get(clip, [])
+            if failed_sets:
+                reason = self.outcome.failed.setdefault(clip, error)
+                ledger.record_failure(self.store, clip, failed_sets, reason)
+            if self.store.node("failures", clip).exists():
+                finished_sets = [name for name in self.job.specs if name not in failed_sets]
+                ledger.clear_failure(self.store, clip, finished_sets)
+        return self.outcome
+
+    def _extract_sets(self, set_names: list[str]) -> None:
+        """Decode the clips that these feature sets lack, and compute and write their features.
+
+        A second thread writes each clip while the next is computed.
+        """
+        networks = worker.get_networks(self.job)
+        writes: deque[Future[None]] = deque()
+        with ThreadPoolExecutor(1) as writer:
+            for clip, decoded, source in self._decode_unchanged_file(set_names):
+                if isinstance(decoded, EmptySpan):
+                    self._fail_empty_span(clip, decoded)
+                    continue
+                features = networks(self._inputs_to_compute(clip, decoded))
+                provenance = {
+                    "source": source,
+                    "precision": networks.precision,
+                    "decoder": decoded.decoder,
+                }
+                writes.append(writer.submit(self._write_clip, clip, features, provenance))
+                if decoded.cut_short:
+                    self.outcome.spans_cut_short += 1
+                if len(writes) > _MAX_QUEUED_WRITES:
+                    writes.popleft().result()
+            for write in writes:
+                write.result()  # Raises the error of a write that failed.
+
+    def _decode_unchanged_file(
+        self, set_names: list[str]
+    ) -> Iterator[tuple[str, DecodedClip | EmptySpan, _Source]]:
+        """Yield each decoded clip with its id and source, and fail if the file changes meanwhile.
+
+        The file is hashed, and the features of its older versions are deleted, only once its
+        first clip has decoded. A file that cannot be decoded therefore deletes nothing.
+        """
+        path = self.video.path
+        stamp_at_start = discover.change_stamp(path) if path.exists() else None
+        source = None
+        for clip, decoded in self._decode_missing_clips(set_names):
+            if source is None:
+                source = _describe_source(path)
+                self._delete_stale_features(source)
+            # A folder of frames is stamped only once, as that reads the status of every picture.
+            stamp = discover.change_stamp(path) if path.is_file() else source["stamp"]
+            if stamp != stamp_at_start:
+                raise VideoError("it changed while it was read. Run again once it is complete.")
+            yield clip, decoded, source
+
+    def _decode_missing_clips(
+        self, set_names: list[str]
+    ) -> Iterator[tuple[str, DecodedClip | EmptySpan]]:
+        """Yield the id and inputs of each clip that one of the sets lacks.
+
+        The whole video, if it is wanted, takes one pass, and all the spans take another.
+        """
+        networks = worker.get_networks(self.job)
+        path = self.video.path
+        missing = {
+            clip: span
+            for clip, span in self.video.clips.items()
+            if any(name in self.unwritten.get(clip, []) for name in set_names)
+        }
+        if self.video.id in missing:
+            for _, decoded in networks.watch(path, set_names, None, self.job.deadline):
+                yield self.video.id, decoded
+        span_by_clip = {clip: span for clip, span in missing.items() if span is not None}
+        if span_by_clip:
+            clips, spans = list(span_by_clip), list(span_by_clip.values())
+            for index, decoded in networks.watch(path, set_names, spans, self.job.deadline):
+                yield clips[index], decoded
+
+    def _delete_stale_features(self, source: _Source) -> None:
+        """Delete, from every extracted set, this video's features that came from another file.
+
+        If the video was new when the job was planned, such features are another job's, and stay.
+        """
+        clips = dict.fromkeys([self.video.id, *self.video.clips])
+        for name in self.store.sets():
+            for clip in clips:
+                stored_source = (self.store.attributes(name, clip) or {}).get("source", {})
+                was_extracted = "stamp" in stored_source  # Imported features have no stamp.
+                if not was_extracted or stored_source["sha256"] == source["sha256"]:
+                    continue
+                if self.video.is_new and stored_source["path"] != source["path"]:
+                    self.unwritten.clear()  # No failure may be recorded under the other's id.
+                    raise VideoError(
+                        "another job has just stored another video under its name. Run this again."
+                    )
+                nodes.remove(self.store.path, self.store.node(name, clip))
+
+    def _fail_empty_span(self, clip: str, empty_span: EmptySpan) -> None:
+        """Mark a span that lies outside the video as failed, naming the row that asks for it."""
+        _, span = split_clip(clip)
+        file_and_row = self.video.spans[span]
+        self.outcome.failed[clip] = f"{file_and_row}: {empty_span.reason} Mend that row."
+
+    def _inputs_to_compute(self, clip: str, decoded: DecodedClip) -> dict[str, Input]:
+        """Return the inputs of the sets that lack the clip. Sets that refuse HDR fail on it."""
+        inputs = {}
+        for name, set_input in decoded.inputs.items():
+            if name not in self.unwritten[clip]:
+                continue
+            if decoded.is_hdr and not self.job.specs[name].recipe.accepts_hdr:
+                self.outcome.failed[clip] = hdr_refusal(name)
+            else:
+                inputs[name] = set_input
+        return inputs
+
+    def _write_clip(
+        self, clip: str, features_by_set: dict[str, Features], provenance: dict[str, Any]
+    ) -> None:
+        """Write a clip's features to their sets, and count the clip once no set lacks it."""
+        for name, features in features_by_set.items():
+            recipe_digest = digest(identity(self.job.specs[name].stored_recipe()))
+            self.store.write(name, clip, features, provenance | {"recipe": recipe_digest})
+            self.unwritten[clip].remove(name)
+        if not self.unwritten[clip]:
+            self.outcome.written += 1
+
+
+def _describe_source(path: Path) -> _Source:
+    """Return a video file's path, change stamp and hash."""
+    try:
+        return {
+            "path": str(path),
+            "stamp": discover.change_stamp(path),
+            "sha256": discover.content_hash(path),
+        }
+    except OSError as error:
+        raise VideoError(f"it cannot be read ({error.strerror}).") from None

@@ -1,0 +1,170 @@
+"""`--features grids`: each frame's spatial feature map, from a timm or `transformers` backbone."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vqa.common.errors import VqaError
+from vqa.common.files import sha256
+from vqa.extract.extractors.base import Download, Extractor, FeatureSpec, Network
+from vqa.extract.extractors.frame_by_frame import FrameByFrame, FrameModel
+from vqa.extract.inputs import FrameRequest
+from vqa.extract.recipes import FrameRecipe, RecipeOptions, option_or, optional_key
+from vqa.pretrained import hub
+from vqa.stores.features.store import Recipe
+
+if TYPE_CHECKING:
+    import torch
+
+RESNET50 = "resnet50.a1_in1k"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimmRecipe(FrameRecipe):
+    """Grids from ResNet-50, or from another of timm's models."""
+
+    backbone: str = RESNET50
+    weights_sha256: str = ""
+    size: int = 224  # Frames are resized to a square with this side.
+    cells: int | None = optional_key()  # Grids are pooled to this many rows and columns.
+    preprocessing: str = "whole frame, antialiased bilinear, the backbone's mean and std"
+
+    @property
+    def is_resnet50(self) -> bool:
+        return self.backbone == RESNET50
+
+
+@dataclass(frozen=True, kw_only=True)
+class HubRecipe(FrameRecipe):
+    """Grids from a `transformers` model, such as SigLIP."""
+
+    library: str = "transformers"
+    backbone: str | None = None  # the `model_type` in its config
+    weights_sha256: str = ""
+    text_tower: bool = False  # The model can encode text too.
+    size: int | None = None  # None is the model's own input size.
+    cells: int = 4  # Its features are dense and hardly compress, so they are pooled by default.
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # its image processor's config
+
+
+GridRecipe = TimmRecipe | HubRecipe
+
+
+class GridExtractor(Extractor[GridRecipe]):
+    name = "grids"
+    kind = "grids"
+    takes_backbone = True
+    batches_clips = True
+    identifying_key = "backbone"
+
+    def parse_recipe(self, stored: Recipe) -> GridRecipe:
+        if "library" in stored:
+            return HubRecipe.from_stored(stored)
+        return TimmRecipe.from_stored(stored)
+
+    def resolve(self, options: RecipeOptions, pinned: GridRecipe | None) -> FeatureSpec[GridRecipe]:
+        """Build the recipe for the backbone that the options name, or else the pinned one."""
+        backbone = options.backbones[0] if options.backbones else None
+        if backbone is None and isinstance(pinned, HubRecipe):
+            return self._resolve_hub_model(pinned.sources["weights"], options, pinned)
+        if backbone is not None and _names_hub_model(backbone):
+            return self._resolve_hub_model(backbone, options, pinned)
+        return self._resolve_timm_model(backbone, options, pinned)
+
+    def input_request(self, recipe: GridRecipe) -> FrameRequest:
+        return recipe.frame_request()
+
+    def load_network(
+        self, spec: FeatureSpec[GridRecipe], device: "torch.device", precision: str
+    ) -> Network:
+        model: FrameModel
+        if isinstance(spec.recipe, HubRecipe):
+            from vqa.extract.networks.hub_backbone import HubBackbone
+
+            model = HubBackbone(spec.recipe, spec.weights, device, precision)
+        else:
+            from vqa.extract.networks.timm_backbone import TimmBackbone
+
+            model = TimmBackbone(spec.recipe, spec.weights, device, precision)
+        return FrameByFrame(model, self.kind)
+
+    def downloads(self, options: RecipeOptions) -> list[Download]:
+        backbones = options.backbones or [RESNET50]
+        return [Download(name, partial(self._download_backbone, name)) for name in backbones]
+
+    def _download_backbone(self, name: str) -> Path:
+        """Download a backbone, and also its tokenizer if it encodes text, which training needs."""
+        spec = self.resolve(RecipeOptions(backbone=name), None)
+        if isinstance(spec.recipe, HubRecipe) and spec.recipe.text_tower:
+            return hub.pretrained_folder(spec.recipe.sources["weights"], "--backbone")
+        return spec.weights
+
+    def _resolve_hub_model(
+        self, name: str, options: RecipeOptions, pinned: GridRecipe | None
+    ) -> FeatureSpec[GridRecipe]:
+        """Find a `transformers` model by its hub name or folder, and build its recipe."""
+        defaults = pinned if isinstance(pinned, HubRecipe) else HubRecipe()
+        source = hub.portable(options.backbone_weights or name)
+        folder = hub.pretrained_folder(source, "--backbone", needs="preprocessor_config.json")
+        config = hub.read_config(folder / "config.json", "--backbone")
+        processor = hub.read_config(folder / "preprocessor_config.json", "--backbone")
+        recipe = HubRecipe(
+            backbone=config.get("model_type"),
+            weights_sha256=hub.weights_hash(folder),
+            text_tower="text_config" in config,
+            size=options.grid_size or defaults.size,
+            cells=options.grid_cells or defaults.cells,
+            preprocessing={key: processor[key] for key in processor if not key.startswith("_")},
+            sources={"weights": source},
+            **defaults.frame_settings(options.grid_frames, options.folder_fps),
+        )
+        return FeatureSpec(self, recipe, folder)
+
+    def _resolve_timm_model(
+        self, name: str | None, options: RecipeOptions, pinned: GridRecipe | None
+    ) -> FeatureSpec[GridRecipe]:
+        """Find the weights of a timm model, and build its recipe."""
+        defaults = pinned if isinstance(pinned, TimmRecipe) else TimmRecipe()
+        backbone = _full_timm_name(option_or(name, defaults.backbone))
+        if options.backbone_weights:
+            source = hub.portable(options.backbone_weights)
+        elif backbone == defaults.backbone and "weights" in defaults.sources:
+            source = defaults.sources["weights"]
+        else:
+            source = f"timm/{backbone}"
+        weights = hub.pretrained_file(source, "model.safetensors", "--backbone-weights")
+        recipe = TimmRecipe(
+            backbone=backbone,
+            weights_sha256=sha256(weights),
+            size=options.grid_size or defaults.size,
+            cells=options.grid_cells or defaults.cells,
+            sources={"weights": source},
+            **defaults.frame_settings(options.grid_frames, options.folder_fps),
+        )
+        return FeatureSpec(self, recipe, weights)
+
+
+def _names_hub_model(backbone: str) -> bool:
+    """Return whether a `--backbone` is a `transformers` model's hub name or folder, not timm's."""
+    if backbone.startswith("timm/"):
+        return False
+    return "/" in backbone or Path(backbone, "config.json").is_file()
+
+
+def _full_timm_name(name: str) -> str:
+    """Return a timm model's name with the tag of its weights, as in resnet50.a1_in1k."""
+    name = name.removeprefix("timm/")
+    if name in ("resnet50", RESNET50):
+        return RESNET50  # The default needs no timm, which takes seconds to import.
+    import timm
+
+    if not timm.is_model(name):
+        raise VqaError(
+            f"timm has no model {name}. Give --backbone a name from timm.list_models(), "
+            "a hub name such as google/siglip-base-patch16-224, or a folder."
+        )
+    if "." in name:
+        return name
+    default_tag = timm.get_pretrained_cfg_value(name, "tag")
+    return f"{name}.{default_tag}" if default_tag else name

@@ -1,0 +1,209 @@
+"""`--features objects`: each frame's best detections, from Faster R-CNN or DETR."""
+
+import importlib.util
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vqa.common.console import warn
+from vqa.common.errors import VqaError
+from vqa.common.files import sha256
+from vqa.extract.extractors.base import Download, Extractor, FeatureSpec, Network
+from vqa.extract.extractors.frame_by_frame import FrameByFrame
+from vqa.extract.inputs import FrameRequest
+from vqa.extract.networks import zoo
+from vqa.extract.recipes import FrameRecipe, RecipeOptions, option_or, optional_key
+from vqa.pretrained import hub
+from vqa.stores.features.store import Recipe
+
+if TYPE_CHECKING:
+    import torch
+
+DETR = "facebook/detr-resnet-50"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectRecipe(FrameRecipe):
+    """The fields that both detectors have."""
+
+    detector: str
+    weights_sha256: str = ""
+    frames: int = 15
+    objects: int = 6  # kept in each frame
+    size: int  # of a frame's shorter side
+    min_score: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetrRecipe(ObjectRecipe):
+    detector: str = "detr"
+    size: int = 480
+    min_score: float = 0.05
+    preprocessing: str = "RGB, shorter side at most `size`, ImageNet mean and std"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FasterRcnnRecipe(ObjectRecipe):
+    detector: str = "faster-rcnn"
+    config_sha256: str = ""
+    proposals: int
+    preprocessing: str = "as detectron2's DefaultPredictor"
+    regions: str | None = optional_key("distinct")
+
+    @property
+    def distinct_regions(self) -> bool:
+        """Whether a region is kept only once. Store format 1 kept it once for each label."""
+        return self.regions is not None
+
+
+class ObjectExtractor(Extractor[ObjectRecipe]):
+    name = "objects"
+    kind = "objects"
+    identifying_key = "detector"
+
+    def parse_recipe(self, stored: Recipe) -> ObjectRecipe:
+        if stored["detector"] == "faster-rcnn":
+            return FasterRcnnRecipe.from_stored(stored)
+        return DetrRecipe.from_stored(stored)
+
+    def resolve(
+        self, options: RecipeOptions, pinned: ObjectRecipe | None
+    ) -> FeatureSpec[ObjectRecipe]:
+        """Choose the detector, which must match any pinned recipe, and build its recipe."""
+        detector = options.detector
+        if detector == "auto":
+            detector, reason = _choose_detector(options, pinned)
+            warn(f"Detector: {detector}, because {reason}.")
+        if pinned and pinned.detector != detector:
+            raise VqaError(
+                f"The store has another recipe for objects: detector was {pinned.detector}, now "
+                f"{detector}. Use the store's settings, or another --name."
+            )
+        if detector == "detr":
+            return self._resolve_detr(options, pinned)
+        return self._resolve_faster_rcnn(options, pinned)
+
+    def resolve_for_run(
+        self, options: RecipeOptions, recipe: ObjectRecipe
+    ) -> FeatureSpec[ObjectRecipe]:
+        """Find the weights of a run's detector, without announcing a choice of detector."""
+        return self.resolve(replace(options, detector=recipe.detector), recipe)
+
+    def input_request(self, recipe: ObjectRecipe) -> FrameRequest:
+        return recipe.frame_request()
+
+    def load_network(
+        self, spec: FeatureSpec[ObjectRecipe], device: "torch.device", precision: str
+    ) -> Network:
+        from vqa.extract.networks.detections import Detector, SlottedDetector
+
+        detector: Detector
+        if isinstance(spec.recipe, FasterRcnnRecipe):
+            from vqa.extract.networks.faster_rcnn import FasterRcnn
+
+            detector = FasterRcnn(spec.recipe, spec.weights, device, precision)
+        else:
+            from vqa.extract.networks.detr import Detr
+
+            detector = Detr(spec.recipe, spec.weights, device, precision)
+        return FrameByFrame(SlottedDetector(detector, spec.recipe.objects), self.kind)
+
+    def downloads(self, options: RecipeOptions) -> list[Download]:
+        """Return the chosen detector. For `auto` that is DETR, and Faster R-CNN if possible."""
+        if options.detector == "faster-rcnn":
+            return [Download("Faster R-CNN", zoo.default_weights)]
+        downloads = [Download("DETR", lambda: _find_detr_weights(DETR))]
+        if options.detector == "auto" and importlib.util.find_spec("detectron2"):
+            downloads.append(Download("Faster R-CNN", zoo.default_weights, required=False))
+        return downloads
+
+    def _resolve_detr(
+        self, options: RecipeOptions, pinned: ObjectRecipe | None
+    ) -> FeatureSpec[ObjectRecipe]:
+        """Find DETR's weights, and build its recipe."""
+        if options.detector_config or options.proposals:
+            raise VqaError("--detector-config and --proposals are for --detector faster-rcnn only.")
+        defaults = pinned or DetrRecipe()
+        source = _choose_source(options.detector_weights, pinned, "weights") or DETR
+        weights = _find_detr_weights(source)
+        recipe = DetrRecipe(
+            weights_sha256=sha256(weights),
+            objects=option_or(options.objects, defaults.objects),
+            size=option_or(options.object_size, defaults.size),
+            min_score=option_or(options.min_score, defaults.min_score),
+            sources={"weights": source},
+            **defaults.frame_settings(options.object_frames, options.folder_fps),
+        )
+        return FeatureSpec(self, recipe, weights)
+
+    def _resolve_faster_rcnn(
+        self, options: RecipeOptions, pinned: ObjectRecipe | None
+    ) -> FeatureSpec[ObjectRecipe]:
+        """Find Faster R-CNN's config and weights, and build its recipe.
+
+        For a new feature set, the config supplies the options that were left out.
+        """
+        config_name = (
+            _choose_source(options.detector_config, pinned, "config") or zoo.DEFAULT_CONFIG
+        )
+        config = zoo.read_config(config_name)
+        source = _choose_source(options.detector_weights, pinned, "weights")
+        if source is None and Path(config.MODEL.WEIGHTS).is_file():
+            source = hub.portable(config.MODEL.WEIGHTS)
+        weights = _find_faster_rcnn_weights(source, config_name)
+        if isinstance(pinned, FasterRcnnRecipe):
+            defaults = pinned
+        else:
+            defaults = FasterRcnnRecipe(
+                size=config.INPUT.MIN_SIZE_TEST,
+                proposals=config.MODEL.RPN.POST_NMS_TOPK_TEST,
+                min_score=config.MODEL.ROI_HEADS.SCORE_THRESH_TEST,
+            )
+        recipe = FasterRcnnRecipe(
+            weights_sha256=sha256(weights),
+            config_sha256=zoo.config_digest(config),
+            objects=option_or(options.objects, defaults.objects),
+            size=option_or(options.object_size, defaults.size),
+            proposals=option_or(options.proposals, defaults.proposals),
+            min_score=option_or(options.min_score, defaults.min_score),
+            regions=defaults.regions,
+            sources={"config": config_name, "weights": source},
+            **defaults.frame_settings(options.object_frames, options.folder_fps),
+        )
+        return FeatureSpec(self, recipe, weights)
+
+
+def _choose_detector(options: RecipeOptions, pinned: ObjectRecipe | None) -> tuple[str, str]:
+    """Return the detector that `--detector auto` stands for, and the reason for choosing it."""
+    if pinned:
+        return pinned.detector, "the store was made with it"
+    if options.detector_config or options.detector_weights:
+        return "faster-rcnn", "its config or weights were given"
+    try:
+        zoo.default_weights()
+    except VqaError as error:
+        return "detr", str(error).removesuffix(zoo.OR_USE_DETR)
+    return "faster-rcnn", "detectron2 and its weights are available"
+
+
+def _choose_source(option: Path | str | None, pinned: ObjectRecipe | None, key: str) -> str | None:
+    """Return the file that an option names, or else the one under `key` in the pinned sources."""
+    if option:
+        return hub.portable(option)
+    return pinned.sources.get(key) if pinned else None
+
+
+def _find_detr_weights(source: str) -> Path:
+    """Return the weights file for a local path or a hub name, downloading it if need be."""
+    return hub.pretrained_file(source, "model.safetensors", "--detector-weights")
+
+
+def _find_faster_rcnn_weights(source: str | None, config_name: str) -> Path:
+    """Return the file `source`. Without one, download the weights if the config is the default."""
+    if source:
+        return hub.checked(Path(source), "--detector-weights")
+    if config_name.removesuffix(".yaml") != zoo.DEFAULT_CONFIG:
+        raise VqaError(
+            f"Give the weights that were trained for {config_name} with --detector-weights."
+        )
+    return zoo.default_weights()

@@ -1,0 +1,83 @@
+"""What extractors take as input, and how it is read from a video.
+
+An extractor states its needs in an `InputRequest`, and gets an `Input`. Frames are the only type
+so far. Another, such as audio, joins these two aliases and gets a decoding pass in this module;
+the job and the workers hand inputs on without looking into them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from vqa.common.errors import VqaError
+from vqa.datasets.records import Span
+from vqa.media import frames
+from vqa.media.sampling import DecodeSettings, EmptySpan
+
+
+@dataclass(frozen=True)
+class FrameRequest:
+    """Asks for `count` evenly spaced frames."""
+
+    count: int
+    settings: DecodeSettings
+
+
+InputRequest = FrameRequest
+Input = frames.Frames
+
+
+@dataclass(frozen=True)
+class DecodedClip:
+    """The inputs that were read from a clip, which is a whole video or a span of one."""
+
+    inputs: dict[str, Input]  # by the name of the feature set
+    decoder: str
+    is_hdr: bool
+    cut_short: bool  # The span went on past the video's end.
+
+
+def group_by_decoding_pass(requests: Mapping[str, InputRequest]) -> list[list[str]]:
+    """Group the names of feature sets whose requests one pass over a video can serve."""
+    names_by_settings = defaultdict(list)
+    for name, request in requests.items():
+        names_by_settings[request.settings].append(name)
+    return list(names_by_settings.values())
+
+
+def decode_clips(
+    path: Path, requests: Mapping[str, InputRequest], spans: Sequence[Span] | None, deadline: float
+) -> Iterator[tuple[int, DecodedClip | EmptySpan]]:
+    """Yield each span's index with its inputs. Without spans, the whole video has index 0.
+
+    The requests must be those of one group of `group_by_decoding_pass`.
+    """
+    counts = [request.count for request in requests.values()]
+    settings = next(iter(requests.values())).settings
+    with closing(frames.decode_each(path, counts, spans, settings, deadline)) as decoded_spans:
+        for index, decoded in decoded_spans:
+            if isinstance(decoded, EmptySpan):
+                yield index, decoded
+            else:
+                inputs = dict(zip(requests, decoded.frames, strict=True))
+                yield index, DecodedClip(inputs, decoded.decoder, decoded.is_hdr, decoded.cut_short)
+
+
+def require_one_folder_fps(requests: Iterable[InputRequest]) -> None:
+    """Refuse feature sets that would give the same folder of pictures different timestamps."""
+    if len({request.settings.folder_fps for request in requests}) > 1:
+        raise VqaError(
+            "These feature sets would have different --folder-fps. Give the value that the "
+            "store's sets were made with."
+        )
+
+
+def hdr_refusal(set_name: str) -> str:
+    """Return the reason why an HDR video fails in a set whose recipe does not accept HDR."""
+    return (
+        f"it is HDR, and the feature set {set_name} was begun before vqa tone-mapped HDR video, so "
+        "it takes only SDR. Extract into a new set with `vqa extract --name NAME` and train on "
+        "that, or convert the video to SDR."
+    )

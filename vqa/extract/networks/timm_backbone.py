@@ -1,0 +1,91 @@
+"""Grids of features from ResNet-50, or from any timm model with a spatial feature map."""
+
+import inspect
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from vqa.common.errors import VqaError
+from vqa.extract.networks import folding
+from vqa.extract.networks.feature_maps import BATCH_FRAMES, split_by_clip, to_stored_grids
+from vqa.extract.networks.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise, resize, to_device
+from vqa.extract.networks.precision import DTYPES, InPrecision
+from vqa.model.backbones.timm_features import TimmFeatureMap
+from vqa.pretrained.weights import load_all_weights, read_weights
+
+if TYPE_CHECKING:
+    from vqa.extract.extractors.grids import TimmRecipe
+
+
+class TimmBackbone:
+    """Resizes frames to a square, and computes their grids."""
+
+    def __init__(
+        self, recipe: "TimmRecipe", weights: Path, device: torch.device, precision: str
+    ) -> None:
+        self.recipe = recipe
+        self.device = device
+        self.batch_size = max(1, BATCH_FRAMES[device.type] * 224**2 // recipe.size**2)
+        network: nn.Module
+        if recipe.is_resnet50:
+            resnet = folding.load_folded_resnet50(read_weights(weights), weights)
+            network = folding.in_mixed_precision(resnet, DTYPES[precision])
+            normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD)
+        else:
+            model = _load_timm_model(recipe.backbone, recipe.size, weights)
+            network = InPrecision(TimmFeatureMap(model), DTYPES[precision])
+            normalise = Normalise(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+        self.network = network.eval().to(device)
+        self.normalise = normalise.to(device)
+        if not recipe.is_resnet50:
+            self._require_feature_map()
+
+    @torch.inference_mode()
+    def __call__(self, clips: list[np.ndarray]) -> list[dict[str, np.ndarray]]:
+        """Return `features` (T, h, w, C) for each clip's frames (T, H, W, 3).
+
+        A batch may hold frames of several clips.
+        """
+        size = self.recipe.size, self.recipe.size
+        frames = torch.cat([resize(to_device(pixels, self.device), size) for pixels in clips])
+        grids = []
+        for batch in frames.split(self.batch_size):
+            maps = self.network(self.normalise(batch, torch.float32))
+            grids.append(to_stored_grids(maps, self.recipe.cells))
+        return [{"features": features} for features in split_by_clip(grids, clips)]
+
+    def _require_feature_map(self) -> None:
+        """Run a black frame through the model, and refuse a model that gives no feature map."""
+        size = self.recipe.size
+        try:
+            self([np.zeros((1, size, size, 3), np.uint8)])
+        except (RuntimeError, AssertionError, AttributeError) as error:
+            raise VqaError(
+                f"{self.recipe.backbone} gives no spatial feature map at {size} px ({error}). "
+                "Choose another --backbone or --grid-size."
+            ) from error
+
+
+def _load_timm_model(name: str, size: int, weights_path: Path) -> Any:
+    """Build a timm model without its classifier, for images of `size` px, and load its weights."""
+    import timm
+
+    try:
+        has_fixed_size = timm.get_pretrained_cfg_value(name, "fixed_input_size")
+        size_argument = {"img_size": size} if has_fixed_size else {}
+        model = timm.create_model(name, num_classes=0, **size_argument)
+    except (RuntimeError, TypeError, AssertionError) as error:
+        raise VqaError(
+            f"timm cannot build {name} at {size} px ({error}). Give --backbone a name from "
+            "timm.list_models(), and --grid-size a size that it takes."
+        ) from error
+    weights = read_weights(weights_path)
+    # This function of timm's resamples the position embeddings to the image size.
+    adapt_checkpoint = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
+    if adapt_checkpoint:
+        weights = adapt_checkpoint(weights, model)
+    load_all_weights(model, weights, weights_path, name)
+    return model
