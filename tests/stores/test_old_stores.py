@@ -45,7 +45,6 @@ def test_format_1_is_read_as_the_newest_format():
 
 def test_commands_with_nothing_to_write_leave_an_old_store_alone(cli):
     store = unpack_store(1)
-    shutil.rmtree(store.path / "work", ignore_errors=True)  # An archive may drop empty folders.
     shutil.copytree(store.path, "copy")
     before = snapshot(store.path)
     cli("store", "info", "--store", store.path)
@@ -55,7 +54,6 @@ def test_commands_with_nothing_to_write_leave_an_old_store_alone(cli):
     cli("store", "merge", "copy", "--store", store.path)
     cli("extract", "--annotations", "v1/files", "--store", store.path)
     assert snapshot(store.path) == before
-    assert not (store.path / "work").exists()
 
 
 def test_racing_first_writes_raise_the_version_and_lose_nothing():

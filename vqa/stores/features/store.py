@@ -22,7 +22,8 @@ from vqa.stores.features.kinds import (
 )
 from vqa.stores.features.root import FORMAT_VERSION
 
-_STANDARD_GROUPS = ("inputs", "failures", "records")
+# The work folder is a group too, or else zarr would warn of an unknown member of the store.
+_STANDARD_GROUPS = (nodes.WORK, "inputs", "failures", "records")
 _PROVENANCE_KEYS = ("decoder", "precision", "recipe", "source")
 
 Recipe = dict[str, Any]  # the settings that a feature set was made with, as plain JSON
@@ -91,6 +92,7 @@ class Store:
             path.mkdir(parents=True, exist_ok=True)
             root.write_newest_version(path)
         store = cls(path)
+        nodes.ensure_work_folder(path)
         for group in _STANDARD_GROUPS:
             store.ensure_group(store.node(group), {})
         return store
