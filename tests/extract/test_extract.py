@@ -102,6 +102,12 @@ def test_a_store_through_failures_changes_and_damage(cli, tmp_path):
     assert "frames was 2, now 3" in cli(*EXTRACT, "--grid-frames", 3, code=1).text
 
 
+def test_an_unknown_feature_is_refused_with_the_choices(cli, tmp_path):
+    write_csv(tmp_path / "train.csv", [("video", "question", "answer"), ("a", "Who?", "he")])
+    output = cli("extract", "--annotations", "train.csv", "--features", "gird", code=1).text
+    assert "--features takes grids, objects; not gird" in output
+
+
 def test_a_bad_row_loses_nothing(cli, toy, own_store, tmp_path):
     text = (toy.folder / "files/open.csv").read_text()
     (tmp_path / "open.csv").write_text(text + "001,train,,red,first\n")

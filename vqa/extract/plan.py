@@ -64,6 +64,7 @@ def make_plan(options: Options, run_extraction: RunExtraction | None = None) -> 
     # A command that only parses stored questions needs a store that exists.
     store = Store.find(options.store) if paths or sources else Store(options.store)
 
+    sets.check_feature_names(store, listed(options.features))
     specs = _choose_feature_sets(options, store, run_extraction) if paths else {}
     new_tables = annotations.read_changed(store, sources)
     if run_extraction and store:

@@ -14,6 +14,18 @@ from vqa.stores.features.store import Recipe, Store
 Extractors = Mapping[str, Extractor[Any]]  # by the name of the feature set
 
 
+def check_feature_names(store: Store | None, features: Sequence[str]) -> None:
+    """Refuse a value of `--features` that is neither an extractor's name nor a stored set's."""
+    stored_sets = store.sets() if store else []
+    choices = dict.fromkeys([*table.extractors_by_name(), *stored_sets])
+    for feature in features:
+        if feature not in choices:
+            raise VqaError(
+                f"--features takes {', '.join(choices)}; not {feature}. For a new set: "
+                f"--features {table.DEFAULT_FOR_NEW_SET} --name {feature}."
+            )
+
+
 def resolve_sets(
     store: Store | None, features: Sequence[str], names: Sequence[str], options: RecipeOptions
 ) -> FeatureSpecs:
@@ -60,18 +72,13 @@ def _extractor_of_stored_set(store: Store | None, name: str) -> Extractor[Any] |
 
 def _find_extractor(store: Store | None, feature: str) -> Extractor[Any]:
     """Return the extractor that a value of `--features` names, or that made the set it names."""
-    extractors = table.extractors_by_name()
-    extractor = extractors.get(feature) or _extractor_of_stored_set(store, feature)
-    if extractor:
-        return extractor
-    stored_sets = store.sets() if store else []
-    if store and feature in stored_sets:
-        store.recipe(feature)  # The recipe is damaged, and reading it raises the error for that.
-    choices = dict.fromkeys([*extractors, *stored_sets])
-    raise VqaError(
-        f"--features takes {', '.join(choices)}; not {feature}. For a new set: "
-        f"--features {table.DEFAULT_FOR_NEW_SET} --name {feature}."
-    )
+    extractor = table.extractors_by_name().get(feature) or _extractor_of_stored_set(store, feature)
+    if extractor is None:
+        raise VqaError(
+            f"The recipe of {feature} is damaged. To repair it, repeat the `vqa extract` that made "
+            f"the set, with --name {feature}."
+        )
+    return extractor
 
 
 def _extractors_for_named_sets(
