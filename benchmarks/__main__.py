@@ -12,7 +12,8 @@ import torch
 
 from benchmarks.timing import TABLE_HEADING
 from vqa.common.console import working
-from vqa.common.hardware import best_precision, cores, keep_freed_memory
+from vqa.common.hardware import best_precision
+from vqa.common.process import keep_freed_memory, usable_core_count
 
 # Each part is a function of the same name, which takes a device and yields rows of results.
 MODULE_BY_PART = {
@@ -55,7 +56,8 @@ def _parse_arguments() -> argparse.Namespace:
 def _describe_machine(device: torch.device) -> str:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
     precision = best_precision(device.type)
-    return f"{name}, {cores()} cores, torch {torch.__version__}, best precision {precision}"
+    cores = usable_core_count()
+    return f"{name}, {cores} cores, torch {torch.__version__}, best precision {precision}"
 
 
 def main() -> None:

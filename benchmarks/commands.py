@@ -9,16 +9,18 @@ from pathlib import Path
 import torch
 
 from benchmarks import data
-from benchmarks.timing import Row, race, run_vqa
+from benchmarks.timing import Row, median_seconds, run_vqa
 
 TRAIN_BRIEFLY = ["train", "dsr", "--preset", "small", "--set", "epochs=1"]
 
 
 def _make_store(folder: Path, video_count: int, questions_per_video: int) -> Path:
     """Write a store of made-up grids and training questions in the folder, and return its path."""
-    store = data.sparse_grids(folder / f"store{video_count}", video_count).path
+    store = data.write_sparse_grid_store(folder / f"store{video_count}", video_count).path
     question_count = video_count * questions_per_video
-    questions = data.agqa_like(folder / "train.txt", range(video_count), question_count)
+    questions = data.write_agqa_like_questions(
+        folder / "train.txt", range(video_count), question_count
+    )
     run_vqa("extract", "--annotations", questions, "--store", store, "--parser", "none")
     return store
 
@@ -26,7 +28,7 @@ def _make_store(folder: Path, video_count: int, questions_per_video: int) -> Pat
 def _median_command_seconds(*arguments: str | Path) -> float:
     """Run `vqa` with the arguments several times, and return the median time taken."""
     command = [sys.executable, "-m", "vqa", *arguments]
-    (seconds,) = race(lambda: subprocess.check_output(command), rounds=5)
+    (seconds,) = median_seconds(lambda: subprocess.check_output(command), rounds=5)
     return seconds
 
 
@@ -44,7 +46,7 @@ def commands(device: torch.device) -> Iterator[Row]:
 
 def _extraction_gigabytes(folder: Path, video: Path, video_count: int) -> float:
     """Return the peak memory of extracting grids from this many copies of the video."""
-    videos = data.copies(video, folder / str(video_count), video_count)
+    videos = data.link_copies(video, folder / str(video_count), video_count)
     store = folder / f"{video_count}.zarr"
     return run_vqa("extract", "--videos", videos, "--store", store, "--features", "grids").gigabytes
 
@@ -61,7 +63,7 @@ def memory(device: torch.device) -> Iterator[Row]:
     """Compare the peak memory of extraction and of training with that on a tenth of the videos."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        video = data.charades_like(folder / "video.mp4")
+        video = data.write_charades_like_video(folder / "video.mp4")
         yield Row(
             "Peak memory of a worker, 60 videos against 6",
             _extraction_gigabytes(folder, video, 60),

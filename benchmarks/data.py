@@ -25,7 +25,7 @@ UNUSED_AGQA_FIELDS = {
 }
 
 
-def charades_like(path: Path, frames: int = 900) -> Path:
+def write_charades_like_video(path: Path, frames: int = 900) -> Path:
     """Write a video that pans over a noisy photograph, and return its path.
 
     It is encoded like Charades: H.264 at 480 by 270 pixels, 30 frames a second and 0.5 Mbit/s.
@@ -47,7 +47,7 @@ def charades_like(path: Path, frames: int = 900) -> Path:
     return path
 
 
-def copies(video: Path, folder: Path, count: int) -> Path:
+def link_copies(video: Path, folder: Path, count: int) -> Path:
     """Create and return a folder of symbolic links to the video, named 0, 1, 2 and so on."""
     folder.mkdir()
     for index in range(count):
@@ -55,14 +55,18 @@ def copies(video: Path, folder: Path, count: int) -> Path:
     return folder
 
 
-def sparse_grids(path: Path, video_count: int, shape: tuple[int, ...] = (32, 7, 7, 2048)) -> Store:
+def write_sparse_grid_store(
+    path: Path, video_count: int, shape: tuple[int, ...] = (32, 7, 7, 2048)
+) -> Store:
     """Create a store of random grids that are mostly zeros, as real ones are.
 
     Only video "0" is written. The other videos link to its files, which saves time and space.
     """
     frame_count = shape[0]
     store = Store.create(path)
-    store.pin("grids", {"backbone": "none", "weights_sha256": "", "frames": frame_count, "size": 0})
+    store.ensure_set(
+        "grids", {"backbone": "none", "weights_sha256": "", "frames": frame_count, "size": 0}
+    )
     rng = np.random.default_rng(0)
     values = rng.exponential(size=shape)
     values[rng.random(shape) <= SHARE_OF_ZEROS] = 0
@@ -93,7 +97,9 @@ def _question_text(text_id: int) -> str:
     return "Were they {} the {} before {} the {} and the {} in room {}?".format(*words)
 
 
-def agqa_like(path: Path, video_ids: range, question_count: int, distinct: int = 2000) -> Path:
+def write_agqa_like_questions(
+    path: Path, video_ids: range, question_count: int, distinct: int = 2000
+) -> Path:
     """Write a JSON file of questions in AGQA's layout, about a kilobyte each, and return its path.
 
     The questions are spread evenly over the videos, and have at most `distinct` different texts.

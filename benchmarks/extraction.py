@@ -12,16 +12,17 @@ import torch
 from torch import Tensor
 
 from benchmarks import data
-from benchmarks.timing import Row, once, race
+from benchmarks.timing import Row, median_seconds, time_call
 from vqa import extract_features
-from vqa.common.hardware import best_precision, cores, keep_freed_memory
+from vqa.common.hardware import best_precision
+from vqa.common.process import keep_freed_memory, usable_core_count
 from vqa.extract.extractors.grids import GridExtractor
 from vqa.extract.recipes import RecipeOptions
 from vqa.media.frames import Frames
 from vqa.media.sampling import DecodeSettings
 from vqa.media.whole_videos import decode_whole_video
 from vqa.model.backbones.resnet import ResNet50
-from vqa.pretrained.hub import quietly
+from vqa.pretrained.hub import silence_transformers
 
 SIGLIP = "google/siglip-base-patch16-224"
 
@@ -45,21 +46,23 @@ def _compare(workload: Workload, device: torch.device) -> Iterator[Row]:
     precision = best_precision(device.type)
     processes = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch:
-        video = data.charades_like(Path(scratch, "video.mp4"))
+        video = data.write_charades_like_video(Path(scratch, "video.mp4"))
         with processes.Pool(1) as pool:  # This keeps decord out of the present process.
             plain = pool.apply(_time_plain_script, (video, workload, device))
-        videos_at_once = 16 if device.type == "cuda" else cores()
+        videos_at_once = 16 if device.type == "cuda" else usable_core_count()
         ours = _time_vqa_extract(video, workload, videos_at_once, "auto")
         yield Row(f"{workload.label}, {precision}, store included", ours, plain, "s a video")
         if device.type == "cuda":
             return
 
-        with processes.Pool(cores()) as pool:
-            seconds_per_core = pool.starmap(_time_bare_work, [(video, workload)] * cores())
-        bare = float(np.mean(seconds_per_core)) / cores()
+        with processes.Pool(usable_core_count()) as pool:
+            seconds_per_core = pool.starmap(
+                _time_bare_work, [(video, workload)] * usable_core_count()
+            )
+        bare = float(np.mean(seconds_per_core)) / usable_core_count()
         yield Row("  against decoding and the bare network", ours, bare, "s a video")
         if precision != "fp32":
-            in_fp32 = _time_vqa_extract(video, workload, cores(), "fp32")
+            in_fp32 = _time_vqa_extract(video, workload, usable_core_count(), "fp32")
             yield Row(f"{workload.label}, fp32, store included", in_fp32, plain, "s a video")
 
 
@@ -70,7 +73,7 @@ def _plain_network(backbone: str | None, device: torch.device) -> Callable[[Tens
         return lambda frames: resnet((frames.permute(0, 3, 1, 2) / 255 - 0.45) / 0.225)
     from transformers import AutoImageProcessor, AutoModel
 
-    with quietly():
+    with silence_transformers():
         processor = AutoImageProcessor.from_pretrained(backbone)
         model = AutoModel.from_pretrained(backbone).vision_model.to(device)
     return lambda frames: model(**processor(images=frames, return_tensors="pt")).last_hidden_state
@@ -91,7 +94,7 @@ def _time_plain_script(video: Path, workload: Workload, device: torch.device) ->
         features = torch.cat([network(batch) for batch in frames.split(8)])
         np.save(video.with_suffix(".npy"), features.half().cpu().numpy())
 
-    return race(extract_video, rounds=9)[0]
+    return median_seconds(extract_video, rounds=9)[0]
 
 
 def _time_bare_work(video: Path, workload: Workload, repeats: int = 8) -> float:
@@ -107,7 +110,7 @@ def _time_bare_work(video: Path, workload: Workload, repeats: int = 8) -> float:
         network([Frames(sampled.pixels, np.array(sampled.seconds))])
 
     extract_video()  # Warms up.
-    return sum(once(extract_video) for _ in range(repeats)) / repeats
+    return sum(time_call(extract_video) for _ in range(repeats)) / repeats
 
 
 def _time_vqa_extract(
@@ -120,7 +123,7 @@ def _time_vqa_extract(
     """
     folder = video.parent
     round_count = 12 if precision == "auto" else 7
-    videos = data.copies(video, folder / precision, round_count * videos_at_once)
+    videos = data.link_copies(video, folder / precision, round_count * videos_at_once)
     store = folder / f"{precision}.zarr"
     with (folder / "log").open("w") as log, redirect_stdout(log), redirect_stderr(log):
         extract_features(

@@ -12,7 +12,7 @@ import torch
 
 import vqa
 from benchmarks import data
-from benchmarks.timing import Row, race
+from benchmarks.timing import Row, median_seconds
 from vqa.runtime import feed as feeder
 from vqa.stores.features import tables
 from vqa.stores.features.parses import Parses
@@ -26,8 +26,10 @@ VIDEOS, EACH = 32, 16
 def feed(device: torch.device) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        store = data.sparse_grids(folder / "store", VIDEOS)
-        questions = data.agqa_like(folder / "train.txt", range(VIDEOS), VIDEOS * EACH)
+        store = data.write_sparse_grid_store(folder / "store", VIDEOS)
+        questions = data.write_agqa_like_questions(
+            folder / "train.txt", range(VIDEOS), VIDEOS * EACH
+        )
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             vqa.extract_features(annotations=questions, store=store.path)
             # Without the cache, as when the videos do not fit in it.
@@ -58,7 +60,7 @@ def feed(device: torch.device) -> Iterator[Row]:
             )
 
         shuffled = np.random.default_rng(0).permutation(len(table)).reshape(-1, 32)
-        times = race(
+        times = median_seconds(
             lambda: sum(1 for _ in feeder.load_ahead(ours, steps, device, 1)),
             lambda: sum(1 for _ in feeder.load_ahead(plain, shuffled, device, 1)),
         )

@@ -21,8 +21,8 @@ RECIPE = "--features", "grids", "--grid-frames", 4, "--grid-size", 64, "--parser
 def spans(device: torch.device) -> Iterator[Row]:
     """Compare the time for spans with that for files, and the memory for many spans with few."""
     with tempfile.TemporaryDirectory() as scratch:
-        clip = data.charades_like(Path(scratch, "clip.mp4"), CLIP_FRAMES)
-        folder = data.copies(clip, Path(scratch, "files"), 1000)
+        clip = data.write_charades_like_video(Path(scratch, "clip.mp4"), CLIP_FRAMES)
+        folder = data.link_copies(clip, Path(scratch, "files"), 1000)
         files = run_vqa("extract", "--videos", folder, "--store", f"{folder}.zarr", *RECIPE)
         many_spans = _extract_as_spans(clip, 1000)
         few_spans = _extract_as_spans(clip, 100)

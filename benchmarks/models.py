@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.timing import Row, race
+from benchmarks.timing import Row, median_seconds
 from tests.reference import dsr as literal_dsr
 from tests.reference import inputs
 from tests.reference import scga as literal_scga
@@ -99,7 +99,7 @@ def _dsr_training(model: Dsr, device: torch.device) -> Iterator[Row]:
     steps = [partial(trainer.step, literal_loss), partial(trainer.step, fast_loss)]
     if precision != "fp32":
         steps.append(mixed_step)
-    seconds = race(*steps, rounds=5 if on_gpu else 2)
+    seconds = median_seconds(*steps, rounds=5 if on_gpu else 2)
     literal_rate = question_count / seconds[0]
     yield Row("DSR training, fp32", question_count / seconds[1], literal_rate, "questions/s")
     if precision == "fp32":
@@ -118,7 +118,7 @@ def _peak_gigaflops(device: torch.device, dtype: torch.dtype) -> float:
     """Measure the device's GFLOP/s on the product of two large square matrices."""
     side = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(side, side, device=device, dtype=dtype)
-    (seconds,) = race(lambda: matrix @ matrix)
+    (seconds,) = median_seconds(lambda: matrix @ matrix)
     return 2 * side**3 / seconds / 1e9
 
 
@@ -152,7 +152,7 @@ def _dsr_evaluation(model: Dsr, device: torch.device) -> Iterator[Row]:
     else:
         variants = [partial(logits_by_length, model, batch), literal, literal_with_fast_products]
     with torch.no_grad():
-        rates = [len(batch.tokens) / seconds for seconds in race(*variants, rounds=2)]
+        rates = [len(batch.tokens) / seconds for seconds in median_seconds(*variants, rounds=2)]
     yield Row("DSR evaluation, fp32, 64 questions a video", rates[0], rates[1], "questions/s")
     if not on_gpu:
         yield Row("  against the same with our matrix products", rates[0], rates[2], "questions/s")
@@ -174,7 +174,7 @@ def scga(device: torch.device) -> Iterator[Row]:
         return multi_label_loss(*logits, question, targets.flatten()[packing.places])
 
     literal_loss = partial(literal_scga.loss, model, batch, previous_words, targets)
-    times = race(
+    times = median_seconds(
         partial(trainer.step, fast_loss),
         partial(trainer.step, literal_loss),
         partial(trainer.step, partial(literal_loss, split_score=True)),
@@ -205,6 +205,6 @@ def beam(device: torch.device) -> Iterator[Row]:
             literal_scga.beam_search(model, literal_scga.single_question(batch, row), **options)
 
     fast_search = partial(beam_search, model, batch, **options)
-    fast_seconds, literal_seconds = race(fast_search, literal_search, rounds=2)
+    fast_seconds, literal_seconds = median_seconds(fast_search, literal_search, rounds=2)
     fast_rate = dialogue_count / fast_seconds
     yield Row("SCGA beam search, fp32", fast_rate, literal_count / literal_seconds, "dialogues/s")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from benchmarks.timing import Row, race
+from benchmarks.timing import Row, median_seconds
 from vqa.common.hardware import best_precision
 from vqa.extract.networks.folding import fold_resnet, in_mixed_precision
 from vqa.extract.networks.precision import DTYPES
@@ -30,7 +30,7 @@ def network(device: torch.device) -> Iterator[Row]:
     images = torch.randn(image_count, 3, 224, 224, device=device)
     channels_last = images.contiguous(memory_format=torch.channels_last)
     with torch.inference_mode():
-        folded_seconds, plain_seconds = race(
+        folded_seconds, plain_seconds = median_seconds(
             lambda: [folded(batch) for batch in channels_last.split(batch_size)],
             lambda: [plain(batch) for batch in images.split(batch_size)],
         )
@@ -65,7 +65,7 @@ def detector(device: torch.device) -> Iterator[Row]:
 
     frame_count = 15 if device.type == "cuda" else 1
     frames = np.random.default_rng(0).integers(0, 255, (frame_count, 270, 480, 3), np.uint8)
-    baseline_seconds, *our_seconds = race(
+    baseline_seconds, *our_seconds = median_seconds(
         lambda: [predictor(frame) for frame in frames],
         *(partial(detect, frames) for detect in detectors),
         rounds=1,

@@ -33,11 +33,11 @@ def _measure_agqa(folder: Path, divisor: int) -> AgqaUsage:
     train_videos = range(AGQA_TRAIN_VIDEOS // divisor)
     test_videos = range(train_videos.stop, AGQA_VIDEOS // divisor)
     distinct = AGQA_DISTINCT_QUESTIONS // divisor
-    store = data.sparse_grids(folder / "store", AGQA_VIDEOS // divisor).path
-    train_file = data.agqa_like(
+    store = data.write_sparse_grid_store(folder / "store", AGQA_VIDEOS // divisor).path
+    train_file = data.write_agqa_like_questions(
         folder / "train_balanced.txt", train_videos, AGQA_TRAIN_QUESTIONS // divisor, distinct
     )
-    test_file = data.agqa_like(
+    test_file = data.write_agqa_like_questions(
         folder / "test_balanced.txt", test_videos, AGQA_TEST_QUESTIONS // divisor, distinct
     )
 
@@ -55,9 +55,11 @@ def _rerun_seconds(folder: Path, video_count: int) -> float:
     video = clock_video(folder / "video.mp4")
     store = folder / "store"
     extract = ["extract", "--store", store, *SMALL_GRIDS]
-    run_vqa(*extract, "--videos", data.copies(video, folder / "one", 1))
+    run_vqa(*extract, "--videos", data.link_copies(video, folder / "one", 1))
     data.link_to_first_video(Store(store), range(1, video_count))
-    return run_vqa(*extract, "--videos", data.copies(video, folder / "all", video_count)).seconds
+    return run_vqa(
+        *extract, "--videos", data.link_copies(video, folder / "all", video_count)
+    ).seconds
 
 
 def _time_and_memory_rows(work: str, full: Usage, tenth: Usage) -> Iterator[Row]:

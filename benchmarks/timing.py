@@ -34,7 +34,7 @@ class Row:
         return f"{start}{self.baseline:>10.2f} {self.unit:<13}{ratio:>5.2f}x"
 
 
-def once(function: Callable[[], object]) -> float:
+def time_call(function: Callable[[], object]) -> float:
     """Call the function once, and return the seconds taken, including any queued GPU work."""
     start_time = time.perf_counter()
     function()
@@ -43,17 +43,17 @@ def once(function: Callable[[], object]) -> float:
     return time.perf_counter() - start_time
 
 
-def race(*functions: Callable[[], object], rounds: int = 3) -> list[float]:
+def median_seconds(*functions: Callable[[], object], rounds: int = 3) -> list[float]:
     """Return the median seconds that each function takes, after one call each to warm up.
 
     The functions take turns, so that a busy spell on the machine slows them all alike.
     """
     for function in functions:
-        once(function)
+        time_call(function)
     seconds_by_function: list[list[float]] = [[] for _ in functions]
     for _ in range(rounds):
         for function, seconds in zip(functions, seconds_by_function, strict=True):
-            seconds.append(once(function))
+            seconds.append(time_call(function))
     return [statistics.median(seconds) for seconds in seconds_by_function]
 
 

@@ -127,8 +127,8 @@ def write_toy_features(path, videos):
     """Features in which each colour lights its own channels."""
     store, generator = Store.create(path), np.random.default_rng(0)
     recipe = {"weights_sha256": "0" * 64, "frames": 4, "size": 64, "sources": {}}
-    store.pin("grids", recipe | {"backbone": "toy"})
-    store.pin("objects", recipe | {"detector": "toy"})
+    store.ensure_set("grids", recipe | {"backbone": "toy"})
+    store.ensure_set("objects", recipe | {"detector": "toy"})
     for name, (_, colours) in videos.items():
         labels = np.repeat([COLOURS.index(colour) for colour in colours], 2)
         cells = np.eye(3).repeat(4, 1)[labels][:, None] + 0.2 * generator.random((4, 6, 12))

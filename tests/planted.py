@@ -29,7 +29,7 @@ def _features(things, generator):
 
 def _store(kind, recipe):
     store = Store.create(Path("features.zarr"))
-    store.pin(kind, {"weights_sha256": "0" * 64, "size": 64, "sources": {}} | recipe)
+    store.ensure_set(kind, {"weights_sha256": "0" * 64, "size": 64, "sources": {}} | recipe)
     return store
 
 

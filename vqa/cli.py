@@ -23,8 +23,8 @@ from vqa.commands import (
     train,
 )
 from vqa.common.console import say, warn
-from vqa.common.errors import SHARING, VqaError, out_of_memory
-from vqa.common.hardware import share_cores
+from vqa.common.errors import PERMISSION_ADVICE, VqaError, is_out_of_memory
+from vqa.common.process import disable_openmp_spinning
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -95,19 +95,19 @@ def _exit_with_error(message: str) -> NoReturn:
 
 def main() -> None:
     """Run the command line. Errors that a user can fix are printed without a traceback."""
-    share_cores()
+    disable_openmp_spinning()
     try:
         app(prog_name="vqa")
     except VqaError as error:
         _exit_with_error(str(error))
     except PermissionError as error:
-        _exit_with_error(f"{error}. {SHARING}")
+        _exit_with_error(f"{error}. {PERMISSION_ADVICE}")
     except OSError as error:
         _exit_with_error(
             f"{error}. Check the path, its permissions and the free space, and run again."
         )
     except (MemoryError, RuntimeError) as error:
-        if not out_of_memory(error):
+        if not is_out_of_memory(error):
             raise
         _exit_with_error(
             "the memory ran out. Run the command again with more memory. Finished work is kept."

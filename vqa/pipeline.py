@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vqa.stores.features import tables
-from vqa.stores.features.kinds import Features, Grids, Objects, listed
+from vqa.stores.features.kinds import Features, Grids, Objects, split_set_names
 from vqa.stores.features.store import Store
 
 if TYPE_CHECKING:
@@ -91,7 +91,8 @@ def extract_features(
     `options` are the command's other flags, written with underscores: `grid_frames=16`. A video
     that cannot be read raises no error, and is listed in the result's `failed`.
     """
-    from vqa.extract.job import Options, extract
+    from vqa.extract.job import extract
+    from vqa.extract.options import Options
 
     return extract(
         Options(
@@ -155,7 +156,7 @@ def train_model(
         model=os.fspath(model),
         store=_store_path(store),
         dataset=dataset,
-        features=listed(features),
+        features=split_set_names(features),
         run=_optional_path(run),
         init=_optional_path(init),
         preset=preset,
@@ -207,7 +208,7 @@ def predict(
         store=_optional_path(store),
         dataset=dataset,
         split=split,
-        features=listed(features),
+        features=split_set_names(features),
         overrides=settings or {},
         name=name,
         out=_optional_path(out),
@@ -229,4 +230,4 @@ def predict(
         allow_missing=allow_missing,
     )
     output_folder = prediction.predict(request)
-    return collect.public(collect.collect([output_folder]))
+    return collect.to_json(collect.collect([output_folder]))

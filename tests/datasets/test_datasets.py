@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.helpers import SMALL_GRIDS, clock_video, write_csv, write_json
 from vqa import VqaError, open_store
 from vqa.datasets.layouts import find_sources, recognise
-from vqa.datasets.reading import Reading
+from vqa.datasets.read_options import ReadOptions
 from vqa.datasets.records import Dialogue, Question
 from vqa.evaluate import outside
 
@@ -21,7 +21,7 @@ CLEAN = """video,question,answer,split
 
 def read(path, index=0, **columns):
     """Return the name and the records of one of the data sets in a file."""
-    source = recognise(path, Reading(columns))[index]
+    source = recognise(path, ReadOptions(columns))[index]
     return source.dataset, [record for _, record in source.read()]
 
 
@@ -136,7 +136,7 @@ def test_files_for_different_splits_are_one_data_set_and_stay_so(cli, tmp_path):
     for name, video in (("lab", "a"), ("clips/held", "b"), ("clips/.old/lab", "c")):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         write_csv(tmp_path / f"{name}.csv", [("video", "question", "answer"), (video, "Who?", "x")])
-    assert len(find_sources(["clips"], [], Reading())) == 1
+    assert len(find_sources(["clips"], [], ReadOptions())) == 1
     extract = "extract", "--parser", "none", *SMALL_GRIDS
     cli(*extract, "--annotations", "train=lab.csv", "--annotations", "test=clips/held.csv")
     write_csv(tmp_path / "clips/lab_.csv", [("video", "question", "answer"), ("d", "Who?", "x")])
@@ -211,7 +211,7 @@ def test_tvqa_is_options_and_with_subtitles_dialogue(tmp_path, no_java):
         "tvqa-dialogue",
         [Dialogue("5", "clip", None, (("Who?", "o2"),), ("o2",), ("Hello there", "Bye"))],
     )
-    assert [source.dataset for source in find_sources([str(path)], [], Reading(), "x")] == [
+    assert [source.dataset for source in find_sources([str(path)], [], ReadOptions(), "x")] == [
         "x",
         "x-dialogue",
     ]
@@ -262,13 +262,13 @@ def test_the_split_comes_from_the_name_or_the_argument(tmp_path):
         write_json(tmp_path / name, content) for name in ("Test_balanced.txt", "more.txt")
     )
     assert [
-        source.split for source in find_sources([str(test), f"valid={unnamed}"], [], Reading())
+        source.split for source in find_sources([str(test), f"valid={unnamed}"], [], ReadOptions())
     ] == [
         "test",
         "val",
     ]
     with pytest.raises(VqaError, match="does not say which split"):
-        find_sources([str(unnamed)], [], Reading())
+        find_sources([str(unnamed)], [], ReadOptions())
 
 
 def test_a_repeated_record_is_kept_once_and_a_shared_id_is_refused(cli, tmp_path):

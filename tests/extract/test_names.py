@@ -7,9 +7,9 @@ import pytest
 
 import vqa
 from tests.helpers import COLOURS, painted, write_csv
-from vqa.runtime.inputs import Inputs
+from vqa.runtime.inputs import RunInputs
 from vqa.stores.features.store import Store
-from vqa.tasks.settings import Data
+from vqa.tasks.settings import DataSettings
 from vqa.train import splits
 
 pytestmark = pytest.mark.usefixtures("by_colour")
@@ -25,8 +25,8 @@ def sheet(*names):
 def training_colours():
     """Return the colour of the video that each training record is matched to."""
     store = Store("features.zarr")
-    parts = splits.as_stored(store, "questions", Data()).parts
-    inputs = Inputs(store, "questions", {"grids": "grids"}, parts, allow_missing=False)
+    parts = splits.as_stored(store, "questions", DataSettings()).parts
+    inputs = RunInputs(store, "questions", {"grids": "grids"}, parts, allow_missing=False)
     return [
         COLOURS[inputs.read("grids", record.clip).features.argmax()]
         for record in inputs.parts["train"]

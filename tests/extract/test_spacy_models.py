@@ -20,7 +20,7 @@ def test_a_model_is_downloaded_as_one_file_and_then_found_offline(tmp_path, monk
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-    folder = parsing.parser_recipe("xx_model", {}).folder
+    folder = parsing.find_parser("xx_model", {}).folder
     assert requests == [("spacy/xx_model", "xx_model-any-py3-none-any.whl")]
     assert parsing.parse(folder, ["Who sat?"])["Who sat?"][:, 2].tolist() == [1, 1, 1]
 

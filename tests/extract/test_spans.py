@@ -10,8 +10,8 @@ import vqa
 from tests import helpers
 from tests.helpers import COLOURS, clock_video, painted, read_clock, write_sheet
 from vqa.datasets.layouts import recognise
-from vqa.datasets.reading import Reading
-from vqa.evaluate.controls import stand_ins
+from vqa.datasets.read_options import ReadOptions
+from vqa.evaluate.controls import choose_swapped_clips
 from vqa.media import frames, spans
 from vqa.media.sampling import DecodeSettings
 from vqa.stores.runs.folders import RunFolder
@@ -22,7 +22,7 @@ EXTRACT += ["--grid-frames", 2, "--parser", "none"]
 
 def read(text, **options):
     """Return the start and end of each record in a CSV file of this text."""
-    (source,) = recognise(Path(write_sheet("train.csv", text)), Reading(**options))
+    (source,) = recognise(Path(write_sheet("train.csv", text)), ReadOptions(**options))
     return [(record.start, record.end) for _, record in source.read()]
 
 
@@ -66,7 +66,7 @@ def test_tvqas_times_are_used_only_on_request():
     ]
     Path("tvqa_val.jsonl").write_text("\n".join(map(json.dumps, rows)))
     for asked, expected in ((None, ["v", "v"]), (True, ["v#t=1.5,3", "v"])):
-        (source,) = recognise(Path("tvqa_val.jsonl"), Reading(spans=asked))
+        (source,) = recognise(Path("tvqa_val.jsonl"), ReadOptions(spans=asked))
         assert [record.clip for _, record in source.read()] == expected
 
 
@@ -146,5 +146,5 @@ def test_training_asking_and_the_page_follow_spans(cli, toy, by_colour):
 
 def test_a_swapped_video_is_never_another_span_of_the_same_one():
     clips = [f"{video}#t={at}" for video in "abc" for at in range(ord(video) - 95)]
-    assert all(clip[0] != other[0] for clip, other in stand_ins(clips, ()).items())
-    assert sorted(stand_ins(clips, ())) == clips
+    assert all(clip[0] != other[0] for clip, other in choose_swapped_clips(clips, ()).items())
+    assert sorted(choose_swapped_clips(clips, ())) == clips

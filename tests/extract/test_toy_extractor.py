@@ -15,7 +15,7 @@ from vqa.extract.extractors.base import Download, Extractor, FeatureSpec
 from vqa.extract.recipes import FrameRecipe
 from vqa.stores.features.kinds import Grids, Vectors
 from vqa.stores.features.store import Store
-from vqa.workflows.fetching import wanted
+from vqa.workflows.fetching import list_downloads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,7 @@ def test_one_row_in_the_table_serves_every_command(cli, toy, extractor):
         "holds toy, not grids" in cli(*extract, "--name", "toy", "--features", "grids", code=1).text
     )
     cli("store", "verify")
-    assert "The toy's weights" in wanted("detr", [], "none", {})
+    assert "The toy's weights" in list_downloads("detr", [], "none", {})
 
     store = vqa.open_store()
     assert store.features() == {"toy": extractor.kind}

@@ -12,7 +12,7 @@ from unittest import mock
 
 import vqa
 from tests import helpers, tiny_models
-from vqa.train.loop import Loop
+from vqa.train.loop import TrainingLoop
 
 SMALLEST = {"width": 8, "hidden": 8, "epochs": 12, "precision": "fp32", "batch_size": 8}
 SETTINGS = {
@@ -38,17 +38,17 @@ def fill():
         getattr(tiny_models, name)(Path("tiny", name))
     how = {"backbone": "tiny/siglip", "grid_frames": 2, "grid_cells": 2, "precision": "fp32"}
     vqa.extract_features("videos", files, "store", name="siglip", workers=1, **how)
-    real = Loop._step
+    real = TrainingLoop._step
 
     def stop_early(loop, *arguments):
-        if loop.at.step == 5:
+        if loop.position.step == 5:
             raise KeyboardInterrupt
         real(loop, *arguments)
 
     for dataset in RUNS:
         train(dataset, f"runs/{dataset}")
     for dataset in ("open", "avsd"):
-        with mock.patch.object(Loop, "_step", stop_early), suppress(KeyboardInterrupt):
+        with mock.patch.object(TrainingLoop, "_step", stop_early), suppress(KeyboardInterrupt):
             train(dataset, f"stopped/{dataset}", checkpoint_minutes=0)
 
 
@@ -58,7 +58,7 @@ if __name__ == "__main__":
     with (
         tempfile.TemporaryDirectory() as folder,
         chdir(folder),
-        mock.patch("vqa.pretrained.hub.portable", str),
+        mock.patch("vqa.pretrained.hub.absolute_if_local", str),
     ):
         fill()
         shutil.make_archive(str(target.with_suffix("")), "zip")

@@ -14,16 +14,16 @@ import torch
 import vqa
 from tests import helpers
 from tests.helpers import painted
-from vqa.common import hardware
+from vqa.common import process
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster import worker
 from vqa.extract.networks.loaded import Networks
 from vqa.runtime import rendezvous
 from vqa.runtime.distributed_context import DistributedContext
-from vqa.runtime.launch import find_place
+from vqa.runtime.launch import find_process_layout
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.dsr.task import DsrTask
-from vqa.train.loop import Loop
+from vqa.train.loop import TrainingLoop
 
 JOB = {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 EXTRACT = "extract", "--videos", "videos", "--features", "grids", "--grid-frames", 1
@@ -55,9 +55,9 @@ def step(tasks, nodes, rank, **more):
     ],
 )
 def test_every_usual_launch_finds_its_place(env, devices, nodes, expected):
-    place = find_place(devices, nodes, env)
-    assert (place.rank, place.size, place.local_rank, place.starts_others) == expected
-    assert place.launcher != "srun" or place.meeting.startswith("tcp://gpu03:")
+    place = find_process_layout(devices, nodes, env)
+    assert (place.rank, place.world_size, place.local_rank, place.starts_others) == expected
+    assert place.launcher != "srun" or place.rendezvous_url.startswith("tcp://gpu03:")
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_what_cannot_work_is_refused_with_the_corrected_line(
 ):
     monkeypatch.setattr("sys.argv", ["vqa", "train", "dsr"])
     with pytest.raises(vqa.VqaError, match=line):
-        find_place(devices, nodes, env)
+        find_process_layout(devices, nodes, env)
 
 
 def test_one_gpu_for_each_task_gets_the_remedy(monkeypatch):
@@ -91,11 +91,13 @@ def test_one_gpu_for_each_task_gets_the_remedy(monkeypatch):
 
 
 def test_a_rendezvous_says_what_it_waits_for(monkeypatch, capsys):
-    monkeypatch.setattr(rendezvous, "FIRST_WORD_SECONDS", 0.1)
-    monkeypatch.setattr(rendezvous, "MEETING_SECONDS", 1)
-    place = find_place(1, 2, {"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"})
+    monkeypatch.setattr(rendezvous, "FIRST_WARNING_SECONDS", 0.1)
+    monkeypatch.setattr(rendezvous, "RENDEZVOUS_TIMEOUT_SECONDS", 1)
+    place = find_process_layout(
+        1, 2, {"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    )
     with pytest.raises(vqa.VqaError, match="could not meet"):
-        rendezvous.meet(place, "cpu")
+        rendezvous.init_process_group(place, "cpu")
     said = capsys.readouterr().err
     assert "for all 2 to meet" in said and "GLOO_SOCKET_IFNAME" in said
 
@@ -141,9 +143,9 @@ def test_the_warning_requeues_and_a_cancellation_or_an_error_does_not(
     cli, toy, requeued, monkeypatch
 ):
     command = *toy.command("dsr", "run"), "--requeue"
-    signal_in(monkeypatch, Loop, "_step", signal.SIGUSR1)
+    signal_in(monkeypatch, TrainingLoop, "_step", signal.SIGUSR1)
     cli(*command, code=75)
-    signal_in(monkeypatch, Loop, "_step", signal.SIGTERM)
+    signal_in(monkeypatch, TrainingLoop, "_step", signal.SIGTERM)
     assert "saved at step 2" in cli(*command, code=1).text
     cli(*command, "--seed", 1, code=1)
     signal_in(monkeypatch, DsrTask, "predict", signal.SIGUSR1)
@@ -159,7 +161,7 @@ def test_predict_ablate_and_extract_requeue_too(
     ablate = "ablate", *toy.command("dsr", "table")[1:], "--rows", "full,blind", "--seeds", 1
     for command, owner, name in (
         (("predict", toy_runs / "dsr", "--out", "out"), DsrTask, "predict"),
-        (ablate, Loop, "_step"),
+        (ablate, TrainingLoop, "_step"),
         (EXTRACT, cluster, "run_all"),
     ):
         signal_in(monkeypatch, owner, name, signal.SIGUSR1)
@@ -220,10 +222,10 @@ def test_pypis_torch_is_told_not_to_spin(monkeypatch):
     )
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: spec)
     monkeypatch.setattr(os, "environ", {})
-    hardware.share_cores()
+    process.disable_openmp_spinning()
     assert not os.environ
     Path("site/torch/lib/libgomp.so.1").touch()
-    hardware.share_cores()
+    process.disable_openmp_spinning()
     assert os.environ == {"OMP_WAIT_POLICY": "PASSIVE"}
 
 
@@ -237,9 +239,9 @@ def test_all_of_a_nodes_memory_is_not_none_of_it(monkeypatch):
 
 def test_workers_that_see_the_same_cards_each_take_their_own(monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", os.getcwd())
-    assert [worker.free_card.__wrapped__() for _ in range(3)] == [0, 1, 2]
+    assert [worker.claim_gpu_number.__wrapped__() for _ in range(3)] == [0, 1, 2]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")  # as dask-cuda sets it
-    assert worker.free_card.__wrapped__() == 0
+    assert worker.claim_gpu_number.__wrapped__() == 0
 
 
 def test_a_worker_with_a_broken_cuda_context_is_replaced(cli, by_colour, monkeypatch):
@@ -251,7 +253,7 @@ def test_a_worker_with_a_broken_cuda_context_is_replaced(cli, by_colour, monkeyp
         return real(*arguments)
 
     monkeypatch.setattr(Networks, "__call__", sticky)
-    monkeypatch.setattr(cluster, "_replace", lambda client, address: replaced.append(address))
+    monkeypatch.setattr(cluster, "replace_worker", lambda client, address: replaced.append(address))
     for name in "abc":
         painted(f"videos/{name}.mp4", "red")
     said = cli(*EXTRACT).text
@@ -264,7 +266,7 @@ def test_an_empty_cluster_is_given_work_and_a_one_thread_worker_decodes_several(
     together, real = Barrier(3, timeout=60), Networks.watch
     monkeypatch.setattr(Networks, "watch", lambda *how: (together.wait(), real(*how))[1])
     monkeypatch.setattr(worker, "describe_worker", lambda job: ("cuda", "bf16"))
-    monkeypatch.setattr(cluster, "FIRST_WORD_SECONDS", 0)
+    monkeypatch.setattr(cluster, "FIRST_NOTE_SECONDS", 0)
     for name in "abc":
         painted(f"videos/{name}.mp4", "red")
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}

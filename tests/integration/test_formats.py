@@ -16,7 +16,7 @@ from vqa.stores.runs.manifests import RUN_FORMAT
 from vqa.tasks.table import TASKS
 
 FROZEN = Path(__file__).parents[1] / "formats"
-VERSIONS = range(1, max(store.FORMAT_VERSION, RUN_FORMAT))
+VERSIONS = range(1, max(store.FORMAT_VERSION, RUN_FORMAT) + 1)
 
 
 @pytest.fixture(params=VERSIONS, autouse=True)

@@ -21,7 +21,7 @@ from vqa.report.published import published
 from vqa.stores.features import claims, nodes, tables
 from vqa.stores.features.store import Store
 from vqa.stores.runs.folders import RunFolder
-from vqa.train.loop import Loop
+from vqa.train.loop import TrainingLoop
 
 pytestmark = pytest.mark.usefixtures("no_java")
 NO_PARSER = ("--parser", "none")
@@ -30,15 +30,15 @@ EXTRACT = ("extract", "--videos", "videos", "--features", "grids", "--grid-frame
 
 def stop_at_step(monkeypatch, last_step):
     """Make training stop at this step as if by Ctrl-C. Return a context that expects the stop."""
-    real_step = Loop._step
+    real_step = TrainingLoop._step
 
     def step(loop, *arguments):
-        if loop.at.step == last_step:
-            monkeypatch.setattr(Loop, "_step", real_step)
+        if loop.position.step == last_step:
+            monkeypatch.setattr(TrainingLoop, "_step", real_step)
             raise KeyboardInterrupt
         real_step(loop, *arguments)
 
-    monkeypatch.setattr(Loop, "_step", step)
+    monkeypatch.setattr(TrainingLoop, "_step", step)
     return pytest.raises(KeyboardInterrupt)
 
 
@@ -186,7 +186,7 @@ def test_partial_files_of_dead_writers_are_cleared(cli, own_store):
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     Path(".mine.partial").touch()
-    with files.scratch_in(Path()) as alive:
+    with files.temporary_path_in(Path()) as alive:
         alive.touch()
         assert len(list(Path().glob(".*.partial"))) == 3
         cli("store", "export", "out.h5")

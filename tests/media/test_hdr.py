@@ -61,7 +61,7 @@ def make_set_old(store_path="features.zarr"):
     """Give the store's grids a recipe without "hdr", as one begun in store format 1 has."""
     store = Store(store_path)
     recipe = {key: value for key, value in store.recipe("grids").items() if key != "hdr"}
-    nodes.restore_metadata(store.path, store.node("grids"), {"recipe": recipe})
+    nodes.replace_attributes(store.path, store.node("grids"), {"recipe": recipe})
     return store
 
 

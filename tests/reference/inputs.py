@@ -71,7 +71,7 @@ def scga_batch(
         history=turns.unflatten(0, (dialogue_count, turn_count)),
         question=question,
         dialogue=dialogue_index,
-        visible=visible_turns.repeat(dialogue_count),
+        visible_turns=visible_turns.repeat(dialogue_count),
         videos=random_video_graphs(dialogue_count, object_shape, dialogue_index),
     )
 

@@ -95,7 +95,7 @@ def encode(model, inputs, *, split_score=False):
     history = embed(model.text, history_ids)
     question_mean = masked_mean(question, question_mask)
     key_history, key_mask = choose_turn(
-        model.selector, question_mean, history, history_ids != PAD, inputs.visible
+        model.selector, question_mean, history, history_ids != PAD, inputs.visible_turns
     )
     question = attend(model.textual, question, key_history, key_mask[:, None, None])  # Eq. 7 to 10
 
@@ -180,7 +180,7 @@ def single_question(inputs, row):
     return inputs._replace(
         question=inputs.question[rows],
         dialogue=inputs.dialogue[rows],
-        visible=inputs.visible[rows],
+        visible_turns=inputs.visible_turns[rows],
         videos=inputs.videos._replace(video=inputs.videos.video[rows]),
     )
 

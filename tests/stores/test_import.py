@@ -181,7 +181,7 @@ def test_sets_of_different_lengths_join_moment_by_moment():
     )
     clips = Vectors(np.arange(8.0).reshape(2, 4, 1).astype(np.float16))
     shapes = {"a": [grids.features.shape], "b": [clips.features.shape]}
-    view = feature_view.plan({"a": "grids", "b": "vectors"}, {}, shapes, {}, 4)
+    view = feature_view.plan_view({"a": "grids", "b": "vectors"}, {}, shapes, {}, 4)
     joined = view({"a": grids, "b": clips})
     assert joined.features.shape == (4, 2, 1, 2)
     assert joined.features[:, 1, 0].tolist() == [[0, 0.5], [0, 2.5], [1, 4.5], [1, 6.5]]

@@ -27,7 +27,7 @@ def unpack_store(version):
 def make_tone_mapping_store(path, old_store):
     """Create an empty store with an old store's recipe for grids, plus tone mapping."""
     store = Store.create(Path(path))
-    store.pin("grids", old_store.recipe("grids") | {"hdr": "tone-mapped"})
+    store.ensure_set("grids", old_store.recipe("grids") | {"hdr": "tone-mapped"})
     return store
 
 

@@ -104,7 +104,7 @@ def test_racing_creators_and_writers_lose_nothing(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(create_and_write, ["0", "1", "2", "3"] * 2))
     store = Store(tmp_path / "s")
-    assert [store.damage("grids", video) for video in store.videos("grids")] == [None] * 4
+    assert [store.find_damage("grids", video) for video in store.videos("grids")] == [None] * 4
 
 
 def test_a_claim_is_respected_while_its_holder_lives(own_store):
@@ -124,7 +124,7 @@ def test_merge_joins_one_recipe_and_refuses_another(cli, toy, own_store, tmp_pat
     assert vqa.open_store("all").videos() == [*toy.videos, "extra"]
     assert vqa.open_store("all").datasets() == vqa.open_store(own_store).datasets()
     cli("store", "verify", "--store", "all")
-    Store.create(tmp_path / "odd").pin("grids", other.recipe("grids") | {"frames": 9})
+    Store.create(tmp_path / "odd").ensure_set("grids", other.recipe("grids") | {"frames": 9})
     assert "frames was 4, now 9" in cli("store", "merge", "odd", code=1).text
 
 

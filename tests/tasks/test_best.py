@@ -17,17 +17,18 @@ import vqa
 from tests import helpers, tiny_models
 from tests.helpers import predictions
 from tests.reference import scga_best as literal
+from vqa.extract.extractors.grids import GridExtractor
 from vqa.extract.networks.hub_backbone import HubBackbone
 from vqa.extract.networks.packed import pack
-from vqa.extract.recipes import RecipeOptions, grid_recipe
+from vqa.extract.recipes import RecipeOptions
 from vqa.media import frames
-from vqa.model.scga.lookup import Likeness, Mentions, WordLookup
+from vqa.model.scga.lookup import Mentions, WordFrameSimilarity, WordLookup
 from vqa.pretrained import models as pretrained
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.frozen import FrozenTexts
 from vqa.tasks.scga.mentions import WordEmbedder
 from vqa.tasks.table import TASKS
-from vqa.train.loop import Loop
+from vqa.train.loop import TrainingLoop
 from vqa.workflows.request import TrainingRequest
 from vqa.workflows.training import TrainingJob
 
@@ -79,8 +80,8 @@ def test_features_equal_the_librarys_own(kind, tmp_path):
     patches = theirs.last_hidden_state[:, -16:].unflatten(1, (4, 4))
 
     def ours(cells, precision="fp32"):
-        spec = grid_recipe(RecipeOptions(backbone=str(folder), grid_cells=cells), {})
-        assert spec.recipe["text_tower"] == (kind != "dinov2")
+        spec = GridExtractor().resolve(RecipeOptions(backbone=str(folder), grid_cells=cells), None)
+        assert spec.recipe.text_tower == (kind != "dinov2")
         found = HubBackbone(spec.recipe, spec.weights, torch.device("cpu"), precision)([pixels])[0]
         return [torch.tensor(found[part]).float() for part in ("features", "pooled")]
 
@@ -215,7 +216,7 @@ def test_a_word_learns_to_be_found_in_the_graph_within_a_few_steps():
 
 
 def test_a_token_is_as_like_its_own_video_as_its_word_is():
-    likeness, things = Likeness(3), torch.eye(3)
+    likeness, things = WordFrameSimilarity(3), torch.eye(3)
     nodes = torch.cat([torch.randn(2, 2, 5), things[torch.tensor([[0, 1], [1, 2]])]], -1)
     likeness.fit(nodes.flatten(0, 1))
     mentions = Mentions(things, torch.tensor([[0, 2, 1], [0, 2, 1]]))
@@ -333,16 +334,16 @@ def test_a_video_that_does_not_help_is_not_listened_to(hub, monkeypatch):
 @pytest.mark.parametrize("model", ["dsr", "scga"])
 def test_it_resumes_exactly_and_encodes_no_text_twice(hub, model, monkeypatch):
     hub.train(model, "whole", epochs=2)
-    real = Loop._step
+    real = TrainingLoop._step
 
     def step(loop, *arguments):
-        if loop.at.step == 3:
+        if loop.position.step == 3:
             raise KeyboardInterrupt
         real(loop, *arguments)
 
     monkeypatch.setattr(FrozenTexts, "_encode", lambda *_: pytest.fail("it was cached"))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Loop, "_step", step)
+        patch.setattr(TrainingLoop, "_step", step)
         hub.train(model, "broken", epochs=2, checkpoint_minutes=0)
     hub.train(model, "broken", epochs=2)
     weights = (load_file(f"{run}/weights.safetensors") for run in ("whole", "broken"))

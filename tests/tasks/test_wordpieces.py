@@ -9,7 +9,7 @@ from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer, piece_governors
 
 @pytest.fixture(scope="module")
 def text():
-    folder = parsing.parser_recipe(None, {})[1]
+    folder = parsing.find_parser(None, {})[1]
     tokenizer = load_tokenizer(pretrained_file(BERT, "tokenizer.json", ""))
     return WordPieces(tokenizer, None, lambda one: parsing.parse(folder, [one])[one], 24)
 

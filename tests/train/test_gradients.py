@@ -18,7 +18,7 @@ from tests import helpers
 from tests.helpers import jostled
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.dsr.task import DsrTask
-from vqa.train.loop import Loop
+from vqa.train.loop import TrainingLoop
 from vqa.workflows.request import TrainingRequest
 from vqa.workflows.training import TrainingJob
 
@@ -36,7 +36,7 @@ def gradients(model, store, settings, *, devices=1, whole=False, preset="small",
     ).double().eval()  # Nothing is drawn at random, which each part would do for itself.
     network.training = True
     with job.world.launched():
-        loop = Loop(job.world, task, network, job.folder, job.train, job.val, videos)
+        loop = TrainingLoop(job.world, task, network, job.folder, job.train, job.val, videos)
         step = np.split(np.arange(13), groups[1:])
         if whole:
             task.loss(network, task.batch(list(job.train[:13]), videos))["loss"].backward()

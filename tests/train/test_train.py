@@ -14,10 +14,10 @@ from safetensors.torch import load_file
 import vqa
 from tests.helpers import COLOURS, predictions, start, wait_until, write_csv, write_json
 from vqa.datasets.records import Dialogue, Question
-from vqa.evaluate.loading import Trained
+from vqa.evaluate.loading import TrainedRun
 from vqa.evaluate.priors import Priors
 from vqa.runtime import feed
-from vqa.runtime.inputs import Inputs
+from vqa.runtime.inputs import RunInputs
 from vqa.runtime.video_cache import cached_reader
 from vqa.stores import tensor_files
 from vqa.stores.features.store import Store
@@ -25,7 +25,7 @@ from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import settings
 from vqa.tasks.table import TASKS
 from vqa.train import splits
-from vqa.train.loop import Loop
+from vqa.train.loop import TrainingLoop
 from vqa.train.optimisation import learning_rate
 
 MODELS = ["dsr", "scga"]
@@ -123,7 +123,7 @@ def test_scga_copies_an_unknown_word_and_takes_no_caption_it_was_not_trained_wit
     vqa.extract_features(annotations=files, store="text")
     run = RunFolder(toy.train("scga", "run", store="text", blind=True, epochs=15, min_word_count=3))
     assert "yes zebra is" in run.predictions_file("test").read_text()
-    task = Trained.open(run.path).load(None, torch.device("cpu"))[0]
+    task = TrainedRun.open(run.path).load(None, torch.device("cpu"))[0]
     assert "zebra" not in task.words
     assert task.history(Dialogue("", "", "a caption", (("q", None),))) == [""]
 
@@ -137,10 +137,10 @@ def test_a_run_killed_mid_epoch_or_during_a_save_resumes_to_the_same_weights(
     toy, model, monkeypatch
 ):
     toy.train(model, "whole")
-    real_step, real_save, saves = Loop._step, tensor_files.save_file, []
+    real_step, real_save, saves = TrainingLoop._step, tensor_files.save_file, []
 
     def step(loop, *arguments):
-        if loop.at.step == 2:
+        if loop.position.step == 2:
             raise Killed
         real_step(loop, *arguments)
 
@@ -151,7 +151,7 @@ def test_a_run_killed_mid_epoch_or_during_a_save_resumes_to_the_same_weights(
             os.truncate(path, 100)
             raise Killed
 
-    for target, name, fault in ((Loop, "_step", step), (tensor_files, "save_file", save)):
+    for target, name, fault in ((TrainingLoop, "_step", step), (tensor_files, "save_file", save)):
         with monkeypatch.context() as patch, pytest.raises(Killed):
             patch.setattr(target, name, fault)
             toy.train(model, "broken", checkpoint_minutes=0)
@@ -242,7 +242,7 @@ def test_an_unlabelled_test_gets_predictions_and_no_parser_is_noted(cli, toy, tm
     toy.train("dsr", "runs/dsr", store="features.zarr", dataset="q", blind=True)
     assert json.loads(Path("runs/dsr/predictions/test.json").read_text()) == {"v9-0": "red"}
     said = cli("report").text
-    assert "unlabelled" in said and "dependency head off" in said
+    assert "unlabelled" in said and "no dependency parses" in said
 
 
 def test_several_data_sets_are_listed(cli, toy):
@@ -265,7 +265,9 @@ def test_agqa_protocols_and_the_seeded_subset(tmp_path):
         )
 
     def load(**data):
-        return splits.for_training(Store("features.zarr"), "agqa", settings.Data(**data)).parts
+        return splits.for_training(
+            Store("features.zarr"), "agqa", settings.DataSettings(**data)
+        ).parts
 
     novel = load(protocol="novel_comp")
     assert (len(novel["train"]) + len(novel["val"]), len(novel["test"])) == (70, 30)
@@ -283,7 +285,8 @@ def test_tensorboard_gets_the_log(toy):
 def test_the_learning_rate_warms_up_and_decays(toy):
     def rates(**how):
         return [
-            learning_rate(settings.Train(learning_rate=1, **how), step, 10) for step in range(10)
+            learning_rate(settings.TrainSettings(learning_rate=1, **how), step, 10)
+            for step in range(10)
         ]
 
     assert rates(warmup=0.2) == pytest.approx([0.5, 1, *np.arange(8, 0, -1) / 8])
@@ -302,8 +305,10 @@ def test_the_priors_are_the_commonest_answers(cli):
     ]
     write_csv(Path("train.csv"), [("video", "question", "answer"), *rows])
     cli("extract", "--annotations", "train.csv", "--parser", "none")
-    priors = Priors.of(vqa.open_store().records("questions", "train"))
-    assert [list(priors(Question("", "", asked)).values()) for asked in ("WHO?", "Why?")] == [
+    priors = Priors.from_training_split(vqa.open_store().records("questions", "train"))
+    assert [
+        list(priors.answers_for(Question("", "", asked)).values()) for asked in ("WHO?", "Why?")
+    ] == [
         ["yes", "man"],
         ["yes", "yes"],
     ]
@@ -311,11 +316,11 @@ def test_the_priors_are_the_commonest_answers(cli):
 
 def test_the_cache_keeps_the_latest_videos_that_fit(toy):
     store = Store(toy.store)
-    inputs = Inputs(
+    inputs = RunInputs(
         store,
         "open",
         {"grids": "grids"},
-        splits.as_stored(store, "open", settings.Data()).parts,
+        splits.as_stored(store, "open", settings.DataSettings()).parts,
         allow_missing=False,
     )
     read_video = cached_reader(inputs, inputs.plan_view(0), 1400e-9)  # A video takes 608 bytes.

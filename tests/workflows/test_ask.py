@@ -11,7 +11,7 @@ import vqa
 import vqa.workflows.asking
 from tests import helpers
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.drawing import blank, panels_of
+from vqa.tasks.drawing import stacked_panels, titled_axes
 
 pytestmark = pytest.mark.usefixtures("no_java")
 
@@ -97,6 +97,6 @@ def test_bad_requests_get_a_remedy(cli, real, toy):
 
 
 def test_characters_that_no_font_has_are_pointed_out(capsys):
-    with panels_of(Path("a.png"), [1]) as (panel,):
-        blank(panel, "\U00030edd")
+    with stacked_panels(Path("a.png"), [1]) as (panel,):
+        titled_axes(panel, "\U00030edd")
     assert "drawn as boxes" in capsys.readouterr().err

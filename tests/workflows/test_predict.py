@@ -75,7 +75,7 @@ def test_videos_that_the_run_trained_on_are_pointed_out(cli, toy, run, own_store
 
 def test_features_of_another_recipe_are_refused_by_name(cli, toy, run):
     other = Store.create(Path("other"))
-    other.pin("grids", Store(toy.store).recipe("grids") | {"frames": 9})
+    other.ensure_set("grids", Store(toy.store).recipe("grids") | {"frames": 9})
     cli(
         "extract",
         "--annotations",

@@ -25,10 +25,10 @@ from vqa.commands.flags import (
     Requeue,
     StorePath,
 )
-from vqa.commands.requeue import requeueing
-from vqa.commands.train import request_of
-from vqa.common.console import counted, print_json
-from vqa.common.errors import VqaError, some
+from vqa.commands.requeue import requeue_on_signal
+from vqa.commands.train import build_training_request
+from vqa.common.console import format_count, print_json
+from vqa.common.errors import VqaError, list_first_few
 
 if TYPE_CHECKING:
     from vqa.workflows.ablation_table import AblationTable
@@ -86,7 +86,7 @@ def ablate(
     from vqa.workflows import ablation
     from vqa.workflows.ablation_table import AblationTable
 
-    request = request_of(
+    request = build_training_request(
         assignments,
         None,  # Each run gets its own seed.
         features,
@@ -106,12 +106,12 @@ def ablate(
     if not dry_run:
         # With --json or --format, stdout must hold nothing but the table.
         training_log = sys.stderr if as_json or output_format else sys.stdout
-        with requeueing(requeue), redirect_stdout(training_log):
+        with requeue_on_signal(requeue), redirect_stdout(training_log):
             failed_runs = ablation.train_rows(request, chosen_rows, seeds, shard)
     results = AblationTable.read(request, chosen_rows, seeds, hide_test=validation)
     _print_table(results, as_json, output_format)
     if failed_runs:
         raise VqaError(
-            f"{counted(len(failed_runs), 'run')} failed ({some(failed_runs)}). The lines above "
-            "say why."
+            f"{format_count(len(failed_runs), 'run')} failed ({list_first_few(failed_runs)}). The "
+            "lines above say why."
         )

@@ -55,7 +55,7 @@ def _parse_time(text: str | None) -> float | None:
 
     if text is None:
         return None
-    seconds = spans.seconds(text)
+    seconds = spans.parse_seconds(text)
     if seconds is None:
         raise VqaError(
             f"{text} is not a time. Write seconds, such as 75.5, or a clock time, such as 1:15.5."

@@ -6,7 +6,7 @@ from typing import Any
 from vqa.commands import demo_dataset
 from vqa.common.console import say, warn
 from vqa.common.errors import VqaError
-from vqa.extract.parsing import ParserUnavailable, parser_recipe
+from vqa.extract.parsing import ParserUnavailable, find_parser
 from vqa.pipeline import extract_features, train_model
 
 EXTRACTION_OPTIONS: dict[str, Any] = {
@@ -53,7 +53,7 @@ def _prepare_videos(demo_folder: Path) -> Path:
 def _choose_parser() -> str | None:
     """Return the value for --parser: None for spaCy's default model, or "none" if it is missing."""
     try:
-        parser_recipe(None, {})
+        find_parser(None, {})
     except ParserUnavailable:
         warn(
             "spaCy's English model is not installed, so the demo uses --parser none, and DSR does "

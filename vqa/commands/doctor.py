@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from vqa.commands.flags import DEFAULT_STORE, Json, StorePath
-from vqa.common.console import counted, print_json, say
+from vqa.common.console import format_count, print_json, say
 
 if TYPE_CHECKING:
     from vqa.workflows.doctor.finding import Finding
@@ -44,7 +44,7 @@ def doctor(store: StorePath = DEFAULT_STORE, as_json: Json = False) -> None:
     if as_json:
         print_json({"healthy": not faults, "checks": [asdict(finding) for finding in findings]})
     elif faults:
-        say(f"Found {counted(len(faults), 'fault')}. The line under each says how to fix it.")
+        say(f"Found {format_count(len(faults), 'fault')}. The line under each says how to fix it.")
     else:
         say("Found no faults.")
     if faults:

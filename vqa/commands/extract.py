@@ -26,7 +26,7 @@ from vqa.commands.flags import (
     Workers,
     recipe_option,
 )
-from vqa.commands.requeue import requeueing
+from vqa.commands.requeue import requeue_on_signal
 
 
 def extract(
@@ -151,7 +151,7 @@ def extract(
         raise typer.BadParameter("give --videos DIR, --annotations PATH, or both.")
     from vqa.pipeline import extract_features
 
-    with requeueing(requeue):
+    with requeue_on_signal(requeue):
         extraction = extract_features(
             videos=videos,
             annotations=annotations or (),

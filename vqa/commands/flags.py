@@ -47,7 +47,7 @@ def _validate_model(name: str) -> str:
         from vqa.tasks import table
 
     if not table.is_known(name):
-        raise BadParameter(table.unknown(name))
+        raise BadParameter(table.unknown_model_message(name))
     return name
 
 

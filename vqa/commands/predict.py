@@ -26,7 +26,7 @@ from vqa.commands.flags import (
     VideoNames,
     Videos,
 )
-from vqa.commands.requeue import requeueing
+from vqa.commands.requeue import requeue_on_signal
 from vqa.common.console import print_json
 
 
@@ -94,9 +94,10 @@ def predict(
       vqa predict runs/dsr --videos new/ --annotations new.csv --store new.zarr
     """
     # With --json, stdout must hold nothing but the results.
-    with requeueing(requeue), redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with requeue_on_signal(requeue), redirect_stdout(sys.stderr if as_json else sys.stdout):
         from vqa import pipeline
-        from vqa.common.hardware import choose_device, is_first_process, keep_freed_memory
+        from vqa.common.hardware import choose_device
+        from vqa.common.process import is_first_process, keep_freed_memory
         from vqa.tasks.settings import parse_assignments
 
         if choose_device(device) == "cpu":

@@ -63,7 +63,7 @@ def report(
         json_rows = [choosing.json_without_test_scores(result) for result in results]
         tables = choosing.validation_sheets(results)
     else:
-        json_rows = collect.public(results)
+        json_rows = collect.to_json(results)
         tables = sheets.report_sheets(results)
 
     if as_json:

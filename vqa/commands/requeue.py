@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from vqa.common.console import say, warn
 from vqa.common.errors import Stopped, VqaError
-from vqa.common.hardware import is_first_process
+from vqa.common.process import is_first_process
 
 # EX_TEMPFAIL. It is not 0, so that a script with `set -e` does not go on to its next command.
 REQUEUED_EXIT_CODE = 75
@@ -54,7 +54,7 @@ def _requeue_and_exit() -> NoReturn:
 
 
 @contextmanager
-def requeueing(enabled: bool) -> Iterator[None]:
+def requeue_on_signal(enabled: bool) -> Iterator[None]:
     """If enabled, requeue the SLURM job and exit when SIGUSR1 arrives during the block.
 
     Most work is saved as it goes, so the signal simply interrupts it. The training loop installs

@@ -27,8 +27,8 @@ from vqa.commands.flags import (
 )
 from vqa.commands.report import report
 from vqa.commands.startup import announce_loading
-from vqa.commands.train import request_of
-from vqa.common.hardware import is_first_process
+from vqa.commands.train import build_training_request
+from vqa.common.process import is_first_process
 
 
 def run(
@@ -63,10 +63,10 @@ def run(
     """
     with announce_loading():
         from vqa.pipeline import extract_features
-        from vqa.runtime.launch import find_place
+        from vqa.runtime.launch import find_process_layout
         from vqa.workflows.training import train
 
-    request = request_of(
+    request = build_training_request(
         assignments,
         seed,
         features=None,
@@ -84,7 +84,7 @@ def run(
     request.settings()  # Reports a mistyped setting before the hours of extraction.
 
     # With --devices, `train` reruns this command in child processes, after extraction is over.
-    place = find_place(devices, nodes=1)
+    place = find_process_layout(devices, nodes=1)
     is_child_process = place.launcher == "vqa" and place.rank > 0
     some_videos_failed = False
     if not is_child_process:
@@ -104,7 +104,7 @@ def run(
         some_videos_failed = bool(extraction.failed)
 
     run_folder = train(request)
-    if place.size == 1 or is_first_process():
+    if place.world_size == 1 or is_first_process():
         report([run_folder.path])
     if some_videos_failed:
         raise typer.Exit(SOME_VIDEOS_FAILED)

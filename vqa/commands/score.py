@@ -92,13 +92,13 @@ def score(
       vqa score llava.jsonl --references test.csv --match relaxed --save runs/llava
       vqa score output.json --references test_set4DSTC7-AVSD_multiref.json
     """
-    from vqa.datasets import own
+    from vqa.datasets import sheet_columns
     from vqa.datasets.layouts import parse_columns
-    from vqa.datasets.reading import Reading, placeholders
+    from vqa.datasets.read_options import ReadOptions, normalise_placeholders
     from vqa.evaluate import outside
     from vqa.evaluate.scoring_request import ScoringRequest
 
-    reference_columns = parse_columns(column or (), (*own.ROLES, "prediction"))
+    reference_columns = parse_columns(column or (), (*sheet_columns.ROLES, "prediction"))
     prediction_column = reference_columns.pop("prediction", None)
     request = ScoringRequest(
         predictions=predictions,
@@ -106,7 +106,7 @@ def score(
         edition=edition.value if edition else None,
         split=split,
         column=prediction_column,
-        reading=Reading(reference_columns, unlabelled=placeholders(unlabelled or ())),
+        reading=ReadOptions(reference_columns, unlabelled=normalise_placeholders(unlabelled or ())),
         match=match.value,
         controls=_parse_controls(control or []),
         save=save,

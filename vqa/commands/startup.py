@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vqa.common.console import warn, working
-from vqa.common.hardware import is_first_process
+from vqa.common.process import is_first_process
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from vqa.commands.flags import DEFAULT_STORE, SOME_VIDEOS_FAILED, Json, StorePath
-from vqa.common.console import counted, print_json, say, working
+from vqa.common.console import format_count, print_json, say, working
 from vqa.common.errors import VqaError
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ class Layout(StrEnum):
 
 def _chosen_sets(store: "Store", features: str | None) -> list[str]:
     """Return the feature sets that --features names, or all of the store's if it names none."""
-    from vqa.stores.features.kinds import listed
+    from vqa.stores.features.kinds import split_set_names
 
-    names = listed(features)
+    names = split_set_names(features)
     for name in names:
         store.kind(name)  # This refuses a set that the store lacks.
     return names or store.sets()
@@ -84,7 +84,7 @@ def verify(
         remedy = "run the same `vqa extract` or `vqa store import` again"
         if not result["marked_for_repair"]:
             remedy = f"verify again with permission to write to the store, and then {remedy}"
-        damaged_count = counted(len(result["damaged"]), "damaged item")
+        damaged_count = format_count(len(result["damaged"]), "damaged item")
         raise VqaError(f"Found {damaged_count}. To repair the store, {remedy}.")
 
 
@@ -105,17 +105,17 @@ def merge(
       vqa store merge node1.zarr node2.zarr --store features.zarr
     """
     from vqa.stores.exchange.merge import merge as merge_stores
-    from vqa.stores.features.kinds import listed
+    from vqa.stores.features.kinds import split_set_names
     from vqa.stores.features.store import Store
 
     source_stores = [Store(path) for path in sources]
     with working("Merging", quiet=not as_json):  # --json hides the progress bar.
-        copied_counts = merge_stores(source_stores, store, listed(features), quiet=as_json)
+        copied_counts = merge_stores(source_stores, store, split_set_names(features), quiet=as_json)
     if as_json:
         print_json(copied_counts)
     else:
         amounts = [
-            f"the {feature} of {counted(count, 'video')}"
+            f"the {feature} of {format_count(count, 'video')}"
             for feature, count in copied_counts.items()
         ]
         say(f"Copied {' and '.join(amounts)} into {store}.")

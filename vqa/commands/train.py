@@ -24,14 +24,14 @@ from vqa.commands.flags import (
     Seed,
     StorePath,
 )
-from vqa.commands.requeue import requeueing
+from vqa.commands.requeue import requeue_on_signal
 from vqa.commands.startup import announce_loading
 
 if TYPE_CHECKING:
     from vqa.workflows.request import TrainingRequest
 
 
-def request_of(
+def build_training_request(
     assignments: list[str] | None,
     seed: int | None,
     features: str | None,
@@ -43,8 +43,9 @@ def request_of(
 
     If training will run on a CPU, this also tunes the process's memory allocator for it.
     """
-    from vqa.common.hardware import choose_device, keep_freed_memory
-    from vqa.stores.features.kinds import listed
+    from vqa.common.hardware import choose_device
+    from vqa.common.process import keep_freed_memory
+    from vqa.stores.features.kinds import split_set_names
     from vqa.tasks.settings import parse_assignments
     from vqa.workflows.request import TrainingRequest
 
@@ -53,7 +54,7 @@ def request_of(
         overrides["train.seed"] = seed
     request = TrainingRequest(
         overrides=overrides,
-        features=listed(features),
+        features=split_set_names(features),
         preset=preset.value if preset else None,
         **request_fields,
     )
@@ -103,12 +104,12 @@ def train(
       vqa train dsr --devices 4 --set train.epochs=5 --run runs/short
       vqa train my_model.py --blind
     """
-    with requeueing(requeue):
+    with requeue_on_signal(requeue):
         with announce_loading():
             from vqa.workflows import training
             from vqa.workflows.dry_run import estimate_training
 
-        request = request_of(
+        request = build_training_request(
             assignments,
             seed,
             features,

@@ -21,7 +21,7 @@ INTERVAL_GROWTH = 1.2
 _working_lock = threading.Lock()  # Held by the outermost `working` block.
 
 
-def plain(text: object) -> str:
+def escape_control_characters(text: object) -> str:
     """Return the text with control characters escaped, so that they cannot drive a terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0]).strip("'"), str(text))
 
@@ -29,12 +29,12 @@ def plain(text: object) -> str:
 def say(message: object) -> None:
     """Print a line to stdout at once, with control characters escaped."""
     # The line is written in one piece, so that another thread cannot print into its middle.
-    print(plain(message) + "\n", end="", flush=True)
+    print(escape_control_characters(message) + "\n", end="", flush=True)
 
 
 def warn(message: object) -> None:
     """Print a line to stderr at once, with control characters escaped."""
-    print(plain(message) + "\n", end="", file=sys.stderr, flush=True)
+    print(escape_control_characters(message) + "\n", end="", file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -42,7 +42,7 @@ def print_json(value: object) -> None:
 
 
 @contextmanager
-def silenced(library: str) -> Iterator[None]:
+def silence_logger(library: str) -> Iterator[None]:
     """Hide a library's log messages, except critical ones, while the block runs."""
     logger = logging.getLogger(library)
     previous_level = logger.level
@@ -53,12 +53,12 @@ def silenced(library: str) -> Iterator[None]:
         logger.setLevel(previous_level)
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     """Return a count with its noun in the singular or plural: "1 video", "1,200 videos"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a length of time in a readable unit: "45 s", "12 min" or "2.5 h"."""
     if seconds < 90:
         return f"{seconds:.0f} s"
@@ -68,7 +68,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h"
 
 
-def size(byte_count: float) -> str:
+def format_bytes(byte_count: float) -> str:
     """Format a number of bytes in decimal units, such as "1.5 GB"."""
     from rich.filesize import decimal
 
@@ -120,7 +120,7 @@ def working(label: str, *, quiet: bool = False) -> Iterator[None]:
     start_time = time.monotonic()
 
     def print_elapsed_time() -> None:
-        warn(f"{label}: {duration(time.monotonic() - start_time)} so far")
+        warn(f"{label}: {format_duration(time.monotonic() - start_time)} so far")
 
     try:
         with _reporting(print_elapsed_time, WORKING_SILENT_SECONDS):
@@ -159,7 +159,9 @@ class Progress:
             transient=True,
             disable=not self._draws_bar,
         )
-        self._bar_task = self._bar.add_task(plain(label), total=total, completed=done, status="")
+        self._bar_task = self._bar.add_task(
+            escape_control_characters(label), total=total, completed=done, status=""
+        )
 
     def __enter__(self) -> Self:
         """Start the bar on a terminal, or the timer that prints log lines elsewhere."""
@@ -185,10 +187,10 @@ class Progress:
         elapsed = max(time.monotonic() - self._start_time, 1e-6)
         newly_done = self.done - self._done_at_start
         if newly_done == 0:
-            return f"{counts}, {duration(elapsed)} so far"
+            return f"{counts}, {format_duration(elapsed)} so far"
         rate = newly_done / elapsed
-        speed = f"{rate:,.2f}/s" if rate >= 0.1 else f"{duration(1 / rate)} each"
-        return f"{counts}, {speed}, {duration((self.total - self.done) / rate)} left"
+        speed = f"{rate:,.2f}/s" if rate >= 0.1 else f"{format_duration(1 / rate)} each"
+        return f"{counts}, {speed}, {format_duration((self.total - self.done) / rate)} left"
 
     def _print_status(self) -> None:
         say(f"{self.label}: {self._status()}")

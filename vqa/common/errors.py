@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 # The advice that follows a permission error.
-SHARING = (
+PERMISSION_ADVICE = (
     "If a colleague made that store or run, ask them for `chmod -R g+rwX FOLDER && chmod g+s "
     "FOLDER`, with a group that you share. Otherwise check the path."
 )
@@ -40,7 +40,7 @@ class Stopped(VqaError):
         self.signal = signal
 
 
-def some(names: Iterable[object], limit: int = 5) -> str:
+def list_first_few(names: Iterable[object], limit: int = 5) -> str:
     """List the first `limit` names and count the rest, as in "a, b, c and 12 more"."""
     texts = [str(name) for name in names]
     listing = ", ".join(texts[:limit])
@@ -49,20 +49,22 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     return listing
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+def describe_differences(
+    old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
+) -> list[str]:
     """Describe each value that differs between two nested mappings: "train.seed was 0, now 1"."""
     descriptions = []
     for key in {**old, **new}:
         old_value = old.get(key)
         new_value = new.get(key)
         if isinstance(old_value, Mapping) and isinstance(new_value, Mapping):
-            descriptions += differences(old_value, new_value, f"{prefix}{key}.")
+            descriptions += describe_differences(old_value, new_value, f"{prefix}{key}.")
         elif old_value != new_value:
             descriptions.append(f"{prefix}{key} was {old_value}, now {new_value}")
     return descriptions
 
 
-def out_of_memory(error: BaseException) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     """Return whether an exception means that the GPU's or the machine's memory ran out."""
     # torch's class is recognised by its name, so that torch need not be imported.
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":

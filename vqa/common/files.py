@@ -34,7 +34,7 @@ def sync(path: Path) -> None:
 
 def _host_id() -> str:
     """Return eight hex digits that identify this machine in the names of temporary files."""
-    return digest(socket.gethostname())[:8]
+    return json_digest(socket.gethostname())[:8]
 
 
 def _remove_file_or_folder(path: Path) -> None:
@@ -45,11 +45,11 @@ def _remove_file_or_folder(path: Path) -> None:
 
 
 @contextmanager
-def scratch_in(folder: Path) -> Iterator[Path]:
+def temporary_path_in(folder: Path) -> Iterator[Path]:
     """Yield an unused temporary path in `folder`, and delete whatever is there after the block.
 
-    The name holds the host and the process id, so that `clear_partials` can tell if the writer
-    was killed.
+    The name holds the host and the process id, so that `remove_abandoned_files` can tell if
+    the writer was killed.
     """
     temporary_path = folder / f".{_host_id()}-{os.getpid()}-{uuid.uuid4().hex}.partial"
     try:
@@ -59,17 +59,17 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path whose file atomically replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with scratch_in(path.parent) as temporary_path:
+    with temporary_path_in(path.parent) as temporary_path:
         yield temporary_path
         sync(temporary_path)
         temporary_path.replace(path)
         sync(path.parent)
 
 
-def clear_partials(folder: Path, *, all_dead: bool = False) -> None:
+def remove_abandoned_files(folder: Path, *, all_dead: bool = False) -> None:
     """Delete the temporary files that killed processes left in a folder.
 
     A file is deleted if its writer ran on this machine and has exited, or if it is a day old.
@@ -89,7 +89,7 @@ def clear_partials(folder: Path, *, all_dead: bool = False) -> None:
 
 
 @contextmanager
-def sole_writer(folder: Path, refusal: str) -> Iterator[None]:
+def lock_folder(folder: Path, refusal: str) -> Iterator[None]:
     """Lock a run's folder for the block, and delete the temporary files of earlier writers.
 
     If another job holds the lock, raise a VqaError at once, with `refusal` as its message.
@@ -109,7 +109,7 @@ def sole_writer(folder: Path, refusal: str) -> Iterator[None]:
         pass  # Some cluster file systems have no locks, so the job goes on without one.
     try:
         for written_folder in (folder, folder / "predictions", folder / "examples"):
-            clear_partials(written_folder, all_dead=True)
+            remove_abandoned_files(written_folder, all_dead=True)
         yield
     finally:
         lock.release()
@@ -117,14 +117,14 @@ def sole_writer(folder: Path, refusal: str) -> Iterator[None]:
 
 def write_text(path: Path, text: str) -> None:
     """Write a UTF-8 text file atomically."""
-    with replacing(path) as temporary_path:
+    with atomic_write(path) as temporary_path:
         temporary_path.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, value: object) -> None:
     """Write a JSON file atomically."""
     text = json.dumps(value, ensure_ascii=False) + "\n"
-    with replacing(path) as temporary_path:
+    with atomic_write(path) as temporary_path:
         # A file name in `value` may hold bytes that are not UTF-8. Escaped, they are valid JSON.
         temporary_path.write_text(text, encoding="utf-8", errors="backslashreplace")
 
@@ -135,7 +135,7 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def digest(value: object) -> str:
+def json_digest(value: object) -> str:
     """Return a hash of a JSON value in 20 hex digits. The order of keys does not affect it."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
 

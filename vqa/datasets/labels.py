@@ -13,7 +13,7 @@ _LIKELY_PLACEHOLDERS = frozenset(
 )
 
 
-def watching(source: AnnotationSource) -> SplitRecords:
+def read_and_warn_of_placeholders(source: AnnotationSource) -> SplitRecords:
     """Yield a source's records, and then warn about the answers that look like placeholders."""
     placeholder_counts = Counter[str]()
     with working(f"Reading {source.path}"):

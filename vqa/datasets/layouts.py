@@ -10,19 +10,21 @@ from pathlib import Path
 from vqa.common.console import warn
 from vqa.common.errors import VqaError
 from vqa.common.files import walk
-from vqa.datasets import own, sheets
+from vqa.datasets import sheet_columns, sheets
 from vqa.datasets.benchmarks import READERS, is_companion
 from vqa.datasets.files.parquet_rows import find_shards
 from vqa.datasets.files.reader import ANNOTATION_SUFFIXES, read_rows
-from vqa.datasets.files.rows import NotAnnotationsError, column
-from vqa.datasets.reading import Reading, renamed
-from vqa.datasets.records import Question, Record, split_word
+from vqa.datasets.files.rows import NotAnnotationsError, normalise_column_name
+from vqa.datasets.read_options import ReadOptions, rename_video
+from vqa.datasets.records import Question, Record, split_named_by
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords, split_in_name
 
 _IGNORED_PREFIXES = ("readme", "licen", "~$")  # Excel's lock files start with ~$.
 
 
-def parse_columns(arguments: Iterable[str], roles: Collection[str] = own.ROLES) -> dict[str, str]:
+def parse_columns(
+    arguments: Iterable[str], roles: Collection[str] = sheet_columns.ROLES
+) -> dict[str, str]:
     """Parse --column ROLE=NAME arguments into a map from roles to normalised column names.
 
     The role `answers` takes several names, which stay separated by commas.
@@ -34,18 +36,18 @@ def parse_columns(arguments: Iterable[str], roles: Collection[str] = own.ROLES) 
         if role not in roles or not name:
             raise VqaError(f"--column is ROLE=NAME, with a role from: {', '.join(roles)}.")
         if role == "answers":
-            columns[role] = ",".join(column(part) for part in name.split(","))
+            columns[role] = ",".join(normalise_column_name(part) for part in name.split(","))
         else:
-            columns[role] = column(name)
+            columns[role] = normalise_column_name(name)
     return columns
 
 
-def recognise(path: Path, reading: Reading | None = None) -> list[AnnotationSource]:
+def recognise(path: Path, reading: ReadOptions | None = None) -> list[AnnotationSource]:
     """Recognise a file as a benchmark's or as the user's own sheet, and return its data sets.
 
     A file holds one data set, except TVQA with subtitles, which is also one of dialogues.
     """
-    reading = reading or Reading()
+    reading = reading or ReadOptions()
     file = _open_annotation_file(find_shards(path)[0], reading)
     sources = _recognise_benchmark(file) or sheets.recognise(file)
     return [
@@ -59,7 +61,7 @@ def recognise(path: Path, reading: Reading | None = None) -> list[AnnotationSour
     ]
 
 
-def again(source: AnnotationSource, reading: Reading) -> AnnotationSource:
+def with_read_options(source: AnnotationSource, reading: ReadOptions) -> AnnotationSource:
     """Return a copy of a source that reads its file with other options.
 
     The copy keeps the source's data set and split.
@@ -69,10 +71,10 @@ def again(source: AnnotationSource, reading: Reading) -> AnnotationSource:
     return replace(source, read=counterpart.read, reading=reading)
 
 
-def _open_annotation_file(path: Path, reading: Reading) -> AnnotationFile:
+def _open_annotation_file(path: Path, reading: ReadOptions) -> AnnotationFile:
     """Read the first row of a file, from which its layout is recognised. Refuse an empty file."""
-    question_names = own.accepted_names("question", reading) | {"dialog"}
-    video_names = own.accepted_names("video", reading)
+    question_names = sheet_columns.accepted_names("question", reading) | {"dialog"}
+    video_names = sheet_columns.accepted_names("video", reading)
     read_file = partial(read_rows, path, [question_names, video_names])
     first_row = next(read_file(), None)
     if first_row is None:
@@ -92,7 +94,7 @@ def _recognise_benchmark(file: AnnotationFile) -> list[AnnotationSource]:
     return []
 
 
-def _read_with_options(source: AnnotationSource, reading: Reading) -> SplitRecords:
+def _read_with_options(source: AnnotationSource, reading: ReadOptions) -> SplitRecords:
     """Yield a source's records, with --video-names and --unlabelled applied to them."""
     for split, record in source.read():
         if reading.video_names:
@@ -104,9 +106,9 @@ def _read_with_options(source: AnnotationSource, reading: Reading) -> SplitRecor
 
 def _rename_video(record: Record, pattern: str) -> Record:
     """Apply a --video-names pattern to a record's video, and to its path if it has one."""
-    record = replace(record, video=renamed(record.video, pattern))
+    record = replace(record, video=rename_video(record.video, pattern))
     if isinstance(record, Question) and record.path:
-        return replace(record, path=renamed(record.path, pattern))
+        return replace(record, path=rename_video(record.path, pattern))
     return record
 
 
@@ -125,7 +127,7 @@ def _remove_placeholder_label(record: Record, placeholders: Collection[str]) -> 
 def find_sources(
     arguments: Iterable[str],
     nearby: Iterable[Path],
-    reading: Reading,
+    reading: ReadOptions,
     dataset: str | None = None,
 ) -> list[AnnotationSource]:
     """Return the annotation files to read, with one source for each split of each data set.
@@ -149,11 +151,11 @@ def find_sources(
     named_splits = {(source.dataset, source.split) for source in sources}
     for source in _join_splits(nearby_sources):
         if (source.dataset, source.split) not in named_splits:
-            sources.append(replace(source, nearby=True))
+            sources.append(replace(source, found_among_videos=True))
     return _one_source_per_split(sources)
 
 
-def _sources_of_argument(argument: str, reading: Reading) -> list[AnnotationSource]:
+def _sources_of_argument(argument: str, reading: ReadOptions) -> list[AnnotationSource]:
     """Return the sources for one value of --annotations: FILE, SPLIT=FILE or FOLDER."""
     split, path = _parse_annotations_argument(argument)
     if path.is_dir() and split is None:
@@ -168,14 +170,14 @@ def _parse_annotations_argument(argument: str) -> tuple[str | None, Path]:
     if "=" not in argument or Path(argument).exists():
         return None, Path(argument)
     label, _, path = argument.partition("=")
-    split = split_word(label) or label.lower()
+    split = split_named_by(label) or label.lower()
     # Further test sets, such as test8=FILE, are each predicted and scored.
     if not re.fullmatch(r"train|val|test[\w-]*", split):
         raise VqaError(f"In {argument}, the split should be train, val, test or testNAME.")
     return split, Path(path).expanduser()
 
 
-def _sources_in_folder(root: Path, reading: Reading) -> list[AnnotationSource]:
+def _sources_in_folder(root: Path, reading: ReadOptions) -> list[AnnotationSource]:
     """Return the sources of all annotation files under a folder, which must hold at least one."""
     paths = []
     for folder, _, file_names in walk(root):
@@ -186,7 +188,7 @@ def _sources_in_folder(root: Path, reading: Reading) -> list[AnnotationSource]:
     return sources
 
 
-def _sources_among(paths: Iterable[Path], reading: Reading) -> list[AnnotationSource]:
+def _sources_among(paths: Iterable[Path], reading: ReadOptions) -> list[AnnotationSource]:
     """Return the sources of those files that hold annotations, and say why others are skipped."""
     sources = []
     for path in paths:
@@ -214,7 +216,7 @@ def _assign_split(source: AnnotationSource, requested_split: str | None) -> Anno
             f"The name of {source.path} does not say which split it is. Give it as "
             f"--annotations train={source.path} (or val=, test=)."
         )
-    return replace(source, split="train", assumed=True)
+    return replace(source, split="train", split_is_assumed=True)
 
 
 def _join_splits(sources: list[AnnotationSource]) -> list[AnnotationSource]:

@@ -95,12 +95,12 @@ def is_labelled(record: Record) -> bool:
     return bool(record.references)
 
 
-def shared_id(path: Path, record: Record) -> VqaError:
+def duplicate_id_error(path: Path, record: Record) -> VqaError:
     """Return the error for a file in which a different record has the same id as `record`."""
     return VqaError(f"{path}: two different records have the id {record.id}. Remove or rename one.")
 
 
-def split_word(word: str) -> str | None:
+def split_named_by(word: str) -> str | None:
     """Return the split that a word such as "Training" or "dev" names, or None if it names none."""
     return _SPLIT_BY_WORD.get(word.strip().lower())
 
@@ -111,7 +111,7 @@ def canonical_answer(answer: str) -> str:
     return " ".join(folded.split())
 
 
-def without_point(text: str) -> str:
+def strip_point_zero(text: str) -> str:
     """Turn "2.0" into "2". pandas writes integers so in a column that has an empty cell."""
     digits = text.removesuffix(".0")
     return digits if digits.isdigit() else text
@@ -125,10 +125,12 @@ def is_right(answer: str | int | None, prediction: str | int | None) -> bool:
         return True
     if not (isinstance(answer, str) and isinstance(prediction, str)):
         return False
-    return without_point(canonical_answer(answer)) == without_point(canonical_answer(prediction))
+    return strip_point_zero(canonical_answer(answer)) == strip_point_zero(
+        canonical_answer(prediction)
+    )
 
 
-def video_id(name: str) -> str:
+def normalise_accents(name: str) -> str:
     """Normalise a name's accents: macOS stores them decomposed, and people type them composed."""
     return unicodedata.normalize("NFC", name)
 
@@ -142,7 +144,7 @@ def clip_id(video: str, start: float | None, end: float | None) -> str:
     return f"{video}{SPAN_MARK}{','.join(without_trailing_zeros)}"
 
 
-def split_clip(clip: str) -> tuple[str, Span | None]:
+def parse_clip_id(clip: str) -> tuple[str, Span | None]:
     """Split an id such as "cat#t=1.5,4" into its video and its span, which may be None."""
     match = _CLIP_ID.fullmatch(clip)
     if not match:
@@ -151,19 +153,19 @@ def split_clip(clip: str) -> tuple[str, Span | None]:
     return match["video"], (float(match["start"]), end)
 
 
-def video_of(name: str) -> str:
+def video_id_from_path(name: str) -> str:
     """Return a video's id, given its id, file name or path: "clips/cat.mp4" gives "cat"."""
-    return path_of(name).rpartition("/")[2]
+    return normalise_video_path(name).rpartition("/")[2]
 
 
-def path_of(name: str) -> str:
+def normalise_video_path(name: str) -> str:
     """Normalise a video's path: use forward slashes, and drop ".", ".." and a video extension."""
     *folders, file_name = name.replace("\\", "/").rstrip("/").split("/")
     stem, dot, extension = file_name.rpartition(".")
     if dot + extension.lower() in VIDEO_SUFFIXES:
         file_name = stem
     named_folders = [folder for folder in folders if folder not in ("", ".", "..")]
-    return video_id("/".join([*named_folders, file_name]))
+    return normalise_accents("/".join([*named_folders, file_name]))
 
 
 def shortest_names(paths: Collection[str]) -> dict[str, str]:

@@ -11,10 +11,16 @@ from typing import Any
 from vqa.common.console import warn
 from vqa.datasets.cells import answers_in_cell
 from vqa.datasets.files.parquet_rows import find_shards
-from vqa.datasets.files.rows import NotAnnotationsError, Row, column, first_of
+from vqa.datasets.files.rows import NotAnnotationsError, Row, first_present, normalise_column_name
 from vqa.datasets.multiple_choice import WrittenAnswer, read_options, resolve_choices
-from vqa.datasets.own import SheetColumns, accepted_names, find_sheet_columns
-from vqa.datasets.records import Question, canonical_answer, path_of, shortest_names, split_word
+from vqa.datasets.records import (
+    Question,
+    canonical_answer,
+    normalise_video_path,
+    shortest_names,
+    split_named_by,
+)
+from vqa.datasets.sheet_columns import SheetColumns, accepted_names, find_sheet_columns
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
 _SHARD_SUFFIX = re.compile(r"_\d{5}_of_\d{5}(_[0-9a-f]{8,})?$")
@@ -37,7 +43,7 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
     """Return the source for a user's own sheet, which must have a question and a video column."""
     cells = file.first_row.cells
     for role in ("question", "video"):
-        if not first_of(cells, accepted_names(role, file.reading)):
+        if not first_present(cells, accepted_names(role, file.reading)):
             raise NotAnnotationsError(
                 f"{file.path} has no {role} column (it has {', '.join(cells)[:200]}). "
                 f"Rename one, or map it with --column {role}=NAME."
@@ -54,8 +60,8 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
 
 def _dataset_name(path: Path) -> str:
     """Name a data set after its file, without split or shard: "My Lab_train.csv" gives "my-lab"."""
-    words = _SHARD_SUFFIX.sub("", column(path.stem)).split("_")
-    return "-".join(word for word in words if word and not split_word(word)) or "questions"
+    words = _SHARD_SUFFIX.sub("", normalise_column_name(path.stem)).split("_")
+    return "-".join(word for word in words if word and not split_named_by(word)) or "questions"
 
 
 def _read_questions(file: AnnotationFile) -> SplitRecords:
@@ -105,7 +111,7 @@ def _read_split(row: Row, split_column: str | None) -> str | None:
     if split_column is None:
         return None
     text = row.text(split_column)
-    split = split_word(text)
+    split = split_named_by(text)
     if split is None:
         raise row.error(f"the split is {text}. Write train, val or test.")
     return split
@@ -113,10 +119,10 @@ def _read_split(row: Row, split_column: str | None) -> str | None:
 
 def _read_video_path(row: Row, columns: SheetColumns) -> str:
     """Return the normalised path of a row's video, inside its folder if a column gives that."""
-    path = path_of(row.name(str(columns.by_role["video"])))
+    path = normalise_video_path(row.name(str(columns.by_role["video"])))
     if folder_column := columns.by_role["folder"]:
         folder = row.optional_text(folder_column) or ""
-        return path_of(f"{folder}/{path}")
+        return normalise_video_path(f"{folder}/{path}")
     return path
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vqa.datasets.files.rows import Row, column
-from vqa.datasets.reading import Reading
-from vqa.datasets.records import Record, split_word
+from vqa.datasets.files.rows import Row, normalise_column_name
+from vqa.datasets.read_options import ReadOptions
+from vqa.datasets.records import Record, split_named_by
 
 # Each record with the split that its row names, or with None if it belongs to the file's split.
 SplitRecords = Iterator[tuple[str | None, Record]]
@@ -21,7 +21,7 @@ class AnnotationFile:
     path: Path
     first_row: Row
     read_rows: Callable[[], Iterator[Row]]  # Each call reads the file from its start.
-    reading: Reading
+    reading: ReadOptions
 
     def has_columns(self, *names: str) -> bool:
         """Return whether the first row has all of these columns."""
@@ -40,16 +40,18 @@ class AnnotationSource:
     attributes: dict[str, Any] = field(default_factory=dict)  # stored with the split
     official: bool = True  # whether the file has a benchmark's layout
     benchmark: str | None = None  # Unlike `dataset`, the user cannot rename this.
-    reading: Reading = field(default_factory=Reading)
-    assumed: bool = False  # whether the split is "train" only because nothing named one
-    nearby: bool = False  # whether the file was found among the videos, and not named by the user
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    split_is_assumed: bool = False  # whether the split is "train" only because nothing named one
+    found_among_videos: bool = (
+        False  # whether the file was found among the videos, and not named by the user
+    )
 
 
 def split_in_name(path: Path) -> str | None:
     """Return the split that a file's name mentions, or None if it mentions none or several."""
     splits = set()
-    for word in column(path.stem).split("_"):
+    for word in normalise_column_name(path.stem).split("_"):
         without_number = re.sub(r"\d+$", "", word)
-        if split := split_word(without_number):
+        if split := split_named_by(without_number):
             splits.add(split)
     return splits.pop() if len(splits) == 1 else None

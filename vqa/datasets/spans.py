@@ -43,7 +43,7 @@ _BRACKETED_RANGE = re.compile(r"[\[(]([\d.:]+),([\d.:]+)[\])]")  # as in [1.5,4]
 _MISSING_TIMES = ("", "-", "na", "n/a", "nan", "none", "null")
 
 
-def seconds(text: str) -> float | None:
+def parse_seconds(text: str) -> float | None:
     """Parse a time such as 75.5, 75,5, 1:15.5 or 0:01:15,5 into seconds. Return None if invalid."""
     if _GROUPED_NUMBER.fullmatch(text):
         text = _THOUSANDS_SEPARATOR.sub("", text)
@@ -198,7 +198,7 @@ def _parse_time(row: Row, value: object, column_name: str) -> float | None:
     text = row.clean(value, column_name) or ""
     if text.lower() in _MISSING_TIMES:
         return None
-    time = value if isinstance(value, float) else seconds(text)
+    time = value if isinstance(value, float) else parse_seconds(text)
     if time is None or time < 0 or math.isinf(time):
         raise row.error(
             f"`{column_name}` is {text}, which is no time. Write seconds, as 75.5, or a clock "

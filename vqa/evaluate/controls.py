@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from vqa.datasets.records import split_clip
+from vqa.datasets.records import parse_clip_id
 from vqa.stores.features.kinds import Grids, Objects, arrays_of
 from vqa.tasks.base import VideoReader
 
@@ -15,16 +15,16 @@ def _group_clips_by_video(clips: Iterable[str], spare_clips: Iterable[str]) -> l
     """The clips of each video. If they are all of one video, a spare clip joins as a second."""
     by_video = defaultdict(list)
     for clip in sorted(clips):
-        video, _ = split_clip(clip)
+        video, _ = parse_clip_id(clip)
         by_video[video].append(clip)
     if len(by_video) == 1:
-        others = [clip for clip in spare_clips if split_clip(clip)[0] not in by_video]
+        others = [clip for clip in spare_clips if parse_clip_id(clip)[0] not in by_video]
         if others:
             by_video[min(others)].append(min(others))
     return [by_video[video] for video in sorted(by_video)]
 
 
-def stand_ins(clips: Iterable[str], spare_clips: Iterable[str]) -> dict[str, str]:
+def choose_swapped_clips(clips: Iterable[str], spare_clips: Iterable[str]) -> dict[str, str]:
     """Map each clip to a clip of another video, which replaces it in the swapped-video control.
 
     The videos are put in a random ring, and each one's clips are replaced by the next one's.
@@ -64,7 +64,7 @@ def control_readers(
 ) -> dict[str, VideoReader]:
     """For each control that is possible on these clips, a reader to use in place of `videos`."""
     readers: dict[str, VideoReader] = {}
-    replacements = stand_ins(clips, spare_clips)
+    replacements = choose_swapped_clips(clips, spare_clips)
     if replacements:
         readers["swapped_video"] = lambda clip: videos(replacements[clip])
     readers["shuffled_frames"] = shuffled_frames(videos)

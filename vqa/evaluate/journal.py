@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.metrics.prediction import Prediction, ReplyLoss
 
 
@@ -37,13 +37,13 @@ class Journal:
             for line in path.read_bytes().split(b"\n"):
                 with suppress(ValueError, TypeError):
                     batch, predictions, checksum = json.loads(line)
-                    if checksum == digest([self.key, batch, predictions]):
+                    if checksum == json_digest([self.key, batch, predictions]):
                         finished[batch] = list(map(_prediction_from_json, predictions))
         return finished
 
     def write(self, batch: int, predictions: list[Prediction]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        checksum = digest([self.key, batch, predictions])
+        checksum = json_digest([self.key, batch, predictions])
         with self.path.open("a") as file:
             # The line break comes first, in case a kill has left the last line unfinished.
             file.write("\n" + json.dumps([batch, predictions, checksum]))

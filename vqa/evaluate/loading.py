@@ -16,13 +16,15 @@ from vqa.stores.runs.manifests import Manifest
 from vqa.tasks import table
 from vqa.tasks.base import AnyTask, Parser, TaskContext
 from vqa.tasks.feature_view import FeatureView
-from vqa.tasks.settings import Settings, changes
-from vqa.tasks.spec import Spec
+from vqa.tasks.settings import Settings, changed_settings_between
+from vqa.tasks.spec import ModelSpec
 
 
 def _require_same_training_settings(trained: Settings[Any], requested: Settings[Any]) -> None:
     """Only the `eval` and `job` settings may differ from those that the run was trained with."""
-    fixed = [key for key in changes(trained, requested) if not key.startswith("eval.")]
+    fixed = [
+        key for key in changed_settings_between(trained, requested) if not key.startswith("eval.")
+    ]
     if trained.train.seed != requested.train.seed:
         fixed.append("train.seed")
     if fixed:
@@ -33,12 +35,12 @@ def _require_same_training_settings(trained: Settings[Any], requested: Settings[
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedRun:
     """A run whose weights are final. They are not read until `load` is called."""
 
     folder: RunFolder
     manifest: Manifest
-    spec: Spec
+    spec: ModelSpec
     settings: Settings[Any]
 
     @classmethod
@@ -47,13 +49,13 @@ class Trained:
         path: str | os.PathLike[str],
         model_file: str | os.PathLike[str] | None = None,
         overrides: Mapping[str, Any] | None = None,
-    ) -> "Trained":
+    ) -> "TrainedRun":
         """`model_file` is the Python file of a custom model, and `overrides` are from `--set`."""
         folder = RunFolder(os.fspath(path))
         manifest = folder.manifest()
         if not folder.trained:
             raise VqaError(f"{path} is not finished. Run its `vqa train` again to resume it.")
-        spec = table.of_run(manifest, model_file)
+        spec = table.find_for_run(manifest, model_file)
         if spec.code != manifest.code:
             warn(f"Note: the code of {spec.name} has changed since {path} was trained.")
         settings = spec.settings(None, manifest.settings, overrides or {})

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from vqa.common.console import warn
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.benchmarks import avsd
 from vqa.datasets.records import Question, Record, is_labelled
 from vqa.evaluate.answers import exact_answers, relaxed_answers
@@ -19,7 +19,7 @@ from vqa.metrics.measurements import ScoringInput
 from vqa.metrics.scoring import score_split
 from vqa.metrics.table import metrics_in
 from vqa.stores.runs.examples import Answer, Example, make_example
-from vqa.stores.runs.folders import holder_of
+from vqa.stores.runs.folders import folder_of_predictions
 
 
 def _check_control_names(names: Iterable[str]) -> None:
@@ -42,7 +42,7 @@ def _check_labels(path: Path, records: Sequence[Record]) -> None:
 
 def _read_verified(path: Path, column: str | None) -> PredictionFile:
     """Read a file of predictions. If one of vqa's runs wrote it, check its checksum first."""
-    run = holder_of(path)
+    run = folder_of_predictions(path)
     if run is not None:
         run.checked(run.predictions_file(path.stem))
     return read_predictions(path, column)
@@ -106,7 +106,7 @@ def _refuse_gold_column(file: PredictionFile, values: Mapping[str, float | None]
     if is_perfect and file.rival_columns:
         raise VqaError(
             f"Every `{file.column}` in {file.path} is right, so it may be the gold answer, and "
-            f"the predictions may be in {some(file.rival_columns)}. {COLUMN_REMEDY}"
+            f"the predictions may be in {list_first_few(file.rival_columns)}. {COLUMN_REMEDY}"
         )
 
 

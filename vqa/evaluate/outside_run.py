@@ -6,13 +6,13 @@ from typing import Any
 
 from vqa import __version__
 from vqa.common.errors import VqaError
-from vqa.common.files import sha256, sole_writer, write_json
-from vqa.datasets.benchmarks import avsd, benchmark
+from vqa.common.files import lock_folder, sha256, write_json
+from vqa.datasets.benchmarks import avsd, find_benchmark
 from vqa.datasets.source import split_in_name
 from vqa.evaluate.references import References
 from vqa.evaluate.scoring_request import ScoringRequest
 from vqa.stores.runs.examples import Example, content_digest, write_examples
-from vqa.stores.runs.folders import OutsideFolder, write_sealed
+from vqa.stores.runs.folders import OutsideFolder, write_with_checksum
 from vqa.stores.runs.manifests import RUN_FORMAT, OutsideManifest, Results, ScoredSource, Scores
 
 
@@ -41,8 +41,8 @@ class OutsideRun:
             return
         if not _is_writable(folder):
             raise VqaError(f"{path} holds other work, and is left as it is. Choose another --save.")
-        with sole_writer(path, f"Another job is writing {path}. Choose another --save."):
-            write_sealed(folder.manifest_file, manifest)
+        with lock_folder(path, f"Another job is writing {path}. Choose another --save."):
+            write_with_checksum(folder.manifest_file, manifest)
             self._write_results(folder, scores)
 
     def _scores(self) -> Scores:
@@ -86,9 +86,11 @@ class OutsideRun:
         """Write the predictions, the examples, and last results.json, which finishes the run."""
         references = self.references
         predictions_file = folder.predictions_file(scores.split)
-        to_submission = benchmark(references.benchmark, references.record_kind).submission
+        to_submission = find_benchmark(references.benchmark, references.record_kind).submission
         answers = (example["prediction"] for example in self.examples)
         write_json(predictions_file, to_submission(zip(references.records, answers, strict=True)))
         write_examples(folder, scores.split, self.examples)
         hashes = folder.hashes([predictions_file, folder.examples_file(scores.split)])
-        write_sealed(folder.results_file, Results(training=None, splits=[scores], files=hashes))
+        write_with_checksum(
+            folder.results_file, Results(training=None, splits=[scores], files=hashes)
+        )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.benchmarks import avsd
 from vqa.datasets.records import Dialogue, Record, canonical_answer, is_labelled
 from vqa.evaluate.predictions import Entry, PredictionFile
@@ -53,7 +53,7 @@ def _restore_dialogue_ids(file: PredictionFile, records: Sequence[Record]) -> li
 
 def _describe_ids(adjective: str, ids: Sequence[str]) -> str:
     """Count the ids and name a few, as in "2 missing (a, b)"."""
-    return f"{len(ids):,} {adjective} ({some(ids, 3)})" if ids else f"0 {adjective}"
+    return f"{len(ids):,} {adjective} ({list_first_few(ids, 3)})" if ids else f"0 {adjective}"
 
 
 def _require_one_entry_each(
@@ -100,6 +100,6 @@ def predictions_by_id(file: PredictionFile, records: Sequence[Record]) -> dict[s
     expected_ids = [
         record.id for record in records if is_labelled(record) or record.id in predicted_ids
     ]
-    numbered_ids = avsd.numbered(entry.id for entry in entries)
+    numbered_ids = avsd.number_repeats(entry.id for entry in entries)
     _require_one_entry_each(file.path, entries, numbered_ids, expected_ids)
     return dict(zip(numbered_ids, (entry.value for entry in entries), strict=True))

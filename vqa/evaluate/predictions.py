@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vqa.common.console import warn
-from vqa.common.errors import VqaError, some
-from vqa.datasets import own
+from vqa.common.errors import VqaError, list_first_few
+from vqa.datasets import sheet_columns
 from vqa.datasets.files.reader import read_rows
-from vqa.datasets.files.rows import Row, column, first_of, reading
-from vqa.datasets.records import path_of, shortest_names
+from vqa.datasets.files.rows import Row, explain_read_errors, first_present, normalise_column_name
+from vqa.datasets.records import normalise_video_path, shortest_names
 
 _ID_COLUMNS = ("question_id", "qid", "key", "id", "name", "image_id")
 _PREDICTION_COLUMNS = ("prediction", "pred", "predicted", "predicted_answer")
@@ -21,7 +21,7 @@ _AMBIGUOUS_COLUMNS = ("answer", "caption")  # They may hold either predictions o
 _LIKELY_PREDICTION_COLUMN = re.compile(
     r"pred|respon|output|generat|hypoth|guess|completion|reply|model_ans|^text$"
 )
-_ANNOTATION_COLUMNS = {*_ID_COLUMNS, "", "gt", "gold", *chain(*own.NAMES.values())}
+_ANNOTATION_COLUMNS = {*_ID_COLUMNS, "", "gt", "gold", *chain(*sheet_columns.COLUMN_NAMES.values())}
 COLUMN_REMEDY = "Say which with --column prediction=NAME."
 
 
@@ -61,8 +61,8 @@ def _guess_prediction_column(path: Path, columns: Sequence[str]) -> str:
         ]
     if not candidates:
         raise VqaError(
-            f"In {path}, none of the columns ({some(columns, 12)}) has a name that suggests "
-            f"predictions. {COLUMN_REMEDY}"
+            f"In {path}, none of the columns ({list_first_few(columns, 12)}) has a name that "
+            f"suggests predictions. {COLUMN_REMEDY}"
         )
     if len(candidates) > 1:
         raise VqaError(
@@ -78,12 +78,16 @@ def _choose_column(
     columns = list(dict.fromkeys(name for row in rows for name in row.cells))
     if requested_column:
         if requested_column not in columns:
-            raise VqaError(f"{path} has no column {requested_column}; it has {some(columns, 12)}.")
+            raise VqaError(
+                f"{path} has no column {requested_column}; it has {list_first_few(columns, 12)}."
+            )
         return requested_column, ()
     chosen = _guess_prediction_column(path, columns)
     unused = [name for name in columns if name != chosen and name not in _ID_COLUMNS]
     if unused:
-        warn(f"{path}: the predictions are read from `{chosen}`, not from {some(unused)}.")
+        warn(
+            f"{path}: the predictions are read from `{chosen}`, not from {list_first_few(unused)}."
+        )
     if chosen in _PREDICTION_COLUMNS:
         return chosen, ()
     return chosen, tuple(name for name in unused if name not in _ANNOTATION_COLUMNS)
@@ -101,7 +105,7 @@ def _dialogue_turns(row: Row) -> list[dict[str, Any]]:
 def _from_dialogues(path: Path, rows: Sequence[Row]) -> PredictionFile:
     """Read AVSD's layout. A dialogue's id is its video and the index of its last turn."""
     dialogues = [_dialogue_turns(row) for row in rows]
-    video_paths = [path_of(row.name("image_id")) for row in rows]
+    video_paths = [normalise_video_path(row.name("image_id")) for row in rows]
     video_names = shortest_names(video_paths)
     entries = [
         Entry(f"{video_names[video_path]}_{len(turns) - 1}", turns[-1]["answer"])
@@ -117,7 +121,7 @@ def _row_id(row: Row) -> str:
     """Return the JSON key that the row was stored under, or else the text of its id column."""
     if row.key is not None:
         return row.key
-    id_column = first_of(row.cells, _ID_COLUMNS)
+    id_column = first_present(row.cells, _ID_COLUMNS)
     if id_column is None:
         raise row.error("it has no `id` or `question_id`.")
     return row.text(id_column)
@@ -143,7 +147,7 @@ def _json_row(path: Path, position: str | int, value: Any, key: str | None = Non
     """Turn a JSON object into a row. `position` is how errors refer to it."""
     if not isinstance(value, dict):
         raise VqaError(f"{path}, record {position}: expected an object. See docs/report.md.")
-    cells = {column(name): cell for name, cell in value.items()}
+    cells = {normalise_column_name(name): cell for name, cell in value.items()}
     return Row(path, f"record {position}", cells, key)
 
 
@@ -162,7 +166,7 @@ def _from_object_by_id(
 
 def _read_json(path: Path, requested_column: str | None) -> PredictionFile:
     """Read a .json file: an object by id, a list of objects, or AVSD's {"dialogs": [...]}."""
-    with reading(path):
+    with explain_read_errors(path):
         document = json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_JsonObject)
     if isinstance(document, _JsonObject):
         if "dialogs" not in document:

@@ -69,7 +69,7 @@ class Priors:
     to_question: dict[str, Answer]  # only the questions whose answer is not `commonest`
 
     @classmethod
-    def of(cls, train: Table) -> "Priors":
+    def from_training_split(cls, train: Table) -> "Priors":
         """Count the answers of a training split."""
         has_options = "options" in train.columns and any(train.columns["options"].used())
         if "turns" in train.columns:
@@ -93,7 +93,7 @@ class Priors:
         all_answers = sorted({*overall, *_alternative_answers(train)})
         return cls(has_options, all_answers, commonest, to_question)
 
-    def __call__(self, record: Record) -> dict[str, Answer]:
+    def answers_for(self, record: Record) -> dict[str, Answer]:
         """Return the baselines' answers to this record, by the name of each control."""
         answers = {"commonest_answer": self.commonest}
         if not self.choices:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from vqa.common.console import warn
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets import labels
 from vqa.datasets.benchmarks import avsd
-from vqa.datasets.files.rows import reading
+from vqa.datasets.files.rows import explain_read_errors
 from vqa.datasets.layouts import recognise
-from vqa.datasets.records import Dialogue, Record, shared_id, split_word
+from vqa.datasets.records import Dialogue, Record, duplicate_id_error, split_named_by
 from vqa.evaluate.answers import read_option
 from vqa.evaluate.scoring_request import ScoringRequest
 from vqa.stores.runs.manifests import RecordKind
@@ -38,7 +38,7 @@ def _is_multiref_file(path: Path) -> bool:
     """Return whether the file has AVSD's references in COCO's layout, by its name or content."""
     if "multiref" in path.name.lower():
         return True
-    with reading(path):
+    with explain_read_errors(path):
         if path.suffix.lower() != ".json" or path.stat().st_size > _MAX_COCO_BYTES:
             return False
         content = path.read_bytes()
@@ -84,9 +84,11 @@ def _rows_of_split(
     splits = list(dict.fromkeys(split for split, _ in rows))
     if splits == [None] or (len(splits) <= 1 and not requested_split):
         return rows
-    wanted = split_word(requested_split or "test") or requested_split
+    wanted = split_named_by(requested_split or "test") or requested_split
     if wanted not in splits:
-        raise VqaError(f"{path} has no {wanted} rows. Choose with --split: {some(splits)}.")
+        raise VqaError(
+            f"{path} has no {wanted} rows. Choose with --split: {list_first_few(splits)}."
+        )
     return [(split, record) for split, record in rows if split == wanted]
 
 
@@ -95,7 +97,7 @@ def _distinct_records(path: Path, rows: Sequence[SplitAndRecord]) -> list[Record
     records_by_id: dict[str, Record] = {}
     for _, record in rows:
         if records_by_id.setdefault(record.id, record) != record:
-            raise shared_id(path, record)
+            raise duplicate_id_error(path, record)
     return list(records_by_id.values())
 
 
@@ -109,7 +111,7 @@ def read_references(request: ScoringRequest, predicted: Mapping[str, Any]) -> Re
     if _is_multiref_file(path):
         return _read_multiref(path)
     source, *other_sources = recognise(path, request.reading)
-    rows = list(labels.watching(source))
+    rows = list(labels.read_and_warn_of_placeholders(source))
     if other_sources and request.match == "exact" and _has_free_text(rows, predicted):
         source = other_sources[0]
         warn(f"Some predictions name no option, so all are scored as {source.dataset}.")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from vqa.common.console import say, warn, working
-from vqa.common.files import digest, write_json
-from vqa.datasets.benchmarks import avsd, benchmark, layout_of
+from vqa.common.files import json_digest, write_json
+from vqa.datasets.benchmarks import avsd, find_benchmark
 from vqa.datasets.records import Record, canonical_answer
 from vqa.evaluate.priors import Priors
 from vqa.metrics.measurements import ScoringInput
@@ -31,7 +31,6 @@ class PredictedSplit:
     """A model's predictions for one split, with all that is needed to store and score them."""
 
     folder: ScoredFolder
-    dataset: str
     split: str
     table: Table
     predictions: list[Prediction]  # one for each record of the table
@@ -58,11 +57,13 @@ class PredictedSplit:
 
     @property
     def _benchmark_name(self) -> str | None:
-        return layout_of(self.dataset, self.table.attributes)
+        return self.table.attributes["benchmark"]
 
     def _write_submission(self) -> None:
         """Write the predictions in the layout that the benchmark's own scorer reads."""
-        to_submission = benchmark(self._benchmark_name, self.table.attributes["kind"]).submission
+        to_submission = find_benchmark(
+            self._benchmark_name, self.table.attributes["kind"]
+        ).submission
         answers = (prediction.answer for prediction in self.predictions)
         submission = to_submission(zip(self.table, answers, strict=True))
         write_json(self.folder.predictions_file(self.split), submission)
@@ -73,7 +74,7 @@ class PredictedSplit:
 
     def _make_example(self, row: int, record: Record) -> Example:
         """Join the record in this row of the table with its prediction and its controls."""
-        control_answers = self.priors(record) if self.priors else {}
+        control_answers = self.priors.answers_for(record) if self.priors else {}
         for control, predictions in self.controls.items():
             control_answers[control] = predictions[row].answer
         prediction = self.predictions[row]
@@ -131,7 +132,9 @@ class PredictedSplit:
         return ScoredSource(
             file=attributes["source"]["name"],
             edition=attributes.get("edition"),
-            digest=digest([attributes["source"]["fingerprint"], self.table.columns["id"].used()]),
+            digest=json_digest(
+                [attributes["source"]["fingerprint"], self.table.columns["id"].used()]
+            ),
             content=content_digest(read_examples(self.folder, self.split), stop_words),
             benchmark=self._benchmark_name,
             records=attributes["records"],

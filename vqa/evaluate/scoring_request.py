@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vqa.datasets.reading import Reading
+from vqa.datasets.read_options import ReadOptions
 from vqa.metrics import relaxed
 
 
@@ -14,7 +14,7 @@ class ScoringRequest:
     references: Path
     edition: str | None = None  # of the AVSD challenge, which decides the stop words
     split: str | None = None
-    reading: Reading = field(default_factory=Reading)  # how to read the references
+    reading: ReadOptions = field(default_factory=ReadOptions)  # how to read the references
     column: str | None = None  # that holds the predictions
     match: str = "exact"  # or "relaxed"
     controls: Mapping[str, Path] = field(default_factory=dict)  # each control's predictions

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from vqa.common.console import warn, working
-from vqa.common.errors import VqaError, some
-from vqa.common.files import digest
+from vqa.common.errors import VqaError, list_first_few
+from vqa.common.files import json_digest
 from vqa.datasets import labels
 from vqa.datasets.source import AnnotationSource
 from vqa.stores import migrations
@@ -25,7 +25,7 @@ def file_digests(source: AnnotationSource, file_hashes: list[str]) -> FileDigest
     inputs: list[object] = [file_hashes, source.split, source.attributes, source.reading.columns]
     if reading_options := source.reading.remembered():
         inputs.append(reading_options)
-    return FileDigests(content=digest(file_hashes), with_options=digest(inputs))
+    return FileDigests(content=json_digest(file_hashes), with_options=json_digest(inputs))
 
 
 def _describe_file(
@@ -70,7 +70,7 @@ def read_tables(source: AnnotationSource, digests: FileDigests) -> dict[str, Tab
     builders: dict[str, TableBuilder] = {}
     needs_format_2 = False
     with working(f"Reading {source.path}"):
-        for record_split, record in labels.watching(source):
+        for record_split, record in labels.read_and_warn_of_placeholders(source):
             split = record_split or source.split or "train"
             if split not in builders:
                 builders[split] = TableBuilder(record)
@@ -89,7 +89,10 @@ def read_tables(source: AnnotationSource, digests: FileDigests) -> dict[str, Tab
     tables = {}
     for split, builder in builders.items():
         if builder.repeated_ids:
-            warn(f"{source.path}: repeated records are kept once ({some(builder.repeated_ids)}).")
+            warn(
+                f"{source.path}: repeated records are kept once "
+                f"({list_first_few(builder.repeated_ids)})."
+            )
         tables[split] = builder.build(file_attributes)
         _check_answers(source, split, tables[split])
     return tables

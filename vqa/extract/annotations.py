@@ -8,10 +8,10 @@ from itertools import combinations
 from typing import NamedTuple
 
 from vqa.common.console import say, warn, working
-from vqa.common.errors import VqaError, some
-from vqa.common.files import digest, sha256
-from vqa.datasets.layouts import again
-from vqa.datasets.reading import Reading
+from vqa.common.errors import VqaError, list_first_few
+from vqa.common.files import json_digest, sha256
+from vqa.datasets.layouts import with_read_options
+from vqa.datasets.read_options import ReadOptions
 from vqa.datasets.source import AnnotationSource
 from vqa.extract.annotation_tables import FileDigests, file_digests, read_tables
 from vqa.stores import migrations
@@ -95,13 +95,13 @@ def _with_earlier_options(source: AnnotationSource, stored_files: StoredFiles) -
     if earlier is None:
         return source
     columns = source.reading.columns
-    if source.nearby and not columns:
+    if source.found_among_videos and not columns:
         columns = earlier.get("columns", {})
     options = earlier.get("reading", {}) | source.reading.remembered()
     if options == source.reading.remembered() and columns == source.reading.columns:
         return source
     options["unlabelled"] = tuple(options.get("unlabelled", ()))
-    return again(source, Reading(columns, **options))
+    return with_read_options(source, ReadOptions(columns, **options))
 
 
 def _is_stored_under_other_name(
@@ -134,15 +134,17 @@ def read_changed(store: Store | None, sources: Iterable[AnnotationSource]) -> Ta
     for source in sources:
         with working(f"Hashing {source.path}"):
             file_hashes = [sha256(path) for path in (source.path, *source.companions)]
-        if source.nearby and _is_stored_under_other_name(source, digest(file_hashes), stored_files):
+        if source.found_among_videos and _is_stored_under_other_name(
+            source, json_digest(file_hashes), stored_files
+        ):
             continue
         source = _with_earlier_options(source, stored_files)
         splits = _read_unless_stored(store, source, file_digests(source, file_hashes))
         replaced_files = _other_files_replaced(source, splits.new_tables, stored_files)
-        if source.nearby and replaced_files:
+        if source.found_among_videos and replaced_files:
             warn(
                 f"Passed over: {source.path} would replace the records from "
-                f"{some(replaced_files)}. If it should, name it with --annotations."
+                f"{list_first_few(replaced_files)}. If it should, name it with --annotations."
             )
             continue
         for split in splits.names:
@@ -193,7 +195,7 @@ def _describe_replacement(store: Store, dataset: str, split: str, table: Table) 
 
 def _videos_of_split(store: Store, dataset: str, split: str) -> set[str]:
     """Return the videos that a stored split is about, each by its path if a record gives one."""
-    mentions = tables.naming(store, dataset, split).combined("video", "path")
+    mentions = tables.read_video_columns(store, dataset, split).combined("video", "path")
     return {path or video for video, path in mentions.distinct()}
 
 
@@ -207,7 +209,7 @@ def _warn_of_shared_videos(store: Store, dataset: str) -> None:
         if shared and not (first.startswith("test") and second.startswith("test")):
             warn(
                 f"Warning: {len(shared):,} videos of {dataset} are in both {first} and {second} "
-                f"({some(shared)}). Scores on them will be too high."
+                f"({list_first_few(shared)}). Scores on them will be too high."
             )
 
 

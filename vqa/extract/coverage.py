@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vqa.common.console import say, warn
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.records import Span
 from vqa.extract.name_patterns import suggest_video_names
-from vqa.stores.features.names import Ambiguous, Names
+from vqa.stores.features.names import AmbiguousVideoError, VideoResolver
 from vqa.stores.features.tables import Table
 
 
@@ -26,10 +26,10 @@ class Coverage:
     spans_by_video: dict[str, dict[Span | None, str]] = field(
         default_factory=lambda: defaultdict(dict)
     )
-    ambiguity: Ambiguous | None = None  # the error for a name that fits several videos
+    ambiguity: AmbiguousVideoError | None = None  # the error for a name that fits several videos
 
 
-def measure(splits: Mapping[str, Table], names: Names) -> Coverage:
+def measure(splits: Mapping[str, Table], names: VideoResolver) -> Coverage:
     """Look up the video of every record in a data set's splits."""
     first_table = next(iter(splits.values()))
     coverage = Coverage(first_table.attributes["kind"])
@@ -38,7 +38,7 @@ def measure(splits: Mapping[str, Table], names: Names) -> Coverage:
     return coverage
 
 
-def _add_table(coverage: Coverage, table: Table, names: Names) -> None:
+def _add_table(coverage: Coverage, table: Table, names: VideoResolver) -> None:
     """Count one split's records into `coverage`, looking up each distinct clip only once."""
     clips = table.combined("video", "alias", "path", "start", "end")
     _, first_rows, record_counts = np.unique(clips.codes, return_index=True, return_counts=True)
@@ -52,7 +52,7 @@ def _add_table(coverage: Coverage, table: Table, names: Names) -> None:
         name, alias, path, start, end = clip
         try:
             video = names.resolve(name, alias, path)
-        except Ambiguous as error:
+        except AmbiguousVideoError as error:
             coverage.ambiguity = error
             continue
         if video is None:
@@ -86,7 +86,7 @@ def report(dataset: str, coverage: Coverage, videos: Collection[str], *, may_ref
     if coverage.matched_count <= coverage.record_count / 2:
         suggestion = suggest_video_names(coverage.unmatched_names, videos)
     if suggestion is None:
-        examples = some(sorted(coverage.unmatched_names), 3)
+        examples = list_first_few(sorted(coverage.unmatched_names), 3)
         warn(f"{summary} Not found: {examples}. Videos are named as {min(videos)}.")
     elif may_refuse and coverage.matched_count == 0:
         raise VqaError(f"{summary} {suggestion}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import mean
 from typing import TYPE_CHECKING, NamedTuple
 
-from vqa.common.console import duration, say, size, working
+from vqa.common.console import format_bytes, format_duration, say, working
 from vqa.common.errors import VideoError
 from vqa.common.hardware import choose_device
 from vqa.datasets.records import Span
@@ -64,8 +64,8 @@ def print_estimate(plan: ExtractionPlan) -> None:
     if device == "cuda":
         seconds /= torch.cuda.device_count()
     say(
-        f"About {size(total_bytes)} in {files:,} files, and {duration(seconds)} on this machine "
-        f"(from {len(measurements)} sampled videos)."
+        f"About {format_bytes(total_bytes)} in {files:,} files, and {format_duration(seconds)} on "
+        f"this machine (from {len(measurements)} sampled videos)."
     )
 
 

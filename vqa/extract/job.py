@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from vqa.common.console import duration, say, warn, working
+from vqa.common.console import format_duration, say, warn, working
 from vqa.common.hardware import choose_device
-from vqa.datasets.records import split_clip
+from vqa.datasets.records import parse_clip_id
 from vqa.extract import annotations, parsing
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster import dispatch
@@ -16,8 +16,6 @@ from vqa.extract.plan import ExtractionPlan, make_plan
 from vqa.extract.run_extraction import RunExtraction
 from vqa.stores.features import claims, ledger, nodes, parses, tables
 from vqa.stores.features.store import Store
-
-__all__ = ["Extraction", "Options", "extract"]
 
 _BLOCKS_WORTH_A_CPU_JOB = 10  # Parsing more blocks of questions keeps a GPU idle for minutes.
 
@@ -76,7 +74,7 @@ def _run_plan(plan: ExtractionPlan, store: Store) -> Extraction:
     if not plan.pending_videos and all(store.node(name).is_dir() for name in plan.specs):
         _register_feature_sets(plan, store)
     if parse_work and store.node("parses").is_dir():
-        store.pin("parses", parse_work.parser.recipe)
+        store.ensure_set("parses", parse_work.parser.recipe)
 
     already_done = plan.clip_count - tally.extracted - len(tally.failed)
     return Extraction(tally.extracted, already_done, tally.failed)
@@ -95,24 +93,24 @@ def _remember_parser_choice(plan: ExtractionPlan, store: Store) -> None:
     if plan.datasets or parser == "none":
         datasets &= plan.datasets
     for dataset in datasets:
-        parses.decline(store, dataset, declined=parser == "none")
+        parses.set_parsing_off(store, dataset, declined=parser == "none")
 
 
 def _forget_unwanted_failed_spans(plan: ExtractionPlan, store: Store) -> None:
     """Clear the failures, and any features, of failed spans that no record asks for any more."""
     spans_by_video = {video.id: video.spans for video in plan.shard_videos}
     for clip in ledger.failures(store):
-        video, span = split_clip(clip)
+        video, span = parse_clip_id(clip)
         if span and video in spans_by_video and span not in spans_by_video[video]:
             for name in plan.specs:
-                nodes.remove(store.path, store.node(name, clip))
+                store.remove(store.node(name, clip))
             ledger.clear_failure(store, clip, list(plan.specs))
 
 
 def _register_feature_sets(plan: ExtractionPlan, store: Store) -> None:
     """Pin each set's recipe, and record in the ledger which clips the sets should hold."""
     for name, spec in plan.specs.items():
-        store.pin(name, spec.stored_recipe(), spec.extractor.kind)
+        store.ensure_set(name, spec.stored_recipe(), spec.extractor.kind)
     if plan.all_videos:
         clips = [clip for video in plan.all_videos for clip in video.clips]
         ledger.record_inputs(store, clips, plan.specs)
@@ -164,7 +162,7 @@ def _print_summary(
     say(
         f"{len(plan.shard_videos):,} videos{with_spans}: {extraction.extracted:,} extracted, "
         f"{extraction.already_done:,} already done, {len(extraction.failed):,} failed, in "
-        f"{duration(seconds)}. Store: {store.path}"
+        f"{format_duration(seconds)}. Store: {store.path}"
     )
     if not nodes.children(store.node("records")):
         warn("The store has no questions yet. Add them with `vqa extract --annotations PATH`.")

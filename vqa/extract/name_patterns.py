@@ -8,7 +8,7 @@ from itertools import product
 from string import digits
 from typing import NamedTuple
 
-from vqa.datasets.reading import renamed
+from vqa.datasets.read_options import rename_video
 from vqa.extract.naming import bare_name
 
 NAMES_TO_SAMPLE = 500
@@ -36,7 +36,9 @@ def suggest_video_names(unmatched_names: Collection[str], videos: Collection[str
     video_names = {bare_name(video) for video in videos}
 
     def names_matched_by(candidate: _Candidate) -> list[str]:
-        return [name for name in record_names if renamed(name, candidate.pattern) in video_names]
+        return [
+            name for name in record_names if rename_video(name, candidate.pattern) in video_names
+        ]
 
     def most_matches_then_shortest(candidate: _Candidate) -> tuple[int, int]:
         return len(names_matched_by(candidate)), -len(candidate.pattern)
@@ -50,7 +52,7 @@ def suggest_video_names(unmatched_names: Collection[str], videos: Collection[str
         return None
     return (
         f"The likely cause is {best.cause}: the sheet has {matched[0]}, and the video is "
-        f"{renamed(matched[0], best.pattern)}. Pass --video-names {shlex.quote(best.pattern)}."
+        f"{rename_video(matched[0], best.pattern)}. Pass --video-names {shlex.quote(best.pattern)}."
     )
 
 

@@ -6,14 +6,14 @@ from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
 from vqa.common.console import warn
-from vqa.common.errors import some
-from vqa.datasets.records import path_of
+from vqa.common.errors import list_first_few
+from vqa.datasets.records import normalise_video_path
 from vqa.media.discover import content_hash, location_of
-from vqa.stores.features.names import Stored, agreement, folder_of
+from vqa.stores.features.names import StoredVideos, count_shared_parts, folder_of
 
 
 def assign_ids(
-    paths: Mapping[str, Path], stored: Stored, record_paths: Iterable[str]
+    paths: Mapping[str, Path], stored: StoredVideos, record_paths: Iterable[str]
 ) -> dict[str, Path]:
     """Return the video files by their ids in the store. `paths` has them by their proposed ids.
 
@@ -38,7 +38,7 @@ def assign_ids(
     if lengthened_ids:
         warn(
             "The store has other videos of the same names, so these are kept apart: "
-            f"{some(lengthened_ids)}. Annotations must give the folder of either video."
+            f"{list_first_few(lengthened_ids)}. Annotations must give the folder of either video."
         )
     return dict(sorted(path_by_id.items()))
 
@@ -69,7 +69,7 @@ def _shortest_free_id(path: Path, taken_ids: Container[str]) -> str:
 class _StoredVideoMatcher:
     """The rules that find which stored video a file is. Each returns a stored id, or None."""
 
-    def __init__(self, stored: Stored, record_paths: Iterable[str]) -> None:
+    def __init__(self, stored: StoredVideos, record_paths: Iterable[str]) -> None:
         self.stored = stored
         self.stored_ids_by_name = _group_by_bare_name(stored.members)
         self.record_paths_by_name = _group_by_bare_name(record_paths)
@@ -106,7 +106,7 @@ class _StoredVideoMatcher:
         except OSError:
             return None
         path_similarity = {
-            stored_id: agreement(path_of(source["path"]), location_of(path))
+            stored_id: count_shared_parts(normalise_video_path(source["path"]), location_of(path))
             for stored_id, source in sources.items()
             if source["sha256"] == sha256
         }
@@ -123,7 +123,7 @@ class _StoredVideoMatcher:
             if "/" in video and "/" not in stored_id:
                 continue  # The file has namesakes beside it, which the stored video did not have.
             old_path = source["path"]
-            old_location = path_of(old_path)
+            old_location = normalise_video_path(old_path)
             folder_was_copied = (Path(old_path).parent, path.parent) in self.copied_folders
             same_folder_name = folder_of(old_location) == folder_of(new_location)
             folder_was_moved = same_folder_name and not os.path.exists(old_path)
@@ -137,6 +137,7 @@ class _StoredVideoMatcher:
     def _records_tell_apart(self, video: str, old_location: str, new_location: str) -> bool:
         """Return whether some record's path for this video fits one location better."""
         return any(
-            agreement(record_path, old_location) != agreement(record_path, new_location)
+            count_shared_parts(record_path, old_location)
+            != count_shared_parts(record_path, new_location)
             for record_path in self.record_paths_by_name.get(bare_name(video), [])
         )

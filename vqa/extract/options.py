@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vqa.common.errors import VqaError
 from vqa.datasets.layouts import parse_columns
-from vqa.datasets.reading import Reading, placeholders
+from vqa.datasets.read_options import ReadOptions, normalise_placeholders
 from vqa.extract.recipes import RecipeOptions
 from vqa.media.frames import DEADLINE_SECONDS
 
@@ -48,9 +48,12 @@ class Options(RecipeOptions):
         if self.workers is not None and self.workers < 1:
             raise VqaError("--workers must be above 0.")
 
-    def annotation_reading(self) -> Reading:
+    def annotation_reading(self) -> ReadOptions:
         """Return the options that say how annotation files are read."""
         unlabelled = [self.unlabelled] if isinstance(self.unlabelled, str) else self.unlabelled
-        return Reading(
-            parse_columns(self.columns), self.spans, placeholders(unlabelled), self.video_names
+        return ReadOptions(
+            parse_columns(self.columns),
+            self.spans,
+            normalise_placeholders(unlabelled),
+            self.video_names,
         )

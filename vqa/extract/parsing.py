@@ -10,7 +10,7 @@ import numpy as np
 
 from vqa.common.console import Progress, say, working
 from vqa.common.errors import DamageError, VqaError
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster.messages import Outcome
 from vqa.extract.cluster.task_runner import TaskRunner
@@ -38,7 +38,7 @@ class ParseWork(NamedTuple):
     blocks: list[list[str]]  # the texts that this job has to parse
 
 
-def parser_recipe(name: str | None, pinned: Recipe) -> Parser:
+def find_parser(name: str | None, pinned: Recipe) -> Parser:
     """Find the spaCy model `name`, or else that of the pinned recipe, or else the default."""
     name = name or pinned.get("sources", {}).get("parser", DEFAULT_PARSER)
     folder = find_model(name)
@@ -60,8 +60,8 @@ def parser_recipe(name: str | None, pinned: Recipe) -> Parser:
 def choose_parser(name: str | None, store: Store | None) -> Parser:
     """Find the parser for a store, and refuse one other than that of the store's parses."""
     if store is None:
-        return parser_recipe(name, {})
-    parser = parser_recipe(name, store.usable_recipe("parses") or {})
+        return find_parser(name, {})
+    parser = find_parser(name, store.usable_recipe("parses") or {})
     store.check_recipe("parses", parser.recipe)
     return parser
 
@@ -101,7 +101,7 @@ def find_work(
             if has_recipe:
                 raise
             return None
-    return ParseWork(parser, [block for block in blocks if is_in_shard(digest(block))])
+    return ParseWork(parser, [block for block in blocks if is_in_shard(json_digest(block))])
 
 
 def _find_unparsed_blocks(store: Store) -> list[list[str]]:
@@ -127,7 +127,7 @@ def _collect_question_texts(store: Store) -> set[str]:
     """Return the distinct questions and options, except those stored with `--parser none`."""
     texts: set[str] = set()
     for dataset, splits in tables.datasets(store).items():
-        if parses.is_declined(store, dataset):
+        if parses.is_parsing_off(store, dataset):
             continue
         for split, attributes in splits.items():
             if attributes["kind"] == "questions":
@@ -143,7 +143,7 @@ def parse_blocks(client: "Client", store: Store, work: ParseWork) -> None:
     # A worker loads the parser first, so that the recipe of an unusable one is never pinned.
     with working("Loading the parser"):
         cluster.gather(client, [client.submit(parse, folder, [], pure=False)])
-    store.pin("parses", work.parser.recipe)
+    store.ensure_set("parses", work.parser.recipe)
 
     runner = TaskRunner[list[str]](client, _parse_and_store_block, (store.path.absolute(), folder))
     parsed_count = 0
@@ -159,11 +159,11 @@ def parse_blocks(client: "Client", store: Store, work: ParseWork) -> None:
 def _parse_and_store_block(store_path: Path, folder: Path, texts: list[str]) -> Outcome:
     """On a worker, parse a block of texts, unless another job is doing so or has done so."""
     store = Store(store_path)
-    block_name = digest(texts)
+    block_name = json_digest(texts)
     with claims.claim(store, f"parses {block_name}") as got_claim:
         if not got_claim:
             return Outcome("claimed")
-        if parses.is_sound(store, block_name):
+        if parses.is_block_intact(store, block_name):
             return Outcome()
         parses.write_block(store, parse(folder, texts))
         return Outcome(written=len(texts))

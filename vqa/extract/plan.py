@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vqa.common.console import working
 from vqa.common.errors import VqaError
-from vqa.common.hardware import parse_shard
+from vqa.common.process import parse_shard
 from vqa.datasets.layouts import find_sources
 from vqa.extract import annotations, inputs, parsing, sets
 from vqa.extract.extractors.base import FeatureSpecs
@@ -15,7 +15,7 @@ from vqa.extract.run_extraction import RunExtraction
 from vqa.extract.videos import Video, find_pending, match_videos_to_records
 from vqa.media.discover import FolderContents, find_videos
 from vqa.stores.features import parses
-from vqa.stores.features.kinds import listed
+from vqa.stores.features.kinds import split_set_names
 from vqa.stores.features.store import Store
 
 
@@ -64,7 +64,7 @@ def make_plan(options: Options, run_extraction: RunExtraction | None = None) -> 
     # A command that only parses stored questions needs a store that exists.
     store = Store.find(options.store) if paths or sources else Store(options.store)
 
-    sets.check_feature_names(store, listed(options.features))
+    sets.check_feature_names(store, split_set_names(options.features))
     specs = _choose_feature_sets(options, store, run_extraction) if paths else {}
     new_tables = annotations.read_changed(store, sources)
     if run_extraction and store:
@@ -113,7 +113,7 @@ def _choose_feature_sets(
     if run_extraction:
         specs = run_extraction.specs
     else:
-        features, names = listed(options.features), listed(options.name)
+        features, names = split_set_names(options.features), split_set_names(options.name)
         with working("Finding the pretrained weights"):
             specs = sets.resolve_sets(store, features, names, options)
     inputs.require_one_folder_fps(spec.input_request() for spec in specs.values())
@@ -141,7 +141,7 @@ def _require_fp32(store: Store, set_name: str) -> None:
 def _has_questions_to_parse(store: Store | None, new_tables: annotations.Tables) -> bool:
     """Return whether there are new questions in a data set not stored with `--parser none`."""
     for (dataset, _split), table in new_tables.items():
-        parsing_declined = store is not None and parses.is_declined(store, dataset)
+        parsing_declined = store is not None and parses.is_parsing_off(store, dataset)
         if table.attributes["kind"] == "questions" and not parsing_declined:
             return True
     return False

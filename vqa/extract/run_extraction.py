@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.source import AnnotationSource
 from vqa.extract.annotations import Tables
 from vqa.extract.extractors.base import FeatureSpecs
@@ -12,11 +12,11 @@ from vqa.extract.extractors.table import extractor_for_recipe
 from vqa.extract.recipes import RecipeOptions
 from vqa.media.discover import content_hash
 from vqa.stores.features import tables
-from vqa.stores.features.names import Stored
+from vqa.stores.features.names import StoredVideos
 from vqa.stores.features.store import Store, require_same_recipe
 from vqa.stores.runs.manifests import Manifest
 
-REMEDY = "Give the files that it was trained with."
+SAME_FILES_REMEDY = "Give the files that it was trained with."
 
 
 def feature_specs_of_run(
@@ -43,7 +43,7 @@ def feature_specs_of_run(
             )
         extractor = extractor_for_recipe(name, run_recipe)
         spec = extractor.resolve_for_run(moved_files, extractor.parse_recipe(run_recipe))
-        require_same_recipe(name, run_recipe, spec.stored_recipe(), run_name, REMEDY)
+        require_same_recipe(name, run_recipe, spec.stored_recipe(), run_name, SAME_FILES_REMEDY)
         run_recipe["sources"] = spec.recipe.sources
         specs[name] = spec
     return specs
@@ -62,9 +62,9 @@ class RunExtraction:
         Files that lie among the videos count only if the user named none. A file that names no
         split becomes the test split.
         """
-        named_by_user = [source for source in candidates if not source.nearby]
+        named_by_user = [source for source in candidates if not source.found_among_videos]
         self.sources = [
-            replace(source, split="test") if source.assumed else source
+            replace(source, split="test") if source.split_is_assumed else source
             for source in named_by_user or candidates
         ]
         return self.sources
@@ -92,7 +92,7 @@ def _refuse_replacing_training_records(store: Store, new_tables: Tables) -> None
 
 def _refuse_other_videos_of_same_name(store: Store, video_paths: Mapping[str, Path]) -> None:
     """Refuse video files whose ids the store has given to files of other paths and contents."""
-    stored = Stored(store, store.sets())
+    stored = StoredVideos(store, store.sets())
     clashing = []
     for video, path in video_paths.items():
         source = stored.source(video)
@@ -102,6 +102,6 @@ def _refuse_other_videos_of_same_name(store: Store, video_paths: Mapping[str, Pa
             clashing.append(video)
     if clashing:
         raise VqaError(
-            f"{store.path} holds other videos named {some(clashing)}, and this "
+            f"{store.path} holds other videos named {list_first_few(clashing)}, and this "
             "would mix them up. Choose another --store."
         )

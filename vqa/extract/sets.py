@@ -8,7 +8,7 @@ from vqa.common.errors import VqaError
 from vqa.extract.extractors import table
 from vqa.extract.extractors.base import Extractor, FeatureSpecs
 from vqa.extract.recipes import RecipeOptions
-from vqa.stores.features.kinds import set_name
+from vqa.stores.features.kinds import checked_set_name
 from vqa.stores.features.store import Recipe, Store
 
 Extractors = Mapping[str, Extractor[Any]]  # by the name of the feature set
@@ -106,7 +106,7 @@ def _extractors_for_named_sets(
                 f"{name} holds {stored_extractor.name}, not {extractor.name}. "
                 "Choose another --name."
             )
-        extractors[set_name(name, extractor.kind)] = extractor
+        extractors[checked_set_name(name, extractor.kind)] = extractor
     return extractors
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from vqa.common.console import working
 from vqa.common.errors import VqaError
-from vqa.common.files import scratch_in
+from vqa.common.files import temporary_path_in
 from vqa.pretrained.hub import cache_folder, require_network
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _download_model(name: str) -> Path:
     with working(f"Downloading spaCy's model {name}"):
         wheel = hf_hub_download(f"spacy/{name}", f"{name}-any-py3-none-any.whl")
     folder = cache_folder() / "spacy" / name
-    with scratch_in(folder.parent) as scratch, zipfile.ZipFile(wheel) as archive:
+    with temporary_path_in(folder.parent) as scratch, zipfile.ZipFile(wheel) as archive:
         archive.extractall(scratch)
         try:
             (scratch / name).rename(folder)

@@ -16,7 +16,7 @@ from vqa.extract import coverage, naming
 from vqa.extract.annotations import Tables
 from vqa.media import discover
 from vqa.stores.features import ledger, nodes, tables
-from vqa.stores.features.names import Names, Stored
+from vqa.stores.features.names import StoredVideos, VideoResolver
 from vqa.stores.features.store import Store
 
 _CHECKING_THREADS = 4  # They hide the latency of a network file system.
@@ -50,7 +50,7 @@ def match_videos_to_records(
 
     This also prints, for each data set, how many of its records have a video.
     """
-    stored = Stored(store, store.sets() if store else ())
+    stored = StoredVideos(store, store.sets() if store else ())
     datasets = _datasets_after_writing(store, new_tables)
     path_by_id = naming.assign_ids(paths, stored, _paths_in_records(datasets))
     known_ids = {*stored.members, *path_by_id}
@@ -60,13 +60,13 @@ def match_videos_to_records(
     def locate(video: str) -> str | None:
         if video in path_by_id:
             return discover.location_of(path_by_id[video])
-        return stored.place(video)
+        return stored.file_path(video)
 
     changed_datasets = {dataset for dataset, _split in new_tables}
     spans_by_id: dict[str, dict[Span | None, str]] = defaultdict(dict)
     for dataset, splits in datasets.items():
         if paths or dataset in changed_datasets:
-            matches = coverage.measure(splits, Names(known_ids, locate, splits.values()))
+            matches = coverage.measure(splits, VideoResolver(known_ids, locate, splits.values()))
             coverage.report(dataset, matches, known_ids, may_refuse=dataset in changed_datasets)
             for video, spans in matches.spans_by_video.items():
                 spans_by_id[video].update(spans)
@@ -89,7 +89,7 @@ def _datasets_after_writing(store: Store | None, new_tables: Tables) -> Datasets
             for split in tables.splits(store, dataset):
                 if (dataset, split) not in new_tables:
                     with suppress(DamageError):
-                        table = tables.naming(store, dataset, split)
+                        table = tables.read_video_columns(store, dataset, split)
                         datasets.setdefault(dataset, {})[split] = table
     for (dataset, split), table in new_tables.items():
         datasets.setdefault(dataset, {})[split] = table
@@ -147,7 +147,7 @@ def find_missing_features(
         attributes = store.attributes(name, clip)
         if attributes is None or not file.matches(attributes["source"]):
             return True
-        return verify_checksums and bool(store.damage(name, clip))
+        return verify_checksums and bool(store.find_damage(name, clip))
 
     missing = {}
     for clip in video.clips:

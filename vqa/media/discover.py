@@ -6,9 +6,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from vqa.common.errors import VqaError, some
-from vqa.common.files import digest, sha256, walk
-from vqa.datasets.records import VIDEO_SUFFIXES, path_of, shortest_names, video_id
+from vqa.common.errors import VqaError, list_first_few
+from vqa.common.files import json_digest, sha256, walk
+from vqa.datasets.records import (
+    VIDEO_SUFFIXES,
+    normalise_accents,
+    normalise_video_path,
+    shortest_names,
+)
 from vqa.media.limits import MAX_ID_BYTES
 
 _NUMBERED_PICTURE = re.compile(
@@ -28,7 +33,7 @@ def find_videos(root: Path) -> FolderContents:
     their folders in the id as are needed to tell them apart.
     """
     if root.is_file():
-        return FolderContents({video_id(root.stem): root}, [])
+        return FolderContents({normalise_accents(root.stem): root}, [])
     if not root.is_dir():
         raise VqaError(f"{root} does not exist. Give --videos a folder of videos.")
     paths_by_name, other_files = _list_files(root)
@@ -40,7 +45,9 @@ def find_videos(root: Path) -> FolderContents:
             videos |= _ids_for_namesakes(name, paths)
     too_long = [name for name in videos if len(os.fsencode(name)) > MAX_ID_BYTES]
     if too_long:
-        raise VqaError(f"Names are limited to {MAX_ID_BYTES} bytes. Rename {some(too_long)}.")
+        raise VqaError(
+            f"Names are limited to {MAX_ID_BYTES} bytes. Rename {list_first_few(too_long)}."
+        )
     return FolderContents(dict(sorted(videos.items())), other_files)
 
 
@@ -53,13 +60,13 @@ def _list_files(root: Path) -> tuple[dict[str, list[Path]], list[Path]]:
         for file_name in file_names:
             stem, suffix = os.path.splitext(file_name)
             if suffix.lower() in VIDEO_SUFFIXES:
-                paths_by_name[video_id(stem)].append(folder / file_name)
+                paths_by_name[normalise_accents(stem)].append(folder / file_name)
                 has_video_files = True
             elif not _NUMBERED_PICTURE.fullmatch(file_name):
                 other_files.append(folder / file_name)
         # Pictures beside video files are thumbnails, and not the frames of a video.
         if not has_video_files and not subfolders and len(frame_files(folder)) > 1:
-            paths_by_name[video_id(folder.absolute().name)].append(folder)
+            paths_by_name[normalise_accents(folder.absolute().name)].append(folder)
     return paths_by_name, other_files
 
 
@@ -90,7 +97,7 @@ def frame_files(folder: Path) -> list[Path]:
 
 def location_of(path: Path) -> str:
     """Return a video's absolute path in the normalised form in which records hold paths."""
-    return path_of(os.path.abspath(path))
+    return normalise_video_path(os.path.abspath(path))
 
 
 def change_stamp(path: Path) -> list[int]:
@@ -110,5 +117,5 @@ def change_stamp(path: Path) -> list[int]:
 def content_hash(path: Path) -> str:
     """Return the hash of a video file, or of the names and contents of a folder's frames."""
     if path.is_dir():
-        return digest([(file.name, sha256(file)) for file in frame_files(path)])
+        return json_digest([(file.name, sha256(file)) for file in frame_files(path)])
     return sha256(path)

@@ -6,7 +6,7 @@ from string import ascii_uppercase
 
 import regex
 
-from vqa.datasets.records import Question, canonical_answer, without_point
+from vqa.datasets.records import Question, canonical_answer, strip_point_zero
 
 RULES = "relaxed, version 1"
 Words = tuple[str, ...]
@@ -46,7 +46,7 @@ def normalized_words(text: str) -> Words:
     for word in _WORD.findall(expanded):
         number = _NUMBERS.get(word)
         if number is None:
-            words.append(without_point(word))
+            words.append(strip_point_zero(word))
         elif previous_number >= 20 and 0 < number < 10:  # as in "twenty one"
             words[-1] = str(previous_number + number)
         else:

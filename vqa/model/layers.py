@@ -29,7 +29,7 @@ def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
     return (x * mask[..., None]).sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
 
 
-def precise(x: Tensor) -> Tensor:
+def at_least_fp32(x: Tensor) -> Tensor:
     """Convert an fp16 or bf16 tensor to fp32. An fp32 or fp64 tensor is returned as it is."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from vqa.common.console import working
 from vqa.common.environment import environment
 from vqa.common.errors import VqaError
-from vqa.common.files import digest, sha256
+from vqa.common.files import json_digest, sha256
 
 BERT = "google-bert/bert-base-uncased"
 
@@ -34,7 +34,7 @@ _PREPROCESSORS = {
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def silence_transformers() -> Iterator[None]:
     """Hide the warnings and progress bars of `transformers` while the block runs."""
     from transformers.utils import logging
 
@@ -64,7 +64,7 @@ def summarise_error(error: Exception, max_characters: int) -> str:
     return " ".join(str(error).split())[:max_characters]
 
 
-def checked(path: Path, option: str) -> Path:
+def require_file(path: Path, option: str) -> Path:
     """Return `path` if it is a file with content. Otherwise raise an error that names `option`."""
     if not path.is_file():
         raise VqaError(f"{path} does not exist. Give a complete file with {option}.")
@@ -86,14 +86,14 @@ def pretrained_file(source: str, name: str, option: str) -> Path:
     """
     if _is_local_path(source) or source.count("/") != 1:
         path = Path(source).expanduser()
-        return checked(path / name if path.is_dir() else path, option)
+        return require_file(path / name if path.is_dir() else path, option)
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     # The cache comes first: a compute node may have no network, and would wait for a time-out.
     cached_path = try_to_load_from_cache(source, name)
     if isinstance(cached_path, str):
-        return checked(Path(cached_path), option)
+        return require_file(Path(cached_path), option)
     try:
         require_network()
         with working(f"Downloading {name} of {source}"):
@@ -117,7 +117,7 @@ def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Pat
         folder = Path(source).expanduser()
     else:
         folder = _find_in_cache(source, preprocessor) or _download(source, preprocessor, option)
-    checked(folder / "config.json", option)
+    require_file(folder / "config.json", option)
     if not _weight_files(folder):
         raise VqaError(
             f"{source} has no safetensors weights, and pickles are not loaded. Save the model "
@@ -176,7 +176,7 @@ def _fill_cache(model_name: str, preprocessor: Preprocessor) -> None:
     import transformers
 
     # Without this variable, a model that has only pickles is sent to an outside service to convert.
-    with quietly(), environment({"DISABLE_SAFETENSORS_CONVERSION": "1"}):
+    with silence_transformers(), environment({"DISABLE_SAFETENSORS_CONVERSION": "1"}):
         config = transformers.AutoConfig.from_pretrained(model_name, trust_remote_code=False)
         preprocessor_class = getattr(transformers, preprocessor.auto_class)
         preprocessor_class.from_pretrained(model_name, trust_remote_code=False)
@@ -206,18 +206,18 @@ def weights_hash(folder: Path) -> str:
     """Return the SHA-256 of a model's weights file, or a digest of the hashes of its shards."""
     with working(f"Hashing the weights in {folder}"):
         hashes = [sha256(path) for path in _weight_files(folder)]
-    return hashes[0] if len(hashes) == 1 else digest(hashes)
+    return hashes[0] if len(hashes) == 1 else json_digest(hashes)
 
 
 def read_config(path: Path, option: str) -> dict[str, Any]:
     """Read one of a model's JSON config files. If it is invalid, the error names `option`."""
     try:
-        return dict(json.loads(checked(path, option).read_bytes()))
+        return dict(json.loads(require_file(path, option).read_bytes()))
     except (ValueError, TypeError) as error:
         raise VqaError(f"{path} is not a model's config ({error}). Check {option}.") from None
 
 
-def portable(source: Path | str) -> str:
+def absolute_if_local(source: Path | str) -> str:
     """Make a local path absolute, so that it works from any folder. A hub name stays as it is."""
     path = Path(source)
     return str(path.absolute()) if path.exists() else str(source)

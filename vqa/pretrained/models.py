@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from vqa.common.console import working
-from vqa.common.errors import VqaError, some
-from vqa.pretrained.hub import quietly, summarise_error
+from vqa.common.errors import VqaError, list_first_few
+from vqa.pretrained.hub import silence_transformers, summarise_error
 
 
-def any_shape() -> AbstractContextManager[Any]:
+def without_cudnn_attention() -> AbstractContextManager[Any]:
     """Return a context in which attention uses any kernel except cuDNN's.
 
     cuDNN builds a plan for each new input shape, which is slow when the shapes keep changing.
@@ -21,7 +21,7 @@ def any_shape() -> AbstractContextManager[Any]:
     )
 
 
-def load(auto_class: str, folder: Path, option: str, **arguments: Any) -> Any:
+def from_local_folder(auto_class: str, folder: Path, option: str, **arguments: Any) -> Any:
     """Call `from_pretrained` of a `transformers` class, such as "AutoTokenizer", on a local folder.
 
     `option` is the flag or setting that chose the folder, which an error message names.
@@ -30,7 +30,7 @@ def load(auto_class: str, folder: Path, option: str, **arguments: Any) -> Any:
         import transformers
 
         try:
-            with quietly():
+            with silence_transformers():
                 return getattr(transformers, auto_class).from_pretrained(
                     folder, local_files_only=True, trust_remote_code=False, **arguments
                 )
@@ -50,7 +50,7 @@ def load_model(auto_class: str, folder: Path, option: str) -> Any:
     """
     import torch
 
-    model, loading_info = load(
+    model, loading_info = from_local_folder(
         auto_class,
         folder,
         option,
@@ -68,6 +68,6 @@ def load_model(auto_class: str, folder: Path, option: str) -> Any:
     if missing_keys:
         raise VqaError(
             f"{folder} lacks {len(missing_keys)} of its model's weights "
-            f"({some(sorted(missing_keys), 3)}). Give {option} a complete model."
+            f"({list_first_few(sorted(missing_keys), 3)}). Give {option} a complete model."
         )
     return model.eval()

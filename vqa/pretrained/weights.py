@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 
 _TORCH_SUFFIXES = (".pth", ".pt", ".bin")
 
@@ -46,11 +46,13 @@ def load_all_weights(
     if unfit:
         raise VqaError(
             f"{path} does not fit {model_name}: {len(unfit)} of {len(shapes)} weights are missing "
-            f"or of another shape ({some(unfit, 3)}). Give the weights that were trained for it."
+            f"or of another shape ({list_first_few(unfit, 3)}). Give the weights that were trained "
+            "for it."
         )
     not_finite = [key for key in shapes if not weights[key].isfinite().all()]
     if not_finite:
         raise VqaError(
-            f"{path} holds values that are not finite ({some(not_finite, 3)}). Replace it."
+            f"{path} holds values that are not finite ({list_first_few(not_finite, 3)}). Replace "
+            "it."
         )
     model.load_state_dict({key: weights[key] for key in shapes}, strict=False)

@@ -106,6 +106,6 @@ def collect(runs: Sequence[Folder]) -> list[Result]:
     return results
 
 
-def public(results: Iterable[Result]) -> list[dict[str, Any]]:
+def to_json(results: Iterable[Result]) -> list[dict[str, Any]]:
     """Return the results as `vqa report --json` prints them."""
     return [result.to_json() for result in results]

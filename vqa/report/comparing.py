@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from vqa.common.errors import VqaError, differences, some
+from vqa.common.errors import VqaError, describe_differences, list_first_few
 from vqa.metrics.resampling import paired_test
 from vqa.report.result import Comparison, Result, SeedSummary
-from vqa.stores.features.stamps import changes
+from vqa.stores.features.stamps import describe_feature_changes
 from vqa.tasks.settings import flatten
 
 
@@ -64,7 +64,10 @@ def describe_input_change(result: Result, baseline: Result) -> str:
         result_stamps = result.folder.read(result.folder.inputs_file)["stamps"]
     except VqaError:  # Outside predictions have no such file.
         return "the features differ"
-    return some(changes(baseline_stamps, result_stamps), 2) or "the features differ"
+    return (
+        list_first_few(describe_feature_changes(baseline_stamps, result_stamps), 2)
+        or "the features differ"
+    )
 
 
 def _training_setup(result: Result) -> dict[str, Any]:
@@ -85,7 +88,7 @@ def training_differences(first: Result, second: Result, ignored: Container[str] 
     first_setup = _training_setup(first)
     second_setup = _training_setup(second)
     keys = [key for key in first_setup if key in second_setup and key not in ignored]
-    return differences(
+    return describe_differences(
         {key: first_setup[key] for key in keys}, {key: second_setup[key] for key in keys}
     )
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from vqa.common.console import plain
+from vqa.common.console import escape_control_characters
 from vqa.report.sheet import Sheet
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _CSV_LEADING_COLUMNS = ("run", "model", "dataset", "split", "seed", "examples")
 
 def _one_line(text: str) -> str:
     """Escape control characters, and join the text's lines with single spaces."""
-    return " ".join(plain(text).split())
+    return " ".join(escape_control_characters(text).split())
 
 
 def _number_column_width(sheet: Sheet, index: int, screen_width: int) -> int:
@@ -40,7 +40,9 @@ def _number_column_width(sheet: Sheet, index: int, screen_width: int) -> int:
     number_columns = len(sheet.header) - sheet.labels
     share_of_half_screen = screen_width // 2 // max(1, number_columns - 1)
     heading_limit = max(_UNFOLDED_HEADING_WIDTH, share_of_half_screen)
-    heading_width = max(len(line) for line in plain(sheet.header[index]).split("\n"))
+    heading_width = max(
+        len(line) for line in escape_control_characters(sheet.header[index]).split("\n")
+    )
     widest_number = max(len(row[index]) for row in sheet.rows)
     return max(widest_number, min(heading_width, heading_limit))
 
@@ -54,10 +56,15 @@ def _terminal_table(sheet: Sheet, screen_width: int) -> "Table":
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index, heading in enumerate(sheet.header):
         if index < sheet.labels:
-            table.add_column(Text(plain(heading)), overflow="fold")
+            table.add_column(Text(escape_control_characters(heading)), overflow="fold")
         else:
             width = _number_column_width(sheet, index, screen_width)
-            table.add_column(Text(plain(heading)), justify="right", overflow="fold", width=width)
+            table.add_column(
+                Text(escape_control_characters(heading)),
+                justify="right",
+                overflow="fold",
+                width=width,
+            )
     for row in sheet.rows:
         table.add_row(*(Text(_one_line(cell)) for cell in row))
     return table

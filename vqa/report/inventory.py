@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from vqa.common.console import counted, size
+from vqa.common.console import format_bytes, format_count
 from vqa.report.sheet import Sheet
 from vqa.stores.features.audit import SetSummary, StoreSummary
 
@@ -27,12 +27,12 @@ def _format_counts(counts: Mapping[str, int]) -> str:
 
 def _feature_set_sheet(name: str, summary: SetSummary) -> Sheet:
     """Return the table of a feature set's recipe, with its video counts and size in the title."""
-    totals = [counted(summary["videos"], "video")]
+    totals = [format_count(summary["videos"], "video")]
     if summary["failed"]:
         totals.append(f"{summary['failed']:,} failed")
     if summary["pending"]:
         totals.append(f"{summary['pending']:,} pending")
-    totals.append(size(summary["bytes"]))
+    totals.append(format_bytes(summary["bytes"]))
     rows = [
         *_recipe_rows(summary),
         ["precision", _format_counts(summary["precision"])],
@@ -43,7 +43,8 @@ def _feature_set_sheet(name: str, summary: SetSummary) -> Sheet:
 
 def _parses_sheet(summary: SetSummary) -> Sheet:
     """Return the table of the parser's recipe, with the number of parsed texts in the title."""
-    title = f"Dependency parses: {counted(summary['texts'], 'text')}, {size(summary['bytes'])}"
+    texts = format_count(summary["texts"], "text")
+    title = f"Dependency parses: {texts}, {format_bytes(summary['bytes'])}"
     return Sheet(title, ["setting", "value"], _recipe_rows(summary), labels=2)
 
 

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 import jinja2
 import numpy as np
 
-from vqa.common.console import plain, working
-from vqa.common.files import clear_partials, write_text
+from vqa.common.console import escape_control_characters, working
+from vqa.common.files import remove_abandoned_files, write_text
 from vqa.datasets.records import shortest_names
 from vqa.metrics.table import metrics_for
 from vqa.report.comparing import by_test_set, ranked
@@ -181,5 +181,5 @@ def write_page(path: Path, results: Sequence[Result], thumbnails: Thumbnails) ->
     environment.filters["shorten_paths"] = shorten_paths
     template = environment.get_template("page.html")
     page = template.render(sections=sections, frames_summary=thumbnails.summary())
-    clear_partials(path.parent)
-    write_text(path, plain(page))
+    remove_abandoned_files(path.parent)
+    write_text(path, escape_control_characters(page))

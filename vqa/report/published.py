@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vqa.datasets.benchmark import Benchmark
-from vqa.datasets.benchmarks import benchmark
+from vqa.datasets.benchmarks import find_benchmark
 
 
 def _reasons_not_comparable(result: Mapping[str, Any], its_benchmark: Benchmark) -> list[str]:
@@ -41,7 +41,7 @@ def published(result: Mapping[str, Any]) -> dict[str, Any] | None:
     """Return the published figures and whether the result compares, or None if there are none."""
     if not result["metrics"]:
         return None
-    its_benchmark = benchmark(result["source"]["benchmark"], result["records"])
+    its_benchmark = find_benchmark(result["source"]["benchmark"], result["records"])
     figures = its_benchmark.figures(result)
     if not figures:
         return None

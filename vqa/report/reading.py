@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.metrics import java
 from vqa.metrics.measurements import ScoringInput
 from vqa.metrics.scoring import score_split
 from vqa.metrics.table import metrics_in
 from vqa.report.result import Result
-from vqa.stores.features.store import identity
+from vqa.stores.features.store import comparable_recipe
 from vqa.stores.runs.examples import read_examples
 from vqa.stores.runs.folders import EvaluationFolder, Folder, OutsideFolder, RunFolder
-from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest, Scores, Training, Tree
+from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest, Scores, Sections, Training
 
 _SHORT_DIGEST_LENGTH = 8
 
@@ -71,7 +71,7 @@ def _evaluation_context(folder: EvaluationFolder, training: Training | None) -> 
     )
 
 
-def _comparable_settings(context: _ScoringContext) -> Tree:
+def _comparable_settings(context: _ScoringContext) -> Sections:
     """Return the run's settings, without those in which the seeds of one experiment may differ."""
     sections = context.manifest.settings
     settings = {name: dict(values) for name, values in sections.items() if name != "job"}
@@ -84,7 +84,7 @@ def _comparable_settings(context: _ScoringContext) -> Tree:
 def _experiment_digest(context: _ScoringContext) -> str:
     """Hash all that defines an experiment, except its seed and the features that it read."""
     manifest = context.manifest
-    recipes = [identity(recipe) for recipe in manifest.recipes.values()]
+    recipes = [comparable_recipe(recipe) for recipe in manifest.recipes.values()]
     origin = [
         manifest.model,
         manifest.preset_version,
@@ -95,7 +95,7 @@ def _experiment_digest(context: _ScoringContext) -> str:
         context.evaluation is not None,
     ]
     parent_weights = manifest.parent.weights_sha256 if manifest.parent else None
-    return digest([_comparable_settings(context), recipes, origin, parent_weights])
+    return json_digest([_comparable_settings(context), recipes, origin, parent_weights])
 
 
 def _origin(context: _ScoringContext) -> dict[str, Any]:
@@ -168,13 +168,13 @@ def _trained_result(
         scores=_with_official_scores(folder, manifest.records, scores),
         protocol=_protocol(context, scores),
         training=context.training,
-        family=digest([experiment, manifest.inputs]),
+        family=json_digest([experiment, manifest.inputs]),
         family_ignoring_features=experiment,
         folder=folder,
         store=context.store,
         settings=_comparable_settings(context),
         origin=_origin(context),
-        data_digest=digest([manifest.data, manifest.test_carved]),
+        data_digest=json_digest([manifest.data, manifest.test_carved]),
         vocabulary_digest=manifest.files.get("vocabulary.json", manifest.model),
     )
 
@@ -182,7 +182,7 @@ def _trained_result(
 def _outside_result(folder: OutsideFolder, scores: Scores) -> Result:
     """Make the result of predictions that `vqa score --save` kept."""
     manifest = folder.manifest()
-    family = digest([manifest.model, manifest.inputs])
+    family = json_digest([manifest.model, manifest.inputs])
     return Result(
         run=str(folder.path),
         dataset=manifest.dataset,

@@ -7,7 +7,7 @@ from vqa.metrics.metric import Metric, PairedFields
 from vqa.metrics.resampling import PairedTest, SumsByVideo
 from vqa.metrics.table import METRICS, headline_for
 from vqa.stores.runs.folders import Folder
-from vqa.stores.runs.manifests import RecordKind, Scores, Training, Tree
+from vqa.stores.runs.manifests import RecordKind, Scores, Sections, Training
 
 
 class Comparison(PairedTest):
@@ -53,7 +53,7 @@ class Result:
     store: str | None = None
     blind_run: "Result | None" = field(default=None, repr=False)
     family_ignoring_features: str  # as `family`, whichever features the runs read
-    settings: Tree = field(default_factory=dict)  # without the seed and the job's resources
+    settings: Sections = field(default_factory=dict)  # without the seed and the job's resources
     origin: dict[str, Any] = field(default_factory=dict)  # training files, code and preset version
     data_digest: str = ""  # of the files that it trained and validated on
     vocabulary_digest: str = ""

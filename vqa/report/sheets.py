@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from vqa.common.errors import some
+from vqa.common.errors import list_first_few
 from vqa.metrics.metric import Metric
 from vqa.metrics.table import find_metric
 from vqa.report.choosing import differing_settings
@@ -49,7 +49,7 @@ def _blind_run_notes(results: Sequence[Result]) -> Iterator[str]:
         if result.against_blind and result.against_blind["differences"]:
             yield (
                 f"The blind run of {result.label} was trained differently. From the run to its "
-                f"blind run: {some(result.against_blind['differences'], 3)}."
+                f"blind run: {list_first_few(result.against_blind['differences'], 3)}."
             )
 
 
@@ -118,7 +118,7 @@ def _test_set_title(results: Sequence[Result]) -> str:
     """Name the models and their test set, as in "DSR on agqa, test: 936 questions"."""
     # A trained run is preferred, as it has the data set's name that the user chose.
     first = next((result for result in results if result.training), results[0])
-    models = some(dict.fromkeys(result.model.upper() for result in results), 4)
+    models = list_first_few(dict.fromkeys(result.model.upper() for result in results), 4)
     size = f"{first.scores.examples:,} {first.records}"
     return f"{models} on {first.dataset}, {first.scores.split}: {size}"
 

@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 
 from vqa.common.errors import VqaError
-from vqa.datasets.records import Span, split_clip
+from vqa.datasets.records import Span, parse_clip_id
 from vqa.media.discover import content_hash, find_videos
 from vqa.media.frames import decode
 from vqa.media.sampling import DecodeSettings
-from vqa.stores.features.names import Stored
+from vqa.stores.features.names import StoredVideos
 from vqa.stores.features.store import Store
 
 FRAMES_PER_STRIP = 5
@@ -46,15 +46,15 @@ class Thumbnails:
         self._content_hash = cache(content_hash)
         self._stored_videos = cache(_read_stored_videos)
 
-    def __call__(self, store: str, clip: str, read: str | None) -> bytes | None:
+    def __call__(self, store: str, clip: str, file_hash: str | None) -> bytes | None:
         """Return a JPEG strip of a clip's frames, or None if its video cannot be found or read.
 
-        `store` is the path of the run's store. `read` is the start of the hash of the file that
-        the run's features were read from.
+        `store` is the path of the run's store. `file_hash` is the start of the hash of the file
+        that the run's features were read from.
         """
-        video, span = split_clip(clip)
+        video, span = parse_clip_id(clip)
         try:
-            path, lookup = self._find_video(store, video, hash_prefix=read)
+            path, lookup = self._find_video(store, video, hash_prefix=file_hash)
             jpeg = _make_strip(path, span) if path else None
         except (VqaError, OSError):
             lookup = _Lookup.UNREADABLE
@@ -97,13 +97,13 @@ class Thumbnails:
         return None, _Lookup.DIFFERENT
 
 
-def _read_stored_videos(store_path: str) -> Stored:
+def _read_stored_videos(store_path: str) -> StoredVideos:
     """Return the videos of the store at a path, or no videos if the store cannot be read."""
     try:
         store = Store(store_path)
-        return Stored(store, store.sets())
+        return StoredVideos(store, store.sets())
     except VqaError:
-        return Stored(None, ())
+        return StoredVideos(None, ())
 
 
 def _make_strip(path: Path, span: Span | None) -> bytes:

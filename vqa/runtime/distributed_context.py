@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from vqa.common.errors import VqaError, out_of_memory
-from vqa.common.hardware import choose_device, cores
-from vqa.runtime.launch import find_place
-from vqa.runtime.rendezvous import meet
+from vqa.common.errors import VqaError, is_out_of_memory
+from vqa.common.hardware import choose_device
+from vqa.common.process import usable_core_count
+from vqa.runtime.launch import find_process_layout
+from vqa.runtime.rendezvous import init_process_group
 
 T = TypeVar("T")
 BUCKET_ELEMENTS = 1 << 24  # Tensors are joined into all-reduces of about this size.
@@ -38,22 +39,22 @@ class DistributedContext:
 
     def __init__(self, devices: int = 1, nodes: int = 1, device: str | None = None) -> None:
         device_type = choose_device(device)
-        self.place = find_place(devices, nodes)
-        self.rank = self.place.rank
-        self.size = self.place.size
+        self.layout = find_process_layout(devices, nodes)
+        self.rank = self.layout.rank
+        self.size = self.layout.world_size
         self.is_main = self.rank == 0
         self.device = torch.device("cpu")
         if device_type == "cuda":
             self._require_enough_gpus()
-            self.device = torch.device("cuda", self.place.local_rank)
+            self.device = torch.device("cuda", self.layout.local_rank)
         self.stop_signal = 0  # the number of a signal that asked this process to stop, or 0
 
     def _require_enough_gpus(self) -> None:
-        wanted, visible = self.place.local_size, torch.cuda.device_count()
+        wanted, visible = self.layout.local_world_size, torch.cuda.device_count()
         if wanted <= visible:
             return
         remedy = f"Ask for more, or use --devices {visible}."
-        if self.place.launcher == "srun":
+        if self.layout.launcher == "srun":
             remedy = (
                 f"Each task must see all of its node's GPUs: ask for --gpus-per-node={wanted} in "
                 "place of --gpus-per-task."
@@ -62,7 +63,7 @@ class DistributedContext:
 
     @property
     def _cores_per_process(self) -> int:
-        return max(1, cores() // self.place.local_size)
+        return max(1, usable_core_count() // self.layout.local_world_size)
 
     def loader_threads(self, setting: int) -> int:
         """The number of threads that prepare batches. A `setting` of 0 leaves the choice to us."""
@@ -77,7 +78,7 @@ class DistributedContext:
         """Join the run's other processes for the block, starting them if no launcher has."""
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
-        meet(self.place, self.device.type)
+        init_process_group(self.layout, self.device.type)
         threads_before = torch.get_num_threads()
         if self.size > 1 and "SLURM_STEP_NUM_TASKS" not in os.environ:  # srun divides the cores.
             torch.set_num_threads(self._cores_per_process)
@@ -93,7 +94,7 @@ class DistributedContext:
         try:
             yield
         except (RuntimeError, MemoryError) as error:
-            if out_of_memory(error):
+            if is_out_of_memory(error):
                 where = "GPU" if self.device.type == "cuda" else "machine"
                 raise VqaError(
                     f"The {where} ran out of memory, even for a single record. Ask for more, or "
@@ -107,7 +108,7 @@ class DistributedContext:
             raise
 
     def all_reduce_sum(self, tensors: Iterable[Tensor]) -> None:
-        """Replace each tensor, in place, by its sum over the processes."""
+        """Replace each tensor, in layout, by its sum over the processes."""
         if self.size == 1:
             return
         for bucket in _buckets(tensors):
@@ -118,7 +119,7 @@ class DistributedContext:
                 tensor.copy_(total.view(tensor.shape))
 
     def broadcast_from_main(self, tensors: Iterable[Tensor]) -> None:
-        """Replace each tensor, in place, by the main process's."""
+        """Replace each tensor, in layout, by the main process's."""
         if self.size == 1:
             return
         for tensor in tensors:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from vqa.common.console import Progress
-from vqa.common.errors import VqaError, some
-from vqa.common.files import digest
-from vqa.common.hardware import is_first_process
+from vqa.common.errors import VqaError, list_first_few
+from vqa.common.files import json_digest
+from vqa.common.process import is_first_process
 from vqa.datasets.records import SPAN_MARK
 from vqa.media.limits import TONE_MAPPED
 from vqa.stores.features import ledger, tables
 from vqa.stores.features.kinds import Features, Grids
-from vqa.stores.features.names import Names, Stored
+from vqa.stores.features.names import StoredVideos, VideoResolver
 from vqa.stores.features.stamps import Stamps, file_of, stamp_of
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
@@ -43,7 +43,7 @@ class MissingVideos(NamedTuple):
     videos: list[str]
 
 
-class Inputs:
+class RunInputs:
     """The records of some splits, matched with their videos' features in a store.
 
     `sets` maps the name that the run has for each feature set to its name in this store. It is
@@ -73,7 +73,7 @@ class Inputs:
         """The videos that have usable features in every one of the sets."""
         usable_by_set = []
         for name in self.sets.values():
-            usable = ledger.usable(self.store, name)
+            usable = ledger.usable_videos(self.store, name)
             if not usable:
                 raise VqaError(
                     f"{self.store.path} has no {name}. Run `vqa extract --videos DIR --features "
@@ -84,13 +84,13 @@ class Inputs:
 
     def _with_stored_video_ids(self, dataset: str, parts: Mapping[str, Table]) -> dict[str, Table]:
         """The splits, with each record's video called by the id that it has in the store."""
-        stored = Stored(self.store, self.sets.values())
+        stored = StoredVideos(self.store, self.sets.values())
         all_splits = [
-            tables.naming(self.store, dataset, split)
+            tables.read_video_columns(self.store, dataset, split)
             for split in tables.splits(self.store, dataset)
         ]
-        names = Names(stored.members, stored.place, all_splits)
-        return {split: names.applied(table) for split, table in parts.items()}
+        names = VideoResolver(stored.members, stored.file_path, all_splits)
+        return {split: names.with_video_ids(table) for split, table in parts.items()}
 
     def _find_missing_videos(self) -> dict[str, MissingVideos]:
         missing = {}
@@ -153,7 +153,7 @@ class Inputs:
             return None
         for stored in self.stored_videos.values():
             if all(stored[video].from_video_file for video in videos):
-                return digest(sorted({file_of(stored[video].stamp) for video in videos}))
+                return json_digest(sorted({file_of(stored[video].stamp) for video in videos}))
         return None
 
     @property
@@ -181,7 +181,7 @@ class Inputs:
             first = self.store.read(stored_name, videos[0])
             if isinstance(first, Grids) and first.pooled is not None:
                 pooled_widths[name] = first.pooled.shape[-1]
-        return feature_view.plan(kinds, recipes, shapes, pooled_widths, frames)
+        return feature_view.plan_view(kinds, recipes, shapes, pooled_widths, frames)
 
     def read(self, name: str, video: str) -> Features:
         """Read one video's features, and refuse them if they have changed since the job began."""
@@ -220,7 +220,8 @@ def _explain_missing_videos(
     )
     message = (
         f"{len(videos):,} videos have no {' or no '.join(sets)} ({failed:,} failed, "
-        f"{len(videos) - failed:,} not extracted): {some(videos)}. Records affected: {affected}. "
+        f"{len(videos) - failed:,} not extracted): {list_first_few(videos)}. Records affected: "
+        f"{affected}. "
         "Extract them, or pass --allow-missing to go on without them. Their test questions then "
         "count as wrong."
     )

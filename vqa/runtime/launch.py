@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from vqa.common.console import counted
+from vqa.common.console import format_count
 from vqa.common.errors import VqaError
 
 # When vqa starts worker processes itself, this variable gives them the rendezvous URL.
@@ -18,16 +18,16 @@ SLURM_PORTS = range(15_000, 30_000)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class ProcessLayout:
     """The position of this process among all the processes of a run."""
 
     launcher: Literal["none", "vqa", "torchrun", "srun"]
     rank: int = 0
-    size: int = 1  # The number of processes on all nodes: torch's world size.
+    world_size: int = 1  # The number of processes on all nodes.
     local_rank: int = 0
-    local_size: int = 1  # The number of processes on this node.
+    local_world_size: int = 1  # The number of processes on this node.
     starts_others: bool = False  # Whether this process must start the others on its node.
-    meeting: str | None = None  # The rendezvous URL. With None, a temporary file is used.
+    rendezvous_url: str | None = None  # With None, a temporary file is used.
 
 
 def _first_host(node_list: str) -> str:
@@ -64,7 +64,7 @@ def _tasks_are_spread_evenly(env: Mapping[str, str]) -> bool:
     return len(set(task_counts)) == 1
 
 
-def _place_under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> Place:
+def _place_under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> ProcessLayout:
     """Return the place of an srun task. There must be one task for each device or for each node."""
     task_count = int(env["SLURM_STEP_NUM_TASKS"])
     task_index = int(env["SLURM_PROCID"])
@@ -72,26 +72,27 @@ def _place_under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> Place
     world_size = devices * nodes
 
     if step_nodes == nodes and task_count == world_size and _tasks_are_spread_evenly(env):
-        return Place(
+        return ProcessLayout(
             launcher="srun",
             rank=task_index,
-            size=world_size,
+            world_size=world_size,
             local_rank=int(env.get("SLURM_LOCALID", task_index % devices)),
-            local_size=devices,
-            meeting=_slurm_rendezvous_url(env),
+            local_world_size=devices,
+            rendezvous_url=_slurm_rendezvous_url(env),
         )
     if step_nodes == nodes and task_count == nodes:
-        return Place(
+        return ProcessLayout(
             launcher="srun",
             rank=task_index * devices,
-            size=world_size,
-            local_size=devices,
+            world_size=world_size,
+            local_world_size=devices,
             starts_others=True,
-            meeting=_slurm_rendezvous_url(env),
+            rendezvous_url=_slurm_rendezvous_url(env),
         )
 
     message = (
-        f"srun started {task_count} tasks on {counted(step_nodes, 'node')}, but --nodes {nodes} "
+        f"srun started {task_count} tasks on {format_count(step_nodes, 'node')}, but --nodes "
+        f"{nodes} "
         f"--devices {devices} asks for {world_size}. Ask for cores with --cpus-per-task, and run: "
         f"{_suggest_srun_command(devices, nodes)}"
     )
@@ -101,33 +102,35 @@ def _place_under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> Place
     raise VqaError(message)
 
 
-def _place_from_rank_variables(devices: int, nodes: int, env: Mapping[str, str]) -> Place:
+def _place_from_rank_variables(devices: int, nodes: int, env: Mapping[str, str]) -> ProcessLayout:
     """Return the place that torchrun, or a parent vqa process, set in RANK and WORLD_SIZE.
 
     Raise an error if --devices and --nodes contradict the number of processes that were started.
     """
     world_size = int(env["WORLD_SIZE"])
-    local_size = int(env.get("LOCAL_WORLD_SIZE", devices))
+    local_world_size = int(env.get("LOCAL_WORLD_SIZE", devices))
     requested_size = devices * nodes
     flags_left_out = requested_size == 1
-    flags_describe_this_node = nodes == 1 and devices == local_size
+    flags_describe_this_node = nodes == 1 and devices == local_world_size
     if not (flags_left_out or flags_describe_this_node or requested_size == world_size):
         raise VqaError(
             f"The launcher started {world_size} processes, but --devices and --nodes ask for "
-            f"{requested_size}. Use --nodes {world_size // local_size} --devices {local_size}, or "
-            "leave both out."
+            f"{requested_size}. Use --nodes {world_size // local_world_size} --devices "
+            f"{local_world_size}, or leave both out."
         )
-    return Place(
+    return ProcessLayout(
         launcher="vqa" if RENDEZVOUS_VARIABLE in env else "torchrun",
         rank=int(env["RANK"]),
-        size=world_size,
+        world_size=world_size,
         local_rank=int(env["LOCAL_RANK"]),
-        local_size=local_size,
-        meeting=env.get(RENDEZVOUS_VARIABLE, "env://"),
+        local_world_size=local_world_size,
+        rendezvous_url=env.get(RENDEZVOUS_VARIABLE, "env://"),
     )
 
 
-def find_place(devices: int, nodes: int, env: Mapping[str, str] = os.environ) -> Place:
+def find_process_layout(
+    devices: int, nodes: int, env: Mapping[str, str] = os.environ
+) -> ProcessLayout:
     """Work out this process's rank from --devices, --nodes and its launcher's variables."""
     if devices < 1 or nodes < 1:
         raise VqaError("--devices and --nodes must each be at least 1.")
@@ -137,17 +140,20 @@ def find_place(devices: int, nodes: int, env: Mapping[str, str] = os.environ) ->
     if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         return _place_under_srun(devices, nodes, env)
     if nodes == 1 and devices == 1:
-        return Place(launcher="none")
+        return ProcessLayout(launcher="none")
     if nodes == 1:
-        return Place(launcher="vqa", size=devices, local_size=devices, starts_others=True)
+        return ProcessLayout(
+            launcher="vqa", size=devices, local_world_size=devices, starts_others=True
+        )
     if "NODE_RANK" in env and "MASTER_ADDR" in env:  # The user ran the command on each node.
-        return Place(
+        port = env.get("MASTER_PORT", TORCH_DEFAULT_PORT)
+        return ProcessLayout(
             launcher="vqa",
             rank=int(env["NODE_RANK"]) * devices,
-            size=devices * nodes,
-            local_size=devices,
+            world_size=devices * nodes,
+            local_world_size=devices,
             starts_others=True,
-            meeting=f"tcp://{env['MASTER_ADDR']}:{env.get('MASTER_PORT', TORCH_DEFAULT_PORT)}",
+            rendezvous_url=f"tcp://{env['MASTER_ADDR']}:{port}",
         )
     raise VqaError(
         f"--nodes {nodes} needs srun or torchrun to start the other nodes. Run: "

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from vqa.common.errors import out_of_memory
+from vqa.common.errors import is_out_of_memory
 from vqa.runtime import feed
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.stores.features.tables import Table
@@ -63,7 +63,7 @@ class EvaluationPass:
         try:
             return [function(batch)]
         except (RuntimeError, MemoryError) as error:
-            if not out_of_memory(error) or len(rows) == 1:
+            if not is_out_of_memory(error) or len(rows) == 1:
                 raise
         # The retry is outside the handler, whose traceback would keep the failed tensors alive.
         outputs = []

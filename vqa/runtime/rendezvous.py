@@ -13,13 +13,13 @@ from threading import Thread
 
 from torch import distributed
 
-from vqa.common.console import duration, warn
+from vqa.common.console import format_duration, warn
 from vqa.common.environment import environment
 from vqa.common.errors import VqaError
-from vqa.runtime.launch import RENDEZVOUS_VARIABLE, Place
+from vqa.runtime.launch import RENDEZVOUS_VARIABLE, ProcessLayout
 
-MEETING_SECONDS = 1800  # How long to wait for all the processes to connect.
-FIRST_WORD_SECONDS = 20  # How long to wait for them before the first warning.
+RENDEZVOUS_TIMEOUT_SECONDS = 1800  # How long to wait for all the processes to connect.
+FIRST_WARNING_SECONDS = 20  # How long to wait for them before the first warning.
 CHILD_EXIT_SECONDS = 20
 # This is long because the other processes wait while the first one scores a large split.
 COLLECTIVE_TIMEOUT = timedelta(hours=6)
@@ -27,14 +27,14 @@ COLLECTIVE_TIMEOUT = timedelta(hours=6)
 _child_processes: list[subprocess.Popen[bytes]] = []
 
 
-def _start_child_processes(place: Place, url: str) -> None:
+def _start_child_processes(layout: ProcessLayout, url: str) -> None:
     """Run this process's command line again for each of the other devices on this node."""
-    for local_rank in range(1, place.local_size):
+    for local_rank in range(1, layout.local_world_size):
         rank_variables = {
-            "RANK": str(place.rank + local_rank),
+            "RANK": str(layout.rank + local_rank),
             "LOCAL_RANK": str(local_rank),
-            "WORLD_SIZE": str(place.size),
-            "LOCAL_WORLD_SIZE": str(place.local_size),
+            "WORLD_SIZE": str(layout.world_size),
+            "LOCAL_WORLD_SIZE": str(layout.local_world_size),
             RENDEZVOUS_VARIABLE: url,
         }
         command = [sys.executable, *sys.orig_argv[1:]]
@@ -60,15 +60,23 @@ def _temporary_file_url() -> str:
     return f"file://{folder}/meeting"
 
 
-def _join_process_group(place: Place, url: str, device_type: str, joined: Future[None]) -> None:
+def _join_process_group(
+    layout: ProcessLayout, url: str, device_type: str, joined: Future[None]
+) -> None:
     """Block until all the processes have connected, and put the outcome in `joined`."""
     # Even with GPUs, stop flags and answers go between CPUs by gloo, so they never wait for a GPU.
     backend = "cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo"
     try:
-        timeout = timedelta(seconds=MEETING_SECONDS)
-        store, _, _ = next(distributed.rendezvous(url, place.rank, place.size, timeout=timeout))
+        timeout = timedelta(seconds=RENDEZVOUS_TIMEOUT_SECONDS)
+        store, _, _ = next(
+            distributed.rendezvous(url, layout.rank, layout.world_size, timeout=timeout)
+        )
         distributed.init_process_group(
-            backend, store=store, rank=place.rank, world_size=place.size, timeout=COLLECTIVE_TIMEOUT
+            backend,
+            store=store,
+            rank=layout.rank,
+            world_size=layout.world_size,
+            timeout=COLLECTIVE_TIMEOUT,
         )
     except Exception as error:
         joined.set_exception(error)
@@ -76,10 +84,10 @@ def _join_process_group(place: Place, url: str, device_type: str, joined: Future
         joined.set_result(None)
 
 
-def _wait_until_joined(joined: Future[None], place: Place, url: str) -> None:
+def _wait_until_joined(joined: Future[None], layout: ProcessLayout, url: str) -> None:
     """Wait for `joined`, with a warning now and then. Raise an error if a child process fails."""
     start_time = time.monotonic()
-    next_warning_seconds = FIRST_WORD_SECONDS
+    next_warning_seconds = FIRST_WARNING_SECONDS
     while not joined.done():
         time.sleep(0.05)
         if any(process.poll() not in (None, 0) for process in _child_processes):
@@ -88,36 +96,37 @@ def _wait_until_joined(joined: Future[None], place: Place, url: str) -> None:
         if waited_seconds > next_warning_seconds:
             next_warning_seconds *= 3
             warn(
-                f"Process {place.rank} has waited {duration(waited_seconds)} for all {place.size} "
+                f"Process {layout.rank} has waited {format_duration(waited_seconds)} for all "
+                f"{layout.world_size} "
                 f"to meet at {url}. If they have all started, set MASTER_ADDR to the first node "
                 "and GLOO_SOCKET_IFNAME to a network interface that the nodes share."
             )
 
 
-def meet(place: Place, device_type: str) -> None:
+def init_process_group(layout: ProcessLayout, device_type: str) -> None:
     """Set up torch's process group, first starting this node's other processes if necessary.
 
     This does nothing for a single process, or if an earlier call has already set the group up.
     """
-    if place.size == 1 or distributed.is_initialized():
+    if layout.world_size == 1 or distributed.is_initialized():
         return
-    url = place.meeting or _temporary_file_url()
-    if place.starts_others:
-        _start_child_processes(place, url)
+    url = layout.rendezvous_url or _temporary_file_url()
+    if layout.starts_others:
+        _start_child_processes(layout, url)
 
     gloo_variables = {}
-    on_one_node = place.size == place.local_size
+    on_one_node = layout.world_size == layout.local_world_size
     if on_one_node and sys.platform == "linux" and "GLOO_SOCKET_IFNAME" not in os.environ:
         gloo_variables["GLOO_SOCKET_IFNAME"] = "lo"  # The loopback interface.
 
     # Joining blocks, so a thread does it while this one watches the child processes.
     joined: Future[None] = Future()
     with environment(gloo_variables):
-        arguments = (place, url, device_type, joined)
+        arguments = (layout, url, device_type, joined)
         Thread(target=_join_process_group, args=arguments, daemon=True).start()
-        _wait_until_joined(joined, place, url)
+        _wait_until_joined(joined, layout, url)
     if error := joined.exception():
         raise VqaError(
-            f"The {place.size} processes could not meet at {url} ({error!s:.200}). Check "
+            f"The {layout.world_size} processes could not meet at {url} ({error!s:.200}). Check "
             "MASTER_ADDR, MASTER_PORT and GLOO_SOCKET_IFNAME."
         ) from error

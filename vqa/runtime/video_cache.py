@@ -4,7 +4,7 @@ import threading
 
 from cachetools import LRUCache, cached
 
-from vqa.runtime.inputs import Inputs
+from vqa.runtime.inputs import RunInputs
 from vqa.stores.features.kinds import Grids, Objects, arrays_of
 from vqa.tasks.base import VideoReader
 from vqa.tasks.feature_view import FeatureView
@@ -14,7 +14,9 @@ def _size_in_bytes(features: Grids | Objects) -> int:
     return sum(array.nbytes for array in arrays_of(features).values())
 
 
-def cached_reader(inputs: Inputs, view: FeatureView | None, cache_gb: float) -> VideoReader | None:
+def cached_reader(
+    inputs: RunInputs, view: FeatureView | None, cache_gb: float
+) -> VideoReader | None:
     """A function that reads a video by its id, from any thread. A blind model gets None."""
     if view is None:
         return None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.stores import tensor_files
 from vqa.tasks.base import AnyTask
 
@@ -26,9 +26,9 @@ def fill_model(task: AnyTask, model: nn.Module, tensors: dict[str, Tensor], path
     """Copy into the model the tensors read from `path`. They must be just those that it saves."""
     expected = task.tensors_to_save(model).keys()
     if missing := expected - tensors.keys():
-        raise _misfit(path, f"it lacks {some(sorted(missing))}")
+        raise _misfit(path, f"it lacks {list_first_few(sorted(missing))}")
     if unexpected := tensors.keys() - expected:
-        raise _misfit(path, f"the model has no {some(sorted(unexpected))}")
+        raise _misfit(path, f"the model has no {list_first_few(sorted(unexpected))}")
     try:
         model.load_state_dict(tensors, strict=False)
     except RuntimeError as error:

@@ -11,7 +11,7 @@ recognised as old by the keys that it lacks, and not by its store's version.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.datasets.records import Question, Record
 from vqa.stores.runs import earlier_settings
 
@@ -66,7 +66,7 @@ def annotation_fingerprint(file_digest: str, *, needs_format_2: bool) -> str:
     Store format 1 used the digest itself, and old runs hash that. So the fingerprint differs from
     the digest only if the file has records that format 1 would have read differently.
     """
-    return digest([file_digest, 2]) if needs_format_2 else file_digest
+    return json_digest([file_digest, 2]) if needs_format_2 else file_digest
 
 
 def possible_fingerprints(file_digest: str) -> list[str]:
@@ -242,6 +242,6 @@ def are_training_records(
     The two digests are the run's `records_digest` and `data`. Run format 1 kept only `data`, which
     also covers the records that lacked a video, so it matches only if there were none.
     """
-    if digest(list(fingerprints)) == records_digest:
+    if json_digest(list(fingerprints)) == records_digest:
         return True
-    return digest([*fingerprints, {}]) == data_digest
+    return json_digest([*fingerprints, {}]) == data_digest

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from vqa.common.errors import DamageError, VqaError
-from vqa.common.files import digest, replacing
+from vqa.common.files import atomic_write, json_digest
 from vqa.stores import migrations
 
 _BYTES_COPIED_AT_ONCE = 1 << 22
@@ -33,7 +33,7 @@ def _checksum(tensors: Mapping[str, Tensor], metadata_json: str) -> str:
         name: [str(tensor.dtype), list(tensor.shape), _crc32c(tensor)]
         for name, tensor in tensors.items()
     }
-    return digest([summaries, metadata_json])
+    return json_digest([summaries, metadata_json])
 
 
 def _untied_on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -53,7 +53,7 @@ def write(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any]
     tensors = _untied_on_cpu(tensors)
     metadata_json = json.dumps({**metadata, "checked": True})
     header = {"vqa": metadata_json, "checksum": _checksum(tensors, metadata_json)}
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         # safetensors makes its file private, so find the permissions of an ordinary new file.
         scratch.touch()
         usual_permissions = scratch.stat().st_mode

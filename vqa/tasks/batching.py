@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vqa.common.console import Progress
-from vqa.common.hardware import is_first_process
+from vqa.common.process import is_first_process
 from vqa.stores.features.kinds import Grids, Objects
 from vqa.stores.features.tables import Table
 from vqa.tasks.base import VideoReader

@@ -14,9 +14,9 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from vqa.common.console import plain, warn
+from vqa.common.console import escape_control_characters, warn
 from vqa.common.errors import VqaError
-from vqa.common.files import replacing
+from vqa.common.files import atomic_write
 
 if TYPE_CHECKING:
     from vqa.media.frames import Frames
@@ -40,7 +40,7 @@ def _font_families() -> list[str]:
 
 
 @contextmanager
-def panels_of(path: Path, heights: list[float]) -> Iterator[list[SubFigure]]:
+def stacked_panels(path: Path, heights: list[float]) -> Iterator[list[SubFigure]]:
     """Yield stacked panels of these heights in inches, and then save the picture to `path`."""
     file_format = path.suffix.lower().lstrip(".")
     if file_format not in ("png", "pdf", "svg", "jpg"):
@@ -56,7 +56,7 @@ def panels_of(path: Path, heights: list[float]) -> Iterator[list[SubFigure]]:
         figure = Figure((WIDTH_INCHES, sum(heights)), dpi=100, layout="constrained")
         panels = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)
         yield list(panels[:, 0])
-        with replacing(path) as temporary_path:
+        with atomic_write(path) as temporary_path:
             figure.savefig(temporary_path, format=file_format)
     if any("Glyph" in str(warning.message) for warning in caught):
         warn(
@@ -69,7 +69,7 @@ def shorten(text: str, max_length: int) -> str:
     """Cut a long text off with an ellipsis, and escape its control characters."""
     if len(text) > max_length:
         text = text[: max_length - 3] + "..."
-    return plain(text)
+    return escape_control_characters(text)
 
 
 def set_axes_title(axes: Axes, title: str) -> None:
@@ -80,7 +80,7 @@ def set_panel_title(panel: SubFigure, title: str) -> None:
     panel.suptitle(title, x=0.004, ha="left", fontweight="bold")
 
 
-def blank(panel: SubFigure, title: str) -> Axes:
+def titled_axes(panel: SubFigure, title: str) -> Axes:
     """Fill the panel with titled axes that have no ticks or border, and return the axes."""
     axes = panel.subplots()
     set_axes_title(axes, title)

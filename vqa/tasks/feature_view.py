@@ -76,14 +76,14 @@ class FeatureView:
         return _resample_axis(grids.pooled, 0, self.shape[0]).astype(np.float16)
 
 
-def nearest(length: int, count: int) -> np.ndarray:
+def evenly_spaced_rows(length: int, count: int) -> np.ndarray:
     """Cut `length` rows into `count` equal parts, and return the row at the middle of each."""
     return (2 * np.arange(count) + 1) * length // (2 * count)
 
 
 def _select_frames(features: Grids | Objects, count: int) -> Grids | Objects:
     """Keep `count` evenly spaced frames of each of the video's arrays."""
-    rows = nearest(len(features.features), count)
+    rows = evenly_spaced_rows(len(features.features), count)
     return type(features)(**{name: array[rows] for name, array in arrays_of(features).items()})
 
 
@@ -101,7 +101,7 @@ def _resample_axis(array: np.ndarray, axis: int, length: int) -> np.ndarray:
     if old_length == length:
         return array
     if old_length < length:
-        return array.take(nearest(old_length, length), axis)
+        return array.take(evenly_spaced_rows(old_length, length), axis)
     starts = np.arange(length) * old_length // length
     counts = np.diff(starts, append=old_length).astype(np.float32)
     sums = np.add.reduceat(array, starts, axis, np.float32)
@@ -125,7 +125,7 @@ def _choose_pooled(
     return (candidates[0], widths[candidates[0]]) if candidates else None
 
 
-def plan(
+def plan_view(
     sets: Mapping[str, Kind],
     recipes: Mapping[str, Recipe],
     shapes: Mapping[str, Sequence[Shape]],

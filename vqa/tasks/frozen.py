@@ -15,8 +15,8 @@ from torch import Tensor
 
 from vqa.common.console import Progress, working
 from vqa.common.errors import DamageError, VqaError
-from vqa.common.files import clear_partials, digest
-from vqa.common.hardware import is_first_process
+from vqa.common.files import json_digest, remove_abandoned_files
+from vqa.common.process import is_first_process
 from vqa.pretrained import hub
 from vqa.pretrained import models as pretrained
 from vqa.stores import tensor_files
@@ -36,7 +36,7 @@ class PinnedModel:
     option: str  # the command-line option that chooses the model, for error messages
 
     @classmethod
-    def pin(cls, source: str, option: str) -> Self:
+    def ensure_set(cls, source: str, option: str) -> Self:
         """Record the hash of the weights that `source` has at present."""
         folder = hub.pretrained_folder(source, option)
         with working(f"Checking the weights of {source}", quiet=not is_first_process()):
@@ -52,7 +52,7 @@ class PinnedModel:
         """Load the tokenizer or the config. The first call is slow, as it imports transformers."""
         folder = hub.pretrained_folder(self.source, self.option)
         with working(f"Loading {self.source}", quiet=not is_first_process()):
-            return pretrained.load(auto_class, folder, self.option)
+            return pretrained.from_local_folder(auto_class, folder, self.option)
 
     def load_model(self, auto_class: str) -> Any:
         """Load the model as `auto_class`, such as AutoModel. Raise if its weights have changed."""
@@ -116,7 +116,7 @@ class FrozenTexts:
         by_length = sorted(set(texts), key=lambda ids: (len(ids), ids))
         starts = range(0, len(by_length), TEXTS_PER_BLOCK)
         blocks = [by_length[start : start + TEXTS_PER_BLOCK] for start in starts]
-        clear_partials(_cache_folder())
+        remove_abandoned_files(_cache_folder())
         # Jobs that start together begin at different blocks, and so share the work.
         first = os.getpid() % max(1, len(blocks))
         label = f"Encoding with {self.name}"
@@ -128,7 +128,7 @@ class FrozenTexts:
 
     def _add_block(self, texts: Sequence[TokenIds]) -> None:
         """Load the block that holds these texts, and record which of its rows each text has."""
-        name = digest([self.cache_key, texts])
+        name = json_digest([self.cache_key, texts])
         if name not in self._blocks:
             self._blocks[name] = self._read_or_encode_block(texts, name)
         block = self._blocks[name]
@@ -160,7 +160,7 @@ class FrozenTexts:
             for batch in ids.split(batch_size):
                 with (
                     self._network_lock,
-                    pretrained.any_shape(),
+                    pretrained.without_cudnn_attention(),
                     torch.no_grad(),
                     torch.autocast(self.device.type, enabled=False),
                 ):

@@ -21,7 +21,7 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Train(_Section):
+class TrainSettings(_Section):
     seed: int = Field(
         default=0,
         ge=0,
@@ -84,7 +84,7 @@ class Train(_Section):
     )
 
 
-class Data(_Section):
+class DataSettings(_Section):
     protocol: Literal["balanced", "novel_comp", "more_steps"] = Field(
         default="balanced",
         description="AGQA's protocol: balanced (all records), novel_comp or more_steps.",
@@ -122,7 +122,7 @@ class Data(_Section):
     )
 
 
-class Eval(_Section):
+class EvalSettings(_Section):
     controls: bool = Field(
         default=True, description="Also predict with swapped videos and with shuffled frames."
     )
@@ -164,9 +164,9 @@ class JobSettings(_Section):
 
 class Settings(_Section, Generic[Config]):
     model: Config
-    train: Train
-    data: Data
-    eval: Eval
+    train: TrainSettings
+    data: DataSettings
+    eval: EvalSettings
     job: JobSettings
 
 
@@ -239,9 +239,9 @@ def meanings(config: type) -> dict[str, str]:
         for model_field in dataclasses.fields(config):
             descriptions[f"model.{model_field.name}"] = model_field.metadata["meaning"]
     sections: dict[str, type[BaseModel]] = {
-        "train": Train,
-        "data": Data,
-        "eval": Eval,
+        "train": TrainSettings,
+        "data": DataSettings,
+        "eval": EvalSettings,
         "job": JobSettings,
     }
     for section, section_class in sections.items():
@@ -284,7 +284,7 @@ def merge_layers(config: type, model_name: str, *layers: Mapping[str, Any]) -> S
     return settings
 
 
-def changes(base: Settings[Any], chosen: Settings[Any]) -> dict[str, Any]:
+def changed_settings_between(base: Settings[Any], chosen: Settings[Any]) -> dict[str, Any]:
     """The settings of `chosen` that differ from `base`, leaving out the seed and `job` settings."""
     base_values = flatten(base.model_dump(mode="json", exclude={"job"}))
     chosen_values = flatten(chosen.model_dump(mode="json", exclude={"job"}))

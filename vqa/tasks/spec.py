@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from vqa.tasks.base import AnyTask
 
 # Shared settings that only some models use.
-GENERATING = ("eval.beam", "eval.max_length", "eval.length_penalty")
-READING_DIALOGUES = ("data.captions", "data.min_word_count", "data.max_history")
-FROM_BERT = ("train.pretrained", "train.bert")
+GENERATION_SETTINGS = ("eval.beam", "eval.max_length", "eval.length_penalty")
+DIALOGUE_SETTINGS = ("data.captions", "data.min_word_count", "data.max_history")
+BERT_SETTINGS = ("train.pretrained", "train.bert")
 
 
 @dataclass(frozen=True)
-class Row:
+class AblationRow:
     """One variant of a model in an ablation table."""
 
     name: str
@@ -35,16 +35,16 @@ class Row:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spec:
+class ModelSpec:
     """All that vqa needs to know about a model before it builds one."""
 
     name: str
-    records: RecordKind
+    record_kinds: tuple[RecordKind, ...]  # that it can take: questions, dialogues or both
     features: tuple[Kind, ...]  # the kinds that it can read; the first names its default set
     config: type  # the class of its `model` settings
     presets: Mapping[str, Mapping[str, Any]]
     task: Callable[[Settings[Any]], "type[AnyTask]"]  # imports and returns the task's class
-    rows: Sequence[Row]
+    rows: Sequence[AblationRow]
     default_table: int | None = None  # of the paper, for `vqa ablate`
     paper_metric: str | None = None  # what the rows' `paper` scores measure
     # Raises if these settings contradict one another.
@@ -83,7 +83,7 @@ class Spec:
         self, base: Settings[Any], chosen: Settings[Any]
     ) -> tuple[dict[str, Any], list[str]]:
         """The changed settings that affect this model, and a note if any others were changed."""
-        changed = settings.changes(base, chosen)
+        changed = settings.changed_settings_between(base, chosen)
         ignored = [key for key in self.unused(chosen) if key in changed]
         notes = [f"{', '.join(ignored)}: no effect on {self.name}"] if ignored else []
         return {key: value for key, value in changed.items() if key not in ignored}, notes

@@ -8,7 +8,7 @@ from vqa.common.errors import VqaError
 from vqa.stores.runs.manifests import Manifest
 from vqa.tasks.dsr.spec import SPEC as DSR
 from vqa.tasks.scga.spec import SPEC as SCGA
-from vqa.tasks.spec import Spec
+from vqa.tasks.spec import ModelSpec
 
 TASKS = {spec.name: spec for spec in (DSR, SCGA)}
 ENTRY_POINTS = "vqa.models"
@@ -27,13 +27,13 @@ def is_known(name: str) -> bool:
     return name in TASKS or _is_python_file(name) or name in _installed_names()
 
 
-def unknown(name: str) -> str:
+def unknown_model_message(name: str) -> str:
     """The message for a name that is not a model's."""
     names = ", ".join(_installed_names())
     return f"There is no model {name}. Choose {names} or a file of your own, FILE.py."
 
 
-def _find_installed(name: str) -> Spec | None:
+def _find_installed(name: str) -> ModelSpec | None:
     """The built-in model with this name, or the one that another package registers under it."""
     if name in TASKS:
         return TASKS[name]
@@ -44,7 +44,7 @@ def _find_installed(name: str) -> Spec | None:
     return None
 
 
-def find(model: str | os.PathLike[str]) -> Spec:
+def find(model: str | os.PathLike[str]) -> ModelSpec:
     """Find a model by its name in the table, an entry point's name, or its Python file."""
     name = os.fspath(model)
     if _is_python_file(name):
@@ -57,11 +57,11 @@ def find(model: str | os.PathLike[str]) -> Spec:
         return from_file(Path(name).expanduser())
     spec = _find_installed(name)
     if spec is None:
-        raise VqaError(unknown(name))
+        raise VqaError(unknown_model_message(name))
     return spec
 
 
-def of_run(manifest: Manifest, model_file: str | os.PathLike[str] | None) -> Spec:
+def find_for_run(manifest: Manifest, model_file: str | os.PathLike[str] | None) -> ModelSpec:
     """Find a run's model. Only the user can name a file to import, so opening a run is safe."""
     spec = find(model_file) if model_file else _find_installed(manifest.model)
     if spec is None:

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from vqa.common.files import write_json
-from vqa.stores.runs.folders import RunFolder, damaged
+from vqa.stores.runs.folders import RunFolder, damage_error
 
 
 class Vocabulary(BaseModel):
@@ -17,7 +17,9 @@ class Vocabulary(BaseModel):
             return cls.model_validate(folder.vocabulary())
         except ValidationError as error:
             first = error.errors()[0]
-            raise damaged(folder.vocabulary_file, f"{first['loc'][0]}: {first['msg']}") from None
+            raise damage_error(
+                folder.vocabulary_file, f"{first['loc'][0]}: {first['msg']}"
+            ) from None
 
     def write(self, folder: RunFolder) -> None:
         write_json(folder.vocabulary_file, self.model_dump(exclude_unset=True))

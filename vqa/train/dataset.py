@@ -11,11 +11,11 @@ from torch.utils.data._utils.collate import default_collate_fn_map  # torch docu
 
 from vqa.common.errors import VqaError
 from vqa.datasets.records import Record
-from vqa.runtime.inputs import Inputs
+from vqa.runtime.inputs import RunInputs
 from vqa.stores.features import tables
 from vqa.stores.features.kinds import Grids, Objects, arrays_of
 from vqa.stores.features.store import Store
-from vqa.tasks.settings import Data
+from vqa.tasks.settings import DataSettings
 from vqa.train import splits
 
 # torch cannot collate None. So where only some records have a field, the others get these values.
@@ -84,8 +84,8 @@ class QuestionDataset(Dataset[dict[str, Any]]):
         self._feature_set = features
         self._store.kind(features)  # Refuses a set that the store lacks.
         dataset = _choose_dataset(self._store, dataset)
-        parts = splits.for_training(self._store, dataset, Data()).parts
-        inputs = Inputs(self._store, dataset, {features: features}, parts, allow_missing=False)
+        parts = splits.for_training(self._store, dataset, DataSettings()).parts
+        inputs = RunInputs(self._store, dataset, {features: features}, parts, allow_missing=False)
         if split not in parts:
             raise VqaError(f"{dataset} has no {split} split. It has: {', '.join(parts)}.")
         self._view = inputs.plan_view(frames=0)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vqa.common.console import Progress, duration, say, warn
+from vqa.common.console import Progress, format_duration, say, warn
 from vqa.common.errors import Stopped, VqaError
 from vqa.common.files import sync
 from vqa.runtime import feed
@@ -45,7 +45,7 @@ def _mean_losses(world: DistributedContext, steps: list[dict[str, Tensor]]) -> d
     return {name: sum(share.get(name, 0) for share in shares) / len(steps) for name in names}
 
 
-class Loop:
+class TrainingLoop:
     def __init__(
         self,
         world: DistributedContext,
@@ -68,7 +68,7 @@ class Loop:
         self.state = Optimisation(model, task, fp16=self.precision == "fp16")
         self.stepper = Stepper(world, task, self.state, train, videos)
         self.question_count = task.count_questions(train)
-        self.at = checkpoint.Position()
+        self.position = checkpoint.Position()
         self.log: MetricsLog | None = None  # Only the main process has one.
         self.unlogged_losses: list[dict[str, Tensor]] = []  # one dict a step, still on the device
         self.epoch_losses: list[float] = []
@@ -79,17 +79,19 @@ class Loop:
         """Train to the end, or resume doing so. The best weights are then in the run's folder."""
         with self.world.catching_signals():
             self._start_or_resume()
-            steps = self.plan_epoch(self.at.epoch)
+            steps = self.plan_epoch(self.position.epoch)
             self._check_steps_per_epoch(len(steps))
             total_steps = self.count_total_steps(len(steps))
             total_epochs = math.ceil(total_steps / len(steps))
-            while not self.at.finished:
+            while not self.position.finished:
                 self._train_epoch(steps, total_steps)
                 self._validate_epoch(total_epochs)
-                self.at.finished = self.at.step >= total_steps or self.at.epoch >= total_epochs
+                self.position.finished = (
+                    self.position.step >= total_steps or self.position.epoch >= total_epochs
+                )
                 self._save_checkpoint()
-                if not self.at.finished:
-                    steps = self.plan_epoch(self.at.epoch)
+                if not self.position.finished:
+                    steps = self.plan_epoch(self.position.epoch)
         if self.log:
             self.log.close()
         (stop_signal,) = self.world.all_reduce_max(self.world.stop_signal)
@@ -123,25 +125,27 @@ class Loop:
         """Load the checkpoint if there is one, give all processes one model, and open the log."""
         resuming = self.folder.checkpoint_file.exists()
         if resuming:
-            self.at = checkpoint.load(self.folder.checkpoint_file, self.state)
-            self.stepper.parts_per_step = max(self.stepper.parts_per_step, self.at.parts)
+            self.position = checkpoint.load(self.folder.checkpoint_file, self.state)
+            self.stepper.parts_per_step = max(self.stepper.parts_per_step, self.position.parts)
         self.world.broadcast_from_main(
             [*self.state.parameters.values(), *self.state.average.values()]
         )
         self.last_save_time = time.monotonic()
         if self.world.is_main:
             if resuming:
-                say(f"Resuming at step {self.at.step}.")
-            self.log = MetricsLog(self.folder, self.at, tensorboard=self.settings.job.tensorboard)
+                say(f"Resuming at step {self.position.step}.")
+            self.log = MetricsLog(
+                self.folder, self.position, tensorboard=self.settings.job.tensorboard
+            )
 
     def _check_steps_per_epoch(self, steps: int) -> None:
         """Refuse to resume with another number of steps, and warn if batches are too large."""
-        if self.at.steps_an_epoch not in (0, steps):
+        if self.position.steps_an_epoch not in (0, steps):
             raise VqaError(
-                f"{self.folder.path} began with {self.at.steps_an_epoch:,} steps an epoch, and "
-                f"these devices would make {steps:,}. Repeat its --devices and --nodes."
+                f"{self.folder.path} began with {self.position.steps_an_epoch:,} steps an epoch, "
+                f"and these devices would make {steps:,}. Repeat its --devices and --nodes."
             )
-        self.at.steps_an_epoch = steps
+        self.position.steps_an_epoch = steps
         questions_per_step = self.question_count / steps
         if self.world.is_main and questions_per_step > self.settings.train.batch_size:
             warn(
@@ -151,22 +155,22 @@ class Loop:
 
     def _train_epoch(self, steps: list[Step], total_steps: int) -> None:
         """Take those of the epoch's steps that are not yet done, up to the end of the run."""
-        steps_left_in_run = max(0, total_steps - self.at.step)
-        remaining = steps[self.at.step_in_epoch :][:steps_left_in_run]
+        steps_left_in_run = max(0, total_steps - self.position.step)
+        remaining = steps[self.position.step_in_epoch :][:steps_left_in_run]
         self.model.train()
         # The bar counts the steps of the whole run, so that the time left is the whole run's.
         progress = Progress(
-            f"Epoch {self.at.epoch + 1}",
+            f"Epoch {self.position.epoch + 1}",
             total_steps,
             "steps",
             quiet=not self.world.is_main,
-            done=self.at.step,
+            done=self.position.step,
         )
-        with progress, closing(self.stepper.gradients(remaining, self.at.step)) as gradients:
+        with progress, closing(self.stepper.gradients(remaining, self.position.step)) as gradients:
             self.last_log_time = time.monotonic()
             for losses in gradients:
                 self._step(losses, total_steps)
-                if self.at.step == 1 or self.at.step % self.settings.job.log_every == 0:
+                if self.position.step == 1 or self.position.step % self.settings.job.log_every == 0:
                     self._log_losses()
                 self._save_if_due_or_signalled()
                 progress.advance()
@@ -175,9 +179,9 @@ class Loop:
     def _step(self, losses: dict[str, Tensor], total_steps: int) -> None:
         """Update the weights from the gradient that the stepper has left in the model."""
         self.unlogged_losses.append(losses)
-        self.state.step(self.at.step, total_steps)
-        self.at.step += 1
-        self.at.step_in_epoch += 1
+        self.state.step(self.position.step, total_steps)
+        self.position.step += 1
+        self.position.step_in_epoch += 1
 
     def _log_losses(self) -> None:
         """Log the mean losses of the steps since the last call. Only this waits for the GPU."""
@@ -187,7 +191,7 @@ class Loop:
         self._require_finite(math.isfinite(means["loss"]), "loss")
         now = time.monotonic()
         elapsed = now - self.last_log_time
-        self.at.seconds += elapsed
+        self.position.seconds += elapsed
         if self.log:
             share_waiting = self.stepper.seconds_waited / max(elapsed, 1e-9)
             self.log.write(
@@ -214,16 +218,16 @@ class Loop:
         self.task.after_validation(self.model, result.scores)
         if self.log:
             self.log.write(result.scores)
-        self.at.epoch += 1
-        self.at.step_in_epoch = 0
-        is_best = self.at.best is None or result.rank >= self.at.best
+        self.position.epoch += 1
+        self.position.step_in_epoch = 0
+        is_best = self.position.best is None or result.rank >= self.position.best
         if is_best:
-            self.at.best = result.rank
-            self.at.best_epoch = self.at.epoch
-            self.at.best_figures = result.scores
+            self.position.best = result.rank
+            self.position.best_epoch = self.position.epoch
+            self.position.best_figures = result.scores
         if self.world.is_main:
             if is_best:
-                save_weights(self.folder.weights_file, self.task, self.model, self.at.epoch)
+                save_weights(self.folder.weights_file, self.task, self.model, self.position.epoch)
             self._print_epoch(result.scores, total_epochs, is_best=is_best)
         self.epoch_losses = []
 
@@ -234,13 +238,17 @@ class Loop:
             f"{name.replace('_', ' ')} {value:.3f}" for name, value in scores.items()
         )
         mark = " (best)" if is_best else ""
-        say(f"Epoch {self.at.epoch}/{total_epochs}: {listed}, {duration(self.at.seconds)}{mark}")
+        say(
+            f"Epoch {self.position.epoch}/{total_epochs}: {listed}, "
+            f"{format_duration(self.position.seconds)}{mark}"
+        )
 
     def _require_finite(self, is_finite: bool, what: str) -> None:
         """Stop the run in all processes if any of them has found an infinity or a NaN."""
         if self.world.any(not is_finite):
             raise VqaError(
-                f"The {what} stopped being finite by step {self.at.step}. The last good checkpoint "
+                f"The {what} stopped being finite by step {self.position.step}. The last good "
+                "checkpoint "
                 f"stays in {self.folder.path}. Train a new --run with a lower learning_rate."
             )
 
@@ -252,10 +260,12 @@ class Loop:
         self._log_losses()
         self._require_finite_weights()
         if self.stepper.parts_per_step > self.settings.train.accumulate:
-            self.at.parts = self.stepper.parts_per_step  # A resumed run need not find it out again.
+            self.position.parts = (
+                self.stepper.parts_per_step
+            )  # A resumed run need not find it out again.
         if self.world.is_main:
             sync(self.folder.log_file)
-            checkpoint.save(self.folder.checkpoint_file, self.state, self.at)
+            checkpoint.save(self.folder.checkpoint_file, self.state, self.position)
         self.world.barrier()  # No process goes on, or exits, before the file is complete.
         self.last_save_time = time.monotonic()
 
@@ -272,18 +282,18 @@ class Loop:
         if stop_signal:
             # A cancellation may have followed a warning while the checkpoint was being saved.
             latest_signal = max(stop_signal, self.world.stop_signal)
-            raise Stopped(latest_signal, f"saved at step {self.at.step}")
+            raise Stopped(latest_signal, f"saved at step {self.position.step}")
 
     def _summarise_training(self) -> Training:
-        if self.at.best_figures:
-            validation = validation_scores(self.at.best_figures)
+        if self.position.best_figures:
+            validation = validation_scores(self.position.best_figures)
         else:  # The checkpoint that this run resumed from did not record them, but the log does.
             validation = self.folder.training().validation
         return Training(
-            steps=self.at.step,
-            epochs=self.at.epoch,
-            best_epoch=self.at.best_epoch,
-            seconds=self.at.seconds,
+            steps=self.position.step,
+            epochs=self.position.epoch,
+            best_epoch=self.position.best_epoch,
+            seconds=self.position.seconds,
             device=self.world.device.type,
             processes=self.world.size,
             precision=self.precision,

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vqa.tasks.settings import Train
+from vqa.tasks.settings import TrainSettings
 from vqa.tasks.trainable import AnyTrainableTask
 
 
-def learning_rate(settings: Train, step: int, total_steps: int) -> float:
+def learning_rate(settings: TrainSettings, step: int, total_steps: int) -> float:
     """The learning rate of a step, counted from 0: a linear warm-up, and then the decay."""
     warmup_is_a_share = settings.warmup < 1
     warmup_steps = max(1.0, settings.warmup * total_steps if warmup_is_a_share else settings.warmup)

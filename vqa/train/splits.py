@@ -10,11 +10,11 @@ from hashlib import blake2b
 import numpy as np
 
 from vqa.common.errors import VqaError
-from vqa.datasets.benchmarks import benchmark, layout_of
+from vqa.datasets.benchmarks import find_benchmark
 from vqa.stores.features import tables
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
-from vqa.tasks.settings import Data
+from vqa.tasks.settings import DataSettings
 
 VAL_ALSO_CHOSE_NOTE = "val also chose the checkpoint"
 
@@ -83,7 +83,7 @@ def _shuffle_key(name: str, seed: int) -> int:
     return int.from_bytes(blake2b(text, digest_size=7).digest())
 
 
-def _carve(train: Table, settings: Data, purpose: str) -> tuple[Table, Table]:
+def _carve(train: Table, settings: DataSettings, purpose: str) -> tuple[Table, Table]:
     """Set a share of the videos aside. Returns the records that remain, and those set aside."""
     video_column = train.columns["video"]
     videos = sorted(video_column.used(), key=lambda name: _shuffle_key(name, settings.split_seed))
@@ -110,7 +110,7 @@ def _select_protocol(table: Table, split: str, protocol: str) -> Table:
     return table.take(flags == wanted_flag)
 
 
-def _select_fraction(table: Table, settings: Data) -> Table:
+def _select_fraction(table: Table, settings: DataSettings) -> Table:
     """A seeded share of the records, in their stored order."""
     if settings.fraction == 1:
         return table
@@ -119,7 +119,9 @@ def _select_fraction(table: Table, settings: Data) -> Table:
     return table.take(np.sort(keys.argsort()[:count]))
 
 
-def as_stored(store: Store, dataset: str, settings: Data, names: Sequence[str] = ()) -> Splits:
+def as_stored(
+    store: Store, dataset: str, settings: DataSettings, names: Sequence[str] = ()
+) -> Splits:
     """The data set's stored splits, or only those named. Nothing is carved."""
     parts, fingerprints = {}, {}
     for split, table in tables.read_dataset(store, dataset, names).items():
@@ -136,7 +138,7 @@ def as_stored(store: Store, dataset: str, settings: Data, names: Sequence[str] =
 def _use_official_val_as_test(splits: Splits) -> None:
     """Some benchmarks hide their test's answers, so papers report their validation split."""
     attributes = splits.parts["train"].attributes
-    description = benchmark(layout_of(splits.dataset, attributes), attributes["kind"])
+    description = find_benchmark(attributes["benchmark"], attributes["kind"])
     if description.scored_on_val and "val" in splits.parts:
         splits.parts["test_official_val"] = splits.parts.pop("val")
         splits.scored.insert(0, "test_official_val")
@@ -153,7 +155,7 @@ def _unused_test_notes(store: Store, dataset: str) -> list[str]:
 
 
 def for_training(
-    store: Store, dataset: str, settings: Data, test_carved: bool | None = None
+    store: Store, dataset: str, settings: DataSettings, test_carved: bool | None = None
 ) -> Splits:
     """A train split, a val split and at least one split to score. Missing ones are carved.
 
@@ -187,7 +189,7 @@ def for_training(
     return splits
 
 
-def for_scoring(store: Store, dataset: str, settings: Data) -> Splits:
+def for_scoring(store: Store, dataset: str, settings: DataSettings) -> Splits:
     """The splits for a model that needs no training: those that a trained one is scored on."""
     if "train" in tables.splits(store, dataset):
         splits = for_training(store, dataset, settings)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from vqa.common.console import warn
-from vqa.common.errors import out_of_memory
+from vqa.common.errors import is_out_of_memory
 from vqa.runtime import feed
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.precision import autocast
@@ -132,7 +132,7 @@ class Stepper:
             return self._backward(parts, step_number)
         except (RuntimeError, MemoryError) as error:
             can_be_split = any(len(rows) > 1 for rows in self._split_step(step))
-            if out_of_memory(error) and can_be_split:
+            if is_out_of_memory(error) and can_be_split:
                 return None
             raise
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from vqa.common.console import warn
 from vqa.common.errors import Stopped, VqaError
-from vqa.common.hardware import parse_shard
-from vqa.tasks.spec import Row, Spec
+from vqa.common.process import parse_shard
+from vqa.tasks.spec import AblationRow, ModelSpec
 from vqa.workflows.request import TrainingRequest
 from vqa.workflows.training import train
 
 
-def _rows_of_table(model: str, rows: dict[str, Row], table: int) -> list[Row]:
+def _rows_of_table(model: str, rows: dict[str, AblationRow], table: int) -> list[AblationRow]:
     """Return the rows that the paper's table of this number has."""
     chosen = [row for row in rows.values() if table in row.tables]
     if chosen:
@@ -22,7 +22,7 @@ def _rows_of_table(model: str, rows: dict[str, Row], table: int) -> list[Row]:
     raise VqaError(f"--table is one of {table_numbers} for {model}.")
 
 
-def _rows_by_name(model: str, rows: dict[str, Row], names: str) -> list[Row]:
+def _rows_by_name(model: str, rows: dict[str, AblationRow], names: str) -> list[AblationRow]:
     """Return each row that a comma-separated list names, once. "all" and "main" name several."""
     groups = {"all": list(rows), "main": [name for name, row in rows.items() if row.main]}
     requested = [name.strip().lower() for name in names.split(",") if name.strip()]
@@ -38,7 +38,7 @@ def _rows_by_name(model: str, rows: dict[str, Row], names: str) -> list[Row]:
     return [rows[name] for name in dict.fromkeys(row_names)]
 
 
-def _default_rows(spec: Spec, rows: dict[str, Row]) -> list[Row]:
+def _default_rows(spec: ModelSpec, rows: dict[str, AblationRow]) -> list[AblationRow]:
     """Return the preset's own ablations if it has any, or else the default table or every row."""
     preset_rows = [row for row in rows.values() if row.preset]
     if preset_rows:
@@ -48,7 +48,9 @@ def _default_rows(spec: Spec, rows: dict[str, Row]) -> list[Row]:
     return _rows_of_table(spec.name, rows, spec.default_table)
 
 
-def choose_rows(spec: Spec, preset: str, table: int | None, names: str | None) -> list[Row]:
+def choose_rows(
+    spec: ModelSpec, preset: str, table: int | None, names: str | None
+) -> list[AblationRow]:
     """Return the rows that --table or --rows asks for, among those that the preset can run."""
     if table is not None and names:
         raise VqaError("Give --table or --rows, not both.")
@@ -64,7 +66,7 @@ def choose_rows(spec: Spec, preset: str, table: int | None, names: str | None) -
     return _default_rows(spec, rows)
 
 
-def request_for_row(base: TrainingRequest, row: Row, seed: int) -> TrainingRequest:
+def request_for_row(base: TrainingRequest, row: AblationRow, seed: int) -> TrainingRequest:
     """Return the request that trains one row with one seed, in a folder inside `base.run`."""
     assert base.run is not None
     return replace(
@@ -84,7 +86,9 @@ def _affects_every_row(error: Exception, earlier_messages: Sequence[str]) -> boo
     return str(error) in earlier_messages and not comes_from_torch
 
 
-def train_rows(base: TrainingRequest, rows: list[Row], seeds: int, shard: str | None) -> list[str]:
+def train_rows(
+    base: TrainingRequest, rows: list[AblationRow], seeds: int, shard: str | None
+) -> list[str]:
     """Train this shard's runs, and return the folders of those that failed.
 
     Every row is trained with one seed before the next seed begins, so a whole table comes early.

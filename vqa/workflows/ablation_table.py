@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.metrics.metric import Metric
 from vqa.metrics.table import headline_for, metrics_for, validation_metric
 from vqa.report.choosing import validation_merit
@@ -20,7 +20,7 @@ from vqa.report.reading import read_results
 from vqa.report.result import Result
 from vqa.report.sheet import Sheet
 from vqa.tasks.settings import full_name
-from vqa.tasks.spec import Row, Spec
+from vqa.tasks.spec import AblationRow, ModelSpec
 from vqa.workflows.ablation import request_for_row
 from vqa.workflows.request import TrainingRequest
 
@@ -29,7 +29,7 @@ from vqa.workflows.request import TrainingRequest
 class MeasuredRow:
     """A row of the ablation, with the result of each of its seeds that has finished."""
 
-    row: Row
+    row: AblationRow
     results: list[Result]
     notes: list[str] = field(default_factory=list)
 
@@ -50,7 +50,7 @@ class MeasuredRow:
         }
 
 
-def _read_seeds(base: TrainingRequest, row: Row, seeds: int) -> list[Result]:
+def _read_seeds(base: TrainingRequest, row: AblationRow, seeds: int) -> list[Result]:
     """Return each finished seed's result on its first labelled split, if they can be averaged."""
     results = []
     for seed in range(seeds):
@@ -66,7 +66,7 @@ def _read_seeds(base: TrainingRequest, row: Row, seeds: int) -> list[Result]:
     return results
 
 
-def _unintended_differences(spec: Spec, first: MeasuredRow, second: MeasuredRow) -> list[str]:
+def _unintended_differences(spec: ModelSpec, first: MeasuredRow, second: MeasuredRow) -> list[str]:
     """List how two rows' runs differ, apart from the settings that the rows are meant to change."""
     row_keys = [*first.row.settings, *second.row.settings]
     ablated = {full_name(spec.config, key) or key for key in row_keys}
@@ -79,13 +79,15 @@ def _unintended_differences(spec: Spec, first: MeasuredRow, second: MeasuredRow)
     return []
 
 
-def _row_notes(spec: Spec, measured: MeasuredRow, baseline: MeasuredRow) -> list[str]:
+def _row_notes(spec: ModelSpec, measured: MeasuredRow, baseline: MeasuredRow) -> list[str]:
     """Return the notes of a row's runs, and warnings about comparing the row with the baseline."""
     name = measured.row.name
     first_run = measured.results[0]
     notes = list(dict.fromkeys(note for result in measured.results for note in result.notes))
     if differences := _unintended_differences(spec, baseline, measured):
-        notes.append(f"{name} is not comparable with {baseline.row.name} ({some(differences, 3)})")
+        notes.append(
+            f"{name} is not comparable with {baseline.row.name} ({list_first_few(differences, 3)})"
+        )
     if first_run.missing_video_count:
         notes.append(f"{first_run.missing_video_count:,} examples without a video count as wrong")
     if name == "full" and first_run.protocol.get("captions") is False:
@@ -100,14 +102,14 @@ def _best_validation_first(measured: MeasuredRow) -> float:
 
 @dataclass(frozen=True)
 class AblationTable:
-    spec: Spec
+    spec: ModelSpec
     rows: list[MeasuredRow]
     seeds_wanted: int
     hide_test: bool
 
     @classmethod
     def read(
-        cls, base: TrainingRequest, rows: list[Row], seeds: int, *, hide_test: bool
+        cls, base: TrainingRequest, rows: list[AblationRow], seeds: int, *, hide_test: bool
     ) -> "AblationTable":
         """Read the runs that have finished. `hide_test` ranks the rows by validation instead."""
         measured_rows = [MeasuredRow(row, _read_seeds(base, row, seeds)) for row in rows]
@@ -118,11 +120,17 @@ class AblationTable:
             measured_rows.sort(key=_best_validation_first)
         return cls(base.spec, measured_rows, seeds, hide_test)
 
+    @property
+    def _record_kind(self) -> str:
+        """Whether the runs answered questions or dialogues. Until one ends, the model's first."""
+        kinds = [result.records for measured in self.rows for result in measured.results]
+        return kinds[0] if kinds else self.spec.record_kinds[0]
+
     def _test_metrics(self) -> list[Metric]:
         """Return the metrics that get a column, with the headline last."""
         if self.hide_test:
             return []
-        metrics = metrics_for(self.spec.records)
+        metrics = metrics_for(self._record_kind)
         shown = [metric for metric in metrics if not metric.minor and not metric.paired]
         return sorted(shown, key=lambda metric: metric.headline is not None)
 
@@ -171,7 +179,7 @@ class AblationTable:
 
     def _add_paper_column(self, sheet: Sheet) -> None:
         """Add the figure that the paper reports for each row, and a note on how to read it."""
-        is_percent = headline_for(self.spec.records).format.percent
+        is_percent = headline_for(self._record_kind).format.percent
         template = "{:.2%}" if is_percent else "{:.3f}"  # as precise as the papers are
         sheet.header.append("paper")
         for cells, measured in zip(sheet.rows, self.rows, strict=True):

@@ -12,9 +12,9 @@ from vqa.common.errors import VqaError
 from vqa.common.hardware import choose_device
 from vqa.datasets.records import MAX_TEXT_CHARACTERS, Dialogue, Question, Span
 from vqa.datasets.spans import span_of
-from vqa.evaluate.loading import Trained
+from vqa.evaluate.loading import TrainedRun
 from vqa.extract import parsing
-from vqa.extract.run_extraction import REMEDY
+from vqa.extract.run_extraction import SAME_FILES_REMEDY
 from vqa.runtime.feed import to_device
 from vqa.runtime.precision import autocast
 from vqa.stores.features.store import require_same_recipe
@@ -39,7 +39,7 @@ def _checked_span(start: float | None, end: float | None) -> Span | None:
     return span_of(start, end)
 
 
-def _load_parser(trained: Trained, source: str | None) -> Parser | None:
+def _load_parser(trained: TrainedRun, source: str | None) -> Parser | None:
     """Load the dependency parser that the run was trained with, if it reads parses.
 
     `source` says where that parser is now, if it was a local folder that has moved.
@@ -47,8 +47,8 @@ def _load_parser(trained: Trained, source: str | None) -> Parser | None:
     run_recipe = trained.manifest.recipes.get("parses")
     if not run_recipe:
         return None
-    recipe, parser = parsing.parser_recipe(source, run_recipe)
-    require_same_recipe("parses", run_recipe, recipe, str(trained.folder.path), REMEDY)
+    recipe, parser = parsing.find_parser(source, run_recipe)
+    require_same_recipe("parses", run_recipe, recipe, str(trained.folder.path), SAME_FILES_REMEDY)
 
     def parse(text: str) -> np.ndarray:
         return parsing.parse(parser, [text])[text]
@@ -61,7 +61,7 @@ class Run:
 
     def __init__(
         self,
-        trained: Trained,
+        trained: TrainedRun,
         weights: str | None,
         detector_config: str | None,
         parser: str | None,
@@ -163,7 +163,7 @@ def load_run(
     or detector, `detector_config`, and `parser`. `model` is the file of a model of your own.
     """
     return Run(
-        Trained.open(path, model),
+        TrainedRun.open(path, model),
         weights=os.fspath(weights) if weights else None,
         detector_config=os.fspath(detector_config) if detector_config else None,
         parser=parser,

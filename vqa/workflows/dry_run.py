@@ -12,13 +12,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from vqa.common.console import Progress, counted, duration, say, size
+from vqa.common.console import Progress, format_bytes, format_count, format_duration, say
 from vqa.common.errors import VqaError
 from vqa.runtime.passes import EvaluationPass
 from vqa.runtime.precision import autocast
 from vqa.stores.features.tables import Table
 from vqa.tasks.trainable import TrainableTask
-from vqa.train.loop import Loop
+from vqa.train.loop import TrainingLoop
 from vqa.train.stepping import Step
 from vqa.workflows.request import TrainingRequest
 from vqa.workflows.training import TrainingJob
@@ -50,7 +50,7 @@ def _time_when_idle(device: torch.device) -> float:
     return time.monotonic()
 
 
-def _measure_step_seconds(loop: Loop, steps: list[Step], total_steps: int) -> float:
+def _measure_step_seconds(loop: TrainingLoop, steps: list[Step], total_steps: int) -> float:
     """The median time of a few steps. The largest steps run before them, untimed, as a warm-up."""
     warm_up = _largest_steps(steps, loop.train)
     trial_steps = warm_up + steps[:TIMED_STEPS]
@@ -65,7 +65,7 @@ def _measure_step_seconds(loop: Loop, steps: list[Step], total_steps: int) -> fl
     return statistics.median(np.diff(end_times[len(warm_up) - 1 :]).tolist())
 
 
-def _estimate_pass_seconds(loop: Loop, *, predicting: bool) -> float:
+def _estimate_pass_seconds(loop: TrainingLoop, *, predicting: bool) -> float:
     """The time to validate, or to predict, the whole validation split, from its first batch."""
     function: Callable[[object], object]
     if predicting:
@@ -84,7 +84,7 @@ def _estimate_pass_seconds(loop: Loop, *, predicting: bool) -> float:
     return batch_seconds * len(batches) / loop.world.size
 
 
-def _estimate_prediction_seconds(job: TrainingJob, loop: Loop) -> float:
+def _estimate_prediction_seconds(job: TrainingJob, loop: TrainingLoop) -> float:
     """The time to predict the test splits, scaled from val so that no test record is touched."""
     test_records = sum(len(job.inputs.parts[split]) for split in job.data.splits.scored)
     passes = PASSES_WITH_CONTROLS if loop.videos and job.settings.eval.controls else 1
@@ -95,9 +95,9 @@ def _describe_peak_memory(job: TrainingJob) -> str:
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024  # Linux counts in kibibytes.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
     cache_gb = job.settings.job.cache_gb
-    description = f"{size(peak)} a process, and up to {cache_gb:g} GB more of cached videos"
+    description = f"{format_bytes(peak)} a process, and up to {cache_gb:g} GB more of cached videos"
     if job.world.device.type == "cuda":
-        return f"{size(torch.cuda.max_memory_allocated())} on each GPU; {description}"
+        return f"{format_bytes(torch.cuda.max_memory_allocated())} on each GPU; {description}"
     return description
 
 
@@ -119,14 +119,18 @@ def estimate_training(request: TrainingRequest) -> None:
         prediction_seconds = _estimate_prediction_seconds(job, loop)
     if not job.world.is_main:
         return
-    say(f"{counted(epochs, 'epoch')}, {counted(len(steps), 'step')} each: {total_steps:,} in all.")
+    say(
+        f"{format_count(epochs, 'epoch')}, {format_count(len(steps), 'step')} each: "
+        f"{total_steps:,} in all."
+    )
     if loop.stepper.parts_per_step > 1:
         say(f"Each step is taken in {loop.stepper.parts_per_step} parts.")
     say(f"Memory, with the largest batch: {_describe_peak_memory(job)}.")
     training_seconds = total_steps * step_seconds
     say(
-        f"Time: about {duration(training_seconds + validation_seconds + prediction_seconds)}. "
-        f"Training {duration(training_seconds)} ({step_seconds:.3g} s a step), validation "
-        f"{duration(validation_seconds)}, prediction {duration(prediction_seconds)}. No run was "
-        "written."
+        "Time: about "
+        f"{format_duration(training_seconds + validation_seconds + prediction_seconds)}. "
+        f"Training {format_duration(training_seconds)} ({step_seconds:.3g} s a step), validation "
+        f"{format_duration(validation_seconds)}, prediction {format_duration(prediction_seconds)}. "
+        "No run was written."
     )

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from vqa.common.console import warn
-from vqa.common.errors import VqaError, differences, some
-from vqa.common.files import digest
-from vqa.runtime.inputs import Inputs
-from vqa.stores.features.stamps import changes as changed_features
+from vqa.common.errors import VqaError, describe_differences, list_first_few
+from vqa.common.files import json_digest
+from vqa.runtime.inputs import RunInputs
+from vqa.stores.features.stamps import describe_feature_changes
 from vqa.stores.runs.folders import EvaluationFolder, RunFolder
 from vqa.stores.runs.manifests import EvaluationManifest
 from vqa.workflows.resuming import holds_foreign_files
@@ -25,7 +25,7 @@ def _identity(manifest: EvaluationManifest) -> dict[str, Any]:
 
 
 def evaluation_differences(
-    folder: EvaluationFolder, requested: EvaluationManifest, inputs: Inputs
+    folder: EvaluationFolder, requested: EvaluationManifest, inputs: RunInputs
 ) -> list[str]:
     """How the folder's evaluation differs from the requested one. An unused folder does not."""
     if not folder.manifest_file.exists():
@@ -33,19 +33,24 @@ def evaluation_differences(
             raise VqaError(f"{folder.path} exists and is not an evaluation. Choose another --out.")
         return []
     stored = folder.manifest()
-    if changed := differences(_identity(stored), _identity(requested)):
+    if changed := describe_differences(_identity(stored), _identity(requested)):
         return changed
     if stored.scored != requested.scored:
         return ["it was made on other records"]
     if stored.inputs != requested.inputs:
         stored_stamps = folder.read(folder.inputs_file)["stamps"]
-        changed = changed_features(stored_stamps, inputs.stamps(inputs.parts))
+        changed = describe_feature_changes(stored_stamps, inputs.stamps(inputs.parts))
         return changed or ["it had other videos"]
     return []
 
 
 def choose_evaluation_folder(
-    run: RunFolder, requested: EvaluationManifest, inputs: Inputs, out: Path | None, *, named: bool
+    run: RunFolder,
+    requested: EvaluationManifest,
+    inputs: RunInputs,
+    out: Path | None,
+    *,
+    named: bool,
 ) -> EvaluationFolder:
     """The folder `out`, or else the one with the evaluation's name within the run.
 
@@ -58,10 +63,10 @@ def choose_evaluation_folder(
         return folder
     if out or named:
         raise VqaError(
-            f"{folder.path} holds an evaluation that differs: {some(changed)}. Choose another "
-            f"{'--out' if out else '--name'}."
+            f"{folder.path} holds an evaluation that differs: {list_first_few(changed)}. Choose "
+            f"another {'--out' if out else '--name'}."
         )
-    warn(f"Note: {folder.path} differs ({some(changed)}), and is left as it is.")
-    suffix = digest([_identity(requested), requested.scored, requested.inputs])[:6]
+    warn(f"Note: {folder.path} differs ({list_first_few(changed)}), and is left as it is.")
+    suffix = json_digest([_identity(requested), requested.scored, requested.inputs])[:6]
     requested.name += f"-{suffix}"
     return EvaluationFolder(run.evaluations_folder / requested.name)

@@ -31,7 +31,7 @@ def fetch(
     say("Jobs with the same HF_HOME and VQA_CACHE now need no network.")
 
 
-def wanted(
+def list_downloads(
     detector: str, backbones: Sequence[str], parser: str | None, overrides: Mapping[str, Any]
 ) -> dict[str, Callable[[], object]]:
     """Return, by its name, a function that finds or downloads each model that `fetch` would get."""
@@ -47,7 +47,7 @@ def _list_downloads(
     downloads = [download for extractor in EXTRACTORS for download in extractor.downloads(options)]
     downloads += _task_downloads(overrides)
     if parser != "none":
-        downloads.append(Download("The parser", lambda: parsing.parser_recipe(parser, {}).folder))
+        downloads.append(Download("The parser", lambda: parsing.find_parser(parser, {}).folder))
     return downloads
 
 

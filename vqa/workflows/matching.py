@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from vqa.common.console import warn
-from vqa.common.errors import RecipeError, VqaError, some
-from vqa.evaluate.loading import Trained
+from vqa.common.errors import RecipeError, VqaError, list_first_few
+from vqa.evaluate.loading import TrainedRun
 from vqa.evaluate.priors import Priors
-from vqa.runtime.inputs import Inputs
+from vqa.runtime.inputs import RunInputs
+from vqa.stores import migrations
 from vqa.stores.features import tables
-from vqa.stores.features.store import Store, identity, require_same_recipe
+from vqa.stores.features.store import Store, comparable_recipe, require_same_recipe
 from vqa.train import splits
 from vqa.workflows import parents
 
 
-def stored_name(store: Store, run: Trained, name: str, requested: Sequence[str]) -> str:
+def stored_name(store: Store, run: TrainedRun, name: str, requested: Sequence[str]) -> str:
     """The name of the store's feature set that has the same recipe as the run's set `name`.
 
     `requested` is the user's `--features`: empty, or a stored set for each of the run's sets.
@@ -29,7 +30,7 @@ def stored_name(store: Store, run: Trained, name: str, requested: Sequence[str])
         if requested and "imported" in recipe and "imported" in run_recipe:
             # By naming the set, the user says that the two imports hold the same features.
             recipe["imported"] = run_recipe["imported"]
-        if identity(recipe) == identity(run_recipe):
+        if comparable_recipe(recipe) == comparable_recipe(run_recipe):
             return candidate
 
     # No set matches. If one is a likely choice, the error says how its recipe differs.
@@ -43,7 +44,7 @@ def stored_name(store: Store, run: Trained, name: str, requested: Sequence[str])
     raise RecipeError(f"{store.path} has no {name}, which {run.folder.path} reads. {remedy}")
 
 
-def _requested_set(store: Store, run: Trained, name: str, requested: Sequence[str]) -> str:
+def _requested_set(store: Store, run: TrainedRun, name: str, requested: Sequence[str]) -> str:
     """The entry of `--features` that stands at the same position as the run's set `name`."""
     run_sets = list(run.manifest.features)
     if len(requested) != len(run_sets):
@@ -53,7 +54,7 @@ def _requested_set(store: Store, run: Trained, name: str, requested: Sequence[st
     return chosen
 
 
-def training_splits(store: Store, run: Trained, dataset: str) -> splits.Splits | None:
+def training_splits(store: Store, run: TrainedRun, dataset: str) -> splits.Splits | None:
     """The splits as the run had them, carved ones too; None if it trained on another data set."""
     has_train_split = "train" in tables.splits(store, dataset)
     if not has_train_split or not parents.was_trained_on(run.manifest, store, dataset):
@@ -61,7 +62,7 @@ def training_splits(store: Store, run: Trained, dataset: str) -> splits.Splits |
     return splits.for_training(store, dataset, run.settings.data, run.manifest.test_carved)
 
 
-def find_priors(run: Trained, store: Store) -> Priors | None:
+def find_priors(run: TrainedRun, store: Store) -> Priors | None:
     """The run's commonest training answers.
 
     If it saved none, they are counted again from its training records, in this store or in the
@@ -74,19 +75,19 @@ def find_priors(run: Trained, store: Store) -> Priors | None:
             candidate = Store(path)
             for dataset in tables.datasets(candidate):
                 if run_splits := training_splits(candidate, run, dataset):
-                    return Priors.of(run_splits.parts["train"])
+                    return Priors.from_training_split(run_splits.parts["train"])
     return None
 
 
-def check_hdr_handling(run: Trained, inputs: Inputs) -> None:
+def check_hdr_handling(run: TrainedRun, inputs: RunInputs) -> None:
     """Refuse tone-mapped videos for a run that learned without them, and warn of the reverse."""
     for name, stored_videos in inputs.stored_videos.items():
-        run_tone_maps = "hdr" in run.manifest.recipes[name]
-        store_tone_maps = "hdr" in (inputs.store.recipe(inputs.sets[name]) or {})
+        run_tone_maps = migrations.tone_maps_hdr(run.manifest.recipes[name])
+        store_tone_maps = migrations.tone_maps_hdr(inputs.store.recipe(inputs.sets[name]) or {})
         tone_mapped = [video for video, stored in stored_videos.items() if stored.tone_mapped]
         if tone_mapped and not run_tone_maps:
             raise RecipeError(
-                f"{some(tone_mapped)} were tone-mapped from HDR, and the {name} that "
+                f"{list_first_few(tone_mapped)} were tone-mapped from HDR, and the {name} that "
                 f"{run.folder.path} learned from were not. Leave these videos out, or train a new "
                 "run on tone-mapped features."
             )

@@ -7,19 +7,19 @@ from typing import Any
 
 from vqa.common.errors import RecipeError, VqaError
 from vqa.datasets.source import AnnotationSource
-from vqa.evaluate.loading import Trained
+from vqa.evaluate.loading import TrainedRun
 from vqa.extract import parsing
 from vqa.extract.extractors.base import FeatureSpec, FeatureSpecs
 from vqa.extract.job import extract
 from vqa.extract.options import Options
-from vqa.extract.run_extraction import REMEDY, RunExtraction, feature_specs_of_run
+from vqa.extract.run_extraction import SAME_FILES_REMEDY, RunExtraction, feature_specs_of_run
 from vqa.stores.features import tables
 from vqa.stores.features.store import Store, require_same_recipe
 from vqa.workflows.matching import stored_name
 
 
-def bring_in(
-    run: Trained, options: Options, features: Sequence[str], weights: str | None
+def extract_for_run(
+    run: TrainedRun, options: Options, features: Sequence[str], weights: str | None
 ) -> tuple[str, list[str]]:
     """Extract new videos and records as the run's were, and return their data set and splits.
 
@@ -33,7 +33,7 @@ def bring_in(
     run_extraction = RunExtraction(specs)
     extract(replace(options, parser=parser, precision=precision), run_extraction)
 
-    record_kind = run.spec.records
+    record_kind = run.manifest.records
     splits_by_dataset = _splits_from_files(
         Store(options.store), run_extraction.sources, record_kind
     )
@@ -47,7 +47,7 @@ def bring_in(
 
 
 def _specs_for_store(
-    run: Trained, options: Options, features: Sequence[str], weights: str | None
+    run: TrainedRun, options: Options, features: Sequence[str], weights: str | None
 ) -> FeatureSpecs:
     """Return the run's feature specs, each under the name of the store's set with its recipe.
 
@@ -79,13 +79,13 @@ def _with_stricter_hdr_rule(spec: FeatureSpec[Any], store: Store, name: str) -> 
     return replace(spec, recipe=replace(stored_recipe, sources=spec.recipe.sources))
 
 
-def _find_parser_of_run(run: Trained, moved_parser: str | None) -> str | None:
+def _find_parser_of_run(run: TrainedRun, moved_parser: str | None) -> str | None:
     """Return the name or folder of the spaCy model that the run trained with, if it used one."""
     run_recipe = run.manifest.recipes.get("parses")
     if not run_recipe:
         return None
-    recipe = parsing.parser_recipe(moved_parser, run_recipe).recipe
-    require_same_recipe("parses", run_recipe, recipe, str(run.folder.path), REMEDY)
+    recipe = parsing.find_parser(moved_parser, run_recipe).recipe
+    require_same_recipe("parses", run_recipe, recipe, str(run.folder.path), SAME_FILES_REMEDY)
     return recipe["sources"]["parser"]
 
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.runtime.weights import read_weights
 from vqa.stores import migrations
 from vqa.stores.features import tables
-from vqa.stores.features.store import Store, identity
+from vqa.stores.features.store import Store, comparable_recipe
 from vqa.stores.runs.folders import RunFolder
 from vqa.stores.runs.manifests import Manifest
 from vqa.tasks.feature_view import FeatureView
@@ -76,8 +76,8 @@ def inherited_feature_sets(parent: RunFolder | None, store: Store) -> list[str]:
 def _have_same_recipes(first: FeatureView | None, second: FeatureView | None) -> bool:
     if first is None or second is None:
         return first is second
-    return list(map(identity, first.recipes.values())) == list(
-        map(identity, second.recipes.values())
+    return list(map(comparable_recipe, first.recipes.values())) == list(
+        map(comparable_recipe, second.recipes.values())
     )
 
 
@@ -140,8 +140,8 @@ def copy_weights(parent: RunFolder, task: AnyTrainableTask, model: nn.Module) ->
     if not same_features:
         lines.append("It was trained on other features, so what it learned of them may not hold.")
     if not_copied:
-        lines.append(f"Not carried over, and so new: {some(not_copied)}.")
+        lines.append(f"Not carried over, and so new: {list_first_few(not_copied)}.")
     if unused := [name for name in parent_tensors if name not in tensors]:
-        lines.append(f"Left behind, as this model lacks them: {some(unused)}.")
+        lines.append(f"Left behind, as this model lacks them: {list_first_few(unused)}.")
     lines.append("The optimiser and its schedule start anew.")
     return "\n  ".join(lines)

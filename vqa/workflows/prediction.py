@@ -10,22 +10,22 @@ from typing import Any
 
 from vqa.common.console import say, warn
 from vqa.common.errors import VqaError
-from vqa.common.files import digest, sha256, sole_writer, write_json
-from vqa.datasets.records import split_word
-from vqa.evaluate.loading import Trained
+from vqa.common.files import json_digest, lock_folder, sha256, write_json
+from vqa.datasets.records import split_named_by
+from vqa.evaluate.evaluator import Evaluator
+from vqa.evaluate.loading import TrainedRun
 from vqa.evaluate.priors import Priors
 from vqa.evaluate.scoring import say_scores
-from vqa.evaluate.split import Evaluator
 from vqa.runtime.distributed_context import DistributedContext
-from vqa.runtime.inputs import Inputs
+from vqa.runtime.inputs import RunInputs
 from vqa.runtime.video_cache import cached_reader
 from vqa.stores.features import tables
-from vqa.stores.features.stamps import changes as changed_features
+from vqa.stores.features.stamps import describe_feature_changes
 from vqa.stores.features.store import Store, require_same_recipe
-from vqa.stores.runs.folders import EvaluationFolder, write_sealed
+from vqa.stores.runs.folders import EvaluationFolder, write_with_checksum
 from vqa.stores.runs.manifests import EvaluationManifest
 from vqa.tasks.base import Parser
-from vqa.tasks.settings import changes
+from vqa.tasks.settings import changed_settings_between
 from vqa.train import splits
 from vqa.workflows import matching, parents
 from vqa.workflows.evaluation_folder import choose_evaluation_folder, evaluation_differences
@@ -63,7 +63,7 @@ class PredictionRequest:
             )
 
 
-def _choose_store(request: PredictionRequest, run: Trained) -> Path:
+def _choose_store(request: PredictionRequest, run: TrainedRun) -> Path:
     """The store that the user names; or else the run's own, if it will do; or ./features.zarr."""
     if named := request.store or os.environ.get("VQA_STORE"):
         return Path(named)
@@ -80,12 +80,12 @@ def _choose_store(request: PredictionRequest, run: Trained) -> Path:
 
 
 def _extract_new_data(
-    request: PredictionRequest, run: Trained, store: Path
+    request: PredictionRequest, run: TrainedRun, store: Path
 ) -> tuple[str, list[str]]:
     """Extract `--videos` and `--annotations`. Returns their data set's name and their splits."""
     # Predicting from stored features must work on a node that has no decoder.
-    from vqa.extract.job import Options
-    from vqa.workflows.new_videos import bring_in
+    from vqa.extract.options import Options
+    from vqa.workflows.new_videos import extract_for_run
 
     options = Options(
         store=store,
@@ -97,13 +97,13 @@ def _extract_new_data(
         device=request.device,
         **request.reading,
     )
-    return bring_in(run, options, request.features, request.weights)
+    return extract_for_run(run, options, request.features, request.weights)
 
 
 def _named_split(name: str, dataset: str, available: Sequence[str]) -> str:
     """The split that `--split` means, in any of its usual spellings."""
     word = name.strip().lower()
-    split = split_word(word) or word
+    split = split_named_by(word) or word
     if split not in available:
         raise VqaError(f"{dataset} has no {name} split. It has: {', '.join(available)}.")
     return split
@@ -120,7 +120,11 @@ def _default_splits(candidates: Sequence[str], run_splits: splits.Splits | None)
 
 
 def _choose_splits(
-    request: PredictionRequest, run: Trained, store: Store, dataset: str, new_splits: Sequence[str]
+    request: PredictionRequest,
+    run: TrainedRun,
+    store: Store,
+    dataset: str,
+    new_splits: Sequence[str],
 ) -> splits.Splits:
     """Read the splits to predict. `new_splits` are those that this command has just extracted."""
     run_splits = matching.training_splits(store, run, dataset)
@@ -141,7 +145,7 @@ def _choose_splits(
     return replace(splits.as_stored(store, dataset, settings, names), scored=names)
 
 
-def _find_parser(run: Trained, store: Store, data: splits.Splits) -> Parser | None:
+def _find_parser(run: TrainedRun, store: Store, data: splits.Splits) -> Parser | None:
     """A lookup of the stored parses, if the run reads any. They must be from the run's parser."""
     run_recipe = run.manifest.recipes.get("parses")
     if not run_recipe:
@@ -152,7 +156,7 @@ def _find_parser(run: Trained, store: Store, data: splits.Splits) -> Parser | No
     return parser
 
 
-def _notes_on_videos(run: Trained, data: splits.Splits, inputs: Inputs) -> list[str]:
+def _notes_on_videos(run: TrainedRun, data: splits.Splits, inputs: RunInputs) -> list[str]:
     """Notes on videos that the run was trained on, and on features that have changed since."""
     if not run.manifest.inputs:  # The run did not record what it read.
         return []
@@ -163,7 +167,7 @@ def _notes_on_videos(run: Trained, data: splits.Splits, inputs: Inputs) -> list[
             notes.append(f"the run trained on {count:,} of these {split} videos")
     if data.dataset == run.manifest.dataset:
         run_stamps = run.folder.read(run.folder.inputs_file)["stamps"]
-        for change in changed_features(run_stamps, inputs.stamps(inputs.parts)):
+        for change in describe_feature_changes(run_stamps, inputs.stamps(inputs.parts)):
             notes.append(f"since training, {change}")
     return notes
 
@@ -185,13 +189,15 @@ def _evaluation_name(
 
 
 def _make_manifest(
-    request: PredictionRequest, run: Trained, data: splits.Splits, inputs: Inputs
+    request: PredictionRequest, run: TrainedRun, data: splits.Splits, inputs: RunInputs
 ) -> EvaluationManifest:
     """Describe the requested evaluation, as evaluation.json will."""
     trained_settings = run.spec.settings(None, run.manifest.settings)
     effective, ignored_notes = run.spec.effective_changes(trained_settings, run.settings)
     return EvaluationManifest(
-        name=_evaluation_name(request, data, changes(trained_settings, run.settings)),
+        name=_evaluation_name(
+            request, data, changed_settings_between(trained_settings, run.settings)
+        ),
         run=str(request.run),
         manifest=run.manifest,
         weights_sha256=sha256(run.folder.weights_file),
@@ -202,7 +208,7 @@ def _make_manifest(
             split: table.attributes["source"]["fingerprint"]
             for split, table in inputs.parts.items()
         },
-        inputs=digest(inputs.stamps(inputs.parts)),
+        inputs=json_digest(inputs.stamps(inputs.parts)),
         data=data.subset_settings,
         code=run.spec.code,
         notes=[
@@ -214,30 +220,30 @@ def _make_manifest(
     )
 
 
-def _priors_apply(priors: Priors, inputs: Inputs) -> bool:
+def _priors_apply(priors: Priors, inputs: RunInputs) -> bool:
     """The commonest option's number is no baseline for open questions, nor the reverse."""
     columns = next(iter(inputs.parts.values())).columns
     return "options" not in columns or priors.choices == any(columns["options"].used())
 
 
 def _write_description(
-    folder: EvaluationFolder, manifest: EvaluationManifest, inputs: Inputs
+    folder: EvaluationFolder, manifest: EvaluationManifest, inputs: RunInputs
 ) -> None:
     """Write inputs.json and evaluation.json. The caller holds the folder's lock."""
     if folder.finished or evaluation_differences(folder, manifest, inputs):
         raise VqaError(f"Another job has just written {folder.path}. Run this again.")
     write_json(folder.inputs_file, {"stamps": inputs.stamps(inputs.parts)})
     manifest.files = folder.hashes([folder.inputs_file])
-    write_sealed(folder.manifest_file, manifest)
+    write_with_checksum(folder.manifest_file, manifest)
     for note in manifest.notes:
         warn(f"Note: {note}.")
 
 
 def _evaluate(
     world: DistributedContext,
-    run: Trained,
+    run: TrainedRun,
     parser: Parser | None,
-    inputs: Inputs,
+    inputs: RunInputs,
     manifest: EvaluationManifest,
     folder: EvaluationFolder,
 ) -> None:
@@ -257,13 +263,12 @@ def _evaluate(
         model=model,
         model_hashes=(manifest.weights_sha256, manifest.code),
         priors=priors,
-        dataset=manifest.dataset,
         inputs=inputs,
         videos=cached_reader(inputs, task.view, run.settings.job.cache_gb),
         folder=folder,
     )
     busy = f"Another job is writing {folder.path}. Wait for it, or choose another --name."
-    with world.launched(), sole_writer(folder.path, busy) if world.is_main else nullcontext():
+    with world.launched(), lock_folder(folder.path, busy) if world.is_main else nullcontext():
         if world.is_main:
             _write_description(folder, manifest, inputs)
         evaluator.run(list(manifest.scored), run.folder.training())
@@ -271,7 +276,7 @@ def _evaluate(
 
 def predict(request: PredictionRequest) -> EvaluationFolder:
     """Make the requested evaluation, or finish it, and return its folder."""
-    run = Trained.open(request.run, request.model, request.overrides)
+    run = TrainedRun.open(request.run, request.model, request.overrides)
     world = DistributedContext(request.devices, request.nodes, request.device)
     store_path = _choose_store(request, run)
     dataset = request.dataset
@@ -286,7 +291,9 @@ def predict(request: PredictionRequest) -> EvaluationFolder:
         for name in run.manifest.features
     }
     data = _choose_splits(request, run, store, dataset, new_splits)
-    inputs = Inputs(store, dataset, feature_sets, data.parts, allow_missing=request.allow_missing)
+    inputs = RunInputs(
+        store, dataset, feature_sets, data.parts, allow_missing=request.allow_missing
+    )
     matching.check_hdr_handling(run, inputs)
     parser = _find_parser(run, store, data)
 

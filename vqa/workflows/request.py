@@ -13,12 +13,12 @@ from vqa.stores.features.store import Store
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import table
 from vqa.tasks.settings import Settings, flatten, full_name, read_toml
-from vqa.tasks.spec import Spec
+from vqa.tasks.spec import ModelSpec
 from vqa.train import splits
 from vqa.workflows import parents, resuming
 
 
-def default_preset(spec: Spec, device: str | None) -> str:
+def default_preset(spec: ModelSpec, device: str | None) -> str:
     """The model's only preset; or else `paper` on a GPU and `small` on a CPU."""
     if len(spec.presets) == 1:
         return next(iter(spec.presets))
@@ -50,7 +50,7 @@ class TrainingRequest:
             raise VqaError("--init leaves its run as it is. Give --run another folder.")
 
     @cached_property
-    def spec(self) -> Spec:
+    def spec(self) -> ModelSpec:
         return table.find(self.model)
 
     @cached_property
@@ -61,7 +61,7 @@ class TrainingRequest:
     def choose_dataset(self, store: Store) -> str:
         """The data set that `--dataset` names; or else the parent's; or else the only one."""
         parent_dataset = self.parent.manifest().dataset if self.parent else None
-        return splits.choose_dataset(store, [self.spec.records], self.dataset, parent_dataset)
+        return splits.choose_dataset(store, self.spec.record_kinds, self.dataset, parent_dataset)
 
     def chosen_preset(self) -> str:
         """The preset that `--preset` names; or else the parent's; or else the default."""

@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from vqa.common.console import warn
-from vqa.common.errors import VqaError, differences, some
-from vqa.runtime.inputs import Inputs
-from vqa.stores.features.stamps import changes as changed_features
-from vqa.stores.features.store import identity
+from vqa.common.errors import VqaError, describe_differences, list_first_few
+from vqa.runtime.inputs import RunInputs
+from vqa.stores.features.stamps import describe_feature_changes
+from vqa.stores.features.store import comparable_recipe
 from vqa.stores.runs.folders import RunFolder
 from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest
 from vqa.tasks.settings import validate
-from vqa.tasks.spec import Spec
+from vqa.tasks.spec import ModelSpec
 
 
 def has_progress(folder: RunFolder) -> bool:
@@ -30,7 +30,7 @@ def holds_foreign_files(path: Path, early_files: set[Path]) -> bool:
     return bool(set(path.glob("[!.]*")) - left_by_a_job)
 
 
-def _identity(spec: Spec, manifest: Manifest, *, finished: bool) -> dict[str, Any]:
+def _identity(spec: ModelSpec, manifest: Manifest, *, finished: bool) -> dict[str, Any]:
     """All that must be equal for two manifests to describe the same run."""
     may_differ: dict[str, Any] = {"job": True, "train": {"accumulate"}}
     if not finished:
@@ -42,21 +42,21 @@ def _identity(spec: Spec, manifest: Manifest, *, finished: bool) -> dict[str, An
         "blind": manifest.blind,
         **settings.model_dump(mode="json", exclude=may_differ),
         "features": ",".join(manifest.features),
-        "recipe": {name: identity(recipe) for name, recipe in manifest.recipes.items()},
+        "recipe": {name: comparable_recipe(recipe) for name, recipe in manifest.recipes.items()},
         "parent's weights": manifest.parent.weights_sha256[:12] if manifest.parent else None,
         "training data": manifest.data,
     }
 
 
 def _feature_differences(
-    folder: RunFolder, stored: Manifest, requested: Manifest, inputs: Inputs
+    folder: RunFolder, stored: Manifest, requested: Manifest, inputs: RunInputs
 ) -> list[str]:
     """How the features in the store differ from those that the run has read."""
     if not stored.inputs:  # The run did not record them.
         return []
     stored_stamps = folder.read(folder.inputs_file)["stamps"]
     stamps = inputs.stamps(inputs.parts) if folder.finished else inputs.training_stamps()
-    if changed := changed_features(stored_stamps, stamps):
+    if changed := describe_feature_changes(stored_stamps, stamps):
         return changed
     if stored.inputs != requested.inputs:
         return ["its questions now name other videos"]
@@ -65,14 +65,16 @@ def _feature_differences(
     return []
 
 
-def _differences(folder: RunFolder, spec: Spec, requested: Manifest, inputs: Inputs) -> list[str]:
+def _differences(
+    folder: RunFolder, spec: ModelSpec, requested: Manifest, inputs: RunInputs
+) -> list[str]:
     """How the folder's run differs from the requested one. Only the first kind found is listed."""
     stored = folder.manifest()
     if stored.model != requested.model:
         return [f"it is {stored.model}"]
     stored_identity = _identity(spec, stored, finished=folder.finished)
     requested_identity = _identity(spec, requested, finished=folder.finished)
-    if changed := differences(stored_identity, requested_identity):
+    if changed := describe_differences(stored_identity, requested_identity):
         return changed
     if changed := _feature_differences(folder, stored, requested, inputs):
         return changed
@@ -82,7 +84,7 @@ def _differences(folder: RunFolder, spec: Spec, requested: Manifest, inputs: Inp
 
 
 def find_run_to_resume(
-    folder: RunFolder, spec: Spec, requested: Manifest, inputs: Inputs
+    folder: RunFolder, spec: ModelSpec, requested: Manifest, inputs: RunInputs
 ) -> Manifest | None:
     """The folder's manifest if it holds progress on the requested run, or None to start afresh.
 
@@ -105,8 +107,8 @@ def find_run_to_resume(
     if changed := _differences(folder, spec, requested, inputs):
         state = "a finished" if folder.finished else "an unfinished"
         raise VqaError(
-            f"{folder.path} holds {state} run that differs: {some(changed)}. Choose another "
-            "--run, or repeat its settings and data."
+            f"{folder.path} holds {state} run that differs: {list_first_few(changed)}. Choose "
+            "another --run, or repeat its settings and data."
         )
     if stored.inputs_unknown:
         warn(f"Note on {folder.path}: {INPUTS_UNKNOWN_NOTE}.")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vqa.common.errors import VqaError
-from vqa.runtime.inputs import Inputs, MissingVideos
+from vqa.runtime.inputs import MissingVideos, RunInputs
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
-from vqa.tasks.settings import Data
-from vqa.tasks.spec import Spec
+from vqa.tasks.settings import DataSettings
+from vqa.tasks.spec import ModelSpec
 from vqa.train import splits
 from vqa.train.splits import Splits
 from vqa.workflows import parents
@@ -18,7 +18,7 @@ from vqa.workflows.request import TrainingRequest
 @dataclass(frozen=True)
 class RunData:
     splits: Splits
-    inputs: Inputs
+    inputs: RunInputs
     # The records of train and val that have both a video and an answer. This is empty for a
     # model that needs no training.
     learning_splits: dict[str, Table]
@@ -68,7 +68,7 @@ class RunData:
         return notes
 
 
-def choose_feature_sets(store: Store, spec: Spec, requested: Sequence[str]) -> list[str]:
+def choose_feature_sets(store: Store, spec: ModelSpec, requested: Sequence[str]) -> list[str]:
     """The requested sets; or else the model's default set; or else the only usable one."""
     for name in requested:
         if store.kind(name) not in spec.features:
@@ -89,7 +89,7 @@ def choose_feature_sets(store: Store, spec: Spec, requested: Sequence[str]) -> l
     return usable
 
 
-def _usable_records(inputs: Inputs, split: str) -> Table:
+def _usable_records(inputs: RunInputs, split: str) -> Table:
     """The split's records that have both a video and an answer. There must be some."""
     table = inputs.parts[split]
     usable = table.take(inputs.has_video(table) & table.labelled())
@@ -100,7 +100,7 @@ def _usable_records(inputs: Inputs, split: str) -> Table:
 
 
 def load_run_data(
-    request: TrainingRequest, store: Store, settings: Data, *, trains: bool
+    request: TrainingRequest, store: Store, settings: DataSettings, *, trains: bool
 ) -> RunData:
     """Read the run's splits, and find their videos' features in the store."""
     dataset = request.choose_dataset(store)
@@ -110,7 +110,7 @@ def load_run_data(
     if not request.blind:
         requested = request.features or parents.inherited_feature_sets(request.parent, store)
         feature_sets = choose_feature_sets(store, request.spec, requested)
-    inputs = Inputs(
+    inputs = RunInputs(
         store,
         dataset,
         {name: name for name in feature_sets},

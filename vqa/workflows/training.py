@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from vqa import __version__
-from vqa.common.console import duration, say, warn
+from vqa.common.console import format_duration, say, warn
 from vqa.common.errors import VqaError
-from vqa.common.files import digest, sha256, sole_writer, write_json, write_text
+from vqa.common.files import json_digest, lock_folder, sha256, write_json, write_text
+from vqa.evaluate.evaluator import Evaluator
 from vqa.evaluate.priors import Priors
 from vqa.evaluate.scoring import say_scores
-from vqa.evaluate.split import Evaluator
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.precision import resolve_precision
 from vqa.runtime.video_cache import cached_reader
@@ -22,12 +22,12 @@ from vqa.runtime.weights import load_weights, save_weights
 from vqa.stores.features import parses
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
-from vqa.stores.runs.folders import RunFolder, write_sealed
+from vqa.stores.runs.folders import RunFolder, write_with_checksum
 from vqa.stores.runs.manifests import RUN_FORMAT, Manifest, Parent, Training
 from vqa.tasks.base import AnyTask, Parser, TaskContext, VideoReader
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.trainable import AnyTrainableTask, TrainableTask
-from vqa.train.loop import Loop
+from vqa.train.loop import TrainingLoop
 from vqa.workflows import parents, resuming
 from vqa.workflows.parses import MissingParses, stored_parser
 from vqa.workflows.request import TrainingRequest
@@ -120,10 +120,10 @@ class TrainingJob:
         try:
             return stored_parser(self.store, self.dataset, self.data.splits.parts, other_remedy)
         except MissingParses:
-            if self.store.recipe("parses") and not parses.is_declined(self.store, self.dataset):
+            if self.store.recipe("parses") and not parses.is_parsing_off(self.store, self.dataset):
                 raise
         self.settings = self.spec.settings(None, self.settings.model_dump(), {switch: False})
-        self.notes.append(f"dependency head off: {self.dataset} has no parses")
+        self.notes.append(f"{self.dataset} has no dependency parses, so the model uses none")
         return None
 
     def _make_manifest(self) -> Manifest:
@@ -153,7 +153,7 @@ class TrainingJob:
             shape=view.shape if view else None,
             feature_precision=self.inputs.feature_precision(),
             store=str(self.store.path.absolute()),
-            data=digest([*fingerprints, self.data.dropped]),
+            data=json_digest([*fingerprints, self.data.dropped]),
             scored={split: about["source"]["fingerprint"] for split, about in scored.items()},
             training_records=len(self.data.learning_splits.get("train", ())),
             notes=self.notes + ignored_notes,
@@ -161,13 +161,13 @@ class TrainingJob:
             inputs_unknown=False,
             code_changed=False,
             records=scored[splits.scored[0]]["kind"],
-            records_digest=digest(fingerprints),
+            records_digest=json_digest(fingerprints),
             features=dict(view.sets) if view else {},
             pooled=view.pooled if view else None,
             changed=changed,
             parent=parent,
             code=self.spec.code,
-            inputs=digest(self.inputs.training_stamps()),
+            inputs=json_digest(self.inputs.training_stamps()),
         )
 
     def build(self) -> BuiltModel:
@@ -204,19 +204,21 @@ class TrainingJob:
         for note in self.manifest.notes:
             warn(f"Note: {note}.")
 
-    def make_loop(self, task: AnyTrainableTask, built: BuiltModel) -> Loop:
-        return Loop(self.world, task, built.model, self.folder, self.train, self.val, built.videos)
+    def make_loop(self, task: AnyTrainableTask, built: BuiltModel) -> TrainingLoop:
+        return TrainingLoop(
+            self.world, task, built.model, self.folder, self.train, self.val, built.videos
+        )
 
     def run(self) -> None:
         """Train unless the weights are already final, and then score the test splits."""
         built = self.build()
-        priors = Priors.of(self.train) if self.data.learning_splits else None
+        priors = Priors.from_training_split(self.train) if self.data.learning_splits else None
         already_trained = self.resumed is not None and self.folder.trained
         if not already_trained:
             for table in self.data.learning_splits.values():
                 built.task.precompute(table)
         busy = f"Another job is training {self.folder.path}. Choose another --run."
-        lock = sole_writer(self.folder.path, busy) if self.world.is_main else nullcontext()
+        lock = lock_folder(self.folder.path, busy) if self.world.is_main else nullcontext()
         with self.world.launched(), lock:
             if self.world.is_main:
                 self._write_description(built.task, priors)
@@ -239,7 +241,7 @@ class TrainingJob:
             manifest.code_changed = self.resumed.code_changed or self.resumed.code != manifest.code
             # inputs.json may change below. A kill must not leave run.json with its old hash.
             if self.resumed.files.pop(folder.inputs_file.name, None):
-                write_sealed(folder.manifest_file, self.resumed)
+                write_with_checksum(folder.manifest_file, self.resumed)
 
         trained_on = self.data.training_file_hashes()
         if self.parent:
@@ -252,7 +254,7 @@ class TrainingJob:
             write_json(folder.priors_file, asdict(priors))
             hashed_files.append(folder.priors_file)
         manifest.files = folder.hashes(hashed_files)
-        write_sealed(folder.manifest_file, manifest)
+        write_with_checksum(folder.manifest_file, manifest)
 
     def _train(self, built: BuiltModel) -> Training:
         """Train, and save the final weights. Without training, they are the initial ones."""
@@ -268,7 +270,7 @@ class TrainingJob:
         folder = self.folder
         load_weights(folder.weights_file, built.task, built.model.to(self.world.device))
         if self.world.is_main:
-            write_sealed(folder.training_file, training)
+            write_with_checksum(folder.training_file, training)
             folder.checkpoint_file.unlink(missing_ok=True)  # It is three times the weights' size.
         evaluator = Evaluator(
             world=self.world,
@@ -276,7 +278,6 @@ class TrainingJob:
             model=built.model,
             model_hashes=(sha256(folder.weights_file), self.spec.code),
             priors=priors,
-            dataset=self.dataset,
             inputs=self.inputs,
             videos=built.videos,
             folder=folder,
@@ -290,7 +291,7 @@ class TrainingJob:
         if not training.steps:
             say(f"Finished {self.folder.path}.")
             return
-        took = f"{duration(training.seconds)} of training, " if training.seconds else ""
+        took = f"{format_duration(training.seconds)} of training, " if training.seconds else ""
         say(f"Finished {self.folder.path}: {took}best epoch {training.best_epoch}.")
 
 

@@ -13,7 +13,7 @@ from vqa.media import discover
 from vqa.media.frames import Frames
 from vqa.stores.features.kinds import Grids, Objects
 from vqa.stores.runs.manifests import Manifest
-from vqa.tasks.feature_view import FeatureView, nearest
+from vqa.tasks.feature_view import FeatureView, evenly_spaced_rows
 
 
 class WatchedVideo(NamedTuple):
@@ -65,5 +65,5 @@ class VideoWatcher:
         object_sets = [name for name, kind in view.sets.items() if kind == "objects"]
         shown_set = object_sets[0] if object_sets else next(iter(inputs_by_set))
         frames = inputs_by_set[shown_set]
-        rows = nearest(len(frames.seconds), view.shape[0])
+        rows = evenly_spaced_rows(len(frames.seconds), view.shape[0])
         return WatchedVideo(Frames(frames.pixels[rows], frames.seconds[rows]), features)

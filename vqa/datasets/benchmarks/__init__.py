@@ -8,9 +8,7 @@ Each module defines:
 """
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from vqa.datasets.benchmark import Benchmark
 from vqa.datasets.benchmarks import activitynet, agqa, avsd, msvd, nextqa, tgif, tvqa
@@ -30,7 +28,7 @@ def is_companion(path: Path) -> bool:
     return any(re.fullmatch(pattern, path.name.lower()) for pattern in patterns)
 
 
-def benchmark(name: str | None, records: str) -> Benchmark:
+def find_benchmark(name: str | None, records: str) -> Benchmark:
     """Return the benchmark of this name, if its records are of this type.
 
     `records` is "questions" or "dialogues". Any other data set gets a default for that type,
@@ -40,8 +38,3 @@ def benchmark(name: str | None, records: str) -> Benchmark:
     if entry and entry.records == records:
         return entry
     return _DEFAULT_BY_RECORD_TYPE[records]
-
-
-def layout_of(dataset: str, attributes: Mapping[str, Any]) -> str | None:
-    """The benchmark whose reader made a stored split. Format 1 kept only the data set's name."""
-    return attributes.get("benchmark", dataset if attributes.get("official") else None)

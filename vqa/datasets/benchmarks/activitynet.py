@@ -6,7 +6,7 @@ from pathlib import Path
 from vqa.datasets.benchmark import Answered, Benchmark
 from vqa.datasets.files.reader import read_rows
 from vqa.datasets.files.rows import Row
-from vqa.datasets.records import Question, video_of
+from vqa.datasets.records import Question, video_id_from_path
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
 COMPANIONS = r"(train|val|test)_a\.json"
@@ -56,7 +56,7 @@ def _read_questions(file: AnnotationFile, answers_path: Path | None) -> SplitRec
                 f"{answers_path.name} has no answer to {question_id}. Use the two files of one "
                 "release."
             )
-        youtube_id = video_of(row.name("video_name"))
+        youtube_id = video_id_from_path(row.name("video_name"))
         question = Question(
             id=question_id,
             video=f"v_{youtube_id}",

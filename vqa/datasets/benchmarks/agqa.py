@@ -5,7 +5,7 @@ from typing import Any
 
 from vqa.datasets.benchmark import Benchmark, Figures, Result
 from vqa.datasets.files.rows import Row, whole_number
-from vqa.datasets.records import Question, video_of
+from vqa.datasets.records import Question, video_id_from_path
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
 _TAG_FIELDS = ("ans_type", "semantic", "structural", "steps", "novel_comp", "more_steps")
@@ -70,7 +70,7 @@ def _read_json(file: AnnotationFile) -> SplitRecords:
     for row in file.read_rows():
         question = Question(
             id=str(row.key),
-            video=video_of(row.name("video_id")),
+            video=video_id_from_path(row.name("video_id")),
             question=row.text("question"),
             answer=row.optional_text("answer"),
             tags=_read_tags(row),
@@ -84,10 +84,10 @@ def _read_csv(file: AnnotationFile) -> SplitRecords:
         other_video_name = row.optional_text("vid_id")
         question = Question(
             id=row.text("key"),
-            video=video_of(row.name("gif_name")),
+            video=video_id_from_path(row.name("gif_name")),
             question=row.text("question"),
             answer=row.optional_text("answer"),
-            alias=video_of(other_video_name) if other_video_name else None,
+            alias=video_id_from_path(other_video_name) if other_video_name else None,
         )
         yield None, question
 

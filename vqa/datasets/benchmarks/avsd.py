@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.benchmark import SCGA_PAPER, Answered, Benchmark, Figures, Result
-from vqa.datasets.files.rows import Row, read_text, reading
-from vqa.datasets.records import MAX_TURNS, Dialogue, path_of, shortest_names
+from vqa.datasets.files.rows import Row, explain_read_errors, read_text
+from vqa.datasets.records import MAX_TURNS, Dialogue, normalise_video_path, shortest_names
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
 COMPANIONS = r"stopwords\.txt|.*_multiref\.json"
@@ -76,7 +76,7 @@ def stop_words(path: Path, edition: str | None = None) -> list[str]:
     return STOP_WORDS["dstc8"]
 
 
-def numbered(names: Iterable[str]) -> list[str]:
+def number_repeats(names: Iterable[str]) -> list[str]:
     """Make names unique by numbering the repeats: NAME, NAME#2, NAME#3.
 
     A dialogue is named by its video and its length, and a video may have several of one length.
@@ -100,14 +100,14 @@ def read_multiref(path: Path) -> dict[str, tuple[str, ...]]:
 
     In that layout, an "image" is a dialogue and a "caption" is a reference answer.
     """
-    with reading(path):
+    with explain_read_errors(path):
         document = json.loads(read_text(path))
     try:
         captions_by_image = defaultdict(list)
         for annotation in document["annotations"]:
             captions_by_image[annotation["image_id"]].append(str(annotation["caption"]))
         images = document["images"]
-        dialogue_ids = numbered(image["name"] for image in images)
+        dialogue_ids = number_repeats(image["name"] for image in images)
         references = {
             dialogue_id: tuple(captions_by_image[image["id"]])
             for dialogue_id, image in zip(dialogue_ids, images, strict=True)
@@ -116,20 +116,22 @@ def read_multiref(path: Path) -> dict[str, tuple[str, ...]]:
         raise VqaError(f"{path} is not in COCO's layout: {error} is missing.") from None
     unanswered = [dialogue_id for dialogue_id, texts in references.items() if not texts]
     if unanswered:
-        raise VqaError(f"{path} has no reference for {some(unanswered)}. Use the official file.")
+        raise VqaError(
+            f"{path} has no reference for {list_first_few(unanswered)}. Use the official file."
+        )
     return references
 
 
 def _read_dialogues(file: AnnotationFile, multiref_path: Path | None) -> SplitRecords:
     """Yield a file's dialogues with unique ids, and with a multiref file's references if given."""
     rows = list(file.read_rows())
-    video_paths = [path_of(row.name("image_id")) for row in rows]
+    video_paths = [normalise_video_path(row.name("image_id")) for row in rows]
     video_by_path = shortest_names(video_paths)
     dialogues = [
         _parse_dialogue(row, video_by_path[path])
         for row, path in zip(rows, video_paths, strict=True)
     ]
-    unique_ids = numbered(dialogue.id for dialogue in dialogues)
+    unique_ids = number_repeats(dialogue.id for dialogue in dialogues)
     references_by_id = {}
     if multiref_path:
         references_by_id = read_multiref(multiref_path)
@@ -137,7 +139,7 @@ def _read_dialogues(file: AnnotationFile, multiref_path: Path | None) -> SplitRe
         if missing_ids:
             raise VqaError(
                 f"{multiref_path} lacks {len(missing_ids):,} of the dialogues in {file.path.name} "
-                f"({some(missing_ids)}). Use the two files of one edition."
+                f"({list_first_few(missing_ids)}). Use the two files of one edition."
             )
     for unique_id, dialogue in zip(unique_ids, dialogues, strict=True):
         references = references_by_id.get(unique_id, dialogue.references)

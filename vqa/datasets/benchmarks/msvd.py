@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vqa.datasets.benchmark import Benchmark, Result, fixed_accuracies
 from vqa.datasets.files.rows import read_text
-from vqa.datasets.records import Question, video_id
+from vqa.datasets.records import Question, normalise_accents
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords, split_in_name
 
 COMPANIONS = r"youtube_mapping\.txt"
@@ -61,7 +61,7 @@ def _read_youtube_names(path: Path) -> dict[str, str]:
         words = line.split()
         if len(words) == 2:
             youtube_name, numbered_name = words
-            youtube_names[numbered_name.lower()] = video_id(youtube_name)
+            youtube_names[numbered_name.lower()] = normalise_accents(youtube_name)
     return youtube_names
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from vqa.datasets.benchmark import Answered, Benchmark
-from vqa.datasets.records import Question, video_of
+from vqa.datasets.records import Question, video_id_from_path
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
 _OPTION_COLUMNS = ("a0", "a1", "a2", "a3", "a4")
@@ -19,7 +19,7 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
 def _read_questions(file: AnnotationFile) -> SplitRecords:
     """Yield the multiple-choice question in each row of a NExT-QA file."""
     for row in file.read_rows():
-        video = video_of(row.name("video"))
+        video = video_id_from_path(row.name("video"))
         question_type = row.optional_text("type")
         question = Question(
             id=f"{video}_{row.text('qid')}",  # `qid` is unique only within a video.

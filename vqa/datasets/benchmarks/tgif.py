@@ -8,7 +8,7 @@ from string import digits
 
 from vqa.datasets.benchmark import Benchmark, fixed_accuracies
 from vqa.datasets.files.rows import NotAnnotationsError
-from vqa.datasets.records import Question, video_of
+from vqa.datasets.records import Question, video_id_from_path
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
 _TASK_BY_ID_PREFIX = {
@@ -49,7 +49,7 @@ def _read_frameqa(file: AnnotationFile) -> SplitRecords:
         question_type = _FRAMEQA_TYPES.get(row.optional_text("type") or "")
         question = Question(
             id=row.text("vid_id"),
-            video=video_of(row.name("gif_name")),
+            video=video_id_from_path(row.name("gif_name")),
             question=row.text("question"),
             answer=row.optional_text("answer"),
             tags={"type": [question_type]} if question_type else {},
@@ -62,7 +62,7 @@ def _read_multiple_choice(file: AnnotationFile) -> SplitRecords:
     for row in file.read_rows():
         question = Question(
             id=row.text("vid_id"),
-            video=video_of(row.name("gif_name")),
+            video=video_id_from_path(row.name("gif_name")),
             question=row.text("question"),
             options=tuple(row.text(name) for name in _OPTION_COLUMNS),
             choice=row.optional_index("answer", len(_OPTION_COLUMNS)),

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache, partial
 from pathlib import Path
 
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.benchmark import (
     SCGA_PAPER,
     Answered,
@@ -14,9 +14,9 @@ from vqa.datasets.benchmark import (
     fixed_accuracies,
 )
 from vqa.datasets.files.rows import Row, read_text
-from vqa.datasets.records import Dialogue, Question, Span, video_of
+from vqa.datasets.records import Dialogue, Question, Span, video_id_from_path
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
-from vqa.datasets.spans import seconds, span_of
+from vqa.datasets.spans import parse_seconds, span_of
 
 _OPTION_COLUMNS = ("a0", "a1", "a2", "a3", "a4")
 _PUBLISHED_ACCURACIES = {"multi-stream": 43.8, "ClipBERT": 44.4, "DSR": 48.8}
@@ -57,7 +57,7 @@ def _parse_question(row: Row, *, use_span: bool) -> Question:
     start, end = span or (None, None)
     return Question(
         id=row.text("qid"),
-        video=video_of(row.name("vid_name")),
+        video=video_id_from_path(row.name("vid_name")),
         question=row.text("q"),
         options=tuple(row.optional_text(name) or "" for name in _OPTION_COLUMNS),
         choice=row.optional_index("answer_idx", len(_OPTION_COLUMNS)),
@@ -71,7 +71,7 @@ def _parse_question(row: Row, *, use_span: bool) -> Question:
 def _read_span(row: Row) -> Span | None:
     """Return the span in a row's `ts`, or None if it is invalid. A few rows have NaN-NaN."""
     start_text, _, end_text = (row.optional_text("ts") or "").partition("-")
-    span = span_of(seconds(start_text), seconds(end_text))
+    span = span_of(parse_seconds(start_text), parse_seconds(end_text))
     if span is None:
         return None
     start, end = span
@@ -89,8 +89,8 @@ def _read_dialogues(file: AnnotationFile, subtitle_files: dict[str, Path]) -> Sp
     if without_subtitles:
         raise VqaError(
             f"{len(without_subtitles):,} clips of {file.path} have no subtitles "
-            f"({some(without_subtitles)}). Unpack all of tvqa_subtitles, or move it away to use "
-            "TVQA as multiple choice alone."
+            f"({list_first_few(without_subtitles)}). Unpack all of tvqa_subtitles, or move it away "
+            "to use TVQA as multiple choice alone."
         )
     for question in questions:
         answer = None if question.choice is None else question.options[question.choice]

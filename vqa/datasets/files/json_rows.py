@@ -18,8 +18,8 @@ import ijson
 
 from vqa.common.console import working
 from vqa.common.errors import VqaError
-from vqa.datasets.files.rows import NotAnnotationsError, Row, column, read_text
-from vqa.datasets.records import split_word
+from vqa.datasets.files.rows import NotAnnotationsError, Row, normalise_column_name, read_text
+from vqa.datasets.records import split_named_by
 
 STREAMED_ABOVE_BYTES = 5_000_000  # AGQA's files take gigabytes.
 _PEEKED_EVENTS = 5000  # how far ijson looks into a large file for its first record
@@ -49,7 +49,9 @@ def _make_row(path: Path, where: str, record: object, key: str | None = None) ->
     """Wrap a JSON object as a row, with its field names normalised. Refuse any other value."""
     if not isinstance(record, dict):
         raise NotAnnotationsError(f"{path}, {where}: expected an object with named fields.")
-    return Row(path, where, {column(name): value for name, value in record.items()}, key)
+    return Row(
+        path, where, {normalise_column_name(name): value for name, value in record.items()}, key
+    )
 
 
 def _numbered_rows(path: Path, records: Iterable[object]) -> Iterator[Row]:
@@ -121,7 +123,7 @@ def _loaded_rows(path: Path, record_fields: Collection[str]) -> Iterator[Row]:
     if isinstance(document, list):
         return _numbered_rows(path, document)
     for key, value in members:
-        if column(key) in record_fields:
+        if normalise_column_name(key) in record_fields:
             break
         if _is_record(value, record_fields):
             return _keyed_rows(path, members)
@@ -131,7 +133,9 @@ def _loaded_rows(path: Path, record_fields: Collection[str]) -> Iterator[Row]:
 
 
 def _is_record(value: object, record_fields: Collection[str]) -> bool:
-    return isinstance(value, dict) and any(column(name) in record_fields for name in value)
+    return isinstance(value, dict) and any(
+        normalise_column_name(name) in record_fields for name in value
+    )
 
 
 def _find_record_lists(
@@ -166,8 +170,10 @@ def _split_in_keys(keys: tuple[str, ...]) -> str | None:
     `test` and `test_data` name a split, but `train_station` does not: it may be a video.
     """
     for key in reversed(keys):
-        word = re.sub(r"_(data|set|split|qa|questions|annotations|examples)$", "", column(key))
-        if split_word(word):
+        word = re.sub(
+            r"_(data|set|split|qa|questions|annotations|examples)$", "", normalise_column_name(key)
+        )
+        if split_named_by(word):
             return word
     return None
 
@@ -195,7 +201,7 @@ def _find_streamable_container(
                 return "list"
             if at_top_level and event == "end_map":
                 return None
-            if event == "map_key" and column(value) in record_fields:
+            if event == "map_key" and normalise_column_name(value) in record_fields:
                 in_nested_list = prefix.endswith(".item")
                 return None if at_top_level or in_nested_list else "object"
     return None

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vqa.common.errors import VqaError
-from vqa.datasets.files.rows import NotAnnotationsError, Row, check_unpacked_size, column
+from vqa.datasets.files.rows import (
+    NotAnnotationsError,
+    Row,
+    check_unpacked_size,
+    normalise_column_name,
+)
 
 if TYPE_CHECKING:
     from pyarrow import Schema
@@ -68,7 +73,7 @@ def _shard_rows(path: Path) -> Iterator[Row]:
         class_names = _class_names_by_column(file.schema_arrow)
         for number, record in enumerate(_read_records(path, file, column_paths), 1):
             cells = {
-                column(name): _decode_cell(value, class_names.get(name))
+                normalise_column_name(name): _decode_cell(value, class_names.get(name))
                 for name, value in record.items()
                 if not name.startswith("__index")
             }

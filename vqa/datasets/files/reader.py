@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vqa.datasets.files.json_rows import json_rows
 from vqa.datasets.files.parquet_rows import parquet_rows
-from vqa.datasets.files.rows import NotAnnotationsError, Row, reading
+from vqa.datasets.files.rows import NotAnnotationsError, Row, explain_read_errors
 from vqa.datasets.files.table_rows import RequiredColumns, table_rows
 from vqa.datasets.files.workbook_rows import workbook_rows
 
@@ -37,7 +37,7 @@ def read_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row]:
         raise NotAnnotationsError(
             f'{path} is in a workbook format that vqa cannot read. Save it as .xlsx or "CSV UTF-8".'
         )
-    with reading(path):
+    with explain_read_errors(path):
         path.stat()  # Otherwise the libraries would report a missing file as a damaged one.
         if suffix == ".parquet":
             yield from parquet_rows(path)

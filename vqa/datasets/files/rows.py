@@ -91,13 +91,13 @@ class Row:
 
 
 @lru_cache(maxsize=4096)
-def column(name: str) -> str:
+def normalise_column_name(name: str) -> str:
     """Normalise a column's name: `Video ID`, `video-id` and `videoId` all become `video_id`."""
     without_camel_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())
     return re.sub(r"[\W_]+", "_", without_camel_case.lower()).strip("_")
 
 
-def first_of(cells: Mapping[str, Any], names: Iterable[str]) -> str | None:
+def first_present(cells: Mapping[str, Any], names: Iterable[str]) -> str | None:
     """Return the first of `names` that is a column in `cells`, or None if none of them is."""
     return next((name for name in names if name in cells), None)
 
@@ -117,7 +117,7 @@ def check_unpacked_size(path: Path, unpacked_bytes: int) -> None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def explain_read_errors(path: Path) -> Iterator[None]:
     """Turn the errors of reading and parsing a file into messages that name it and a remedy."""
     try:
         yield
@@ -138,5 +138,5 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_text(path: Path) -> str:
     """Read a UTF-8 file, with or without a byte-order mark. A failure becomes a VqaError."""
-    with reading(path):
+    with explain_read_errors(path):
         return path.read_text(encoding="utf-8-sig")

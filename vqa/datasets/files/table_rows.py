@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vqa.common.errors import VqaError
-from vqa.datasets.files.rows import NotAnnotationsError, Row, column
+from vqa.datasets.files.rows import NotAnnotationsError, Row, normalise_column_name
 from vqa.datasets.records import MAX_TEXT_CHARACTERS
 
 HEADER_WITHIN_ROWS = 30  # Titles and notes may stand above the header.
@@ -63,7 +63,7 @@ def _find_header(path: Path, required_columns: RequiredColumns) -> _Header:
     for line_number, line in enumerate(first_lines, 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            column_names = [column(cell) for cell in cells]
+            column_names = [normalise_column_name(cell) for cell in cells]
             if is_header(column_names, required_columns):
                 return _Header(line_number, delimiter, column_names)
             widest_row = max(widest_row, cells, key=len)
@@ -127,5 +127,8 @@ def _repeats_header(cells: list[str], header: list[str]) -> bool:
     """Return whether a row is the header again, as when two files were pasted together."""
     if len(cells) < len(header):
         return False
-    # The last column usually has few distinct values, so `column` finds it in its cache.
-    return all(column(cells[index]) == header[index] for index in reversed(range(len(header))))
+    # The last column usually has few distinct values, so normalising them is cached.
+    return all(
+        normalise_column_name(cells[index]) == header[index]
+        for index in reversed(range(len(header)))
+    )

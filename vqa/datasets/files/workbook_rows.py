@@ -15,7 +15,12 @@ from typing import TYPE_CHECKING
 
 from vqa.common.console import working
 from vqa.common.errors import VqaError
-from vqa.datasets.files.rows import NotAnnotationsError, Row, check_unpacked_size, column
+from vqa.datasets.files.rows import (
+    NotAnnotationsError,
+    Row,
+    check_unpacked_size,
+    normalise_column_name,
+)
 from vqa.datasets.files.table_rows import (
     HEADER_WITHIN_ROWS,
     Line,
@@ -24,7 +29,7 @@ from vqa.datasets.files.table_rows import (
     no_header_error,
     rows_under_header,
 )
-from vqa.datasets.records import split_word
+from vqa.datasets.records import split_named_by
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
@@ -42,7 +47,7 @@ def workbook_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row
         with closing(_open_workbook(path)) as workbook:
             for title, rows in _rows_by_sheet(path, workbook, required_columns).items():
                 for row in rows:
-                    if split_word(title):
+                    if split_named_by(title):
                         row.cells.setdefault("split", title)
                     yield row
     except _DAMAGE_ERRORS as error:
@@ -121,12 +126,12 @@ def _rows_by_sheet(
             rows_by_title[sheet.title] = rows_under_header(
                 path, column_names, lines, extra_cells_remedy="Give that column a name."
             )
-        elif widest_in_sheet and split_word(sheet.title):
+        elif widest_in_sheet and split_named_by(sheet.title):
             raise no_header_error(f"{path}, sheet {sheet.title},", widest_in_sheet)
         widest_row = max(widest_row, widest_in_sheet, key=len)
     if not rows_by_title:
         raise no_header_error(str(path), widest_row)
-    if len(rows_by_title) > 1 and not all(split_word(title) for title in rows_by_title):
+    if len(rows_by_title) > 1 and not all(split_named_by(title) for title in rows_by_title):
         raise VqaError(
             f"{path} has rows to read in several sheets: {', '.join(rows_by_title)}. Name them "
             "train, val and test, or hide those that should not be read."
@@ -145,7 +150,7 @@ def _read_up_to_header(
     for line in islice(lines, HEADER_WITHIN_ROWS):
         filled_cells = [cell for cell in line.cells if cell]
         widest_row = max(widest_row, filled_cells, key=len)
-        column_names = [column(cell) for cell in line.cells]
+        column_names = [normalise_column_name(cell) for cell in line.cells]
         if is_header(column_names, required_columns):
             return column_names, widest_row
     return None, widest_row

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 
-from vqa.common.console import duration, silenced, warn, working
+from vqa.common.console import format_duration, silence_logger, warn, working
 from vqa.common.environment import environment
 from vqa.common.errors import VqaError
-from vqa.common.hardware import cores
+from vqa.common.process import usable_core_count
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
 WORKER_BYTES = 2.5e9  # the memory that one worker needs
 MAX_TASKS_PER_GPU = 16
-FIRST_WORD_SECONDS = 5  # until the first message about waiting for a worker
+FIRST_NOTE_SECONDS = 5  # until the first message about waiting for a worker
 WAIT_FOR_WORKERS_SECONDS = 24 * 3600  # A job queue may take long to start them.
 _MEBIBYTE = 2**20
 
@@ -59,9 +59,9 @@ def local_shape(requested_workers: int | None, task_count: int, device: str | No
 
         workers = torch.cuda.device_count()
     else:
-        workers = min(cores(), int(_usable_memory() // WORKER_BYTES))
+        workers = min(usable_core_count(), int(_usable_memory() // WORKER_BYTES))
     workers = max(1, min(workers, task_count))
-    cores_per_worker = max(1, cores() // workers)
+    cores_per_worker = max(1, usable_core_count() // workers)
 
     if device == "cuda":  # Several tasks must decode at once to keep a GPU busy.
         tasks_per_worker = min(MAX_TASKS_PER_GPU, max(2, cores_per_worker))
@@ -80,7 +80,7 @@ def _usable_memory() -> int:
     # SLURM gives mebibytes, and 0 means no limit.
     per_node = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
     per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
-    slurm_limit = (per_node or per_core * cores()) * _MEBIBYTE
+    slurm_limit = (per_node or per_core * usable_core_count()) * _MEBIBYTE
     return min(memory, slurm_limit) if slurm_limit else memory
 
 
@@ -126,7 +126,7 @@ def _start_local_cluster(shape: ClusterShape) -> Iterator["Client"]:
     from distributed import Client, LocalCluster
 
     with (
-        silenced("distributed"),
+        silence_logger("distributed"),
         # Dask sets thread counts in our environment too, which would slow training afterwards.
         environment({}),
         dask.config.set(_LOCAL_CLUSTER_CONFIG),
@@ -168,7 +168,7 @@ def gather(client: "Client", futures: list["Future"]) -> list[Any]:
     Tasks must be submitted before waiting, because an adaptive cluster grows only when it has work.
     """
     started = time.monotonic()
-    next_note_seconds = FIRST_WORD_SECONDS
+    next_note_seconds = FIRST_NOTE_SECONDS
     while not client.nthreads():
         time.sleep(0.2)
         waited = time.monotonic() - started
@@ -177,11 +177,11 @@ def gather(client: "Client", futures: list["Future"]) -> list[Any]:
         if waited > next_note_seconds:
             next_note_seconds *= 4
             address = client.scheduler.address
-            warn(f"Waiting for a worker of {address}: none after {duration(waited)}.")
+            warn(f"Waiting for a worker of {address}: none after {format_duration(waited)}.")
     return list(client.gather(futures))
 
 
-def _replace(client: "Client", address: str) -> None:
+def replace_worker(client: "Client", address: str) -> None:
     """Restart the worker at `address`, or retire it if it has no nanny process to restart it."""
     workers = client.scheduler_info(n_workers=-1)["workers"]
     if workers.get(address, {}).get("nanny"):

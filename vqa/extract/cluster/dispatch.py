@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from vqa.common.console import Progress, counted, say, warn, working
+from vqa.common.console import Progress, format_count, say, warn, working
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster import video_task, worker
 from vqa.extract.cluster.messages import ExtractionJob, Outcome, WorkerDescription
@@ -61,7 +61,7 @@ def extract_videos(
     hardware = "; ".join(sorted({", ".join(description) for description in workers}))
     say(
         f"Extracting {' and '.join(job.specs)} of {len(videos):,} videos on "
-        f"{counted(len(workers), 'worker')} ({hardware})."
+        f"{format_count(len(workers), 'worker')} ({hardware})."
     )
     has_gpus = any(description.device_type == "cuda" for description in workers)
     if has_gpus and not job.on_local_cluster:

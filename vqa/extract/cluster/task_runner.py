@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from vqa.common.console import warn
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster.messages import Outcome
 
@@ -109,7 +109,7 @@ class TaskRunner(Generic[Item]):
         address = outcome.broken_worker
         if address in self.broken_workers:
             return
-        cause = some(outcome.failed.values(), 1)
+        cause = list_first_few(outcome.failed.values(), 1)
         allowed = BROKEN_WORKERS_ALLOWED + self.finished_count // TASKS_PER_EXTRA_BROKEN_WORKER
         if len(self.broken_workers) >= allowed:
             raise VqaError(
@@ -118,7 +118,7 @@ class TaskRunner(Generic[Item]):
             )
         self.broken_workers.add(address)
         warn(f"CUDA failed on {address} ({cause}), so that worker is replaced.")
-        cluster._replace(self.client, address)
+        cluster.replace_worker(self.client, address)
 
     def _run_alone(self, item: Item) -> Outcome:
         """Run one item while no other runs. It counts as "killed" if it breaks its worker too."""

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from vqa.common.errors import VideoError
-from vqa.common.files import digest
-from vqa.datasets.records import split_clip
+from vqa.common.files import json_digest
+from vqa.datasets.records import parse_clip_id
 from vqa.extract.cluster import worker
 from vqa.extract.cluster.messages import ExtractionJob, Outcome
 from vqa.extract.inputs import DecodedClip, Input, hdr_refusal
 from vqa.extract.videos import Video, find_missing_features
 from vqa.media import discover
 from vqa.media.sampling import EmptySpan
-from vqa.stores.features import ledger, nodes
+from vqa.stores.features import ledger
 from vqa.stores.features.kinds import Features
-from vqa.stores.features.store import Store, identity
+from vqa.stores.features.store import Store, comparable_recipe
 
 _MAX_QUEUED_WRITES = 2
 
@@ -132,12 +132,12 @@ class VideoExtraction:
             if any(name in self.unwritten.get(clip, []) for name in set_names)
         }
         if self.video.id in missing:
-            for _, decoded in networks.watch(path, set_names, None, self.job.deadline):
+            for _, decoded in networks.decode_clips(path, set_names, None, self.job.deadline):
                 yield self.video.id, decoded
         span_by_clip = {clip: span for clip, span in missing.items() if span is not None}
         if span_by_clip:
             clips, spans = list(span_by_clip), list(span_by_clip.values())
-            for index, decoded in networks.watch(path, set_names, spans, self.job.deadline):
+            for index, decoded in networks.decode_clips(path, set_names, spans, self.job.deadline):
                 yield clips[index], decoded
 
     def _delete_stale_features(self, source: _Source) -> None:
@@ -157,11 +157,11 @@ class VideoExtraction:
                     raise VideoError(
                         "another job has just stored another video under its name. Run this again."
                     )
-                nodes.remove(self.store.path, self.store.node(name, clip))
+                self.store.remove(self.store.node(name, clip))
 
     def _fail_empty_span(self, clip: str, empty_span: EmptySpan) -> None:
         """Mark a span that lies outside the video as failed, naming the row that asks for it."""
-        _, span = split_clip(clip)
+        _, span = parse_clip_id(clip)
         file_and_row = self.video.spans[span]
         self.outcome.failed[clip] = f"{file_and_row}: {empty_span.reason} Mend that row."
 
@@ -182,7 +182,7 @@ class VideoExtraction:
     ) -> None:
         """Write a clip's features to their sets, and count the clip once no set lacks it."""
         for name, features in features_by_set.items():
-            recipe_digest = digest(identity(self.job.specs[name].stored_recipe()))
+            recipe_digest = json_digest(comparable_recipe(self.job.specs[name].stored_recipe()))
             self.store.write(name, clip, features, provenance | {"recipe": recipe_digest})
             self.unwritten[clip].remove(name)
         if not self.unwritten[clip]:

@@ -5,7 +5,7 @@ import re
 import threading
 from functools import cache
 
-from vqa.common.errors import VideoError, out_of_memory
+from vqa.common.errors import VideoError, is_out_of_memory
 from vqa.extract.cluster.messages import ExtractionJob, Outcome
 from vqa.extract.cluster.video_extraction import VideoExtraction
 from vqa.extract.videos import Video
@@ -67,7 +67,7 @@ def _run_and_record_errors(extraction: VideoExtraction) -> Outcome:
         if _breaks_cuda_context(error):
             failed = {extraction.video.id: cause}
             return Outcome("broken", failed=failed, broken_worker=get_worker().address)
-        remedy = "Free memory, and run again." if out_of_memory(error) else "Run again."
+        remedy = "Free memory, and run again." if is_out_of_memory(error) else "Run again."
         return extraction.finish(f"a network failed on it ({cause}). {remedy}")
     return extraction.finish()
 
@@ -77,6 +77,6 @@ def _breaks_cuda_context(error: BaseException) -> bool:
 
     The message has to be searched, because torch has no one type for such errors.
     """
-    if out_of_memory(error):
+    if is_out_of_memory(error):
         return False
     return re.search("CUDA error|CUBLAS_STATUS|CUDNN_STATUS", str(error)) is not None

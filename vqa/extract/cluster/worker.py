@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vqa.common.errors import VqaError
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.common.hardware import choose_device
 from vqa.extract.cluster.messages import ExtractionJob, WorkerDescription
 
@@ -23,7 +23,7 @@ _networks_by_key: dict[str, "Networks"] = {}  # It holds only the latest job's n
 def get_networks(job: ExtractionJob) -> "Networks":
     """Return the job's networks, and load them if this is the worker's first task of the job."""
     recipes = {name: spec.stored_recipe() for name, spec in job.specs.items()}
-    key = digest([recipes, job.precision])
+    key = json_digest([recipes, job.precision])
     with _loading_lock:
         if key not in _networks_by_key:
             _networks_by_key.clear()
@@ -57,20 +57,20 @@ def _load_networks(job: ExtractionJob) -> "Networks":
     device = torch.device("cpu")
     if choose_device(job.device) == "cuda":
         # The workers of a local cluster are named 0, 1, 2 and so on.
-        worker_number = dask_worker.name if job.on_local_cluster else free_card()
+        worker_number = dask_worker.name if job.on_local_cluster else claim_gpu_number()
         device = torch.device("cuda", worker_number % torch.cuda.device_count())
     return Networks(job.specs, job.precision, device)
 
 
 @cache
-def free_card() -> int:
+def claim_gpu_number() -> int:
     """Return the lowest GPU number that no other worker with the same visible GPUs has taken.
 
     dask-jobqueue shows all the workers of a node the same GPUs, so they would all use the first.
     A number is taken by locking a file until the process ends, which frees it for a replacement.
     """
     visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
-    group = digest([os.getuid(), visible_gpus, os.environ.get("SLURM_JOB_ID")])
+    group = json_digest([os.getuid(), visible_gpus, os.environ.get("SLURM_JOB_ID")])
     number = 0
     while not _lock_until_exit(Path(tempfile.gettempdir(), f"vqa-card-{group}-{number}")):
         number += 1

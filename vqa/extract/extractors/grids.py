@@ -105,7 +105,7 @@ class GridExtractor(Extractor[GridRecipe]):
     ) -> FeatureSpec[GridRecipe]:
         """Find a `transformers` model by its hub name or folder, and build its recipe."""
         defaults = pinned if isinstance(pinned, HubRecipe) else HubRecipe()
-        source = hub.portable(options.backbone_weights or name)
+        source = hub.absolute_if_local(options.backbone_weights or name)
         folder = hub.pretrained_folder(source, "--backbone", needs="preprocessor_config.json")
         config = hub.read_config(folder / "config.json", "--backbone")
         processor = hub.read_config(folder / "preprocessor_config.json", "--backbone")
@@ -128,7 +128,7 @@ class GridExtractor(Extractor[GridRecipe]):
         defaults = pinned if isinstance(pinned, TimmRecipe) else TimmRecipe()
         backbone = _full_timm_name(option_or(name, defaults.backbone))
         if options.backbone_weights:
-            source = hub.portable(options.backbone_weights)
+            source = hub.absolute_if_local(options.backbone_weights)
         elif backbone == defaults.backbone and "weights" in defaults.sources:
             source = defaults.sources["weights"]
         else:

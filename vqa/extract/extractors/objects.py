@@ -149,7 +149,7 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
         config = zoo.read_config(config_name)
         source = _choose_source(options.detector_weights, pinned, "weights")
         if source is None and Path(config.MODEL.WEIGHTS).is_file():
-            source = hub.portable(config.MODEL.WEIGHTS)
+            source = hub.absolute_if_local(config.MODEL.WEIGHTS)
         weights = _find_faster_rcnn_weights(source, config_name)
         if isinstance(pinned, FasterRcnnRecipe):
             defaults = pinned
@@ -189,7 +189,7 @@ def _choose_detector(options: RecipeOptions, pinned: ObjectRecipe | None) -> tup
 def _choose_source(option: Path | str | None, pinned: ObjectRecipe | None, key: str) -> str | None:
     """Return the file that an option names, or else the one under `key` in the pinned sources."""
     if option:
-        return hub.portable(option)
+        return hub.absolute_if_local(option)
     return pinned.sources.get(key) if pinned else None
 
 
@@ -201,7 +201,7 @@ def _find_detr_weights(source: str) -> Path:
 def _find_faster_rcnn_weights(source: str | None, config_name: str) -> Path:
     """Return the file `source`. Without one, download the weights if the config is the default."""
     if source:
-        return hub.checked(Path(source), "--detector-weights")
+        return hub.require_file(Path(source), "--detector-weights")
     if config_name.removesuffix(".yaml") != zoo.DEFAULT_CONFIG:
         raise VqaError(
             f"Give the weights that were trained for {config_name} with --detector-weights."

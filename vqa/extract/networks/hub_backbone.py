@@ -30,7 +30,7 @@ class HubBackbone:
         self.recipe = recipe
         self.device = device
         self.dtype = DTYPES[precision]
-        self.processor = pretrained.load("AutoImageProcessor", folder, "--backbone")
+        self.processor = pretrained.from_local_folder("AutoImageProcessor", folder, "--backbone")
         model = pretrained.load_model("AutoModel", folder, "--backbone")
         self.encode = getattr(model, "get_image_features", model.forward)
         self.patch_size = _output_patch_size(model.config)

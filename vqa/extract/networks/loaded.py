@@ -57,7 +57,7 @@ class Networks:
         """Group the feature sets so that one call of `watch` can serve each group."""
         return inputs.group_by_decoding_pass(self._input_requests(set_names))
 
-    def watch(
+    def decode_clips(
         self, path: Path, set_names: Sequence[str], spans: Sequence[Span] | None, deadline: float
     ) -> Iterator[tuple[int, DecodedClip | EmptySpan]]:
         """Decode a video once, and yield each span's index with the inputs of the named sets.
@@ -73,7 +73,7 @@ class Networks:
         spans = [span] if span else None
         inputs_by_set: dict[str, Input] = {}
         for set_names in self.group_by_decoding_pass(list(self.specs)):
-            decoded = dict(self.watch(path, set_names, spans, deadline))[0]
+            decoded = dict(self.decode_clips(path, set_names, spans, deadline))[0]
             if isinstance(decoded, EmptySpan):
                 raise VideoError(decoded.reason)
             for name in set_names:

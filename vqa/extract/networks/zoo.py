@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vqa.common.console import silenced, working
+from vqa.common.console import silence_logger, working
 from vqa.common.errors import VqaError
-from vqa.common.files import digest, replacing
+from vqa.common.files import atomic_write, json_digest
 from vqa.pretrained.hub import cache_folder, require_network
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def read_config(name: str) -> "CfgNode":
     config = get_cfg()
     try:
         # detectron2's usual loader, `merge_from_file`, runs Python code that a file holds.
-        with silenced("iopath"):  # It logs a traceback about its own telemetry.
+        with silence_logger("iopath"):  # It logs a traceback about its own telemetry.
             overrides = config.load_yaml_with_base(str(path), allow_unsafe=False)
         config.merge_from_other_cfg(CfgNode(overrides))
     except Exception as error:
@@ -57,7 +57,7 @@ def config_digest(config: "CfgNode") -> str:
     model = config.MODEL.clone()
     model.WEIGHTS = ""
     model.DEVICE = ""
-    return digest([model, config.INPUT.FORMAT, config.INPUT.MAX_SIZE_TEST])
+    return json_digest([model, config.INPUT.FORMAT, config.INPUT.MAX_SIZE_TEST])
 
 
 def default_weights() -> Path:
@@ -86,7 +86,7 @@ def _download(url: str, path: Path) -> None:
 
     # `pooch.retrieve` would make the file readable by its owner alone, and caches are shared.
     download = pooch.HTTPDownloader(chunk_size=2**20, timeout=15)
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         download(url, str(scratch), None)
         if scratch.stat().st_size == 0:
             raise OSError("the server sent an empty file")

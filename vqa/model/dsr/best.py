@@ -31,7 +31,7 @@ from vqa.model.dsr.model import DsrInput, DsrOutput
 from vqa.model.dsr.phrases import PhraseFinder
 from vqa.model.dsr.reading import PointSampler
 from vqa.model.dsr.sampling import Grouping, Samples, trilinear_sum
-from vqa.model.layers import Dropout, Residual, feed_forward, precise
+from vqa.model.layers import Dropout, Residual, at_least_fp32, feed_forward
 
 
 class PhraseInput(NamedTuple):
@@ -156,7 +156,7 @@ class PhraseDsr(nn.Module):
     def _score_answers(self, hidden_states: Tensor, answers: Answers) -> Tensor:
         """Pass hidden states (N, d) through a feed-forward block, and return logits (N, A)."""
         hidden_states = self.dropout(self.around_feed_forward(hidden_states, self.feed_forward))
-        return precise(self.scorer(hidden_states, answers, self.phrases.encoder.words))
+        return at_least_fp32(self.scorer(hidden_states, answers, self.phrases.encoder.words))
 
     def _sample(
         self, question: Tensor, locations: Locations, videos: EncodedVideos, grouping: Grouping

@@ -126,7 +126,7 @@ class DsrConfig:
         return self.sampling == "deformable" and self.tokens != "global"
 
     @property
-    def is_first_best(self) -> bool:
+    def is_best_version_1(self) -> bool:
         """Whether these settings describe the model that version 1 of the preset `best` built."""
         uses_frozen_encoders = self.question_encoder or self.answer_embeddings or self.pooled_tokens
         return self.architecture == "fusion" and bool(uses_frozen_encoders)

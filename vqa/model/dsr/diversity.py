@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.layers import precise
+from vqa.model.layers import at_least_fp32
 
 
 def _cosine_similarities(tokens: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def contrastive(tokens: Tensor, volume: Tensor, video_index: Tensor, temperature
     `volume` (V, T, h, w, d) holds the batch's videos, and `video_index` (N,) the right choices.
     """
     token_means = functional.normalize(tokens.mean(1), dim=-1)
-    video_means = functional.normalize(precise(volume.mean((1, 2, 3))), dim=-1)
+    video_means = functional.normalize(at_least_fp32(volume.mean((1, 2, 3))), dim=-1)
     return functional.cross_entropy(token_means @ video_means.T / temperature, video_index)
 
 
@@ -53,7 +53,7 @@ def diversity_loss(
 ) -> Tensor:
     """Compute the regulariser that the config names, in fp32 even under autocast."""
     with torch.autocast(tokens.device.type, enabled=False):
-        tokens = precise(tokens)
+        tokens = at_least_fp32(tokens)
         if config.regulariser == "so":
             return soft_orthogonality(tokens)
         if config.regulariser == "mcr":

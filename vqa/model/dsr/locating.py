@@ -17,7 +17,7 @@ from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.phrases import Phrases
 from vqa.model.dsr.sampling import Grouping, match_cells
 from vqa.model.features import FeatureInput
-from vqa.model.layers import precise, sinusoids, zero_linear
+from vqa.model.layers import at_least_fp32, sinusoids, zero_linear
 
 CELL_SCALE = 2  # Cells of one video differ less than videos do.
 
@@ -28,7 +28,7 @@ class EncodedVideos(NamedTuple):
 
     def salience(self) -> Tensor:
         """Return how much each cell stands out (V, T, h, w): its log norm less its frame's mean."""
-        log_norm = (precise(self.cells.detach()).norm(dim=-1) + 1e-6).log()
+        log_norm = (at_least_fp32(self.cells.detach()).norm(dim=-1) + 1e-6).log()
         return log_norm - log_norm.mean((2, 3), keepdim=True)
 
 
@@ -119,14 +119,14 @@ class PhraseLocator(nn.Module):
         appearances = phrases.membership @ word_appearances  # (N, P, d)
         # `match_cells` expects an axis of heads, which has size 1 here.
         cell_matches = match_cells(appearances[:, :, None], videos.cells[..., None, :], grouping)
-        appearance_scores = CELL_SCALE * precise(cell_matches[:, :, 0])  # (N, P, T, h, w)
+        appearance_scores = CELL_SCALE * at_least_fp32(cell_matches[:, :, 0])  # (N, P, T, h, w)
         scores = appearance_scores + positions.match(self.position_query(phrases.meanings))
         times = scores.flatten(3).logsumexp(-1).softmax(-1)
 
         flat_scores = appearance_scores.flatten(2)
         best_match = flat_scores.logsumexp(-1) - math.log(flat_scores.shape[-1])
         video_mean = videos.mean.index_select(0, grouping.video)
-        presence = precise(appearances @ video_mean[..., None])[..., 0]
+        presence = at_least_fp32(appearances @ video_mean[..., None])[..., 0]
         return Locations(scores, times, best_match, presence, appearances)
 
 
@@ -137,4 +137,4 @@ def mention_loss(locations: Locations, video_means: Tensor, video_index: Tensor)
     the words' appearance vectors far sooner than the answers do.
     """
     question_appearance = locations.appearances.sum(1)
-    return functional.cross_entropy(precise(question_appearance @ video_means.T), video_index)
+    return functional.cross_entropy(at_least_fp32(question_appearance @ video_means.T), video_index)

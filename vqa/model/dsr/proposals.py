@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from vqa.model.dsr.sampling import Samples
-from vqa.model.layers import precise
+from vqa.model.layers import at_least_fp32
 
 OFFSET_UNIT = 1 / 8  # of an axis, so that offsets learn equally fast on any size of volume
 INITIAL_REACH = 1 / 6  # of the video's length
@@ -24,7 +24,7 @@ def propose(scores: Tensor, count: int, *, explore: bool) -> Samples:
     that scores badly at first can still be tried and get a gradient.
     """
     _, rows, columns = scores.shape[-3:]
-    scores = precise(scores.flatten(-3))
+    scores = at_least_fp32(scores.flatten(-3))
     ranking = scores.detach()
     if explore:  # Taking the largest values after Gumbel noise is a draw without replacement.
         uniform = torch.rand_like(ranking).clamp_(min=1e-9)
@@ -76,7 +76,7 @@ class Offsets(nn.Module):
         shape = (self.heads, 1, self.points)  # All reference points of a head share its offsets.
         # Coordinates need fp32: bf16 resolves only an eighth of a frame near the end of a video.
         with torch.autocast(queries.device.type, enabled=False):
-            queries = precise(queries)
+            queries = at_least_fp32(queries)
             offsets = self.offsets(queries).unflatten(-1, (*shape, 3)) * self.unit
             offset_weights = self.weights(queries).unflatten(-1, shape).softmax(-1)
         points = references.points[..., None, :] + offsets

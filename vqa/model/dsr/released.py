@@ -23,7 +23,7 @@ from vqa.model.dsr.released_layers import (
     describe_frames,
 )
 from vqa.model.features import FeatureInput
-from vqa.model.layers import Dropout, masked_mean, precise, sinusoids
+from vqa.model.layers import Dropout, at_least_fp32, masked_mean, sinusoids
 
 
 class Candidates(NamedTuple):
@@ -197,7 +197,7 @@ class ReleasedDsr(Dsr):
             return hidden_states
         candidates = inputs.candidates or Candidates(self.scorer.texts, rows=None)
         answer_texts = candidates.texts.to(self.scorer.texts.dtype)
-        logits = precise(self.scorer(hidden_states, answer_texts, candidates.rows))
+        logits = at_least_fp32(self.scorer(hidden_states, answer_texts, candidates.rows))
         if self.similarity is None or inputs.pooled is None:
             return logits
         pooled = inputs.pooled.to(answer_texts.dtype).index_select(0, inputs.base.grouping.video)

@@ -13,7 +13,7 @@ from vqa.model.dsr.attention import SelfAttention
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.proposals import Offsets, propose
 from vqa.model.dsr.sampling import Grouping, Samples, match_cells, trilinear_sum
-from vqa.model.layers import Residual, feed_forward, precise, zero_linear
+from vqa.model.layers import Residual, at_least_fp32, feed_forward, zero_linear
 
 # How far the initial offsets reach, as fractions of an axis.
 TIME_REACH = 1 / 8
@@ -76,7 +76,7 @@ class DeformableAttention(nn.Module):
         shape = (self.heads, self.points)
         # Coordinates need fp32: bf16 resolves only an eighth of a frame near the end of a video.
         with torch.autocast(queries.device.type, enabled=False):
-            queries = precise(queries)
+            queries = at_least_fp32(queries)
             offsets = self.offsets(queries).unflatten(-1, (*shape, 3))
             weights = self.weights(queries).unflatten(-1, shape).softmax(-1)
         return Samples(reference_points[:, None, None] + offsets, weights)

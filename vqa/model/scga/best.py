@@ -17,12 +17,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.model.layers import masked_mean, precise, split_heads, zero_linear
+from vqa.model.layers import at_least_fp32, masked_mean, split_heads, zero_linear
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.first_word import vote_on_first_word
-from vqa.model.scga.lookup import Likeness, WordLookup
+from vqa.model.scga.lookup import WordFrameSimilarity, WordLookup
 from vqa.model.scga.model import VideoGraphs
-from vqa.model.scga.resolvers import PADDING, QUESTION, Resolved, Resolvers, Text
+from vqa.model.scga.resolvers import PADDING, QUESTION, PromptBatch, Resolved, Resolvers
 from vqa.model.scga.word_prior import WordPrior
 
 # Adam moves the weights of words that mean nothing visual as fast as any others. Unless it is
@@ -77,7 +77,7 @@ class GraphReader(nn.Module):
 
     def _unit_heads(self, states: Tensor) -> Tensor:
         """Split states (N, L, d) into heads, each in fp32 and scaled to unit length."""
-        return functional.normalize(precise(split_heads(states, self.head_width)), dim=-1)
+        return functional.normalize(at_least_fp32(split_heads(states, self.head_width)), dim=-1)
 
 
 class VideoLogits(nn.Module):
@@ -114,7 +114,7 @@ class VideoLogits(nn.Module):
         self.lookup = None
         if config.first_word_weight:
             self.lookup = WordLookup(vocabulary_size, width, word_texts)
-        self.likeness = Likeness(aligned_width) if aligned_width else None
+        self.likeness = WordFrameSimilarity(aligned_width) if aligned_width else None
 
         column = torch.full((vocabulary_size,), word_count)
         column[word_ids] = torch.arange(word_count)
@@ -124,8 +124,8 @@ class VideoLogits(nn.Module):
         self.register_buffer("graph_weight", torch.tensor(1.0))
         self.register_buffer("prior_weight", torch.tensor(0.0))
 
-    def look(
-        self, text: Text, encoder_states: Tensor, videos: VideoGraphs
+    def gather_evidence(
+        self, text: PromptBatch, encoder_states: Tensor, videos: VideoGraphs
     ) -> tuple[Evidence, Resolved]:
         """Resolve each dialogue against its video's graph, and gather the evidence for a reply."""
         objects = self.resolvers.objects(videos.features, videos.boxes_xywh)
@@ -150,19 +150,19 @@ class VideoLogits(nn.Module):
 
     def forward(self, decoder_states: Tensor, evidence: Evidence, is_first: Tensor) -> Tensor:
         """Return the weighted sum (N, L, W) of both terms, to add to the reply words' logits."""
-        graph_logits = self.from_graph(decoder_states, evidence, is_first)
+        graph_logits = self.graph_logits(decoder_states, evidence, is_first)
         return self.graph_weight * graph_logits + self.prior_weight * evidence.prior[:, None]
 
-    def from_graph(self, decoder_states: Tensor, evidence: Evidence, is_first: Tensor) -> Tensor:
+    def graph_logits(self, decoder_states: Tensor, evidence: Evidence, is_first: Tensor) -> Tensor:
         """Return logits (N, L, W) that favour the words that name the nodes a token attends to.
 
         The reply's first token, which `is_first` (L,) marks, also gets the first-word vote.
         """
         node_weights = self.reader(decoder_states.detach(), evidence)
-        logits = precise(node_weights @ evidence.affinity)
+        logits = at_least_fp32(node_weights @ evidence.affinity)
         return logits + is_first[:, None] * evidence.first_word[:, None]
 
-    def _words_in_prompt(self, text: Text) -> Tensor:
+    def _words_in_prompt(self, text: PromptBatch) -> Tensor:
         """Return whether each prompt contains each reply word (N, W)."""
         word_count = len(self.words)
         # Padding and all other tokens go to one extra column, which is then dropped.
@@ -176,7 +176,7 @@ class VideoLogits(nn.Module):
         The first result is the word prior's score, and the second adds the learned correction.
         Without a prior both are the learned score, the first without its gradient.
         """
-        learned = LEARNED_SCALE * precise(self.looks(objects))
+        learned = LEARNED_SCALE * at_least_fp32(self.looks(objects))
         node_mask = videos.valid[..., None]
         if self.prior is None:
             return learned.detach() * node_mask, learned * node_mask
@@ -190,12 +190,14 @@ class VideoLogits(nn.Module):
         """
         if self.prior is None:
             return torch.zeros_like(in_prompt, dtype=self.prior_weight.dtype)
-        mean_features = masked_mean(precise(videos.features), videos.valid)
+        mean_features = masked_mean(at_least_fp32(videos.features), videos.valid)
         has_objects = videos.valid.any(1, keepdim=True)
         logits_by_video = self.prior(mean_features) * has_objects
         return logits_by_video[videos.video] * ~in_prompt
 
-    def _first_word_logits(self, text: Text, videos: VideoGraphs, resolved: Resolved) -> Tensor:
+    def _first_word_logits(
+        self, text: PromptBatch, videos: VideoGraphs, resolved: Resolved
+    ) -> Tensor:
         """Return the weighted vote (N, W) on the first token. It is 0 if a video has no objects."""
         if self.lookup is None:
             return resolved.nodes.new_zeros(len(text.ids), len(self.words))
@@ -215,7 +217,9 @@ class BlindTokens(NamedTuple):
     target_columns: Tensor  # (P,): the true token's index among the reply words, or W
 
     @classmethod
-    def of(cls, log_probabilities: Tensor, targets: Tensor, bridge: VideoLogits) -> "BlindTokens":
+    def from_log_probabilities(
+        cls, log_probabilities: Tensor, targets: Tensor, bridge: VideoLogits
+    ) -> "BlindTokens":
         """Reduce log probabilities (P, vocabulary) and true tokens (P,) to the fields above."""
         losses = -log_probabilities.gather(1, targets[:, None])[:, 0]
         word_log_probabilities = log_probabilities.index_select(1, bridge.words)

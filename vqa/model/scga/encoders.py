@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vqa.model.features import FeatureInput
-from vqa.model.layers import Dropout, masked_mean, precise, sinusoids
+from vqa.model.layers import Dropout, at_least_fp32, masked_mean, sinusoids
 from vqa.model.scga.config import UNKNOWN, ScgaConfig
 
 INITIAL_DISTANCE_WEIGHT = -0.3  # At first, a question more likely refers to a recent turn.
@@ -95,7 +95,7 @@ class HistorySelector(nn.Module):
             pairs = self.f_e(torch.cat([question, turns, question * turns], -1)).tanh()
         turns_ago = visible_turns[:, None] - torch.arange(turns.shape[1], device=turns.device)
         scores = self.f_s(torch.cat([pairs, turns_ago[..., None].to(pairs.dtype)], -1))[..., 0]
-        return precise(scores).masked_fill(turns_ago <= 0, -torch.inf)
+        return at_least_fp32(scores).masked_fill(turns_ago <= 0, -torch.inf)
 
     def choose_turn(self, question: Tensor, turns: Tensor, visible_turns: Tensor) -> Tensor:
         """Eq. 5: choose a turn for each question, as a one-hot row (N, R).

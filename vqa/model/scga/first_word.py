@@ -5,15 +5,15 @@ Shapes: N questions, F possible first tokens.
 
 from torch import Tensor
 
-from vqa.model.scga.lookup import Likeness, WordLookup
+from vqa.model.scga.lookup import WordFrameSimilarity, WordLookup
 from vqa.model.scga.model import VideoGraphs
-from vqa.model.scga.resolvers import PADDING, Resolved, Text
+from vqa.model.scga.resolvers import PADDING, PromptBatch, Resolved
 
 
 def vote_on_first_word(
     lookup: WordLookup,
-    likeness: Likeness | None,
-    text: Text,
+    likeness: WordFrameSimilarity | None,
+    text: PromptBatch,
     videos: VideoGraphs,
     resolved: Resolved,
 ) -> Tensor:

@@ -29,10 +29,10 @@ class Mentions(NamedTuple):
     """The words of a batch's dialogues, embedded by the features' text tower."""
 
     words: Tensor  # (U, D)
-    of_token: Tensor  # (N, S): each token's row in `words`
+    token_rows: Tensor  # (N, S): each token's row in `words`
 
 
-class Likeness(nn.Module):
+class WordFrameSimilarity(nn.Module):
     """Measures each word's similarity to the best-matching frames, with the features' text tower.
 
     Nothing in it is trained, so it also works on footage unlike the training videos.
@@ -63,7 +63,7 @@ class Likeness(nn.Module):
             frames = self._frame_vectors(node_features) - self.centre
             similarity = frames @ mentions.words.to(self.centre.dtype).T  # (V, n, U)
         best_similarity = (self.SCALE * similarity).logsumexp(1) - math.log(similarity.shape[1])
-        return best_similarity[video_index[:, None], mentions.of_token]
+        return best_similarity[video_index[:, None], mentions.token_rows]
 
 
 class WordLookup(nn.Module):
@@ -86,7 +86,7 @@ class WordLookup(nn.Module):
         token_mask: Tensor,  # (N, S): false at padding
         nodes: Tensor,  # (N, n, d)
         node_mask: Tensor,  # (N, n): false at empty slots
-        tower_similarity: Tensor | None = None,  # (N, S), from `Likeness`
+        tower_similarity: Tensor | None = None,  # (N, S), from `WordFrameSimilarity`
     ) -> Tensor:
         """Return first-token logits (N, F), by how well the important tokens match some node."""
         rows = self.table(token_ids)

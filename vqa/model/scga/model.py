@@ -28,7 +28,7 @@ class ScgaInput(NamedTuple):
     history: Tensor  # (D, R, L)
     question: Tensor  # (N, S)
     dialogue: Tensor  # (N,): the index of each question's dialogue
-    visible: Tensor  # (N,): how many turns of history come before the question
+    visible_turns: Tensor  # (N,): how many turns of history come before the question
     videos: VideoGraphs | None  # None for a blind model
 
 
@@ -123,13 +123,13 @@ class Scga(nn.Module):
         history = self.text(inputs.history)  # Eq. 2
         history_mask = inputs.history != PAD
         if self.selector is None:
-            turn = inputs.visible - 1
+            turn = inputs.visible_turns - 1
             index_among_all_turns = inputs.dialogue * history.shape[1] + turn
             turn_states = history.flatten(0, 1).index_select(0, index_among_all_turns)
         else:
             question_mean = masked_mean(question.states, question.mask)
             turn_states, turn = self.selector(
-                question_mean, history, history_mask, inputs.dialogue, inputs.visible
+                question_mean, history, history_mask, inputs.dialogue, inputs.visible_turns
             )
         return MaskedStates(turn_states, history_mask[inputs.dialogue, turn]), turn
 

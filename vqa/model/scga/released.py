@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from vqa.model.layers import attend, feed_forward, join_heads, split_heads, zero_linear
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.first_word import vote_on_first_word
-from vqa.model.scga.lookup import Likeness, WordLookup
+from vqa.model.scga.lookup import WordFrameSimilarity, WordLookup
 from vqa.model.scga.model import VideoGraphs
-from vqa.model.scga.resolvers import Resolved, Resolvers, Text
+from vqa.model.scga.resolvers import PromptBatch, Resolved, Resolvers
 
 # The video's update is scaled to this fraction of a state's size, so that it cannot overwhelm the
 # pretrained decoder early in training.
@@ -55,10 +55,10 @@ class ReleasedBridge(Resolvers):
         self.lookup = None
         if config.first_word_weight:
             self.lookup = WordLookup(vocabulary_size, width, first_words)
-        self.likeness = Likeness(aligned_width) if aligned_width else None
+        self.likeness = WordFrameSimilarity(aligned_width) if aligned_width else None
         self.register_buffer("uses_video", torch.tensor(True))
 
-    def forward(self, text: Text, encoder_states: Tensor, videos: VideoGraphs) -> Bridged:
+    def forward(self, text: PromptBatch, encoder_states: Tensor, videos: VideoGraphs) -> Bridged:
         """Add the video to the encoder's states (N, S, E), and vote on the reply's first token."""
         encoder_states = encoder_states.to(self.out.weight.dtype)
         objects = self.objects(videos.features, videos.boxes_xywh).index_select(0, videos.video)

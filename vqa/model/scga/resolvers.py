@@ -22,13 +22,13 @@ QUESTION = -1
 PADDING = -2
 
 
-class Text(NamedTuple):
+class PromptBatch(NamedTuple):
     """A batch of prompts. Each holds a caption, the earlier turns and a question."""
 
     ids: Tensor  # (N, S)
     turns: Tensor  # (N, S): the turn that each token belongs to; the caption is turn 0
-    visible: Tensor  # (N,): the number of turns in each prompt
-    most: int  # R: the largest number of turns in any prompt
+    turn_counts: Tensor  # (N,): the number of turns in each prompt
+    max_turns: int  # R: the largest number of turns in any prompt
     mentions: Mentions | None = None
 
 
@@ -66,7 +66,7 @@ class Resolvers(nn.Module):
 
     def resolve(
         self,
-        text: Text,
+        text: PromptBatch,
         encoder_states: Tensor,  # (N, S, E)
         nodes: Tensor,  # (N, n, d): the embedded objects of each question's video
         videos: VideoGraphs,
@@ -86,7 +86,7 @@ class Resolvers(nn.Module):
         return Resolved(word_states, self.node_norm(nodes), node_mask, has_objects, turn, attention)
 
     def _resolve_question(
-        self, word_states: Tensor, text: Text
+        self, word_states: Tensor, text: PromptBatch
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """Eq. 3 to 10: choose an earlier turn, and let the question's tokens attend to it.
 
@@ -94,13 +94,13 @@ class Resolvers(nn.Module):
         attention. Without the resolver, the states are unchanged and the turn is the previous one.
         """
         if self.selector is None or self.textual is None:
-            return word_states, text.visible - 1, None
+            return word_states, text.turn_counts - 1, None
         in_question = text.turns == QUESTION
-        turn_indices = torch.arange(text.most, device=word_states.device)
+        turn_indices = torch.arange(text.max_turns, device=word_states.device)
         in_turn = text.turns[:, None] == turn_indices[:, None]  # (N, R, S)
         question_mean = masked_mean(word_states, in_question)
         turn_means = masked_mean(word_states[:, None], in_turn)
-        one_hot_turn = self.selector.choose_turn(question_mean, turn_means, text.visible)
+        one_hot_turn = self.selector.choose_turn(question_mean, turn_means, text.turn_counts)
         turn = one_hot_turn.argmax(1)
 
         # These weights are 1 in the chosen turn, and carry the gradient to the choice (Eq. 6).

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vqa.model.layers import precise
+from vqa.model.layers import at_least_fp32
 
 
 def multi_label_loss(
@@ -22,8 +22,8 @@ def multi_label_loss(
     The positives are the target's entry in the vocabulary, and each place where the question has
     the target word.
     """
-    word_logits = precise(word_logits)
-    pointer_logits = precise(pointer_logits)
+    word_logits = at_least_fp32(word_logits)
+    pointer_logits = at_least_fp32(pointer_logits)
     vocabulary_size = word_logits.shape[1]
     in_vocabulary = targets < vocabulary_size
     target_logits = word_logits.gather(1, targets.clamp(max=vocabulary_size - 1)[:, None])[:, 0]
@@ -43,7 +43,7 @@ def word_log_probabilities(word_logits: Tensor, pointer_logits: Tensor, question
     of those logits are then normalised to sum to 1.
     """
     question_length = pointer_logits.shape[-1]
-    logits = functional.pad(precise(word_logits), (0, question_length), value=-torch.inf)
+    logits = functional.pad(at_least_fp32(word_logits), (0, question_length), value=-torch.inf)
     copied_word_ids = question.expand_as(pointer_logits)
-    logits = logits.scatter_reduce(-1, copied_word_ids, precise(pointer_logits), "amax")
+    logits = logits.scatter_reduce(-1, copied_word_ids, at_least_fp32(pointer_logits), "amax")
     return functional.logsigmoid(logits).log_softmax(-1)

@@ -11,7 +11,13 @@ import numpy as np
 
 from vqa.common.console import Progress, warn
 from vqa.common.errors import VqaError
-from vqa.common.files import clear_partials, replacing, scratch_in, sync, write_json
+from vqa.common.files import (
+    atomic_write,
+    remove_abandoned_files,
+    sync,
+    temporary_path_in,
+    write_json,
+)
 from vqa.stores.features import ledger
 from vqa.stores.features.kinds import arrays_of, content_hash
 from vqa.stores.features.store import Store
@@ -33,7 +39,7 @@ class _ExportContents:
         self.items = [
             (feature, video)
             for feature in features
-            for video in sorted(ledger.usable(store, feature))
+            for video in sorted(ledger.usable_videos(store, feature))
         ]
         if not self.items:
             raise VqaError(
@@ -96,7 +102,7 @@ def _write_hdf5(out: Path, contents: _ExportContents) -> None:
     """Write an export as one HDF5 file, which is renamed to `out` once it is complete."""
     import h5py
 
-    with replacing(out) as scratch, _ErrorDeferringFile(scratch, "w+") as stream:
+    with atomic_write(out) as scratch, _ErrorDeferringFile(scratch, "w+") as stream:
         try:
             with h5py.File(stream, "w") as file:
                 file.attrs[RECIPES_ATTRIBUTE] = json.dumps(contents.recipes)
@@ -127,7 +133,7 @@ def _write_npy_files(folder: Path, contents: _ExportContents) -> None:
 
 def _write_new_folder(out: Path, contents: _ExportContents) -> None:
     """Write an export as .npy files in a scratch folder, and rename that folder to `out`."""
-    with scratch_in(out.parent) as scratch:
+    with temporary_path_in(out.parent) as scratch:
         _write_npy_files(scratch, contents)
         scratch.rename(out)
         sync(out.parent)
@@ -138,7 +144,7 @@ def _fill_empty_folder(out: Path, contents: _ExportContents) -> None:
 
     `out` cannot be replaced by a rename, because it may be a mount point.
     """
-    with scratch_in(out) as scratch:
+    with temporary_path_in(out) as scratch:
         _write_npy_files(scratch, contents)
         for entry in sorted(scratch.iterdir(), key=Path.is_file):  # The JSON files go last.
             entry.rename(out / entry.name)
@@ -147,8 +153,8 @@ def _fill_empty_folder(out: Path, contents: _ExportContents) -> None:
 
 def export(store: Store, out: Path, features: Sequence[str], layout: str, *, quiet: bool) -> int:
     """Export feature sets in the layout "npy" or "hdf5". Return the number of feature arrays."""
-    clear_partials(out.parent)
-    clear_partials(out)
+    remove_abandoned_files(out.parent)
+    remove_abandoned_files(out)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise VqaError(f"{out} exists. Export to a new path.")
     contents = _ExportContents(store, features, quiet=quiet)

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from vqa.common.errors import VideoError, VqaError
-from vqa.datasets.records import video_of
+from vqa.datasets.records import video_id_from_path
 from vqa.stores.exchange.export import RECIPES_ATTRIBUTE, SOURCES_ATTRIBUTE
 from vqa.stores.exchange.sources import ImportSource, VideoArrays, check_size, choose_key
 from vqa.stores.features.kinds import PARTS
@@ -41,7 +41,7 @@ def _as_video_id(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return video_of(text)
+    return video_id_from_path(text)
 
 
 class Hdf5Reader:

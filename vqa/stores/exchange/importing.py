@@ -9,14 +9,14 @@ from typing import Any
 
 from vqa.common.console import Progress, warn, working
 from vqa.common.errors import VideoError, VqaError
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.media.limits import MAX_ID_BYTES
 from vqa.stores.exchange import arrays, numpy_folders
 from vqa.stores.exchange.sources import ImportSource, VideoArrays
 from vqa.stores.features import claims, ledger
 from vqa.stores.features.attributes import SourceFile
-from vqa.stores.features.kinds import Features, Kind, assemble, content_hash, set_name
-from vqa.stores.features.store import Recipe, Store, identity
+from vqa.stores.features.kinds import Features, Kind, assemble, checked_set_name, content_hash
+from vqa.stores.features.store import Recipe, Store, comparable_recipe
 
 
 @dataclass(frozen=True)
@@ -218,7 +218,7 @@ class _Importer:
         if not exported:
             return {
                 "source": source_file,
-                "recipe": digest(identity(self.plan.recipe)),
+                "recipe": json_digest(comparable_recipe(self.plan.recipe)),
                 "precision": "as imported",
                 "decoder": "none",
             }
@@ -251,15 +251,15 @@ def import_features(
 
     The store is created only once the source has proved to be readable.
     """
-    name = set_name(name)
+    name = checked_set_name(name)
     existing_store = Store.find(target)
     with _open_source(path, key, name) as source:
         plan = _plan_import(source, path, name, existing_store, key, axes)
-        set_name(name, plan.kind)  # This refuses a name that is kept for another kind.
+        checked_set_name(name, plan.kind)  # This refuses a name that is kept for another kind.
         store = Store.create(target)
         claims.sweep(store)
         ledger.drop_damaged_entries(store)
-        store.pin(name, plan.recipe, plan.kind)
+        store.ensure_set(name, plan.recipe, plan.kind)
         result = _Importer(source, plan, store).import_all(quiet=quiet)
     for video, reason in result.failed.items():
         warn(f"Failed: {video}: {reason}")

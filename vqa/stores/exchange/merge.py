@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vqa.common.console import Progress, warn, working
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.media.limits import NOT_TONE_MAPPED, TONE_MAPPED
 from vqa.stores import migrations
 from vqa.stores.features import ledger, parses, tables
@@ -58,7 +58,8 @@ def _refuse_mixed_tone_mapping(stores: Sequence[Store], feature: str) -> None:
     for store in tone_mapping:
         if videos := _videos_with_decoder(store, feature, TONE_MAPPED):
             raise VqaError(
-                f"{store.path} has tone-mapped HDR videos ({some(videos)}), and another of these "
+                f"{store.path} has tone-mapped HDR videos ({list_first_few(videos)}), and another "
+                "of these "
                 "stores was made without tone mapping. Extract them into that store instead."
             )
 
@@ -76,7 +77,8 @@ def _check_sources_tone_map(sources: Sequence[Store], target: Store, feature: st
             continue
         if videos := _videos_with_decoder(source, feature, NOT_TONE_MAPPED):
             raise VqaError(
-                f"{source.path} has HDR videos that were not tone-mapped ({some(videos)}), and "
+                f"{source.path} has HDR videos that were not tone-mapped "
+                f"({list_first_few(videos)}), and "
                 f"{target.path} tone-maps its {feature}. Merge both into a new --store instead."
             )
         warn(
@@ -91,7 +93,7 @@ def _source_file_hashes(store: Store, features: Sequence[str]) -> Iterator[tuple
         # All extracted sets come from the video's file, but each imported set has its own files.
         is_imported = "imported" in (store.recipe(feature) or {})
         suffix = f" in {feature}" if is_imported else ""
-        for video in ledger.usable(store, feature):
+        for video in ledger.usable_videos(store, feature):
             if provenance := store.attributes(feature, video):
                 yield f"video {video}{suffix}", provenance["source"]["sha256"]
     for dataset, splits in tables.datasets(store).items():
@@ -107,8 +109,8 @@ def _require_same_source_files(stores: Sequence[Store], features: Sequence[str])
             hashes_by_item[item].add(file_hash)
     if conflicts := [item for item, hashes in hashes_by_item.items() if len(hashes) > 1]:
         raise VqaError(
-            f"The stores were made from different files for {some(conflicts)}. Extract the right "
-            "ones into each store first."
+            f"The stores were made from different files for {list_first_few(conflicts)}. Extract "
+            "the right ones into each store first."
         )
 
 
@@ -130,7 +132,7 @@ def _choose_sets(sources: Sequence[Store], requested: Sequence[str]) -> Sequence
     available = dict.fromkeys(feature for source in sources for feature in source.sets())
     for feature in requested:
         if feature not in available:
-            raise VqaError(f"No source has {feature}. They have: {some(available)}.")
+            raise VqaError(f"No source has {feature}. They have: {list_first_few(available)}.")
     return requested or list(dict.fromkeys([*DEFAULT_SETS, *available]))
 
 
@@ -140,7 +142,7 @@ def _copy_recipe(sources: Sequence[Store], target: Store, feature: str) -> None:
     if stored_sets:
         recipe = migrations.recipe_for_merged_set([recipe for _, recipe in stored_sets])
         kind = None if feature == "parses" else stored_sets[0].store.kind(feature)
-        target.pin(feature, recipe, kind)
+        target.ensure_set(feature, recipe, kind)
 
 
 def _copy_requests(source: Store, target: Store, features: Sequence[str]) -> None:
@@ -152,7 +154,7 @@ def _copy_requests(source: Store, target: Store, features: Sequence[str]) -> Non
 
 def _copy_features(source: Store, target: Store, feature: str, *, quiet: bool) -> int:
     """Copy the usable videos of a set that the target lacks, and return how many there were."""
-    videos = sorted(ledger.usable(source, feature) - ledger.usable(target, feature))
+    videos = sorted(ledger.usable_videos(source, feature) - ledger.usable_videos(target, feature))
     label = f"Copying {feature} from {source.path}"
     with Progress(label, len(videos), "videos", quiet=quiet) as progress:
         for video in videos:
@@ -174,7 +176,7 @@ def _copy_parses_and_records(source: Store, target: Store) -> None:
 
 def _copy_failures(sources: Sequence[Store], target: Store, features: Sequence[str]) -> None:
     """Copy the sources' failures, except for videos that the target has usable features for."""
-    usable_videos = {feature: ledger.usable(target, feature) for feature in features}
+    usable_videos = {feature: ledger.usable_videos(target, feature) for feature in features}
     for source in sources:
         for video, reasons in ledger.failures(source).items():
             for feature, reason in reasons.items():

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from vqa.common.errors import VideoError, VqaError, some
+from vqa.common.errors import VideoError, VqaError, list_first_few
 from vqa.common.files import walk
-from vqa.datasets.records import video_id, video_of
+from vqa.datasets.records import normalise_accents, video_id_from_path
 from vqa.stores.exchange.export import RECIPES_FILE, SOURCES_FILE
 from vqa.stores.exchange.sources import ImportSource, VideoArrays, check_size, choose_key
 from vqa.stores.features.kinds import PARTS
@@ -78,7 +78,7 @@ def _list_exported_set(export_folder: Path, feature: str) -> ImportSource:
     entries = []
     for path in _find_numpy_files(export_folder / feature):
         relative_path = path.relative_to(export_folder / feature)
-        video = video_id(relative_path.with_suffix("").as_posix())
+        video = normalise_accents(relative_path.with_suffix("").as_posix())
         parts = {
             part: partial(_load_array, folder / relative_path)
             for part, folder in part_folders.items()
@@ -95,12 +95,12 @@ def _refuse_videos_in_several_folders(files: list[Path]) -> None:
     """Raise VqaError if a video has files in two folders, which then hold different features."""
     folders_by_video = defaultdict(set)
     for path in files:
-        folders_by_video[video_of(path.stem)].add(str(path.parent))
+        folders_by_video[video_id_from_path(path.stem)].add(str(path.parent))
     for folders in folders_by_video.values():
         if len(folders) > 1:
             raise VqaError(
-                f"The same videos are in {some(sorted(folders))}. Import each of these folders "
-                "under its own --name."
+                f"The same videos are in {list_first_few(sorted(folders))}. Import each of these "
+                "folders under its own --name."
             )
 
 
@@ -121,5 +121,8 @@ def list_folder(folder: Path, key: str | None, set_name: str) -> ImportSource:
     files = _find_numpy_files(folder)
     _refuse_videos_in_several_folders(files)
     return ImportSource(
-        [VideoArrays(video_of(path.stem), path, partial(_load_array, path, key)) for path in files]
+        [
+            VideoArrays(video_id_from_path(path.stem), path, partial(_load_array, path, key))
+            for path in files
+        ]
     )

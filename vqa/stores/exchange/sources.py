@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vqa.common.errors import VideoError, VqaError, some
+from vqa.common.errors import VideoError, VqaError, list_first_few
 from vqa.stores.features.store import Recipe
 
 MAX_VIDEO_BYTES = 1 << 31  # of one video's array, uncompressed
@@ -49,7 +49,9 @@ def choose_key(names: Collection[str], key: str | None, path: Path, default: str
         problem = "holds several arrays"
     else:
         problem = "is empty"
-    raise VqaError(f"{path} {problem}. Choose with --key: {some(names, 12) or 'there is none'}.")
+    raise VqaError(
+        f"{path} {problem}. Choose with --key: {list_first_few(names, 12) or 'there is none'}."
+    )
 
 
 def check_size(byte_count: int) -> None:

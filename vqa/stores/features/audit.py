@@ -169,7 +169,7 @@ def verify(store: Store, features: Sequence[str] = (), *, quiet: bool = False) -
         Progress("Verifying", len(arrays), "arrays", quiet=quiet) as progress,
         ThreadPoolExecutor(_READING_THREADS) as pool,
     ):
-        array_faults = pool.map(lambda array: store.damage(*array), arrays)
+        array_faults = pool.map(lambda array: store.find_damage(*array), arrays)
         for (feature, video), fault in zip(arrays, array_faults, strict=True):
             if fault:
                 faults[f"{feature}/{video}"] = fault

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.stores.features import nodes
 from vqa.stores.features.retries import retry_transient_errors
 from vqa.stores.features.store import Store
@@ -82,7 +82,7 @@ def _acquire(claim_file: Path) -> bool:
 @contextmanager
 def claim(store: Store, name: str) -> Iterator[bool]:
     """Hold the claim on `name` during the block and yield True, or yield False if it is taken."""
-    claim_file = nodes.ensure_work_folder(store.path) / f"claim-{digest(name)}"
+    claim_file = nodes.ensure_work_folder(store.path) / f"claim-{json_digest(name)}"
     if not _acquire(claim_file):
         yield False
         return

@@ -19,7 +19,7 @@ RESERVED_NAMES = ("work", "inputs", "failures", "records", "parses")
 _VALID_SET_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 
 
-def listed(option: str | Sequence[str] | None) -> list[str]:
+def split_set_names(option: str | Sequence[str] | None) -> list[str]:
     """Split an option such as "grids,objects", or a list of such, into lower-case set names."""
     if option is None:
         return []
@@ -28,7 +28,7 @@ def listed(option: str | Sequence[str] | None) -> list[str]:
     return [name for name in names if name]
 
 
-def set_name(name: str, kind: Kind | None = None) -> str:
+def checked_set_name(name: str, kind: Kind | None = None) -> str:
     """Return a feature set's name in lower case. Raise VqaError if a set cannot have that name."""
     name = name.strip().lower()
     if not _VALID_SET_NAME.fullmatch(name) or name in (*RESERVED_NAMES, "zarr.json"):

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from vqa.common.console import working
 from vqa.common.errors import DamageError
-from vqa.common.files import digest
-from vqa.datasets.records import SPAN_MARK, Span, split_clip
+from vqa.common.files import json_digest
+from vqa.datasets.records import SPAN_MARK, Span, parse_clip_id
 from vqa.stores import migrations
 from vqa.stores.features import node_files, nodes, tables
 from vqa.stores.features.store import Store
@@ -64,7 +64,7 @@ def record_inputs(store: Store, videos: Iterable[str], features: Iterable[str]) 
     The entry is named by its digest, so one job never overwrites another job's request.
     """
     request = {"videos": sorted(videos), "features": sorted(features)}
-    _write_entry(store, "inputs", digest(request), request)
+    _write_entry(store, "inputs", json_digest(request), request)
 
 
 def read_requests(store: Store) -> list[Request]:
@@ -104,7 +104,7 @@ def failures(store: Store) -> dict[str, dict[str, str]]:
     return {video: reasons for video, reasons in reasons_by_video.items() if reasons}
 
 
-def usable(store: Store, feature: str) -> set[str]:
+def usable_videos(store: Store, feature: str) -> set[str]:
     """Return the videos of a feature set that are safe to train on.
 
     A video that is marked as failed is left out, since its stored features are stale or damaged.
@@ -124,8 +124,8 @@ def _spans_in_records(store: Store) -> set[Span | None]:
     spans: set[Span | None] = {None}
     for dataset, splits in tables.datasets(store).items():
         for split in splits:
-            for clip in tables.naming(store, dataset, split).clips.distinct():
-                _, span = split_clip(clip)
+            for clip in tables.read_video_columns(store, dataset, split).clips.distinct():
+                _, span = parse_clip_id(clip)
                 spans.add(span)
     return spans
 
@@ -144,7 +144,7 @@ def _requested_clips(store: Store, features: Collection[str] | None) -> dict[str
         return requested
     current_spans = _spans_in_records(store)
     return {
-        feature: {clip for clip in clips if split_clip(clip)[1] in current_spans}
+        feature: {clip for clip in clips if parse_clip_id(clip)[1] in current_spans}
         for feature, clips in requested.items()
     }
 

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from vqa.common.errors import VqaError, some
-from vqa.datasets.records import path_of, split_clip
+from vqa.common.errors import VqaError, list_first_few
+from vqa.datasets.records import normalise_video_path, parse_clip_id
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Column, Table, to_json
 
 
-class Ambiguous(VqaError):
+class AmbiguousVideoError(VqaError):
     """A record's video name fits several videos equally well."""
 
 
-def agreement(path: str, other_path: str) -> int:
+def count_shared_parts(path: str, other_path: str) -> int:
     """Count the trailing parts that two paths share, ignoring letter case as Windows does."""
     parts = path.lower().split("/")
     other_parts = other_path.lower().split("/")
@@ -46,7 +46,7 @@ def folder_of(path: str) -> str:
     return _base_name(parent)
 
 
-class Stored:
+class StoredVideos:
     """An index of the videos in some feature sets, which can say which file each was read from."""
 
     def __init__(self, store: Store | None, sets: Iterable[str]) -> None:
@@ -57,7 +57,7 @@ class Stored:
             return
         for feature in sets:
             for clip in store.videos(feature):
-                video, _ = split_clip(clip)
+                video, _ = parse_clip_id(clip)
                 self.members[video].append((feature, clip))
 
     def source(self, video: str) -> dict[str, Any] | None:
@@ -73,13 +73,13 @@ class Stored:
                 return dict(provenance["source"])
         return None
 
-    def place(self, video: str) -> str | None:
+    def file_path(self, video: str) -> str | None:
         """Return the path, without its extension, of the file that a video was extracted from."""
         source = self.source(video)
-        return path_of(source["path"]) if source else None
+        return normalise_video_path(source["path"]) if source else None
 
 
-class Names:
+class VideoResolver:
     """Matches the video names in a data set's records to the ids of the available videos."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Names:
         Differing folders alone do not show that, since a sheet may hold another machine's paths.
         They do show it if the data set uses its folders to tell videos apart.
         """
-        shared_parts = agreement(record_path, file_path)
+        shared_parts = count_shared_parts(record_path, file_path)
         if shared_parts >= _count_parts(record_path):
             return False
         if shared_parts < _count_parts(record_name):
@@ -118,7 +118,7 @@ class Names:
         if shared_parts == 1 and folder_of(file_path) in self._record_folders:
             return True  # The file is in a folder that other records name.
         other_paths = self._record_paths_by_base_name[_base_name(record_path)]
-        return any(agreement(path, file_path) > shared_parts for path in other_paths)
+        return any(count_shared_parts(path, file_path) > shared_parts for path in other_paths)
 
     def _choose_video(
         self, record_name: str, record_path: str, candidates: list[str]
@@ -130,16 +130,18 @@ class Names:
         if len(candidates) == 1 and "/" not in record_path:
             return candidates[0]
         file_paths = {video: self._file_path_of(video) or video for video in candidates}
-        shared_parts = {video: agreement(record_path, path) for video, path in file_paths.items()}
+        shared_parts = {
+            video: count_shared_parts(record_path, path) for video, path in file_paths.items()
+        }
         most_shared = max(shared_parts.values())
         best_videos = [video for video in candidates if shared_parts[video] == most_shared]
         if self._is_another_video(record_name, record_path, file_paths[best_videos[0]]):
             return None
         if len(best_videos) > 1:
             best_paths = [file_paths[video] for video in best_videos]
-            raise Ambiguous(
-                f"The video {record_path} could be {some(best_paths, 4)}. Give more of its path "
-                "in the sheet, or keep these folders in stores of their own."
+            raise AmbiguousVideoError(
+                f"The video {record_path} could be {list_first_few(best_paths, 4)}. Give more of "
+                "its path in the sheet, or keep these folders in stores of their own."
             )
         return best_videos[0]
 
@@ -163,7 +165,7 @@ class Names:
             return path
         return video
 
-    def applied(self, table: Table) -> Table:
+    def with_video_ids(self, table: Table) -> Table:
         """Return the table with each record's video name replaced by the id of that video."""
         mentions = table.combined("video", "alias", "path")
         video_ids = [self._id_for_record(*mention) for mention in mentions.distinct()]

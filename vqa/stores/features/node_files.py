@@ -13,7 +13,7 @@ import google_crc32c
 import numpy as np
 
 from vqa.common.errors import DamageError
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.stores.features import retries
 
 METADATA = "zarr.json"
@@ -27,7 +27,7 @@ class StoredArray(NamedTuple):
 
 def _with_checksum(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the attributes with their checksum added, since zarr only checksums chunks."""
-    return {**attributes, "checksum": digest(attributes)}
+    return {**attributes, "checksum": json_digest(attributes)}
 
 
 def write_group(folder: Path, attributes: Mapping[str, Any]) -> None:
@@ -64,7 +64,7 @@ def _read_metadata(folder: Path) -> dict[str, Any]:
         raise DamageError(f"{METADATA} is missing") from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise DamageError(f"{METADATA} is unreadable") from None
-    if stored_checksum != digest(metadata["attributes"]):
+    if stored_checksum != json_digest(metadata["attributes"]):
         raise DamageError(f"{METADATA} fails its checksum")
     return metadata
 

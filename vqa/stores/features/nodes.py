@@ -125,7 +125,7 @@ def publish(
 
 
 @retry_transient_errors
-def restore_metadata(root: Path, group: Path, attributes: Mapping[str, Any]) -> None:
+def replace_attributes(root: Path, group: Path, attributes: Mapping[str, Any]) -> None:
     """Replace a group's zarr.json atomically with one that holds these attributes.
 
     The group's members are not touched.

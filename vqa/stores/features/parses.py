@@ -13,7 +13,7 @@ import numpy as np
 
 from vqa.common.console import working
 from vqa.common.errors import DamageError
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.stores.features import node_files, nodes
 from vqa.stores.features.store import Store
 
@@ -38,7 +38,7 @@ def read_block(store: Store, name: str) -> Block:
         return Block(*(node_files.read_array(folder / field).data for field in Block._fields))
 
 
-def is_sound(store: Store, name: str) -> bool:
+def is_block_intact(store: Store, name: str) -> bool:
     """Return whether the named block of parses is stored and passes all its checksums."""
     try:
         read_block(store, name)
@@ -55,7 +55,7 @@ def publish_block(store: Store, name: str, block: Block) -> None:
         for field, array in block._asdict().items():
             node_files.write_array(folder / field, array, {})
 
-    store.publish(store.node("parses", name), write_arrays, lambda: is_sound(store, name))
+    store.publish(store.node("parses", name), write_arrays, lambda: is_block_intact(store, name))
 
 
 def write_block(store: Store, parses: Mapping[str, np.ndarray]) -> None:
@@ -66,7 +66,7 @@ def write_block(store: Store, parses: Mapping[str, np.ndarray]) -> None:
         ends=np.cumsum([len(words) for words in parses.values()], dtype=np.int32),
         words=np.concatenate(list(parses.values())).astype(np.int16),
     )
-    publish_block(store, digest(texts), block)
+    publish_block(store, json_digest(texts), block)
 
 
 def count_texts(store: Store) -> int:
@@ -120,7 +120,7 @@ class Parses:
         return self._words[self._start_rows[index] : self._start_rows[index + 1]]
 
 
-def is_declined(store: Store, dataset: str) -> bool:
+def is_parsing_off(store: Store, dataset: str) -> bool:
     """Return whether the user turned parsing off for a data set, with `--parser none`."""
     try:
         attributes = node_files.read_attributes(store.node("records", dataset))
@@ -129,8 +129,8 @@ def is_declined(store: Store, dataset: str) -> bool:
     return attributes.get("parser") == "none"
 
 
-def decline(store: Store, dataset: str, *, declined: bool) -> None:
+def set_parsing_off(store: Store, dataset: str, *, declined: bool) -> None:
     """Record whether the user has turned parsing off for a data set."""
-    if is_declined(store, dataset) != declined:
+    if is_parsing_off(store, dataset) != declined:
         attributes = {"parser": "none"} if declined else {}
         store.replace_attributes(store.node("records", dataset), attributes)

@@ -45,4 +45,4 @@ def write_newest_version(path: Path) -> None:
 
     Jobs may race to do so, because each replaces the file atomically with the same content.
     """
-    nodes.restore_metadata(path, path, {"vqa_store_version": FORMAT_VERSION})
+    nodes.replace_attributes(path, path, {"vqa_store_version": FORMAT_VERSION})

@@ -1,7 +1,7 @@
 """Stamps: short strings with which a run records exactly which features it read."""
 
-from vqa.common.console import counted
-from vqa.common.errors import some
+from vqa.common.console import format_count
+from vqa.common.errors import list_first_few
 from vqa.stores.features.attributes import Provenance
 
 Stamps = dict[str, dict[str, str]]  # feature set -> video -> stamp
@@ -19,7 +19,7 @@ def file_of(stamp: str) -> str:
     return stamp.partition(" ")[0]
 
 
-def changes(earlier: Stamps, current: Stamps) -> list[str]:
+def describe_feature_changes(earlier: Stamps, current: Stamps) -> list[str]:
     """Return a phrase for each feature set in which some video's stamp has changed.
 
     A video that is in only one of the two arguments does not count as changed.
@@ -30,6 +30,6 @@ def changes(earlier: Stamps, current: Stamps) -> list[str]:
         shared_videos = stamps.keys() & earlier_stamps.keys()
         changed = sorted(video for video in shared_videos if stamps[video] != earlier_stamps[video])
         if changed:
-            count = counted(len(changed), "video")
-            phrases.append(f"the {feature} of {count} changed ({some(changed, 3)})")
+            count = format_count(len(changed), "video")
+            phrases.append(f"the {feature} of {count} changed ({list_first_few(changed, 3)})")
     return phrases

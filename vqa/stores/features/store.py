@@ -8,8 +8,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from vqa.common.errors import DamageError, RecipeError, VqaError, differences, some
-from vqa.common.files import digest
+from vqa.common.errors import (
+    DamageError,
+    RecipeError,
+    VqaError,
+    describe_differences,
+    list_first_few,
+)
+from vqa.common.files import json_digest
 from vqa.stores.features import node_files, nodes, root
 from vqa.stores.features.attributes import Provenance
 from vqa.stores.features.kinds import (
@@ -29,7 +35,7 @@ _PROVENANCE_KEYS = ("decoder", "precision", "recipe", "source")
 Recipe = dict[str, Any]  # the settings that a feature set was made with, as plain JSON
 
 
-def identity(recipe: Recipe) -> Recipe:
+def comparable_recipe(recipe: Recipe) -> Recipe:
     """Return the part of a recipe that must be equal for two feature sets to be interchangeable.
 
     `sources` is left out because the weights' hash identifies them wherever they came from. `hdr`
@@ -42,8 +48,10 @@ def require_same_recipe(
     feature: str, expected: Recipe, actual: Recipe, owner: str, remedy: str
 ) -> None:
     """Raise RecipeError if two recipes differ. `owner` names a store or run in the message."""
-    if changed := differences(identity(expected), identity(actual)):
-        raise RecipeError(f"{owner} has another recipe for {feature}: {some(changed)}. {remedy}")
+    if changed := describe_differences(comparable_recipe(expected), comparable_recipe(actual)):
+        raise RecipeError(
+            f"{owner} has another recipe for {feature}: {list_first_few(changed)}. {remedy}"
+        )
 
 
 def write_features(folder: Path, value: Features, provenance: Mapping[str, Any]) -> None:
@@ -131,7 +139,7 @@ class Store:
     def replace_attributes(self, group: Path, attributes: Mapping[str, Any]) -> None:
         """Replace a group's attributes atomically, and keep its members."""
         self._raise_format_version()
-        nodes.restore_metadata(self.path, group, attributes)
+        nodes.replace_attributes(self.path, group, attributes)
 
     def ensure_group(self, group: Path, attributes: Mapping[str, Any]) -> None:
         """Create a group that is missing, or repair one whose attributes are damaged.
@@ -207,13 +215,13 @@ class Store:
         provenance = self.attributes(feature, videos[0]) if videos else None
         if provenance is None or "recipe" not in provenance:
             return
-        if provenance["recipe"] != digest(identity(recipe)):
+        if provenance["recipe"] != json_digest(comparable_recipe(recipe)):
             raise VqaError(
                 f"The recipe of {feature} in {self.path} is damaged, and these settings are not "
                 "the ones it was made with. Repeat the original `vqa extract`."
             )
 
-    def pin(self, feature: str, recipe: Recipe, kind: Kind | None = None) -> None:
+    def ensure_set(self, feature: str, recipe: Recipe, kind: Kind | None = None) -> None:
         """Create a feature set with this recipe, or check that the existing set has the same."""
         self.check_recipe(feature, recipe)
         attributes: dict[str, Any] = {"recipe": recipe}
@@ -248,7 +256,7 @@ class Store:
             pooled = node_files.read_array(folder / "pooled").data
         return attributes | {"features": features, "pooled": pooled}
 
-    def damage(self, feature: str, video: str) -> str | None:
+    def find_damage(self, feature: str, video: str) -> str | None:
         """Read a video's features, and return what is wrong with them, or None if nothing is."""
         try:
             self._read_parts(feature, video)
@@ -283,7 +291,7 @@ class Store:
             stored = self.attributes(feature, video)
             if stored is None or stored["source"]["sha256"] != provenance["source"]["sha256"]:
                 return False
-            return self.damage(feature, video) is None
+            return self.find_damage(feature, video) is None
 
         write = partial(write_features, value=value, provenance=provenance)
         self.publish(self.node(feature, video), write, keep_existing=is_already_stored)

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from vqa.datasets.records import Question, Record, is_labelled, shared_id
+from vqa.datasets.records import Question, Record, duplicate_id_error, is_labelled
 from vqa.stores.features.attributes import SplitAttributes
 from vqa.stores.features.tables import OPTIONAL_FIELDS, Column, Table, to_json
 
@@ -64,7 +64,7 @@ class TableBuilder:
             repeated_code = column.codes.pop()
             # `where` is the record's place in the file, which differs even for an exact repeat.
             if name != "where" and repeated_code != column.codes[earlier_row]:
-                raise shared_id(path, record)
+                raise duplicate_id_error(path, record)
         self.repeated_ids.append(record.id)
 
     def build(self, file_attributes: Mapping[str, Any]) -> Table:

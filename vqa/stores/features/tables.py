@@ -192,7 +192,7 @@ def read_table(store: Store, dataset: str, split: str) -> Table:
     return Table(columns, attributes)
 
 
-def naming(store: Store, dataset: str, split: str) -> Table:
+def read_video_columns(store: Store, dataset: str, split: str) -> Table:
     """Read only the columns of a split that say which video, and which span, each record is about.
 
     The table's columns can be used, but it has too few of them to build records.

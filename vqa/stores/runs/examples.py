@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
-from vqa.common.files import replacing
+from vqa.common.files import atomic_write
 from vqa.datasets.records import Dialogue, Question, Record
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def answer_text(example: Example, answer: Answer) -> str | None:
 
 
 def write_examples(folder: "ScoredFolder", split: str, examples: Iterable[Example]) -> None:
-    with replacing(folder.examples_file(split)) as scratch, scratch.open("w") as file:
+    with atomic_write(folder.examples_file(split)) as scratch, scratch.open("w") as file:
         file.writelines(json.dumps(example) + "\n" for example in examples)
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from vqa.common.errors import VqaError
-from vqa.common.files import digest, sha256, write_json
+from vqa.common.files import json_digest, sha256, write_json
 from vqa.stores import migrations
 from vqa.stores.runs import json_files
-from vqa.stores.runs.json_files import Json, damaged
+from vqa.stores.runs.json_files import Json, damage_error
 from vqa.stores.runs.manifests import (
     RUN_FORMAT,
     EvaluationManifest,
@@ -22,10 +22,10 @@ from vqa.stores.runs.manifests import (
 )
 
 
-def write_sealed(path: Path, document: BaseModel) -> None:
+def write_with_checksum(path: Path, document: BaseModel) -> None:
     """Write the fields that were set in a document as JSON, atomically and with a checksum."""
     content = document.model_dump(mode="json", exclude_unset=True)
-    write_json(path, content | {"checksum": digest(content)})
+    write_json(path, content | {"checksum": json_digest(content)})
 
 
 class ScoredFolder:
@@ -72,9 +72,9 @@ class ScoredFolder:
         """Return `path`, after checking that the file exists and matches any recorded hash."""
         recorded_hash = self._recorded_hashes().get(self._name_within(path))
         if not path.is_file():
-            raise damaged(path, "it is missing")
+            raise damage_error(path, "it is missing")
         if recorded_hash and sha256(path) != recorded_hash:
-            raise damaged(path, "it fails its checksum")
+            raise damage_error(path, "it fails its checksum")
         return path
 
     def read(self, path: Path) -> Json:
@@ -88,7 +88,7 @@ class ScoredFolder:
                 try:
                     yield json.loads(line)
                 except ValueError:
-                    raise damaged(path, f"line {line_number} is not valid JSON") from None
+                    raise damage_error(path, f"line {line_number} is not valid JSON") from None
 
 
 class EvaluationFolder(ScoredFolder):
@@ -196,7 +196,7 @@ class RunFolder(ScoredFolder):
         summary = self._stored_results().get("training") if self.finished else None
         rebuilt = migrations.training_from_log(self.lines(self.log_file), summary)
         if rebuilt is None:
-            raise damaged(self.log_file, "it holds no validation")
+            raise damage_error(self.log_file, "it holds no validation")
         return json_files.parse(self.log_file, Training, rebuilt)
 
     def _stored_results(self) -> Json:
@@ -236,7 +236,7 @@ def folder_at(path: Path) -> Folder | None:
     return None
 
 
-def holder_of(predictions: Path) -> Folder | None:
+def folder_of_predictions(predictions: Path) -> Folder | None:
     """Return the run or evaluation that a predictions file belongs to, or None if there is none."""
     parent = predictions.absolute().parent
     if parent.name != "predictions" or predictions.suffix != ".json":

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from vqa.common.errors import DamageError
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 
 Json = dict[str, Any]
 Document = TypeVar("Document", bound=BaseModel)
 
 
-def damaged(path: Path, fault: object) -> DamageError:
+def damage_error(path: Path, fault: object) -> DamageError:
     """Return the error to raise for a damaged file. `fault` says what is wrong with it."""
     return DamageError(str(fault), f"{path} is damaged ({fault}). Copy it again from its source.")
 
@@ -24,16 +24,16 @@ def read_unverified(path: Path) -> Json:
     try:
         return dict(json.loads(path.read_bytes()))
     except FileNotFoundError:
-        raise damaged(path, "it is missing") from None
+        raise damage_error(path, "it is missing") from None
     except (ValueError, TypeError) as error:
-        raise damaged(path, error) from None
+        raise damage_error(path, error) from None
 
 
 def verify_checksum(path: Path, stored: Json, *, required: bool = True) -> Json:
     """Check a file's JSON against its `checksum` key, and return the JSON without that key."""
     content = {key: value for key, value in stored.items() if key != "checksum"}
-    if (required or "checksum" in stored) and stored.get("checksum") != digest(content):
-        raise damaged(path, "it fails its checksum")
+    if (required or "checksum" in stored) and stored.get("checksum") != json_digest(content):
+        raise damage_error(path, "it fails its checksum")
     return content
 
 
@@ -57,6 +57,6 @@ def parse(
     except ValidationError as error:
         first_error = error.errors()[0]
         key = ".".join(map(str, first_error["loc"]))
-        raise damaged(path, f"{key}: {first_error['msg']}") from None
+        raise damage_error(path, f"{key}: {first_error['msg']}") from None
     except (KeyError, TypeError, AttributeError) as error:  # An old file has no checksum to fail.
-        raise damaged(path, f"{error} is missing or wrong") from None
+        raise damage_error(path, f"{error} is missing or wrong") from None

@@ -14,7 +14,7 @@ from vqa.stores.features.kinds import Kind
 RUN_FORMAT = 4
 INPUTS_UNKNOWN_NOTE = "which features it read is unknown, as an early release did not record them"
 
-Tree = dict[str, dict[str, Any]]  # section -> setting -> value
+Sections = dict[str, dict[str, Any]]  # section -> setting -> value
 
 
 class Parent(BaseModel):
@@ -34,8 +34,8 @@ class Manifest(BaseModel):
     blind: bool  # whether it trained without video
     preset: str  # such as "small"
     preset_version: int  # rises whenever a release changes the preset's values
-    settings: Tree  # every setting, by section
-    recipes: Tree  # of its feature sets, in order, and of its parses
+    settings: Sections  # every setting, by section
+    recipes: Sections  # of its feature sets, in order, and of its parses
     shape: tuple[int, ...] | None  # of one video's features, as the model receives them
     feature_precision: str | None  # that the features were extracted in
     store: str  # the absolute path of the store that it trained on

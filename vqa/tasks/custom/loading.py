@@ -1,4 +1,4 @@
-"""Finding a custom `vqa.Model` in a file or behind an entry point, and making its `Spec`."""
+"""Finding a custom `vqa.Model` in a file or behind an entry point, and making its `ModelSpec`."""
 
 import importlib.util
 import inspect
@@ -16,7 +16,13 @@ from vqa.stores.features.kinds import Kind
 from vqa.stores.runs.manifests import RecordKind
 from vqa.tasks.custom.model import Model
 from vqa.tasks.custom.task import CustomTask
-from vqa.tasks.spec import FROM_BERT, GENERATING, READING_DIALOGUES, Row, Spec
+from vqa.tasks.spec import (
+    BERT_SETTINGS,
+    DIALOGUE_SETTINGS,
+    GENERATION_SETTINGS,
+    AblationRow,
+    ModelSpec,
+)
 
 # For each value of `Model.features`, the kinds of feature set that the model can be given.
 _READABLE_KINDS: dict[str, tuple[Kind, ...]] = {
@@ -72,22 +78,27 @@ def _make_config_class(model: type[Model]) -> type:
     return create_model("Settings", __config__=rules, **fields)
 
 
-def _make_spec(name: str, model_class: object) -> Spec:
+def _make_spec(name: str, model_class: object) -> ModelSpec:
     """Describe a custom model in the same way as the built-in ones."""
     model = _check_model_class(name, model_class)
     task = type(f"{model.__name__}Task", (CustomTask,), {"model_class": model})
     ablations = [
-        Row(row.lower(), dict(settings), main=True) for row, settings in model.ablations.items()
+        AblationRow(row.lower(), dict(settings), main=True)
+        for row, settings in model.ablations.items()
     ]
-    return Spec(
+    return ModelSpec(
         name=name,
-        records=cast(RecordKind, model.records),
+        record_kinds=(cast(RecordKind, model.records),),
         features=_READABLE_KINDS[model.features],
         config=_make_config_class(model),
         presets={"own": {key: value for key, value in model.defaults.items() if "." in key}},
         task=lambda _: task,
-        rows=[Row("full", {}, main=True), *ablations, Row("blind", {}, main=True, blind=True)],
-        unused=lambda _: (*GENERATING, *READING_DIALOGUES, *FROM_BERT),
+        rows=[
+            AblationRow("full", {}, main=True),
+            *ablations,
+            AblationRow("blind", {}, main=True, blind=True),
+        ],
+        unused=lambda _: (*GENERATION_SETTINGS, *DIALOGUE_SETTINGS, *BERT_SETTINGS),
         code=sha256(Path(inspect.getfile(model))),
     )
 
@@ -109,14 +120,14 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def from_file(path: Path) -> Spec:
+def from_file(path: Path) -> ModelSpec:
     """Load the model that a Python file defines. It is named after the file."""
     if not path.is_file():
         raise VqaError(f"{path} does not exist. Name the Python file that holds your model.")
     return _make_spec(path.stem, _find_model_class(_import_file(path), path))
 
 
-def from_entry_point(entry_point: EntryPoint) -> Spec:
+def from_entry_point(entry_point: EntryPoint) -> ModelSpec:
     """Load the model of an entry point, which names either its class or its module."""
     try:
         loaded = entry_point.load()

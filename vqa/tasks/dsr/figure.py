@@ -17,12 +17,12 @@ from vqa.tasks.drawing import (
     MAX_WORDS,
     RED,
     TEXT_COLOUR,
-    blank,
     draw_frames,
     frames_panel_height,
-    panels_of,
     set_panel_title,
     shorten,
+    stacked_panels,
+    titled_axes,
 )
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def draw_dsr(
         heights["timeline"] = 1.2
     if parse is not None:
         heights["parse"] = 1.9
-    with panels_of(path, list(heights.values())) as panel_list:
+    with stacked_panels(path, list(heights.values())) as panel_list:
         panels = dict(zip(heights, panel_list, strict=True))
         _draw_answer(panels["answer"], question, answer)
         if parse is not None:
@@ -82,7 +82,7 @@ def _draw_answer(panel: SubFigure, question: str, answer: Answer) -> None:
     """Write the question, and under it the likeliest answers with their probabilities."""
     likeliest = islice(answer.probabilities.items(), MAX_ANSWERS)
     labels = [f"{shorten(text, 40)} ({probability:.0%})" for text, probability in likeliest]
-    axes = blank(panel, shorten(question, 130))
+    axes = titled_axes(panel, shorten(question, 130))
     axes.text(0, 0.4, "     ".join(labels), fontsize=12)
 
 
@@ -164,7 +164,7 @@ def _draw_parse(panel: SubFigure, question: str, parse: np.ndarray) -> None:
 
     Each row of `parse` holds a word's start and end in characters, and its governor's index.
     """
-    axes = blank(panel, "Dependency parse, with an arrow from each word to its governor")
+    axes = titled_axes(panel, "Dependency parse, with an arrow from each word to its governor")
     words = [shorten(question[start:end], 16) for start, end, _ in parse[:MAX_WORDS]]
     governors = parse[:MAX_WORDS, 2]
     widths = np.array([len(word) + 2 for word in words])  # in characters, with a space each side

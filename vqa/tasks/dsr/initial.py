@@ -6,7 +6,7 @@ from tokenizers import Tokenizer
 
 from vqa.common.console import working
 from vqa.common.errors import VqaError
-from vqa.common.hardware import is_first_process
+from vqa.common.process import is_first_process
 from vqa.model.dsr.bert import load_bert
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.model import Dsr

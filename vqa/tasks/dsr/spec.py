@@ -9,7 +9,13 @@ from vqa.common.errors import VqaError
 from vqa.model.dsr.config import DsrConfig
 from vqa.pretrained.hub import pretrained_file, pretrained_folder
 from vqa.tasks.settings import Settings
-from vqa.tasks.spec import FROM_BERT, GENERATING, READING_DIALOGUES, Row, Spec
+from vqa.tasks.spec import (
+    BERT_SETTINGS,
+    DIALOGUE_SETTINGS,
+    GENERATION_SETTINGS,
+    AblationRow,
+    ModelSpec,
+)
 
 if TYPE_CHECKING:
     from vqa.tasks.base import AnyTask
@@ -87,16 +93,18 @@ PHRASES_ONLY = ("phrases", "comparison", "mention_weight")
 BASELINE_SIZES = {"random": "random_cells", "dense": "dense_frames", "sparse": "sparse_clips"}
 
 
-def _baseline(name: str, table: int, paper: float, main: bool = False, **settings: Any) -> Row:
+def _baseline(
+    name: str, table: int, paper: float, main: bool = False, **settings: Any
+) -> AblationRow:
     """Make the ablation row of a baseline that replaces DSR's sampler with a fixed sampling.
 
     Such a baseline feeds the cross-modal transformer, so `best`, which has none, cannot run it.
     """
-    return Row(name, settings, (table,), paper, main=main, not_for=("best",))
+    return AblationRow(name, settings, (table,), paper, main=main, not_for=("best",))
 
 
 ROWS = [
-    Row("full", {}, (3, 4, 5), 0.5324, main=True),
+    AblationRow("full", {}, (3, 4, 5), 0.5324, main=True),
     _baseline("dense-2", 3, 0.5021, sampling="dense", dense_frames=2),
     _baseline("dense-4", 3, 0.5120, sampling="dense", dense_frames=4),
     _baseline("dense-8", 3, 0.5075, sampling="dense", dense_frames=8),
@@ -104,26 +112,32 @@ ROWS = [
     _baseline("sparse-2", 4, 0.5217, sampling="sparse", sparse_clips=2),
     _baseline("sparse-4", 4, 0.5280, main=True, sampling="sparse", sparse_clips=4),
     _baseline("sparse-16", 4, 0.5293, sampling="sparse", sparse_clips=16),
-    Row("no-dependency", {"dependency": False}, (5,), 0.5226, main=True),
-    Row("queries-5", {"queries": 5}, (5,), 0.4755),
-    Row("queries-10", {"queries": 10}, (5,), 0.5129),
-    Row("queries-50", {"queries": 50}, (5,), 0.5204),
-    Row("global-only", {"tokens": "global"}, (5,), 0.5064, main=True),
-    Row("local-only", {"tokens": "local"}, (5,), 0.4572, main=True),
-    Row("no-regulariser", {"regulariser": "none"}, (5,), 0.5097, main=True, not_for=("best",)),
-    Row("contrastive", {"regulariser": "contrastive"}, (5,), 0.4984),
-    Row("mcr", {"regulariser": "mcr"}, (5,), 0.5106),
+    AblationRow("no-dependency", {"dependency": False}, (5,), 0.5226, main=True),
+    AblationRow("queries-5", {"queries": 5}, (5,), 0.4755),
+    AblationRow("queries-10", {"queries": 10}, (5,), 0.5129),
+    AblationRow("queries-50", {"queries": 50}, (5,), 0.5204),
+    AblationRow("global-only", {"tokens": "global"}, (5,), 0.5064, main=True),
+    AblationRow("local-only", {"tokens": "local"}, (5,), 0.4572, main=True),
+    AblationRow(
+        "no-regulariser", {"regulariser": "none"}, (5,), 0.5097, main=True, not_for=("best",)
+    ),
+    AblationRow("contrastive", {"regulariser": "contrastive"}, (5,), 0.4984),
+    AblationRow("mcr", {"regulariser": "mcr"}, (5,), 0.5106),
     _baseline("random-57", 5, 0.5181, main=True, sampling="random", random_cells=57),
-    Row("blind", {}, (), None, main=True, blind=True),
-    Row("printed-sampler", {"reference_points": "learned"}, main=True, not_for=("paper", "best")),
-    Row("printed-sampler", {"reference_points": "learned"}, main=True, preset="best"),
-    Row("no-sampler", {"tokens": "global"}, preset="best"),
-    Row("no-comparison", {"comparison": False}, preset="best"),
-    Row("no-mention-loss", {"mention_weight": 0.0}, preset="best"),
-    Row("no-question-encoder", {"question_encoder": ""}, preset="best"),
-    Row("no-answer-embeddings", {"answer_embeddings": False, "similarity": False}, preset="best"),
-    Row("no-similarity", {"similarity": False}, preset="best"),
-    Row("no-averaging", {"average": 0.0}, preset="best"),
+    AblationRow("blind", {}, (), None, main=True, blind=True),
+    AblationRow(
+        "printed-sampler", {"reference_points": "learned"}, main=True, not_for=("paper", "best")
+    ),
+    AblationRow("printed-sampler", {"reference_points": "learned"}, main=True, preset="best"),
+    AblationRow("no-sampler", {"tokens": "global"}, preset="best"),
+    AblationRow("no-comparison", {"comparison": False}, preset="best"),
+    AblationRow("no-mention-loss", {"mention_weight": 0.0}, preset="best"),
+    AblationRow("no-question-encoder", {"question_encoder": ""}, preset="best"),
+    AblationRow(
+        "no-answer-embeddings", {"answer_embeddings": False, "similarity": False}, preset="best"
+    ),
+    AblationRow("no-similarity", {"similarity": False}, preset="best"),
+    AblationRow("no-averaging", {"average": 0.0}, preset="best"),
 ]
 
 
@@ -144,7 +158,7 @@ def _task_class(settings: Settings[DsrConfig]) -> "type[AnyTask]":
     """Import the task of the chosen architecture. It is imported late because it loads torch."""
     if settings.model.architecture == "phrases":
         return resolve_name("vqa.tasks.dsr.best:PhraseDsrTask")
-    if settings.model.is_first_best:
+    if settings.model.is_best_version_1:
         return resolve_name("vqa.tasks.dsr.released:ReleasedDsrTask")
     return resolve_name("vqa.tasks.dsr.task:DsrTask")
 
@@ -155,7 +169,7 @@ def _check_settings(settings: Settings[DsrConfig]) -> None:
         raise VqaError("Use model.question_encoder or train.pretrained, not both.")
     if settings.model.architecture == "phrases" and settings.train.pretrained:
         raise VqaError("The preset best takes no weights from BERT. Leave train.pretrained false.")
-    if settings.model.is_first_best and settings.model.words_in_context:
+    if settings.model.is_best_version_1 and settings.model.words_in_context:
         raise VqaError(
             "question_encoder, answer_embeddings and pooled_tokens are not for this preset. Leave "
             "them out, or use --preset best."
@@ -173,17 +187,17 @@ def _unused_settings(settings: Settings[DsrConfig]) -> list[str]:
     if not model.ground_up_to:
         unused.append("model.words_alone")
     if model.question_encoder:
-        unused += FROM_BERT
+        unused += BERT_SETTINGS
     other_architecture = FUSION_ONLY if model.architecture == "phrases" else PHRASES_ONLY
     unused += [f"model.{key}" for key in other_architecture]
     if model.reference_points == "learned":
         unused += ["model.proposals", "model.exploration"]
-    return list(dict.fromkeys([*unused, *GENERATING, *READING_DIALOGUES]))
+    return list(dict.fromkeys([*unused, *GENERATION_SETTINGS, *DIALOGUE_SETTINGS]))
 
 
-SPEC = Spec(
+SPEC = ModelSpec(
     name="dsr",
-    records="questions",
+    record_kinds=("questions",),
     features=("grids", "vectors"),
     config=DsrConfig,
     presets=PRESETS,

@@ -16,7 +16,7 @@ from vqa.model.dsr.best import PhraseDsr
 from vqa.model.dsr.buckets import logits_by_length
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.model import Dsr, DsrInput, DsrOutput
-from vqa.model.layers import precise
+from vqa.model.layers import at_least_fp32
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import scripts
@@ -125,7 +125,7 @@ class BaseDsrTask(
 
     def logits(self, output: DsrOutput, batch: DsrBatch[InputT]) -> Tensor:
         """Return a row for each question, with a logit for each answer or each of its options."""
-        logits = precise(output.logits)
+        logits = at_least_fp32(output.logits)
         if batch.options is None:
             return logits
         has_sequence_per_option = len(logits) > len(batch.options)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vqa.common.console import Progress
-from vqa.common.hardware import is_first_process
+from vqa.common.process import is_first_process
 from vqa.datasets.records import Dialogue
 from vqa.metrics.prediction import Prediction
 from vqa.model.layers import masked_mean
@@ -158,7 +158,7 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         states = encoder_states(model.language, batch)
         if bridge is not None:
             assert batch.videos is not None
-            evidence, _ = bridge.look(batch.text, states, batch.videos)
+            evidence, _ = bridge.gather_evidence(batch.text, states, batch.videos)
         with recording_decoder(model.language) as decoder:
             for rows, logits, targets in teacher_forced(model.language, batch, states):
                 log_probabilities = logits.flatten(0, 1).log_softmax(-1)
@@ -171,8 +171,10 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
                     chunk_evidence = evidence.take(rows)
                     true_tokens = targets.flatten().relu()  # Padding becomes a valid token.
                     video_terms = VideoTerms(
-                        BlindTokens.of(log_probabilities.detach(), true_tokens, bridge),
-                        graph=bridge.from_graph(decoder.states, chunk_evidence, is_first_word),
+                        BlindTokens.from_log_probabilities(
+                            log_probabilities.detach(), true_tokens, bridge
+                        ),
+                        graph=bridge.graph_logits(decoder.states, chunk_evidence, is_first_word),
                         prior=chunk_evidence.prior[:, None],
                     )
                 yield ScoredChunk(blind_losses, targets != IGNORED, video_terms)
@@ -244,7 +246,7 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         states = encoder_states(model.language, batch)
         if bridge is None or batch.videos is None:
             return self.generate_replies(model, batch, states)
-        evidence, _ = bridge.look(batch.text, states, batch.videos)
+        evidence, _ = bridge.gather_evidence(batch.text, states, batch.videos)
 
         def add_video_terms(generated: Tensor, scores: Tensor) -> Tensor:
             # The bridge takes a dialogue's beams as if they were the tokens of one reply.
@@ -263,5 +265,5 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         if model.bridge is None or batch.videos is None:
             return None
         states = encoder_states(model.language, batch)
-        _, resolved = model.bridge.look(batch.text, states, batch.videos)
+        _, resolved = model.bridge.gather_evidence(batch.text, states, batch.videos)
         return resolved

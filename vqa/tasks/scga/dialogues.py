@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vqa.common.console import Progress
-from vqa.common.hardware import is_first_process
+from vqa.common.process import is_first_process
 from vqa.datasets.records import Dialogue
 from vqa.model.scga.config import ScgaConfig
 from vqa.stores.features.tables import Table

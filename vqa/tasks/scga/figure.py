@@ -17,12 +17,12 @@ from vqa.tasks.drawing import (
     MAX_WORDS,
     RED,
     YELLOW,
-    blank,
     draw_frames,
     frames_panel_height,
-    panels_of,
     set_axes_title,
     shorten,
+    stacked_panels,
+    titled_axes,
 )
 from vqa.tasks.scga.graphs import DrawnGraph
 from vqa.tasks.scga.labels import label_name
@@ -58,7 +58,7 @@ def draw_scga(
     if frames:
         rows = math.ceil(min(len(frames.seconds), MAX_FRAMES) / FRAMES_PER_ROW)
         heights.append(frames_panel_height(frames, rows, FRAMES_PER_ROW))
-    with panels_of(path, heights) as panels:
+    with stacked_panels(path, heights) as panels:
         _draw_answer(panels[0], explanation)
         history_axes, attention_axes = panels[1].subplots(1, 2)
         _draw_history(history_axes, explanation.history, explanation.chosen_turn)
@@ -72,7 +72,7 @@ def _draw_answer(panel: SubFigure, explanation: Explanation) -> None:
     title = shorten(explanation.question, 100)
     if any(explanation.is_copied):
         title += "     (red words are copied from the question)"
-    axes = blank(panel, title)
+    axes = titled_axes(panel, title)
     previous_text = axes.text(0, 0.4, "")
     for word, is_copied in zip(explanation.answer_words, explanation.is_copied, strict=True):
         # Each word starts just after the bottom right corner of the word before it.

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.model.layers import precise
+from vqa.model.layers import at_least_fp32
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.model import VideoGraphs
-from vqa.model.scga.resolvers import PADDING, Text
+from vqa.model.scga.resolvers import PADDING, PromptBatch
 from vqa.pretrained import hub
 from vqa.pretrained import models as pretrained
 from vqa.tasks.scga.prompts import Prompt
-from vqa.tasks.settings import Eval
+from vqa.tasks.settings import EvalSettings
 
 CPU_CHUNK_SIZE = 12  # texts in one forward pass on a CPU
 IGNORED = -100  # the target at padding, which torch's losses skip
@@ -28,7 +28,7 @@ ScoreAdjuster = Callable[[Tensor, Tensor], Tensor]
 
 
 class LanguageBatch(NamedTuple):
-    text: Text
+    text: PromptBatch
     states: Tensor | None  # (N, S, E) from a frozen encoder; None if the encoder learns
     videos: VideoGraphs | None  # None for a blind model
     targets: Tensor  # (N, L), padded with IGNORED
@@ -98,7 +98,7 @@ def _run_encoder(language: Any, ids: Tensor, lengths: list[int]) -> Tensor:
     for rows, chunk_lengths in zip(order.split(size), sorted_lengths.split(size), strict=True):
         longest = int(chunk_lengths[-1])
         mask = (torch.arange(longest) < chunk_lengths[:, None]).to(ids.device)
-        with pretrained.any_shape():
+        with pretrained.without_cudnn_attention():
             output = language.get_encoder()(input_ids=ids[rows, :longest], attention_mask=mask)
         chunks.append(functional.pad(output.last_hidden_state, (0, 0, 0, ids.shape[1] - longest)))
     return torch.cat(chunks)[order.argsort()]
@@ -114,23 +114,27 @@ def teacher_forced(language: Any, batch: LanguageBatch, states: Tensor) -> Itera
         targets = batch.targets[rows, : max(batch.target_lengths[rows])]
         # The decoder reads the targets shifted right. relu turns IGNORED into a valid token.
         previous_tokens = functional.pad(targets[:, :-1].relu(), (1, 0), value=start_token)
-        with pretrained.any_shape():
+        with pretrained.without_cudnn_attention():
             logits = language(
                 encoder_outputs=(states[rows, :prompt_length],),
                 attention_mask=batch.text.turns[rows, :prompt_length] != PADDING,
                 decoder_input_ids=previous_tokens,
                 use_cache=False,
             ).logits
-        yield DecodedChunk(rows, precise(logits), targets)
+        yield DecodedChunk(rows, at_least_fp32(logits), targets)
 
 
 def generate(
-    language: Any, text: Text, states: Tensor, options: Eval, adjust_scores: ScoreAdjuster
+    language: Any,
+    text: PromptBatch,
+    states: Tensor,
+    options: EvalSettings,
+    adjust_scores: ScoreAdjuster,
 ) -> list[list[int]]:
     """Return the tokens of each prompt's reply, by beam search over the adjusted scores."""
     from transformers.modeling_outputs import BaseModelOutput
 
-    with hub.quietly(), pretrained.any_shape():
+    with hub.silence_transformers(), pretrained.without_cudnn_attention():
         replies = language.generate(
             encoder_outputs=BaseModelOutput(last_hidden_state=states),
             attention_mask=text.turns != PADDING,

@@ -16,13 +16,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from vqa.common.errors import VqaError
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.datasets.records import Dialogue
 from vqa.metrics.prediction import Prediction, ReplyLoss
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.encoders import ObjectEncoder
-from vqa.model.scga.lookup import Likeness
-from vqa.model.scga.resolvers import PADDING, QUESTION, Resolved, Text
+from vqa.model.scga.lookup import WordFrameSimilarity
+from vqa.model.scga.resolvers import PADDING, QUESTION, PromptBatch, Resolved
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import scripts
@@ -71,7 +71,9 @@ class LanguageModelTask(
         self.prompts = PromptBuilder(
             self.tokenizer, config.max_tokens, captions=vocabulary.captions
         )
-        self.reply_tokens = digest([sorted(self.tokenizer.get_vocab().items()), config.max_tokens])
+        self.reply_tokens = json_digest(
+            [sorted(self.tokenizer.get_vocab().items()), config.max_tokens]
+        )
         self._parent_vocabulary = cache(ParentVocabulary.read)
 
         self._frozen_encoder: FrozenTexts | None = None
@@ -147,7 +149,11 @@ class LanguageModelTask(
         return ReplyModel(language, None)
 
     def fit_feature_statistics(
-        self, objects: ObjectEncoder, likeness: Likeness | None, train: Table, videos: VideoReader
+        self,
+        objects: ObjectEncoder,
+        likeness: WordFrameSimilarity | None,
+        train: Table,
+        videos: VideoReader,
     ) -> None:
         """Fit the statistics of the bridge's layers that read the features, if any needs them."""
         if not self.settings.model.standardise and likeness is None:
@@ -196,7 +202,7 @@ class LanguageModelTask(
             prompts=prompts,
         )
 
-    def _pad_prompts(self, prompts: list[Prompt]) -> Text:
+    def _pad_prompts(self, prompts: list[Prompt]) -> PromptBatch:
         """Pad the prompts into tensors, with their words' embeddings if the run uses those."""
         ids = [torch.tensor(prompt.ids) for prompt in prompts]
         turns = [torch.tensor(prompt.turns) for prompt in prompts]
@@ -204,7 +210,7 @@ class LanguageModelTask(
         mentions = None
         if self._word_embedder:
             mentions = self._word_embedder.batch([prompt.ids for prompt in prompts])
-        return Text(
+        return PromptBatch(
             pad_sequence(ids, batch_first=True),
             pad_sequence(turns, batch_first=True, padding_value=PADDING),
             torch.tensor(history_lengths),

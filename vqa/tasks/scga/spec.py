@@ -9,7 +9,7 @@ from vqa.common.errors import VqaError
 from vqa.model.scga.config import ScgaConfig
 from vqa.pretrained.hub import pretrained_folder
 from vqa.tasks.settings import Settings
-from vqa.tasks.spec import FROM_BERT, Row, Spec
+from vqa.tasks.spec import BERT_SETTINGS, AblationRow, ModelSpec
 
 if TYPE_CHECKING:
     from vqa.tasks.base import AnyTask
@@ -77,29 +77,29 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 ROWS = [
-    Row("full", {}, (1, 2), 1.201, main=True),
-    Row("no-caption", {"captions": False}, (1,), 1.059),
-    Row("no-textual-resolver", {"textual_resolver": False}, (2,), 1.161, main=True),
-    Row("no-visual-resolver", {"visual_resolver": False}, (2,), 1.189, main=True),
-    Row(
+    AblationRow("full", {}, (1, 2), 1.201, main=True),
+    AblationRow("no-caption", {"captions": False}, (1,), 1.059),
+    AblationRow("no-textual-resolver", {"textual_resolver": False}, (2,), 1.161, main=True),
+    AblationRow("no-visual-resolver", {"visual_resolver": False}, (2,), 1.189, main=True),
+    AblationRow(
         "no-resolver",
         {"textual_resolver": False, "visual_resolver": False},
         (2,),
         1.152,
         main=True,
     ),
-    Row("no-video-reasoner", {"video_reasoner": False}, (2,), 1.167, main=True),
-    Row("hops-1", {"hops": [1] * 8}, (2,), 1.182, main=True),
-    Row("hops-1-2", {"hops": [1, 1, 1, 1, 2, 2, 2, 2]}, (2,), 1.194),
-    Row("hops-1-6", {"hops": [1, 2, 3, 4, 5, 5, 6, 6]}, (2,), 1.197),
-    Row("hops-1-8", {"hops": [1, 2, 3, 4, 5, 6, 7, 8]}, (2,), 1.187),
-    Row("blind", {}, (), None, main=True, blind=True),
-    Row("frozen-encoder", {"tune_encoder_from": 0}, preset="best"),
-    Row("frozen-decoder", {"language_rate": 0.0}, preset="best"),
-    Row("no-first-word", {"first_word_weight": 0.0}, preset="best"),
-    Row("no-likeness", {"likeness": False}, preset="best"),
-    Row("no-word-prior", {"word_prior": False}, preset="best"),
-    Row(
+    AblationRow("no-video-reasoner", {"video_reasoner": False}, (2,), 1.167, main=True),
+    AblationRow("hops-1", {"hops": [1] * 8}, (2,), 1.182, main=True),
+    AblationRow("hops-1-2", {"hops": [1, 1, 1, 1, 2, 2, 2, 2]}, (2,), 1.194),
+    AblationRow("hops-1-6", {"hops": [1, 2, 3, 4, 5, 5, 6, 6]}, (2,), 1.197),
+    AblationRow("hops-1-8", {"hops": [1, 2, 3, 4, 5, 6, 7, 8]}, (2,), 1.187),
+    AblationRow("blind", {}, (), None, main=True, blind=True),
+    AblationRow("frozen-encoder", {"tune_encoder_from": 0}, preset="best"),
+    AblationRow("frozen-decoder", {"language_rate": 0.0}, preset="best"),
+    AblationRow("no-first-word", {"first_word_weight": 0.0}, preset="best"),
+    AblationRow("no-likeness", {"likeness": False}, preset="best"),
+    AblationRow("no-word-prior", {"word_prior": False}, preset="best"),
+    AblationRow(
         "no-graph",
         {"textual_resolver": False, "visual_resolver": False, "video_reasoner": False},
         preset="best",
@@ -148,7 +148,7 @@ def _unused_settings(settings: Settings[ScgaConfig]) -> list[str]:
         unused = [*FROM_SCRATCH_ONLY, "model.video_dropout"]
     else:
         unused = [*FROM_SCRATCH_ONLY, "model.word_prior"]
-    return [*unused, *FROM_BERT, "eval.answers"]
+    return [*unused, *BERT_SETTINGS, "eval.answers"]
 
 
 def _downloads(settings: Settings[ScgaConfig]) -> dict[str, Callable[[], object]]:
@@ -157,9 +157,9 @@ def _downloads(settings: Settings[ScgaConfig]) -> dict[str, Callable[[], object]
     return {name: partial(pretrained_folder, name, LANGUAGE_OPTION)} if name else {}
 
 
-SPEC = Spec(
+SPEC = ModelSpec(
     name="scga",
-    records="dialogues",
+    record_kinds=("dialogues",),
     features=("objects", "grids", "vectors"),
     config=ScgaConfig,
     presets=PRESETS,

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.datasets.records import Dialogue
 from vqa.metrics.prediction import Prediction, ReplyLoss
 from vqa.model.scga.beam import beam_search
@@ -60,7 +60,7 @@ class ScgaTask(
         super().__init__(context, vocabulary)
         self.words = vocabulary.words
         self._word_ids = {word: index for index, word in enumerate(self.words)}
-        self.reply_tokens = digest([self.words, self.settings.model.max_tokens])
+        self.reply_tokens = json_digest([self.words, self.settings.model.max_tokens])
 
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
@@ -162,7 +162,7 @@ class ScgaTask(
             history=pad_histories(histories),
             question=torch.from_numpy(pad([turn.question_ids for turn in turns])),
             dialogue=torch.tensor(dialogue_indices),
-            visible=torch.tensor(visible_lengths),
+            visible_turns=torch.tensor(visible_lengths),
             videos=graphs.batch(clips, videos, self.view, self.settings.model),
         )
         previous, targets, packing = pack_answers([turn.answer_ids for turn in turns])

@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from vqa.common import hardware
-from vqa.common.console import counted
+from vqa.common import hardware, process
+from vqa.common.console import format_count
 from vqa.workflows.doctor.finding import Finding
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def check_torch() -> Iterator[Finding]:
     driver = _nvidia_driver_version()
     detail = (
         f"PyTorch {torch.__version__}, built for {target}. NVIDIA driver: {driver or 'none'}. "
-        f"{counted(hardware.cores(), 'CPU core')} available."
+        f"{format_count(process.usable_core_count(), 'CPU core')} available."
     )
     if torch.cuda.is_available():
         yield Finding("torch", "ok", detail)

@@ -59,7 +59,7 @@ def check_weights() -> Iterator[Finding]:
     cached = []
     missing = []
     with environment({"HF_HUB_OFFLINE": "1"}):
-        for name, fetch_model in fetching.wanted(detector, [], None, {}).items():
+        for name, fetch_model in fetching.list_downloads(detector, [], None, {}).items():
             try:
                 fetch_model()
             except VqaError:

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from vqa.common.console import size
-from vqa.common.errors import SHARING
-from vqa.common.files import scratch_in, sync
+from vqa.common.console import format_bytes
+from vqa.common.errors import PERMISSION_ADVICE
+from vqa.common.files import sync, temporary_path_in
 from vqa.workflows.doctor.finding import Finding
 
 MIN_FREE_BYTES = 1e9
@@ -36,7 +36,7 @@ def _write_and_measure_clock_skew(folder: Path) -> float:
     Return the seconds by which the file system's clock differs from this machine's. Raise OSError
     if a step fails.
     """
-    with scratch_in(folder) as written_folder, scratch_in(folder) as renamed_folder:
+    with temporary_path_in(folder) as written_folder, temporary_path_in(folder) as renamed_folder:
         written_folder.mkdir()
         (written_folder / "file").write_text("written")
         sync(written_folder / "file")
@@ -60,7 +60,7 @@ def check_store(path: Path) -> Iterator[Finding]:
         test_folder = _nearest_existing_folder(root)
         unwritable = []
     free_bytes = shutil.disk_usage(test_folder).free
-    detail += f" Its disk ({_file_system_type(root)}) has {size(free_bytes)} free."
+    detail += f" Its disk ({_file_system_type(root)}) has {format_bytes(free_bytes)} free."
 
     clock_skew = 0.0
     try:
@@ -71,7 +71,7 @@ def check_store(path: Path) -> Iterator[Finding]:
     if unwritable:
         detail += f" You cannot write to {', '.join(unwritable)}."
         # A store that exists is still useful, because training only reads it.
-        yield Finding("store", "warning" if store else "fault", detail, SHARING)
+        yield Finding("store", "warning" if store else "fault", detail, PERMISSION_ADVICE)
     elif free_bytes < MIN_FREE_BYTES:
         yield Finding("store", "fault", detail, "Free some space, or choose another --store.")
     elif clock_skew > MAX_CLOCK_SKEW_SECONDS:

@@ -10,17 +10,17 @@ import numpy as np
 from torch import nn
 
 from vqa.common.console import Progress, say
-from vqa.common.files import digest
+from vqa.common.files import json_digest
 from vqa.evaluate import journal
 from vqa.evaluate.controls import control_readers
 from vqa.evaluate.priors import Priors
 from vqa.evaluate.scoring import PredictedSplit
 from vqa.metrics.prediction import Prediction
 from vqa.runtime.distributed_context import DistributedContext
-from vqa.runtime.inputs import Inputs
+from vqa.runtime.inputs import RunInputs
 from vqa.runtime.passes import EvaluationPass
 from vqa.runtime.precision import autocast
-from vqa.stores.runs.folders import ScoredFolder, write_sealed
+from vqa.stores.runs.folders import ScoredFolder, write_with_checksum
 from vqa.stores.runs.manifests import Results, Scores, Training
 from vqa.tasks.base import AnyTask, ScoresReplies, VideoReader
 from vqa.tasks.trainable import TrainableTask
@@ -33,8 +33,7 @@ class Evaluator:
     model: nn.Module
     model_hashes: tuple[str, str | None]  # of its weights, and of a custom model's code
     priors: Priors | None  # None if there are no training records to count answers in
-    dataset: str
-    inputs: Inputs
+    inputs: RunInputs
     videos: VideoReader | None
     folder: ScoredFolder
 
@@ -57,7 +56,7 @@ class Evaluator:
                 splits=[split_scores for split_scores in scores if split_scores],
                 files=self.folder.hashes(files),
             )
-            write_sealed(self.folder.results_file, results)
+            write_with_checksum(self.folder.results_file, results)
             journal.clear(self.folder.progress_folder)
         self.world.barrier()  # No process goes on before the folder is finished.
 
@@ -74,7 +73,6 @@ class Evaluator:
             return None
         return PredictedSplit(
             folder=self.folder,
-            dataset=self.dataset,
             split=split,
             table=table,
             predictions=predictions,
@@ -82,13 +80,13 @@ class Evaluator:
             priors=self.priors,
             records_with_video=int(self.inputs.has_video(table).sum()),
             videos_digest=self.inputs.video_files_digest(split),
-            features_digest=digest(list(self.inputs.stamps([split]).values())),
+            features_digest=json_digest(list(self.inputs.stamps([split]).values())),
             reply_tokens=self.task.reply_tokens if isinstance(self.task, ScoresReplies) else None,
         ).write_and_score()
 
     def _predict_controls(self, split: str) -> dict[str, list[Prediction]]:
         """The predictions under each control. They are made only if they can be scored."""
-        is_labelled = self.inputs.parts[split].attributes["labelled"]
+        is_labelled = self.inputs.parts[split].attributes["labelled"] > 0
         if self.videos is None or not is_labelled or not self.task.settings.eval.controls:
             return {}
         clips = self.inputs.videos([split])
@@ -117,7 +115,7 @@ class Evaluator:
 
     def _journal(self, split: str, label: str) -> journal.Journal:
         """The journal of one pass over a split, under a key of all that decides its predictions."""
-        key = digest(
+        key = json_digest(
             [
                 self.model_hashes,
                 self.task.settings.eval.model_dump(mode="json"),
@@ -145,7 +143,8 @@ class Evaluator:
         unfinished = [index for index in range(len(batches)) if index not in finished]
         indices = unfinished[world.rank :: world.size]  # this process's share
 
-        predict = partial(self._predict_batch, is_labelled=evaluation.table.attributes["labelled"])
+        is_labelled = evaluation.table.attributes["labelled"] > 0
+        predict = partial(self._predict_batch, is_labelled=is_labelled)
         outputs = evaluation.run([batches[index] for index in indices], predict)
         predicted_here = {}
         progress = Progress(label, len(indices), "batches", quiet=not world.is_main)

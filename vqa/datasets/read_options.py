@@ -12,13 +12,13 @@ _FORMAT_FIELD = re.compile(r"\{(?::(?P<format>0\d+|lower|upper))?\}")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The options --column, --spans, --unlabelled and --video-names."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  # role -> column name
     spans: bool | None = None  # By default, a sheet's spans are used and TVQA's are not.
     unlabelled: tuple[str, ...] = ()  # answers that count as missing, in lower case
-    video_names: str | None = None  # a pattern for `renamed`
+    video_names: str | None = None  # a pattern for `rename_video`
 
     def __post_init__(self) -> None:
         """Refuse an invalid --video-names pattern before any file is read."""
@@ -38,7 +38,7 @@ class Reading:
         return {name: value for name, value in options.items() if value not in (None, [])}
 
 
-def placeholders(answers: Iterable[str]) -> tuple[str, ...]:
+def normalise_placeholders(answers: Iterable[str]) -> tuple[str, ...]:
     """Normalise the values of --unlabelled: stripped, in lower case, sorted and without repeats."""
     return tuple(sorted({answer.strip().lower() for answer in answers}))
 
@@ -59,7 +59,7 @@ def _parse_rename_pattern(pattern: str) -> tuple[re.Pattern[str], str]:
     return re.compile(f"{re.escape(prefix)}(.+){re.escape(suffix)}"), to_template
 
 
-def renamed(name: str, pattern: str) -> str:
+def rename_video(name: str, pattern: str) -> str:
     """Apply a --video-names pattern to a name: "clip_{}={:03}" turns "a/clip_7" into "a/007".
 
     A name that does not fit the pattern is returned unchanged.

@@ -5,17 +5,17 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from vqa.common.console import warn
-from vqa.common.errors import VqaError, some
+from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.cells import answers_in_cell
-from vqa.datasets.files.rows import Row, first_of, whole_number
+from vqa.datasets.files.rows import Row, first_present, whole_number
 from vqa.datasets.multiple_choice import find_option_columns
-from vqa.datasets.reading import Reading
+from vqa.datasets.read_options import ReadOptions
 from vqa.datasets.records import canonical_answer
 from vqa.datasets.source import AnnotationFile
 from vqa.datasets.spans import SpanColumns, find_span_columns
 
 # The column names that each role has without --column. The first that a sheet has is used.
-NAMES = {
+COLUMN_NAMES = {
     "question": ("question", "q", "questions", "query", "question_text"),
     "video": (
         "video",
@@ -52,7 +52,7 @@ NAMES = {
     "id": ("question_id", "qid", "id"),
     "folder": (),  # The video's folder in a column of its own, which only --column can name.
 }
-ROLES = (*NAMES, "answers", "start", "end", "span")
+ROLES = (*COLUMN_NAMES, "answers", "start", "end", "span")
 
 _EXTRA_ANSWER_COLUMN = re.compile(
     r"(?:(?:correct|right|gold|accepted)_)?(?:answer|ans)_?\d+"
@@ -72,9 +72,9 @@ class SheetColumns:
     spans: SpanColumns
 
 
-def accepted_names(role: str, reading: Reading) -> set[str]:
+def accepted_names(role: str, reading: ReadOptions) -> set[str]:
     """Return the names that a role's column may have: the usual ones, and any from --column."""
-    names = set(NAMES[role])
+    names = set(COLUMN_NAMES[role])
     if mapped_name := reading.columns.get(role):
         names.add(mapped_name)
     return names
@@ -87,8 +87,8 @@ def find_sheet_columns(file: AnnotationFile, rows: list[Row]) -> SheetColumns:
     _check_mapped_columns_exist(file, column_names)
 
     by_role = {
-        role: mapped_columns.get(role) or first_of(column_names, usual_names)
-        for role, usual_names in NAMES.items()
+        role: mapped_columns.get(role) or first_present(column_names, usual_names)
+        for role, usual_names in COLUMN_NAMES.items()
     }
     options_unknown = not by_role["options"] and "answers" not in mapped_columns
     if options_unknown and _answers_column_lists_options(rows, by_role["answer"]):
@@ -157,7 +157,10 @@ def _find_answer_columns(
     options = _find_options_named_as_answers(rows, candidates, has_answer_column=bool(main_column))
     columns += [name for name in candidates if name not in options]
     if len(columns) > 1:
-        warn(f"{file.path}: every answer in {some(columns, _MAX_COLUMNS_SHOWN)} counts as right.")
+        warn(
+            f"{file.path}: every answer in {list_first_few(columns, _MAX_COLUMNS_SHOWN)} counts as "
+            "right."
+        )
     return columns
 
 
@@ -206,6 +209,6 @@ def _warn_of_unused_columns(file: AnnotationFile, rows: list[Row], unused: list[
     ]
     if with_content:
         warn(
-            f"{file.path}: columns not used: {some(with_content, _MAX_COLUMNS_SHOWN)}. To use "
-            "one, pass --column ROLE=NAME."
+            f"{file.path}: columns not used: {list_first_few(with_content, _MAX_COLUMNS_SHOWN)}. "
+            "To use one, pass --column ROLE=NAME."
         )
