@@ -143,7 +143,7 @@ def find_process_layout(
         return ProcessLayout(launcher="none")
     if nodes == 1:
         return ProcessLayout(
-            launcher="vqa", size=devices, local_world_size=devices, starts_others=True
+            launcher="vqa", world_size=devices, local_world_size=devices, starts_others=True
         )
     if "NODE_RANK" in env and "MASTER_ADDR" in env:  # The user ran the command on each node.
         port = env.get("MASTER_PORT", TORCH_DEFAULT_PORT)

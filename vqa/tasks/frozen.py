@@ -36,7 +36,7 @@ class PinnedModel:
     option: str  # the command-line option that chooses the model, for error messages
 
     @classmethod
-    def ensure_set(cls, source: str, option: str) -> Self:
+    def pin(cls, source: str, option: str) -> Self:
         """Record the hash of the weights that `source` has at present."""
         folder = hub.pretrained_folder(source, option)
         with working(f"Checking the weights of {source}", quiet=not is_first_process()):

@@ -20,7 +20,7 @@ from vqa.tasks.text_tower import TextTower
 
 def pin_question_encoder(name: str) -> tuple[QuestionEncoderInfo, Tokenizer]:
     """Return what a new run records about the named pretrained encoder, and its tokenizer."""
-    model = PinnedModel.ensure_set(hub.absolute_if_local(name), ENCODER_OPTION)
+    model = PinnedModel.pin(hub.absolute_if_local(name), ENCODER_OPTION)
     folder = hub.pretrained_folder(name, ENCODER_OPTION)
     tokenizer = load_tokenizer(hub.require_file(folder / "tokenizer.json", ENCODER_OPTION))
     width = model.load_config().hidden_size

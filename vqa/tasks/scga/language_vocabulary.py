@@ -46,7 +46,7 @@ def pin_language_model(
     tuned it, because the parent's decoder was trained on that encoder's states.
     """
     config = settings.model
-    model = PinnedModel.ensure_set(hub.absolute_if_local(config.language_model), LANGUAGE_OPTION)
+    model = PinnedModel.pin(hub.absolute_if_local(config.language_model), LANGUAGE_OPTION)
     tunes_encoder = 0 < config.tune_encoder_from <= turn_count and config.language_rate > 0
     parent_tuned_encoder = parent is not None and ParentVocabulary.read(parent).own_encoder
     vocabulary = LanguageVocabulary(
