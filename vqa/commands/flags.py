@@ -128,6 +128,20 @@ Unlabelled = Annotated[
         help="Treat this answer as missing, such as NA in a hidden test set. May be repeated.",
     ),
 ]
+SkipBadRows = Annotated[
+    bool,
+    Option(
+        "--skip-bad-rows",
+        help="Leave out the rows that cannot be read, instead of stopping. The report counts them.",
+    ),
+]
+Replace = Annotated[
+    bool,
+    Option(
+        "--replace",
+        help="Replace stored features or records that came from another file of the same name.",
+    ),
+]
 VideoNames = Annotated[
     str | None,
     Option(

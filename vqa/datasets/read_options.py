@@ -13,12 +13,13 @@ _FORMAT_FIELD = re.compile(r"\{(?::(?P<format>0\d+|lower|upper))?\}")
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The options --column, --spans, --unlabelled and --video-names."""
+    """The options --column, --spans, --unlabelled, --video-names and --skip-bad-rows."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  # role -> column name
     spans: bool | None = None  # By default, a sheet's spans are used and TVQA's are not.
     unlabelled: tuple[str, ...] = ()  # answers that count as missing, in lower case
     video_names: str | None = None  # a pattern for `rename_video`
+    skip_bad_rows: bool = False
 
     def __post_init__(self) -> None:
         """Refuse an invalid --video-names pattern before any file is read."""

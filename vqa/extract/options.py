@@ -30,6 +30,8 @@ class Options(RecipeOptions):
     spans: bool | None = None
     unlabelled: str | Sequence[str] = ()
     video_names: str | None = None
+    skip_bad_rows: bool = False
+    replace: bool = False
     workers: int | None = None
     scheduler: str | None = None
     shard: str | None = None
@@ -56,4 +58,5 @@ class Options(RecipeOptions):
             self.spans,
             normalise_placeholders(unlabelled),
             self.video_names,
+            self.skip_bad_rows,
         )

@@ -103,6 +103,11 @@ class DataSettings(_Section):
         ge=0,
         description="Seed for data.fraction and data.holdout. It is independent of train.seed.",
     )
+    shared_videos: Literal["refuse", "drop", "keep"] = Field(
+        default="refuse",
+        description="What to do with a video that is both scored and learned from: refuse to "
+        "train, drop it from train and val, or keep it, which every report then shows.",
+    )
     captions: bool = Field(default=True, description="Let SCGA read the caption and the summary.")
     min_word_count: int = Field(
         default=2,

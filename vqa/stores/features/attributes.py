@@ -51,6 +51,7 @@ class SplitAttributes(TypedDict):
     records: int
     labelled: int  # the number of records that have an answer
     videos: int
+    skipped_rows: NotRequired[int]  # bad rows of the file that --skip-bad-rows left out
     edition: NotRequired[str | None]  # AVSD: which challenge the file is from
     stop_words: NotRequired[list[str]]  # AVSD: the patterns that are removed before scoring
     subset: NotRequired[str]  # AGQA: the protocol that the file stands for
