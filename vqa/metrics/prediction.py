@@ -15,3 +15,4 @@ class Prediction(NamedTuple):
     confidence: float | None = None  # from 0 to 1
     evidence: tuple[float, float] | None = None  # start and end, in seconds of the whole video
     reply_loss: ReplyLoss | None = None
+    reached_limit: bool = False  # whether a generated reply was cut off at the length limit
