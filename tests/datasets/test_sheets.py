@@ -225,7 +225,7 @@ def test_limits_apply_to_what_a_file_unpacks_to(monkeypatch):
 
 
 def test_a_huge_cell_is_not_blamed_on_a_quote():
-    with pytest.raises(vqa.VqaError, match="row 3: a cell is past the limit"):
+    with pytest.raises(vqa.VqaError, match="row 3: `question` is past the limit"):
         records(write_sheet("t.csv", f"video,question,answer\na,Who?,he\na,{'x' * 200_000},he"))
 
 

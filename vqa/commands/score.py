@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from vqa.commands.flags import Json, Unlabelled
+from vqa.commands.flags import Json, SkipBadRows, Unlabelled
 from vqa.common.console import print_json, warn, working
 from vqa.common.errors import VqaError
 
@@ -69,9 +69,15 @@ def score(
         Option(metavar="ROLE=NAME", help="Say which column holds what, as in prediction=response."),
     ] = None,
     unlabelled: Unlabelled = None,
+    skip_bad_rows: SkipBadRows = False,
     match: Annotated[
-        Match, Option(case_sensitive=False, help="Use relaxed to find the answer in a sentence.")
-    ] = Match.exact,
+        Match,
+        Option(
+            case_sensitive=False,
+            help="relaxed reads the answer out of a sentence. exact is for protocols that demand "
+            "it.",
+        ),
+    ] = Match.relaxed,
     control: Annotated[
         list[str] | None,
         Option(
@@ -89,7 +95,7 @@ def score(
 
     \b
     Examples:
-      vqa score llava.jsonl --references test.csv --match relaxed --save runs/llava
+      vqa score llava.jsonl --references test.csv --save runs/llava
       vqa score output.json --references test_set4DSTC7-AVSD_multiref.json
     """
     from vqa.datasets import sheet_columns
@@ -106,7 +112,11 @@ def score(
         edition=edition.value if edition else None,
         split=split,
         column=prediction_column,
-        reading=ReadOptions(reference_columns, unlabelled=normalise_placeholders(unlabelled or ())),
+        reading=ReadOptions(
+            reference_columns,
+            unlabelled=normalise_placeholders(unlabelled or ()),
+            skip_bad_rows=skip_bad_rows,
+        ),
         match=match.value,
         controls=_parse_controls(control or []),
         save=save,

@@ -15,6 +15,7 @@ VIDEO_SUFFIXES = frozenset(
     | {".m2ts", ".flv", ".wmv", ".3gp", ".ogv", ".mxf", ".vob", ".y4m"}
 )
 MAX_TEXT_CHARACTERS = 10_000
+MAX_PREDICTION_CHARACTERS = 1_000_000  # Reasoning models write long replies.
 MAX_TURNS = 200
 SPAN_MARK = "#t="
 _CLIP_ID = re.compile(

@@ -11,9 +11,9 @@ from vqa.datasets import labels
 from vqa.datasets.benchmarks import avsd
 from vqa.datasets.files.rows import explain_read_errors
 from vqa.datasets.layouts import recognise
-from vqa.datasets.records import Dialogue, Record, duplicate_id_error, split_named_by
-from vqa.evaluate.answers import read_option
+from vqa.datasets.records import Dialogue, Question, Record, duplicate_id_error, split_named_by
 from vqa.evaluate.scoring_request import ScoringRequest
+from vqa.metrics import relaxed
 from vqa.stores.runs.manifests import RecordKind
 
 _MAX_COCO_BYTES = 50_000_000
@@ -28,6 +28,7 @@ class References:
     records: list[Record]
     benchmark: str | None  # whose layout the file has
     subset: str | None = None  # a protocol that the file itself stands for
+    skipped_rows: int = 0  # bad rows of the file that --skip-bad-rows left out
 
     @property
     def record_kind(self) -> RecordKind:
@@ -68,13 +69,19 @@ def _read_multiref(path: Path) -> References:
     return References("avsd", "test", records, benchmark="avsd")
 
 
+def _is_free_text(record: Record, value: Any) -> bool:
+    """Return whether a prediction has words, and names none of its question's options."""
+    if not isinstance(record, Question) or not any(map(str.isalpha, str(value))):
+        return False
+    return relaxed.find_option(str(value), record.options) is None
+
+
 def _has_free_text(rows: Iterable[SplitAndRecord], predicted: Mapping[str, Any]) -> bool:
-    """Return whether any prediction names none of its question's options."""
-    return any(
-        not read_option(record, predicted[record.id]).names_an_option
-        for _, record in rows
-        if record.id in predicted
-    )
+    """Return whether most predictions are texts that name none of their question's options."""
+    is_free_text = [
+        _is_free_text(record, predicted[record.id]) for _, record in rows if record.id in predicted
+    ]
+    return sum(is_free_text) > len(is_free_text) / 2
 
 
 def _rows_of_split(
@@ -112,9 +119,9 @@ def read_references(request: ScoringRequest, predicted: Mapping[str, Any]) -> Re
         return _read_multiref(path)
     source, *other_sources = recognise(path, request.reading)
     rows = list(labels.read_and_warn_of_placeholders(source))
-    if other_sources and request.match == "exact" and _has_free_text(rows, predicted):
+    if other_sources and _has_free_text(rows, predicted):
         source = other_sources[0]
-        warn(f"Some predictions name no option, so all are scored as {source.dataset}.")
+        warn(f"Most predictions name no option, so all are scored as {source.dataset}.")
         rows = list(source.read())
     rows = _rows_of_split(path, rows, request.split)
     split_in_file, _ = rows[0]

@@ -16,7 +16,7 @@ class ScoringRequest:
     split: str | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)  # how to read the references
     column: str | None = None  # that holds the predictions
-    match: str = "exact"  # or "relaxed"
+    match: str = "relaxed"  # or "exact"
     controls: Mapping[str, Path] = field(default_factory=dict)  # each control's predictions
     save: Path | None = None  # the folder in which to keep the scores as a run
 

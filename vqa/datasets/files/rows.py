@@ -13,7 +13,7 @@ from typing import Any
 import ijson
 
 from vqa.common.errors import VqaError
-from vqa.datasets.records import MAX_TEXT_CHARACTERS
+from vqa.datasets.records import MAX_PREDICTION_CHARACTERS, MAX_TEXT_CHARACTERS
 
 MAX_UNPACKED_BYTES = 1 << 30
 # JSON can hold the first half of an emoji that was cut in two, which tokenizers reject.
@@ -55,10 +55,9 @@ class Row:
         text = " ".join(str(value).split())
         if not text.isascii():
             text = _LONE_SURROGATE.sub("?", text)
-        if len(text) > MAX_TEXT_CHARACTERS:
-            raise self.error(
-                f"`{column_name}` is past the limit of {MAX_TEXT_CHARACTERS:,} characters."
-            )
+        limit = MAX_PREDICTION_CHARACTERS if column_name == "prediction" else MAX_TEXT_CHARACTERS
+        if len(text) > limit:
+            raise self.error(f"`{column_name}` is past the limit of {limit:,} characters.")
         return text or None
 
     def optional_text(self, column_name: str) -> str | None:

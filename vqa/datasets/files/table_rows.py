@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from vqa.common.errors import VqaError
 from vqa.datasets.files.rows import NotAnnotationsError, Row, normalise_column_name
-from vqa.datasets.records import MAX_TEXT_CHARACTERS
 
 HEADER_WITHIN_ROWS = 30  # Titles and notes may stand above the header.
 _MAX_HEADER_CHARACTERS = 100_000
+_MAX_CELL_CHARACTERS = 50_000_000  # A cell that is used has a lower limit: see `Row.clean`.
 _DELIMITERS = ",\t;|"
 
 RequiredColumns = Sequence[Collection[str]]  # the accepted names of each column that is needed
@@ -32,6 +32,7 @@ class _Header(NamedTuple):
 
 def table_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row]:
     """Return the rows under the header of a CSV or TSV file."""
+    csv.field_size_limit(_MAX_CELL_CHARACTERS)
     header = _find_header(path, required_columns)
     return rows_under_header(
         path,
@@ -88,7 +89,7 @@ def _explain_csv_error(error: csv.Error) -> str:
     """Return the cause and the remedy of an error. The csv module has one type for all errors."""
     if "field limit" in str(error):
         return (
-            f"a cell is past the limit of {MAX_TEXT_CHARACTERS:,} characters. Shorten it, or "
+            f"a cell is past the limit of {_MAX_CELL_CHARACTERS:,} characters. Shorten it, or "
             "close its quote if it runs on into the next rows."
         )
     return (
