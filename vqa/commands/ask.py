@@ -93,6 +93,7 @@ def ask(
     weights: MovedWeights = None,
     detector_config: MovedConfig = None,
     parser: MovedParser = None,
+    text_model: MovedTextModel = None,
     model: ModelFile = None,
     device: DeviceFlag = None,
     as_json: Json = False,
@@ -117,6 +118,7 @@ def ask(
             weights=weights,
             detector_config=detector_config,
             parser=parser,
+            text_model=text_model,
             model=model,
             device=device,
         )

@@ -226,6 +226,14 @@ AllowMissing = Annotated[
 
 # Files that a trained model needs from outside its run folder.
 
+MovedTextModel = Annotated[
+    str | None,
+    Option(
+        metavar="FOLDER",
+        help="Where the run's question encoder or language model is now, if it was a local folder "
+        "that has moved.",
+    ),
+]
 ModelFile = Annotated[
     Path | None,
     Option(

@@ -10,12 +10,11 @@ from vqa.metrics.prediction import Prediction, ReplyLoss
 
 
 def _prediction_from_json(fields: list[Any]) -> Prediction:
-    answer, confidence, evidence, reply_loss = fields
-    return Prediction(
-        answer,
-        confidence,
-        evidence=tuple(evidence) if evidence else None,
-        reply_loss=ReplyLoss(*reply_loss) if reply_loss else None,
+    """Rebuild a prediction, whose inner tuples JSON has turned into lists."""
+    prediction = Prediction(*fields)
+    return prediction._replace(
+        evidence=(prediction.evidence[0], prediction.evidence[1]) if prediction.evidence else None,
+        reply_loss=ReplyLoss(*prediction.reply_loss) if prediction.reply_loss else None,
     )
 
 

@@ -42,6 +42,7 @@ class TrainedRun:
     manifest: Manifest
     spec: ModelSpec
     settings: Settings[Any]
+    text_model: str | None = None  # where its question encoder or language model is now
 
     @classmethod
     def open(
@@ -49,6 +50,7 @@ class TrainedRun:
         path: str | os.PathLike[str],
         model_file: str | os.PathLike[str] | None = None,
         overrides: Mapping[str, Any] | None = None,
+        text_model: str | os.PathLike[str] | None = None,
     ) -> "TrainedRun":
         """`model_file` is the Python file of a custom model, and `overrides` are from `--set`."""
         folder = RunFolder(os.fspath(path))
@@ -60,13 +62,20 @@ class TrainedRun:
             warn(f"Note: the code of {spec.name} has changed since {path} was trained.")
         settings = spec.settings(None, manifest.settings, overrides or {})
         _require_same_training_settings(spec.settings(None, manifest.settings), settings)
-        return cls(folder, manifest, spec, settings)
+        return cls(folder, manifest, spec, settings, os.fspath(text_model) if text_model else None)
 
     def load(self, parser: Parser | None, device: torch.device) -> tuple[AnyTask, nn.Module]:
         """The run's task, and its model on the device, ready to predict."""
-        view = FeatureView.of_run(self.manifest)
-        context = TaskContext(self.settings, view, parser, device, self.manifest.parser_name)
-        task = self.spec.task(self.settings).restore(context, self.folder)
+        context = TaskContext(
+            settings=self.settings,
+            view=FeatureView.of_run(self.manifest),
+            parser=parser,
+            device=device,
+            parser_name=self.manifest.parser_name,
+            text_model=self.text_model,
+        )
+        task_class = self.spec.task(self.settings)
+        task = task_class.restore(context, self.folder)
         model = task.build_model()
         load_weights(self.folder.weights_file, task, model)
         return task, model.to(device).eval()

@@ -44,6 +44,8 @@ class TaskContext:
     parser: Parser | None = None  # None if the model reads no parses
     device: torch.device = CPU  # where the task runs its frozen networks
     parser_name: str = ""
+    # From `--text-model`: where the run's question encoder or language model is now.
+    text_model: str | None = None
 
 
 @dataclass(frozen=True)

@@ -154,16 +154,18 @@ def load_run(
     weights: PathLike | None = None,
     detector_config: PathLike | None = None,
     parser: str | None = None,
+    text_model: PathLike | None = None,
     model: PathLike | None = None,
     device: str | None = None,
 ) -> Run:
     """Load a finished run, to ask it about new videos. It needs no store.
 
     If it used local files that have since moved, say where they are: `weights` for its backbone
-    or detector, `detector_config`, and `parser`. `model` is the file of a model of your own.
+    or detector, `detector_config`, `parser`, and `text_model` for its question encoder or language
+    model. `model` is the file of a model of your own.
     """
     return Run(
-        TrainedRun.open(path, model),
+        TrainedRun.open(path, model, text_model=text_model),
         weights=os.fspath(weights) if weights else None,
         detector_config=os.fspath(detector_config) if detector_config else None,
         parser=parser,

@@ -51,6 +51,7 @@ class PredictionRequest:
     weights: str | None = None
     detector_config: str | None = None
     parser: str | None = None
+    text_model: Path | None = None
     device: str | None = None
     devices: int = 1
     nodes: int = 1
@@ -276,7 +277,7 @@ def _evaluate(
 
 def predict(request: PredictionRequest) -> EvaluationFolder:
     """Make the requested evaluation, or finish it, and return its folder."""
-    run = TrainedRun.open(request.run, request.model, request.overrides)
+    run = TrainedRun.open(request.run, request.model, request.overrides, request.text_model)
     world = DistributedContext(request.devices, request.nodes, request.device)
     store_path = _choose_store(request, run)
     dataset = request.dataset
