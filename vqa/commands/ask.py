@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from vqa.commands.flags import DeviceFlag, Json, ModelFile, MovedConfig, MovedParser, MovedWeights
+from vqa.commands.flags import (
+    DeviceFlag,
+    Json,
+    ModelFile,
+    MovedConfig,
+    MovedParser,
+    MovedTextModel,
+    MovedWeights,
+)
 from vqa.commands.startup import announce_loading
 from vqa.common.console import say, warn, working
 from vqa.common.errors import VqaError
