@@ -17,6 +17,7 @@ from tests.helpers import painted
 from vqa.common import process
 from vqa.extract.cluster import client as cluster
 from vqa.extract.cluster import worker
+from vqa.extract.cluster.task_runner import TaskRunner
 from vqa.extract.networks.loaded import Networks
 from vqa.runtime import rendezvous
 from vqa.runtime.distributed_context import DistributedContext
@@ -162,7 +163,7 @@ def test_predict_ablate_and_extract_requeue_too(
     for command, owner, name in (
         (("predict", toy_runs / "dsr", "--out", "out"), DsrTask, "predict"),
         (ablate, TrainingLoop, "_step"),
-        (EXTRACT, cluster, "run_all"),
+        (EXTRACT, TaskRunner, "run"),
     ):
         signal_in(monkeypatch, owner, name, signal.SIGUSR1)
         cli(*command, "--requeue", code=75)
@@ -230,7 +231,7 @@ def test_pypis_torch_is_told_not_to_spin(monkeypatch):
 
 
 def test_all_of_a_nodes_memory_is_not_none_of_it(monkeypatch):
-    monkeypatch.setattr(cluster, "cores", lambda: 4)
+    monkeypatch.setattr(cluster, "usable_core_count", lambda: 4)
     monkeypatch.setattr(cluster, "WORKER_BYTES", 1 << 20)
     for megabytes, workers in (("0", 4), ("2", 2)):
         monkeypatch.setenv("SLURM_MEM_PER_NODE", megabytes)
@@ -263,8 +264,8 @@ def test_a_worker_with_a_broken_cuda_context_is_replaced(cli, by_colour, monkeyp
 def test_an_empty_cluster_is_given_work_and_a_one_thread_worker_decodes_several(
     cli, by_colour, monkeypatch
 ):
-    together, real = Barrier(3, timeout=60), Networks.watch
-    monkeypatch.setattr(Networks, "watch", lambda *how: (together.wait(), real(*how))[1])
+    together, real = Barrier(3, timeout=60), Networks.decode_clips
+    monkeypatch.setattr(Networks, "decode_clips", lambda *how: (together.wait(), real(*how))[1])
     monkeypatch.setattr(worker, "describe_worker", lambda job: ("cuda", "bf16"))
     monkeypatch.setattr(cluster, "FIRST_NOTE_SECONDS", 0)
     for name in "abc":

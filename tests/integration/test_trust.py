@@ -179,8 +179,8 @@ def test_the_sweep_takes_only_what_dead_jobs_of_ours_left(own_store, monkeypatch
 def test_partial_files_of_dead_writers_are_cleared(cli, own_store):
     script = (
         "import os, pathlib\n"
-        "from vqa.common.files import scratch_in\n"
-        "with scratch_in(pathlib.Path()) as scratch:\n"
+        "from vqa.common.files import temporary_path_in\n"
+        "with temporary_path_in(pathlib.Path()) as scratch:\n"
         "    scratch.touch()\n"
         "    os._exit(0)\n"
     )

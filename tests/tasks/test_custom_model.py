@@ -51,7 +51,7 @@ def test_the_manuals_model_trains_survives_a_kill_predicts_and_is_reported(cli, 
     assert predictions("runs/attend/evals/again") == predictions("runs/attend")
     Path("attend.py").write_text(f"{EXAMPLE}# Mended.\n")
     again = cli("predict", "runs/attend", "--model", "attend.py", "--name", "again", code=1)
-    assert "differs: code" in again.text
+    assert "code of attend has changed" in again.text
     Path("attend.py").unlink()  # A report needs no code.
     own, _, dsr = json.loads(cli("report", "runs", toy_runs / "dsr", "--json").out)
     assert own["metrics"]["accuracy"] > 0.9 > 0.7 > own["controls"]["swapped_video"]["accuracy"]

@@ -60,7 +60,7 @@ def test_run_chains_the_stages_and_ask_converses(cli, real, toy, monkeypatch):
     ).text
     assert "8 already done" in said and "CIDEr" in said
     cli("report", "--html", "page.html")
-    assert '"strips":{"006":"/9j/' in Path("page.html").read_text()  # A JPEG
+    assert '"frames":{"006":"/9j/' in Path("page.html").read_text()  # A JPEG
 
     histories, real_ask = [], vqa.workflows.asking.Run.ask
 

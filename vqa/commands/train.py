@@ -84,6 +84,13 @@ def train(
     nodes: Nodes = 1,
     blind: Blind = False,
     allow_missing: AllowMissing = False,
+    validation: Annotated[
+        bool,
+        Option(
+            "--validation",
+            help="Print only the validation score, for choosing settings. The test's is saved.",
+        ),
+    ] = False,
     requeue: Requeue = False,
     dry_run: Annotated[
         bool,
@@ -125,6 +132,7 @@ def train(
             nodes=nodes,
             blind=blind,
             allow_missing=allow_missing,
+            hide_test=validation,
         )
         if dry_run:
             estimate_training(request)

@@ -9,6 +9,14 @@ PERMISSION_ADVICE = (
     "FOLDER`, with a group that you share. Otherwise check the path."
 )
 
+# The CPU's allocator, CUDA itself, cuBLAS and cuDNN report a lack of memory as a RuntimeError.
+_OUT_OF_MEMORY_PHRASES = (
+    "DefaultCPUAllocator",
+    "out of memory",
+    "_ALLOC_FAILED",
+    "ALLOCATION_FAILED",
+)
+
 
 class VqaError(Exception):
     """An error that is shown without a traceback. Its message gives the cause and the remedy."""
@@ -69,5 +77,6 @@ def is_out_of_memory(error: BaseException) -> bool:
     # torch's class is recognised by its name, so that torch need not be imported.
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
-    # On a CPU, torch raises a plain RuntimeError.
-    return isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+    return isinstance(error, RuntimeError) and any(
+        phrase in str(error) for phrase in _OUT_OF_MEMORY_PHRASES
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from vqa.datasets.records import parse_clip_id
 from vqa.stores.features.kinds import Grids, Objects, arrays_of
-from vqa.tasks.base import VideoReader
+from vqa.tasks.base import SwappedVideos, VideoReader
 
 
 def _group_clips_by_video(clips: Iterable[str], spare_clips: Iterable[str]) -> list[list[str]]:
@@ -66,6 +66,6 @@ def control_readers(
     readers: dict[str, VideoReader] = {}
     replacements = choose_swapped_clips(clips, spare_clips)
     if replacements:
-        readers["swapped_video"] = lambda clip: videos(replacements[clip])
+        readers["swapped_video"] = SwappedVideos(videos, replacements)
     readers["shuffled_frames"] = shuffled_frames(videos)
     return readers

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from vqa.common.console import warn
 from vqa.common.errors import VqaError
 from vqa.runtime.weights import load_weights
 from vqa.stores.runs.folders import RunFolder
@@ -21,9 +20,11 @@ from vqa.tasks.spec import ModelSpec
 
 
 def _require_same_training_settings(trained: Settings[Any], requested: Settings[Any]) -> None:
-    """Only the `eval` and `job` settings may differ from those that the run was trained with."""
+    """Refuse a change to any setting that decided the weights."""
     fixed = [
-        key for key in changed_settings_between(trained, requested) if not key.startswith("eval.")
+        key
+        for key in changed_settings_between(trained, requested)
+        if not key.startswith(("eval.", "data.shared_videos"))
     ]
     if trained.train.seed != requested.train.seed:
         fixed.append("train.seed")
@@ -58,8 +59,6 @@ class TrainedRun:
         if not folder.trained:
             raise VqaError(f"{path} is not finished. Run its `vqa train` again to resume it.")
         spec = table.find_for_run(manifest, model_file)
-        if spec.code != manifest.code:
-            warn(f"Note: the code of {spec.name} has changed since {path} was trained.")
         settings = spec.settings(None, manifest.settings, overrides or {})
         _require_same_training_settings(spec.settings(None, manifest.settings), settings)
         return cls(folder, manifest, spec, settings, os.fspath(text_model) if text_model else None)

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -14,7 +14,7 @@ from vqa.common.errors import VqaError, is_out_of_memory
 from vqa.common.hardware import choose_device
 from vqa.common.process import usable_core_count
 from vqa.runtime.launch import find_process_layout
-from vqa.runtime.rendezvous import init_process_group
+from vqa.runtime.rendezvous import OTHER_PROCESS_STOPPED, ending_job_on_failure, init_process_group
 
 T = TypeVar("T")
 BUCKET_ELEMENTS = 1 << 24  # Tensors are joined into all-reduces of about this size.
@@ -83,7 +83,10 @@ class DistributedContext:
         if self.size > 1 and "SLURM_STEP_NUM_TASKS" not in os.environ:  # srun divides the cores.
             torch.set_num_threads(self._cores_per_process)
         try:
-            with self._explaining_errors():
+            with (
+                ending_job_on_failure() if self.size > 1 else nullcontext(),
+                self._explaining_errors(),
+            ):
                 yield
         finally:
             torch.set_num_threads(threads_before)
@@ -102,8 +105,7 @@ class DistributedContext:
                 ) from error
             if self.size > 1 and "by peer" in str(error):  # as in "Connection reset by peer"
                 raise VqaError(
-                    "Another process of this run stopped; its message gives the cause. Run the "
-                    "same command to resume."
+                    f"{OTHER_PROCESS_STOPPED} Run the same command to resume."
                 ) from error
             raise
 

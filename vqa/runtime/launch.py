@@ -11,6 +11,7 @@ from typing import Literal
 from vqa.common.console import format_count
 from vqa.common.errors import VqaError
 
+LOOPBACK = "127.0.0.1"
 # When vqa starts worker processes itself, this variable gives them the rendezvous URL.
 RENDEZVOUS_VARIABLE = "VQA_RENDEZVOUS"
 TORCH_DEFAULT_PORT = 29_500
@@ -38,12 +39,12 @@ def _first_host(node_list: str) -> str:
 
 def _slurm_rendezvous_url(env: Mapping[str, str]) -> str:
     """Return the TCP address at which all the tasks of an srun step connect to each other."""
-    if env.get("MASTER_ADDR"):
+    if env.get("SLURM_STEP_NUM_NODES") == "1":
+        host = LOOPBACK
+    elif env.get("MASTER_ADDR"):
         host = env["MASTER_ADDR"]
-    elif env.get("SLURM_STEP_NUM_NODES") == "1":
-        host = "127.0.0.1"
     else:
-        host = _first_host(env.get("SLURM_STEP_NODELIST") or env.get("SLURM_NODELIST", "127.0.0.1"))
+        host = _first_host(env.get("SLURM_STEP_NODELIST") or env.get("SLURM_NODELIST", LOOPBACK))
     # Jobs that share a node, and consecutive steps of one job, must get different ports.
     step_number = 7 * int(env.get("SLURM_JOB_ID", 0)) + int(env.get("SLURM_STEP_ID", 0))
     port = env.get("MASTER_PORT") or SLURM_PORTS[step_number % len(SLURM_PORTS)]
@@ -92,9 +93,8 @@ def _place_under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> Proce
 
     message = (
         f"srun started {task_count} tasks on {format_count(step_nodes, 'node')}, but --nodes "
-        f"{nodes} "
-        f"--devices {devices} asks for {world_size}. Ask for cores with --cpus-per-task, and run: "
-        f"{_suggest_srun_command(devices, nodes)}"
+        f"{nodes} --devices {devices} asks for {world_size}. Ask for cores with --cpus-per-task, "
+        f"and run: {_suggest_srun_command(devices, nodes)}"
     )
     if _tasks_are_spread_evenly(env):
         matching_flags = f"--nodes {step_nodes} --devices {task_count // step_nodes}"

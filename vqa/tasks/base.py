@@ -36,6 +36,17 @@ CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
+class SwappedVideos:
+    """The `VideoReader` of the swapped-video control, which gives another clip's features."""
+
+    read_video: VideoReader
+    replacements: Mapping[str, str]  # a clip's id -> the id of the clip that is read instead
+
+    def __call__(self, clip: str) -> Grids | Objects:
+        return self.read_video(self.replacements[clip])
+
+
+@dataclass(frozen=True)
 class TaskContext:
     """What a task is told about its run."""
 

@@ -61,6 +61,16 @@ def find(model: str | os.PathLike[str]) -> ModelSpec:
     return spec
 
 
+def has_same_code(spec: ModelSpec, manifest: Manifest) -> bool:
+    """Whether the model's code is what the run was trained with.
+
+    A custom model's `code` ends with the hash of its main file, which is all that some runs kept.
+    """
+    if spec.code is None or manifest.code is None:
+        return spec.code == manifest.code
+    return spec.code.endswith(manifest.code)
+
+
 def find_for_run(manifest: Manifest, model_file: str | os.PathLike[str] | None) -> ModelSpec:
     """Find a run's model. Only the user can name a file to import, so opening a run is safe."""
     spec = find(model_file) if model_file else _find_installed(manifest.model)
@@ -71,4 +81,10 @@ def find_for_run(manifest: Manifest, model_file: str | os.PathLike[str] | None) 
         )
     if spec.name != manifest.model:
         raise VqaError(f"This run's model is {manifest.model}, not {spec.name}. Check --model.")
+    if not has_same_code(spec, manifest):
+        raise VqaError(
+            f"The code of {spec.name} has changed since this run was trained, so its answers would "
+            "not be the run's. Restore that code, or make a new run from this one with `vqa train "
+            "MODEL --init RUN`."
+        )
     return spec

@@ -14,7 +14,7 @@ from vqa.common.files import sync
 from vqa.runtime import feed
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.precision import resolve_precision
-from vqa.runtime.weights import save_weights
+from vqa.runtime.weights import load_weights, save_weights
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.stores.runs.manifests import Training, validation_scores
@@ -206,7 +206,9 @@ class TrainingLoop:
         """Validate, and finish the epoch. If a signal interrupts that, save and stop instead."""
         self._require_finite_weights()
         with self.state.averaged_weights():
-            result = validate(self.world, self.task, self.model, self.val, self.videos)
+            result = validate(
+                self.world, self.task, self.model, self.val, self.videos, self.precision
+            )
             if result is not None:
                 self._finish_epoch(result, total_epochs)
         if result is None:
@@ -245,12 +247,15 @@ class TrainingLoop:
 
     def _require_finite(self, is_finite: bool, what: str) -> None:
         """Stop the run in all processes if any of them has found an infinity or a NaN."""
-        if self.world.any(not is_finite):
-            raise VqaError(
-                f"The {what} stopped being finite by step {self.position.step}. The last good "
-                "checkpoint "
-                f"stays in {self.folder.path}. Train a new --run with a lower learning_rate."
-            )
+        if not self.world.any(not is_finite):
+            return
+        remedy = "a lower learning_rate"
+        if self.precision == "fp16":
+            remedy = f"--set train.precision=fp32, as fp16 may have overflowed, or {remedy}"
+        raise VqaError(
+            f"The {what} stopped being finite by step {self.position.step}. The last good "
+            f"checkpoint stays in {self.folder.path}. Train a new --run with {remedy}."
+        )
 
     def _require_finite_weights(self) -> None:
         is_finite = [parameter.isfinite().all() for parameter in self.state.parameters.values()]
@@ -284,11 +289,17 @@ class TrainingLoop:
             latest_signal = max(stop_signal, self.world.stop_signal)
             raise Stopped(latest_signal, f"saved at step {self.position.step}")
 
+    def _final_validation_scores(self) -> dict[str, float]:
+        """The best weights' validation scores, at the precision that `vqa predict` would use."""
+        precision = resolve_precision(self.settings.eval.eval_precision, self.world.device.type)
+        if precision == self.precision and self.position.best_figures:
+            return validation_scores(self.position.best_figures)
+        load_weights(self.folder.weights_file, self.task, self.model)
+        result = validate(self.world, self.task, self.model, self.val, self.videos, precision)
+        assert result is not None, "Signals are no longer caught, so none can cut this short."
+        return validation_scores(result.scores)
+
     def _summarise_training(self) -> Training:
-        if self.position.best_figures:
-            validation = validation_scores(self.position.best_figures)
-        else:  # The checkpoint that this run resumed from did not record them, but the log does.
-            validation = self.folder.training().validation
         return Training(
             steps=self.position.step,
             epochs=self.position.epoch,
@@ -298,5 +309,5 @@ class TrainingLoop:
             processes=self.world.size,
             precision=self.precision,
             parameters=sum(parameter.numel() for parameter in self.model.parameters()),
-            validation=validation,
+            validation=self._final_validation_scores(),
         )

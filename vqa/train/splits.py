@@ -1,48 +1,60 @@
-"""Which records a run trains on, validates on and is scored on.
+"""Which records a run trains on, validates on and is scored on."""
 
-To "carve" a split is to make it from a share of the training videos, where the data set lacks it.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from hashlib import blake2b
 
 import numpy as np
 
+from vqa.common.console import format_count
 from vqa.common.errors import VqaError
 from vqa.datasets.benchmarks import find_benchmark
 from vqa.stores.features import tables
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.settings import DataSettings
-
-VAL_ALSO_CHOSE_NOTE = "val also chose the checkpoint"
+from vqa.train.split_plan import (
+    VAL_AS_TEST,
+    SeenVideos,
+    SplitPlan,
+    SplitPlanner,
+    plan_of_unrecorded_run,
+    shuffle_key,
+)
+from vqa.train.video_identity import Identities, identify_videos
 
 
 @dataclass
 class Splits:
     dataset: str
     parts: dict[str, Table]  # by the split's name
-    scored: list[str]  # the test splits, and val if none of them has answers
+    scored: list[str]  # the names of the splits to predict and score
     fingerprints: dict[str, str]  # of the file behind each stored split
     subset_settings: dict[str, str | float]  # the settings that select a subset of the records
-    carved: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    plan: SplitPlan = field(default_factory=SplitPlan)  # that made these from the stored splits
 
     def only(self, names: Sequence[str]) -> "Splits":
         """Just these splits, all of them to be scored."""
-        carved = [name for name in self.carved if name in names]
-        return replace(
-            self,
-            parts={name: self.parts[name] for name in names},
-            scored=list(names),
-            carved=carved,
-            notes=[_carved_note(name) for name in carved],
-        )
+        return replace(self, parts={name: self.parts[name] for name in names}, scored=list(names))
 
-
-def _carved_note(split: str) -> str:
-    return f"{split} carved from train by video"
+    def notes(self) -> list[str]:
+        """Say how these splits differ from the stored ones."""
+        notes = [
+            f"{split} carved from train by video"
+            for split in self.plan.carved
+            if split in self.parts
+        ]
+        for split, videos in self.plan.dropped.items():
+            if split in self.parts:
+                count = format_count(len(videos), "video")
+                notes.append(f"data.shared_videos=drop took {count} out of {split}")
+        for split, table in self.parts.items():
+            skipped = table.attributes.get("skipped_rows")
+            if skipped and split not in self.plan.carved and split not in self.scored:
+                notes.append(f"{format_count(skipped, 'bad row')} of the {split} file skipped")
+        if "val" in self.scored:
+            notes.append("val also chose the checkpoint")
+        return notes
 
 
 def choose_dataset(
@@ -77,23 +89,6 @@ def choose_dataset(
     raise VqaError(f"Choose a data set with --dataset: {', '.join(candidates)}.")
 
 
-def _shuffle_key(name: str, seed: int) -> int:
-    """A seeded hash. Sorting by it shuffles names in a way that their order cannot affect."""
-    text = f"{seed} {name}".encode(errors="surrogatepass")
-    return int.from_bytes(blake2b(text, digest_size=7).digest())
-
-
-def _carve(train: Table, settings: DataSettings, purpose: str) -> tuple[Table, Table]:
-    """Set a share of the videos aside. Returns the records that remain, and those set aside."""
-    video_column = train.columns["video"]
-    videos = sorted(video_column.used(), key=lambda name: _shuffle_key(name, settings.split_seed))
-    if len(videos) < 2:
-        raise VqaError(f"Too few training videos to set a {purpose} split aside. Add more videos.")
-    held_out = set(videos[: max(1, round(settings.holdout * len(videos)))])
-    is_held_out = video_column.map(lambda name: name in held_out, bool)
-    return train.take(~is_held_out), train.take(is_held_out)
-
-
 def _select_protocol(table: Table, split: str, protocol: str) -> Table:
     """Apply one of AGQA's protocols, which test on flagged questions and train on the others."""
     if protocol in ("balanced", table.attributes.get("subset")):
@@ -114,7 +109,7 @@ def _select_fraction(table: Table, settings: DataSettings) -> Table:
     """A seeded share of the records, in their stored order."""
     if settings.fraction == 1:
         return table
-    keys = table.columns["id"].map(lambda name: _shuffle_key(name, settings.split_seed), np.int64)
+    keys = table.columns["id"].map(lambda name: shuffle_key(name, settings.split_seed), np.int64)
     count = max(1, round(settings.fraction * len(table)))
     return table.take(np.sort(keys.argsort()[:count]))
 
@@ -135,64 +130,81 @@ def as_stored(
     return Splits(dataset, parts, tests, fingerprints, subset_settings)
 
 
-def _use_official_val_as_test(splits: Splits) -> None:
-    """Some benchmarks hide their test's answers, so papers report their validation split."""
-    attributes = splits.parts["train"].attributes
-    description = find_benchmark(attributes["benchmark"], attributes["kind"])
-    if description.scored_on_val and "val" in splits.parts:
-        splits.parts["test_official_val"] = splits.parts.pop("val")
-        splits.scored.insert(0, "test_official_val")
+def _papers_score_val(stored: Splits) -> bool:
+    """Whether the benchmark hides its test's answers, so that papers report its val split."""
+    attributes = stored.parts["train"].attributes
+    return find_benchmark(attributes["benchmark"], attributes["kind"]).scored_on_val
 
 
-def _unused_test_notes(store: Store, dataset: str) -> list[str]:
-    """A note for each data set that has a test but no train split, as it may be this one's test."""
-    return [
-        f"the test split of {other} is not used: if it belongs here, extract it with "
-        f"--dataset {dataset}"
-        for other, other_splits in tables.datasets(store).items()
-        if "test" in other_splits and "train" not in other_splits
-    ]
+def _has_labelled_test(splits: Splits) -> bool:
+    return any(splits.parts[split].attributes["labelled"] for split in splits.scored)
 
 
-def for_training(
-    store: Store, dataset: str, settings: DataSettings, test_carved: bool | None = None
-) -> Splits:
-    """A train split, a val split and at least one split to score. Missing ones are carved.
+def is_about(table: Table, videos: Collection[str]) -> np.ndarray:
+    """For each record, whether its video is one of these."""
+    names = set(videos)
+    return table.columns["video"].map(lambda name: name in names, bool)
 
-    To get the splits of an existing run, pass its `test_carved`. They are then the same as they
-    were, even if the store has since gained or lost a test split.
-    """
+
+def apply_plan(stored: Splits, plan: SplitPlan) -> Splits:
+    """Make a run's splits from the stored ones."""
+    parts = dict(stored.parts)
+    if plan.val_is_test and "val" in parts:
+        parts[VAL_AS_TEST] = parts.pop("val")
+    for split, videos in plan.dropped.items():
+        parts[split] = parts[split].take(~is_about(parts[split], videos))
+    for split, videos in plan.carved.items():
+        is_carved = is_about(parts["train"], videos)
+        # If the store has since gained a test of this name, that one is scored instead.
+        if not len(parts.get(split, ())):
+            parts[split] = parts["train"].take(is_carved)
+        parts["train"] = parts["train"].take(~is_carved)
+    tests = [split for split in parts if split.startswith("test")]
+    tests.sort(key=lambda split: (split != VAL_AS_TEST, split))
+    splits = replace(stored, parts=parts, scored=tests, plan=plan)
+    if not _has_labelled_test(splits):  # Only a run that kept no plan can lack one.
+        splits.scored.append("val")
+    return splits
+
+
+def read_with_train(store: Store, dataset: str, settings: DataSettings) -> Splits:
+    """The data set's stored splits, which must include train."""
     stored_splits = tables.splits(store, dataset)
     if "train" not in stored_splits:
         raise VqaError(
             f"{dataset} has no train split (it has {', '.join(stored_splits)}). Add one with `vqa "
             "extract --annotations train=FILE`, or score a finished run on it with `vqa predict`."
         )
-    splits = as_stored(store, dataset, settings)
-    parts = splits.parts
-    _use_official_val_as_test(splits)
-    if splits.scored:
-        if test_carved:  # The run never trained on the videos that it set aside.
-            parts["train"], _ = _carve(parts["train"], settings, "test")
-    elif "val" not in parts and test_carved is not False:
-        parts["train"], parts["test"] = _carve(parts["train"], settings, "test")
-        splits.scored.append("test")
-        splits.carved.append("test")
-        splits.notes += [_carved_note("test"), *_unused_test_notes(store, dataset)]
-    if "val" not in parts:
-        parts["train"], parts["val"] = _carve(parts["train"], settings, "validation")
-        splits.carved.append("val")
-        splits.notes.append(_carved_note("val"))
-    if not any(parts[split].attributes["labelled"] for split in splits.scored):
-        splits.scored.append("val")
-        splits.notes.append(VAL_ALSO_CHOSE_NOTE)
-    return splits
+    return as_stored(store, dataset, settings)
 
 
-def for_scoring(store: Store, dataset: str, settings: DataSettings) -> Splits:
-    """The splits for a model that needs no training: those that a trained one is scored on."""
-    if "train" in tables.splits(store, dataset):
-        splits = for_training(store, dataset, settings)
-    else:
-        splits = as_stored(store, dataset, settings)
-    return splits.only(splits.scored or list(splits.parts))
+def plan_new_run(
+    stored: Splits, videos: Identities, settings: DataSettings, parent: SeenVideos
+) -> SplitPlan:
+    """Plan splits whose tests are unseen. Raises if they overlap and no setting allows it."""
+    return SplitPlanner(videos, settings, parent).make_plan(
+        has_labelled_test=_has_labelled_test(stored), papers_score_val=_papers_score_val(stored)
+    )
+
+
+def plan_of_run(run: RunFolder, stored: Splits) -> SplitPlan:
+    """The plan that an existing run followed. `stored` are the splits that it trained from."""
+    manifest = run.manifest()
+    recorded = run.read(run.inputs_file).get("splits") if manifest.inputs else None
+    if recorded:
+        return SplitPlan(**recorded)
+    has_val = "val" in stored.parts
+    return plan_of_unrecorded_run(
+        stored.parts["train"].columns["video"].used(),
+        DataSettings(**manifest.settings["data"]),
+        val_is_test=has_val and _papers_score_val(stored),
+        test_carved=manifest.test_carved,
+        has_val=has_val,
+    )
+
+
+def for_training(store: Store, dataset: str, settings: DataSettings) -> Splits:
+    """The splits that a new run without `--init` would get."""
+    stored = read_with_train(store, dataset, settings)
+    videos = identify_videos(store, stored.parts)
+    return apply_plan(stored, plan_new_run(stored, videos, settings, SeenVideos()))

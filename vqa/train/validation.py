@@ -21,6 +21,7 @@ def validate(
     model: nn.Module,
     table: Table,
     videos: VideoReader | None,
+    precision: str,
 ) -> ValidationResult | None:
     """Every process gets the same result. It is None if a signal asked the run to stop."""
     model.eval()
@@ -29,7 +30,7 @@ def validate(
     batches = validation.plan_batches()[world.rank :: world.size]
     batch_sums: list[Tensor] = []
     progress = Progress("Validating", len(batches), "batches", quiet=not world.is_main)
-    with progress, autocast(world.device, task.settings.train.precision):
+    with progress, autocast(world.device, precision):
         for outputs in validation.run(batches, partial(task.validation_sums, model)):
             batch_sums += [sums.double() for sums in outputs]
             progress.advance()

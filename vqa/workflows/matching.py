@@ -59,7 +59,8 @@ def training_splits(store: Store, run: TrainedRun, dataset: str) -> splits.Split
     has_train_split = "train" in tables.splits(store, dataset)
     if not has_train_split or not parents.was_trained_on(run.manifest, store, dataset):
         return None
-    return splits.for_training(store, dataset, run.settings.data, run.manifest.test_carved)
+    stored = splits.as_stored(store, dataset, run.settings.data)
+    return splits.apply_plan(stored, splits.plan_of_run(run.folder, stored))
 
 
 def find_priors(run: TrainedRun, store: Store) -> Priors | None:

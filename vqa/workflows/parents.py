@@ -17,11 +17,12 @@ from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import flatten
 from vqa.tasks.trainable import AnyTrainableTask
 from vqa.tasks.vocabulary import Vocabulary
+from vqa.train.split_plan import SeenVideos
 
 # These settings describe how one job went, and not the model.
 _NEVER_INHERITED = ("train.seed", "train.max_steps", "train.accumulate", "train.precision")
-# These select a subset of one data set, and mean nothing for another.
-_SUBSET_SETTINGS = ("data.protocol", "data.fraction")
+# These were chosen for one data set, and mean nothing for another.
+_SUBSET_SETTINGS = ("data.protocol", "data.fraction", "data.shared_videos")
 
 
 def open_parent(path: Path, model: str) -> RunFolder:
@@ -45,11 +46,14 @@ def was_trained_on(manifest: Manifest, store: Store, dataset: str) -> bool:
     return migrations.are_training_records(fingerprints, manifest.records_digest, manifest.data)
 
 
-def trained_file_hashes(run: RunFolder) -> set[str]:
-    """The hashes of the videos that a run and its ancestors trained on, if it recorded them."""
+def recorded_videos(run: RunFolder) -> SeenVideos:
+    """The videos that a run and its ancestors learned from, as far as it recorded them."""
     if not run.manifest().inputs:
-        return set()
-    return set(run.read(run.inputs_file)["trained_on"])
+        return SeenVideos()
+    recorded = run.read(run.inputs_file)
+    return SeenVideos(
+        frozenset(recorded["trained_on"]), frozenset(recorded.get("validated_on", ()))
+    )
 
 
 def inherited_settings(parent: RunFolder, store: Store, dataset: str) -> dict[str, Any]:

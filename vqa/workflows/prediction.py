@@ -30,6 +30,7 @@ from vqa.train import splits
 from vqa.workflows import matching, parents
 from vqa.workflows.evaluation_folder import choose_evaluation_folder, evaluation_differences
 from vqa.workflows.parses import stored_parser
+from vqa.workflows.seen_videos import settle_seen_videos
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,10 +137,7 @@ def _choose_splits(
         names = _default_splits(new_splits or available, run_splits)
 
     if run_splits:
-        chosen = run_splits.only(names)
-        if "val" in names:
-            chosen.notes.append(splits.VAL_ALSO_CHOSE_NOTE)
-        return chosen
+        return run_splits.only(names)
     settings = run.settings.data
     if dataset != run.manifest.dataset:  # The run's subset of its own data does not apply here.
         settings = settings.model_copy(update={"protocol": "balanced", "fraction": 1.0})
@@ -157,20 +155,13 @@ def _find_parser(run: TrainedRun, store: Store, data: splits.Splits) -> Parser |
     return parser
 
 
-def _notes_on_videos(run: TrainedRun, data: splits.Splits, inputs: RunInputs) -> list[str]:
-    """Notes on videos that the run was trained on, and on features that have changed since."""
-    if not run.manifest.inputs:  # The run did not record what it read.
+def _notes_on_changed_features(run: TrainedRun, dataset: str, inputs: RunInputs) -> list[str]:
+    """Notes on videos of the run's own data set whose features have changed since it trained."""
+    if not run.manifest.inputs or dataset != run.manifest.dataset:
         return []
-    notes = []
-    trained_hashes = parents.trained_file_hashes(run.folder)
-    for split in data.scored:
-        if count := inputs.count_videos_among(split, trained_hashes):
-            notes.append(f"the run trained on {count:,} of these {split} videos")
-    if data.dataset == run.manifest.dataset:
-        run_stamps = run.folder.read(run.folder.inputs_file)["stamps"]
-        for change in describe_feature_changes(run_stamps, inputs.stamps(inputs.parts)):
-            notes.append(f"since training, {change}")
-    return notes
+    run_stamps = run.folder.read(run.folder.inputs_file)["stamps"]
+    changes = describe_feature_changes(run_stamps, inputs.stamps(inputs.parts))
+    return [f"since training, {change}" for change in changes]
 
 
 def _evaluation_name(
@@ -182,15 +173,17 @@ def _evaluation_name(
     if request.out:
         name = request.out.resolve().name
     else:
-        settings = [
-            f"{key.removeprefix('eval.')}={value}" for key, value in changed_settings.items()
-        ]
+        settings = [f"{key.partition('.')[2]}={value}" for key, value in changed_settings.items()]
         name = re.sub(r"[^\w=.]+", "-", "-".join([data.dataset, *data.scored, *settings]))
     return name.lstrip(".-")[:100]
 
 
 def _make_manifest(
-    request: PredictionRequest, run: TrainedRun, data: splits.Splits, inputs: RunInputs
+    request: PredictionRequest,
+    run: TrainedRun,
+    data: splits.Splits,
+    inputs: RunInputs,
+    leak_notes: list[str],
 ) -> EvaluationManifest:
     """Describe the requested evaluation, as evaluation.json will."""
     trained_settings = run.spec.settings(None, run.manifest.settings)
@@ -213,10 +206,11 @@ def _make_manifest(
         data=data.subset_settings,
         code=run.spec.code,
         notes=[
-            *data.notes,
+            *data.notes(),
+            *leak_notes,
             *ignored_notes,
             *(f"{key}={value}" for key, value in effective.items()),
-            *_notes_on_videos(run, data, inputs),
+            *_notes_on_changed_features(run, data.dataset, inputs),
         ],
     )
 
@@ -292,13 +286,17 @@ def predict(request: PredictionRequest) -> EvaluationFolder:
         for name in run.manifest.features
     }
     data = _choose_splits(request, run, store, dataset, new_splits)
+    data, leak_notes = settle_seen_videos(run, store, data)
     inputs = RunInputs(
         store, dataset, feature_sets, data.parts, allow_missing=request.allow_missing
     )
+    if "val" in inputs.missing and parents.was_trained_on(run.manifest, store, dataset):
+        # Training left these records out of its validation score, and the two must agree.
+        inputs.parts["val"] = inputs.parts["val"].take(inputs.has_video(inputs.parts["val"]))
     matching.check_hdr_handling(run, inputs)
     parser = _find_parser(run, store, data)
 
-    manifest = _make_manifest(request, run, data, inputs)
+    manifest = _make_manifest(request, run, data, inputs, leak_notes)
     folder = choose_evaluation_folder(
         run.folder, manifest, inputs, request.out, named=request.name is not None
     )

@@ -10,6 +10,7 @@ from vqa.stores.features.stamps import describe_feature_changes
 from vqa.stores.features.store import comparable_recipe
 from vqa.stores.runs.folders import RunFolder
 from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest
+from vqa.tasks import table
 from vqa.tasks.settings import validate
 from vqa.tasks.spec import ModelSpec
 
@@ -45,6 +46,7 @@ def _identity(spec: ModelSpec, manifest: Manifest, *, finished: bool) -> dict[st
         "recipe": {name: comparable_recipe(recipe) for name, recipe in manifest.recipes.items()},
         "parent's weights": manifest.parent.weights_sha256[:12] if manifest.parent else None,
         "training data": manifest.data,
+        "training records": manifest.training_records,
     }
 
 
@@ -72,6 +74,8 @@ def _differences(
     stored = folder.manifest()
     if stored.model != requested.model:
         return [f"it is {stored.model}"]
+    if not table.has_same_code(spec, stored):
+        return [f"the code of {spec.name} has changed"]
     stored_identity = _identity(spec, stored, finished=folder.finished)
     requested_identity = _identity(spec, requested, finished=folder.finished)
     if changed := describe_differences(stored_identity, requested_identity):
@@ -112,6 +116,4 @@ def find_run_to_resume(
         )
     if stored.inputs_unknown:
         warn(f"Note on {folder.path}: {INPUTS_UNKNOWN_NOTE}.")
-    if stored.code != requested.code:
-        warn(f"Note: the code of {spec.name} has changed since {folder.path} began.")
     return stored

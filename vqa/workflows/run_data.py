@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vqa.common.console import say
 from vqa.common.errors import VqaError
+from vqa.common.process import is_first_process
 from vqa.runtime.inputs import MissingVideos, RunInputs
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
 from vqa.tasks.settings import DataSettings
 from vqa.tasks.spec import ModelSpec
-from vqa.train import splits
+from vqa.train.split_plan import SeenVideos
 from vqa.train.splits import Splits
-from vqa.workflows import parents
+from vqa.workflows import parents, resuming
 from vqa.workflows.request import TrainingRequest
+from vqa.workflows.run_splits import choose_scoring_splits, choose_training_splits
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class RunData:
     # The records of train and val that have both a video and an answer. This is empty for a
     # model that needs no training.
     learning_splits: dict[str, Table]
+    seen: SeenVideos  # the videos that this run and its ancestors learn from
 
     @property
     def dropped(self) -> dict[str, MissingVideos]:
@@ -29,64 +33,70 @@ class RunData:
         missing = self.inputs.missing
         return {split: missing[split] for split in self.learning_splits if split in missing}
 
-    def training_file_hashes(self) -> set[str]:
-        """The hashes of the video files that the run trains on."""
-        if not self.learning_splits:
-            return set()
-        return set().union(*self.inputs.file_hashes("train").values())
-
     def notes(self) -> list[str]:
         """What a reader of the run's scores should know about its data."""
-        return [*self.splits.notes, *self._notes_on_dropped_records(), *self._notes_on_leaks()]
-
-    def _notes_on_dropped_records(self) -> list[str]:
-        notes = [
-            f"{missing.records:,} {split} records dropped: no video"
-            for split, missing in self.dropped.items()
-        ]
+        notes = self.splits.notes()
+        for split, missing in self.dropped.items():
+            notes.append(f"{missing.records:,} {split} records dropped: no video")
         for split in self.learning_splits:
             unlabelled = int((~self.inputs.parts[split].labelled()).sum())
             if unlabelled:
                 notes.append(f"{unlabelled:,} {split} records dropped: no label")
         return notes
 
-    def _notes_on_leaks(self) -> list[str]:
-        """A note for each split that shares videos with train, by name or else by content."""
-        if not self.learning_splits:
-            return []
-        parts = self.inputs.parts
-        train_videos = set(parts["train"].columns["video"].used())
-        train_hashes = self.training_file_hashes()
-        notes = []
-        for split in dict.fromkeys([*self.splits.scored, "val"]):
-            shared = train_videos & set(parts[split].columns["video"].used())
-            copies = self.inputs.count_videos_among(split, train_hashes)
-            if shared:
-                notes.append(f"{len(shared):,} {split} videos are also in train")
-            elif copies:
-                notes.append(f"{copies:,} {split} videos are copies of ones in train")
-        return notes
 
-
-def choose_feature_sets(store: Store, spec: ModelSpec, requested: Sequence[str]) -> list[str]:
-    """The requested sets; or else the model's default set; or else the only usable one."""
+def _check_requested_sets(store: Store, spec: ModelSpec, requested: Sequence[str]) -> list[str]:
+    """The sets that `--features` names, each once. The model must be able to read them."""
     for name in requested:
         if store.kind(name) not in spec.features:
             raise VqaError(
                 f"{name} holds {store.kind(name)}, and {spec.name} reads "
                 f"{' or '.join(spec.features)}. Choose other --features."
             )
-    if requested:
-        return list(dict.fromkeys(requested))
+    return list(dict.fromkeys(requested))
+
+
+def _choose_default_set(store: Store, spec: ModelSpec, *, compares_with_text: bool) -> str:
+    """The feature set to read when the user names none. Raises if several are equally good.
+
+    A model that compares frames with text does much better on a backbone with a text tower. It
+    takes such a set unless its default set is of another kind, as SCGA's objects are.
+    """
     default = spec.features[0]
-    usable = [
+    candidates = [
         name for name in store.sets() if store.videos(name) and store.kind(name) in spec.features
     ]
-    if default in usable or not usable:
-        return [default]
-    if len(usable) > 1:
-        raise VqaError(f"Choose with --features, or join some with commas: {', '.join(usable)}.")
-    return usable
+    with_text_tower = [name for name in candidates if (store.recipe(name) or {}).get("text_tower")]
+    if default in candidates:
+        with_text_tower = [name for name in with_text_tower if store.kind(name) == default]
+    if compares_with_text and with_text_tower and len(candidates) > 1:
+        candidates = with_text_tower
+        if len(candidates) == 1 and is_first_process():
+            say(f"Reading {candidates[0]}, whose backbone can compare frames with text.")
+    if default in candidates or not candidates:
+        return default
+    if len(candidates) > 1:
+        raise VqaError(
+            f"Choose with --features, or join some with commas: {', '.join(candidates)}."
+        )
+    return candidates[0]
+
+
+def _choose_feature_sets(request: TrainingRequest, store: Store) -> list[str]:
+    """The sets that `--features` names; or else the parent's; or else the best default."""
+    if request.blind:
+        return []
+    requested = request.features or parents.inherited_feature_sets(request.parent, store)
+    if requested:
+        return _check_requested_sets(store, request.spec, requested)
+    folder = request.folder()
+    if folder.manifest_file.is_file() and resuming.has_progress(folder):
+        # A set that was added since the run began must not change its default.
+        begun_with = parents.inherited_feature_sets(folder, store)
+        if len(begun_with) == 1 and store.kind(begun_with[0]) in request.spec.features:
+            return begun_with
+    is_best = request.chosen_preset() == "best"
+    return [_choose_default_set(store, request.spec, compares_with_text=is_best)]
 
 
 def _usable_records(inputs: RunInputs, split: str) -> Table:
@@ -104,12 +114,11 @@ def load_run_data(
 ) -> RunData:
     """Read the run's splits, and find their videos' features in the store."""
     dataset = request.choose_dataset(store)
-    choose_splits = splits.for_training if trains else splits.for_scoring
-    chosen_splits = choose_splits(store, dataset, settings)
-    feature_sets = []
-    if not request.blind:
-        requested = request.features or parents.inherited_feature_sets(request.parent, store)
-        feature_sets = choose_feature_sets(store, request.spec, requested)
+    if trains:
+        chosen_splits, seen = choose_training_splits(request, store, dataset, settings)
+    else:
+        chosen_splits, seen = choose_scoring_splits(store, dataset, settings), SeenVideos()
+    feature_sets = _choose_feature_sets(request, store)
     inputs = RunInputs(
         store,
         dataset,
@@ -120,4 +129,4 @@ def load_run_data(
     learning_splits = {}
     if trains:
         learning_splits = {split: _usable_records(inputs, split) for split in ("train", "val")}
-    return RunData(chosen_splits, inputs, learning_splits)
+    return RunData(chosen_splits, inputs, learning_splits, seen)

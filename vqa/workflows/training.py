@@ -58,7 +58,7 @@ class TrainingJob:
         self.data = load_run_data(request, self.store, self.settings.data, trains=trains)
         self.inputs = self.data.inputs
         self.dataset = self.data.splits.dataset
-        self.notes = self.data.notes() + self._notes_on_parent()
+        self.notes = self.data.notes()
         self.parser = self._find_parser()
         self.view = self.inputs.plan_view(self.settings.data.frames) if self.inputs.sets else None
         self.manifest = self._make_manifest()
@@ -96,17 +96,6 @@ class TrainingJob:
                 f"This run keeps version {request.preset_version} of the preset, with which it or "
                 "its parent began. For the newest version, choose another --run, without --init."
             )
-
-    def _notes_on_parent(self) -> list[str]:
-        """A note for each scored split with videos that the `--init` run was trained on."""
-        if self.parent is None:
-            return []
-        trained_hashes = parents.trained_file_hashes(self.parent)
-        notes = []
-        for split in self.data.splits.scored:
-            if count := self.inputs.count_videos_among(split, trained_hashes):
-                notes.append(f"its parent trained on {count:,} {split} videos")
-        return notes
 
     def _find_parser(self) -> Parser | None:
         """A lookup of the stored dependency parses, if the model reads them.
@@ -157,7 +146,7 @@ class TrainingJob:
             scored={split: about["source"]["fingerprint"] for split, about in scored.items()},
             training_records=len(self.data.learning_splits.get("train", ())),
             notes=self.notes + ignored_notes,
-            test_carved="test" in splits.carved,
+            test_carved=any(split.startswith("test") for split in splits.plan.carved),
             inputs_unknown=False,
             code_changed=False,
             records=scored[splits.scored[0]]["kind"],
@@ -174,7 +163,9 @@ class TrainingJob:
         """Make the task and its model, as they are before training starts or resumes."""
         task = self._make_task()
         self.manifest.notes += task.check_splits(self.inputs.parts)
-        self.manifest.facts = task.protocol()
+        self.manifest.facts = dict(task.protocol())
+        if shared_count := self.data.splits.plan.kept_shared:
+            self.manifest.facts |= {"shared_videos": "keep", "shared_video_count": shared_count}
         if self.world.is_main:
             self._print_data_summary(task.view)
         videos = cached_reader(self.inputs, task.view, self.settings.job.cache_gb)
@@ -238,16 +229,19 @@ class TrainingJob:
             raise VqaError(f"Another job has just written {folder.path}. Run this again.")
         if self.resumed:
             manifest.inputs_unknown = self.resumed.inputs_unknown
-            manifest.code_changed = self.resumed.code_changed or self.resumed.code != manifest.code
+            manifest.code_changed = self.resumed.code_changed
+            manifest.notes = list(dict.fromkeys([*self.resumed.notes, *manifest.notes]))
             # inputs.json may change below. A kill must not leave run.json with its old hash.
             if self.resumed.files.pop(folder.inputs_file.name, None):
                 write_with_checksum(folder.manifest_file, self.resumed)
 
-        trained_on = self.data.training_file_hashes()
-        if self.parent:
-            trained_on |= parents.trained_file_hashes(self.parent)
-        stamps = self.inputs.stamps(self.inputs.parts)
-        write_json(folder.inputs_file, {"stamps": stamps, "trained_on": sorted(trained_on)})
+        inputs_record = {
+            "stamps": self.inputs.stamps(self.inputs.parts),
+            "trained_on": sorted(self.data.seen.trained),
+            "validated_on": sorted(self.data.seen.validated),
+            "splits": asdict(self.data.splits.plan),
+        }
+        write_json(folder.inputs_file, inputs_record)
         write_text(folder.settings_file, tomli_w.dumps(manifest.settings))
         hashed_files = [*task.save(folder), folder.inputs_file]
         if priors is not None:
@@ -258,7 +252,8 @@ class TrainingJob:
 
     def _train(self, built: BuiltModel) -> Training:
         """Train, and save the final weights. Without training, they are the initial ones."""
-        if isinstance(built.task, TrainableTask):
+        can_learn = any(parameter.requires_grad for parameter in built.model.parameters())
+        if isinstance(built.task, TrainableTask) and can_learn:
             return self.make_loop(built.task, built).run()
         if self.world.is_main:
             save_weights(self.folder.weights_file, built.task, built.model, epoch=0)
@@ -286,7 +281,10 @@ class TrainingJob:
         evaluator.run(self.data.splits.scored, training, log_files)
 
     def _print_result(self, training: Training) -> None:
-        if not self.request.hide_test:
+        if self.request.hide_test:
+            scores = ", ".join(f"{name} {value:.4f}" for name, value in training.validation.items())
+            say(f"Validation: {scores or 'none'}. The test's scores are saved, and not shown.")
+        else:
             say_scores(self.folder)
         if not training.steps:
             say(f"Finished {self.folder.path}.")

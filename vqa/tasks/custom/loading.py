@@ -3,7 +3,9 @@
 import importlib.util
 import inspect
 import sys
+from collections.abc import Iterable
 from importlib.metadata import EntryPoint
+from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -11,7 +13,7 @@ from typing import Any, cast
 from pydantic import ConfigDict, create_model
 
 from vqa.common.errors import VqaError
-from vqa.common.files import sha256
+from vqa.common.files import json_digest, sha256
 from vqa.stores.features.kinds import Kind
 from vqa.stores.runs.manifests import RecordKind
 from vqa.tasks.custom.model import Model
@@ -78,7 +80,30 @@ def _make_config_class(model: type[Model]) -> type:
     return create_model("Settings", __config__=rules, **fields)
 
 
-def _make_spec(name: str, model_class: object) -> ModelSpec:
+def _hash_code(main_file: Path, other_files: Iterable[Path]) -> str:
+    """Hash a model's code. The result ends with the hash of the file that defines the model."""
+    others = {path.resolve() for path in other_files} - {main_file.resolve()}
+    if not others:
+        return sha256(main_file)
+    return f"{json_digest(sorted(map(sha256, others)))}+{sha256(main_file)}"
+
+
+def _files_imported_from_folder(path: Path) -> list[Path]:
+    """The Python files in a file's folder that it imports, directly or through one another."""
+    finder = ModuleFinder(path=[str(path.absolute().parent)], excludes=["vqa"])
+    finder.run_script(str(path))
+    files = (getattr(module, "__file__", None) for module in finder.modules.values())
+    return [Path(file) for file in files if file]
+
+
+def _files_of_package(module_name: str) -> list[Path]:
+    """All Python files of the top-level package that holds this module."""
+    top_package = sys.modules[module_name.partition(".")[0]]
+    folders = getattr(top_package, "__path__", ())
+    return [file for folder in folders for file in Path(folder).rglob("*.py")]
+
+
+def _make_spec(name: str, model_class: object, other_files: Iterable[Path]) -> ModelSpec:
     """Describe a custom model in the same way as the built-in ones."""
     model = _check_model_class(name, model_class)
     task = type(f"{model.__name__}Task", (CustomTask,), {"model_class": model})
@@ -99,7 +124,7 @@ def _make_spec(name: str, model_class: object) -> ModelSpec:
             AblationRow("blind", {}, main=True, blind=True),
         ],
         unused=lambda _: (*GENERATION_SETTINGS, *DIALOGUE_SETTINGS, *BERT_SETTINGS),
-        code=sha256(Path(inspect.getfile(model))),
+        code=_hash_code(Path(inspect.getfile(model)), other_files),
     )
 
 
@@ -124,7 +149,8 @@ def from_file(path: Path) -> ModelSpec:
     """Load the model that a Python file defines. It is named after the file."""
     if not path.is_file():
         raise VqaError(f"{path} does not exist. Name the Python file that holds your model.")
-    return _make_spec(path.stem, _find_model_class(_import_file(path), path))
+    model = _find_model_class(_import_file(path), path)
+    return _make_spec(path.stem, model, _files_imported_from_folder(path))
 
 
 def from_entry_point(entry_point: EntryPoint) -> ModelSpec:
@@ -137,4 +163,4 @@ def from_entry_point(entry_point: EntryPoint) -> ModelSpec:
         ) from error
     if isinstance(loaded, ModuleType):
         loaded = _find_model_class(loaded, entry_point.value)
-    return _make_spec(entry_point.name, loaded)
+    return _make_spec(entry_point.name, loaded, _files_of_package(entry_point.module))

@@ -11,12 +11,12 @@ from pydantic import ConfigDict
 from torch import Tensor
 
 from vqa.common.errors import VqaError
-from vqa.datasets.records import Dialogue, Question, Record
+from vqa.datasets.records import Dialogue, Question, Record, parse_clip_id
 from vqa.metrics.prediction import Prediction
 from vqa.stores.features.kinds import arrays_of
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.base import SwappedVideos, TaskContext, VideoReader
 from vqa.tasks.custom.model import Model
 from vqa.tasks.trainable import TrainableTask, ValidationResult
 from vqa.tasks.vocabulary import Vocabulary
@@ -48,6 +48,15 @@ def _without_answer(record: Record) -> Record:
         last_question, _ = record.turns[-1]
         return replace(record, turns=(*record.turns[:-1], (last_question, None)), references=())
     return replace(record, answer=None, choice=None, other_answers=())
+
+
+def _about_clip(record: Record, clip: str) -> Record:
+    """A copy of the record that names another video, or a span of one."""
+    video, span = parse_clip_id(clip)
+    start, end = span or (None, None)
+    if isinstance(record, Question):
+        record = replace(record, alias=None, path=None)
+    return replace(record, video=video, start=start, end=end)
 
 
 def _checked_answer(record: Record, answer: Any) -> str | int:
@@ -91,6 +100,8 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
         rows = [arrays_by_clip[record.clip] for record in records]
         stacked = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         tensors = {name: torch.from_numpy(array) for name, array in stacked.items()}
+        if isinstance(videos, SwappedVideos):  # The model may look up more by a video's name.
+            records = [_about_clip(record, videos.replacements[record.clip]) for record in records]
         return CustomBatch(list(records), tensors)
 
     def loss(self, model: Model, batch: CustomBatch) -> dict[str, Tensor]:

@@ -1,0 +1,104 @@
+"""The splits of one `vqa train`: a resumed run's own, or new ones whose tests are unseen."""
+
+from vqa.common.errors import VqaError
+from vqa.stores.features import tables
+from vqa.stores.features.store import Store
+from vqa.stores.runs.folders import RunFolder
+from vqa.tasks.settings import DataSettings
+from vqa.train import splits
+from vqa.train.split_plan import SeenVideos, SplitPlan
+from vqa.train.splits import Splits
+from vqa.train.video_identity import Identities, identify_videos
+from vqa.workflows import parents, resuming
+from vqa.workflows.request import TrainingRequest
+
+
+def _refuse_if_test_lies_elsewhere(store: Store, stored: Splits) -> None:
+    """A data set without a test may have lost it to another, named after the test's own file."""
+    if stored.scored:
+        return
+    record_kind = stored.parts["train"].attributes["kind"]
+    for other, other_splits in tables.datasets(store).items():
+        test = other_splits.get("test")
+        if test and test["kind"] == record_kind and "train" not in other_splits:
+            raise VqaError(
+                f"{stored.dataset} has no test split, and the data set {other} has a test but no "
+                f"train. If they belong together, run `vqa extract --annotations "
+                f"test={test['source']['name']} --dataset {stored.dataset}`. If not, train with "
+                f"--dataset {stored.dataset}, which makes a test from its own videos."
+            )
+
+
+def _plan_to_resume(
+    folder: RunFolder, store: Store, stored: Splits, settings: DataSettings
+) -> SplitPlan | None:
+    """The plan of the run in this folder, if it has begun on these very splits and settings."""
+    if not (folder.manifest_file.is_file() and resuming.has_progress(folder)):
+        return None
+    manifest = folder.manifest()
+    same_tests = all(
+        manifest.scored.get(split) == stored.fingerprints[split] for split in stored.scored
+    )
+    if (
+        same_tests
+        and DataSettings(**manifest.settings["data"]) == settings
+        and parents.was_trained_on(manifest, store, stored.dataset)
+    ):
+        return splits.plan_of_run(folder, stored)
+    return None
+
+
+def _videos_learned_from(stored: Splits, plan: SplitPlan, videos: Identities) -> SeenVideos:
+    """The hashes of the videos that a run with this plan trains and validates on."""
+    parts = splits.apply_plan(stored, plan).parts
+
+    def hashes_in(split: str) -> frozenset[str]:
+        identities = videos["train" if split in plan.carved else split]
+        names = parts[split].columns["video"].used()
+        return frozenset().union(*(identities[name] for name in names))
+
+    return SeenVideos(trained=hashes_in("train"), validated=hashes_in("val"))
+
+
+def _videos_seen_by_parent(
+    parent: RunFolder | None, store: Store, stored: Splits, videos: Identities
+) -> SeenVideos:
+    """What the `--init` run and its ancestors recorded, and what its own splits show."""
+    if parent is None:
+        return SeenVideos()
+    seen = parents.recorded_videos(parent)
+    manifest = parent.manifest()
+    parent_subset = {key: manifest.settings["data"][key] for key in stored.subset_settings}
+    same_subset = parent_subset == stored.subset_settings
+    if same_subset and parents.was_trained_on(manifest, store, stored.dataset):
+        seen = seen.union(_videos_learned_from(stored, splits.plan_of_run(parent, stored), videos))
+    return seen
+
+
+def choose_training_splits(
+    request: TrainingRequest, store: Store, dataset: str, settings: DataSettings
+) -> tuple[Splits, SeenVideos]:
+    """The run's splits, and the videos that it or any ancestor will have learned from."""
+    stored = splits.read_with_train(store, dataset, settings)
+    videos = identify_videos(store, stored.parts)
+    seen_by_parent = _videos_seen_by_parent(request.parent, store, stored, videos)
+    plan = _plan_to_resume(request.folder(), store, stored, settings)
+    if plan is None:
+        if request.dataset is None and request.parent is None:
+            _refuse_if_test_lies_elsewhere(store, stored)
+        plan = splits.plan_new_run(stored, videos, settings, seen_by_parent)
+    seen = seen_by_parent.union(_videos_learned_from(stored, plan, videos))
+    return splits.apply_plan(stored, plan), seen
+
+
+def choose_scoring_splits(store: Store, dataset: str, settings: DataSettings) -> Splits:
+    """The splits for a model that needs no training: those that a trained one is scored on."""
+    if "train" in tables.splits(store, dataset):
+        # Nothing is learned, so it does not matter if the splits share videos.
+        chosen = splits.for_training(
+            store, dataset, settings.model_copy(update={"shared_videos": "keep"})
+        )
+        chosen.plan.kept_shared = 0
+    else:
+        chosen = splits.as_stored(store, dataset, settings)
+    return chosen.only(chosen.scored or list(chosen.parts))
