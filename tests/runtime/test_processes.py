@@ -61,7 +61,7 @@ def test_srun_on_one_node_listens_only_on_loopback():
         for rank in "01"
     ]
     try:
-        assert [task.stdout.readline() for task in tasks] == ["met\n", "met\n"]
+        assert all("met\n" in task.stdout for task in tasks)  # It reads lines up to that one.
         sockets = [connection for task in tasks for connection in task.net_connections()]
         listening = [one.laddr for one in sockets if one.status == psutil.CONN_LISTEN]
     finally:

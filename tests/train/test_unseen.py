@@ -20,7 +20,12 @@ HEADER = "video", "split", "question", "answer"
 def store_videos(contents, name="grids", **recipe):
     """Store a video for each name. Those with the same content are copies of one file."""
     store = Store.create(Path("features.zarr"))
-    store.ensure_set(name, {"backbone": name, "sources": {}} | recipe, "grids")
+    store.ensure_set(
+        name,
+        {"backbone": name, "weights_sha256": "0" * 64, "frames": 2, "size": 64, "sources": {}}
+        | recipe,
+        "grids",
+    )
     for video, content in contents.items():
         cells = np.random.default_rng(content).random((2, 1, 1, 4)).astype(np.float16)
         source = {"path": f"/{video}.mp4", "sha256": f"{content:020}", "stamp": [0, 0, 0]}
