@@ -16,8 +16,8 @@ from vqa.pretrained.hub import pretrained_folder
 
 NAME, COMMIT = "someone/tiny", "a" * 40
 FETCH = f"""
-from vqa.workflows.fetching import wanted
-print(wanted("detr", [{NAME!r}], "none", {{}})[{NAME!r}]())
+from vqa.workflows.fetching import list_downloads
+print(list_downloads("detr", [{NAME!r}], "none", {{}})[{NAME!r}]())
 """
 
 

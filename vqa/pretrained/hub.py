@@ -1,36 +1,24 @@
 """Finding pretrained files by name: in a local folder, the Hugging Face cache, or on the hub.
 
-Throughout, `option` is the flag or setting with which the user chose the model. Error messages
-name it.
+Throughout, `source` is a local path, or a hub name as NAME or NAME@REVISION. `option` is the flag
+or setting with which the user chose the model. Error messages name it.
 """
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from vqa.common.console import working
-from vqa.common.environment import environment
 from vqa.common.errors import VqaError
-from vqa.common.files import json_digest, sha256
+from vqa.pretrained import downloads, folders, snapshots
+from vqa.pretrained.downloads import require_network as require_network
+from vqa.pretrained.folders import weights_hash as weights_hash
+from vqa.pretrained.snapshots import HubName
 
 BERT = "google-bert/bert-base-uncased"
-
-
-class Preprocessor(NamedTuple):
-    """A tokenizer or an image processor, which is saved beside a model's weights."""
-
-    auto_class: str  # the class of `transformers` that loads it
-    file_patterns: tuple[str, ...]  # A folder has the preprocessor if any pattern matches.
-
-
-# The files are looked for because, without them, `transformers` makes an empty tokenizer.
-_PREPROCESSORS = {
-    "tokenizer": Preprocessor("AutoTokenizer", ("tokenizer*.json", "vocab.*", "*.model")),
-    "preprocessor_config.json": Preprocessor("AutoImageProcessor", ("preprocessor_config.json",)),
-}
 
 
 @contextmanager
@@ -50,15 +38,6 @@ def silence_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def require_network() -> None:
-    """Raise an OSError if HF_HUB_OFFLINE forbids downloads.
-
-    The hub's client reads this variable only when it is imported, so it would miss a later change.
-    """
-    if os.environ.get("HF_HUB_OFFLINE", "0").lower() in ("1", "true", "yes", "on"):
-        raise OSError("HF_HUB_OFFLINE is set")
-
-
 def summarise_error(error: Exception, max_characters: int) -> str:
     """Return the start of an exception's message, on one line."""
     return " ".join(str(error).split())[:max_characters]
@@ -73,7 +52,7 @@ def require_file(path: Path, option: str) -> Path:
     return path
 
 
-def _is_local_path(source: str) -> bool:
+def is_local_path(source: str) -> bool:
     """Return whether `source` names something on disk, or at least cannot be a name on the hub."""
     path = Path(source).expanduser()
     return path.exists() or path.is_absolute() or source.startswith(".")
@@ -82,135 +61,164 @@ def _is_local_path(source: str) -> bool:
 def pretrained_file(source: str, name: str, option: str) -> Path:
     """Return the local path of a model's file called `name`, downloading the file if need be.
 
-    `source` is a hub repository as OWNER/MODEL, a local folder, or the file itself.
+    `source` may also be the file itself. For model.safetensors, a model that has only
+    pytorch_model.bin gives that file.
     """
-    if _is_local_path(source) or source.count("/") != 1:
+    file_names = folders.WEIGHT_FILES if name == folders.WEIGHT_FILES[0] else (name,)
+
+    def file_in(folder: Path) -> Path:
+        paths = [folder / file_name for file_name in file_names]
+        return next((path for path in paths if path.is_file()), paths[0])
+
+    hub_name = HubName.parse(source)
+    if is_local_path(source) or hub_name.repository.count("/") != 1:
         path = Path(source).expanduser()
-        return require_file(path / name if path.is_dir() else path, option)
+        return require_file(file_in(path) if path.is_dir() else path, option)
 
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    def download() -> Path:
+        for file_name in file_names[:-1]:
+            if path := downloads.download_if_present(hub_name, file_name):
+                return path.parent
+        return downloads.download_file(hub_name, file_names[-1]).parent
 
-    # The cache comes first: a compute node may have no network, and would wait for a time-out.
-    cached_path = try_to_load_from_cache(source, name)
-    if isinstance(cached_path, str):
-        return require_file(Path(cached_path), option)
-    try:
-        require_network()
-        with working(f"Downloading {name} of {source}"):
-            return Path(hf_hub_download(source, name))
-    except Exception as error:
-        raise VqaError(
-            f"{source} is not a local path, and its {name} could not be downloaded "
-            f"({type(error).__name__}). Run `vqa fetch` on a machine with a network and the same "
-            f"HF_HOME, or give a local copy with {option}."
-        ) from error
+    def has_file(snapshot: Path) -> bool:
+        return file_in(snapshot).is_file()
+
+    snapshot = _find_snapshot(hub_name, has_file, download, option)
+    return require_file(file_in(snapshot), option)
 
 
 def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Path:
     """Return the local folder of a `transformers` model, downloading the model if need be.
 
-    The folder must have a config, safetensors weights, and the preprocessor that `needs` names:
-    "tokenizer" or "preprocessor_config.json".
+    The folder must have a config, weights, and the preprocessor that `needs` names: "tokenizer" or
+    "preprocessor_config.json".
     """
-    preprocessor = _PREPROCESSORS[needs]
-    if _is_local_path(source):
+    preprocessor = folders.PREPROCESSORS[needs]
+    if is_local_path(source):
         folder = Path(source).expanduser()
     else:
-        folder = _find_in_cache(source, preprocessor) or _download(source, preprocessor, option)
+        folder = _find_model(HubName.parse(source), preprocessor, option)
     require_file(folder / "config.json", option)
-    if not _weight_files(folder):
+    if not folders.weight_files(folder):
         raise VqaError(
-            f"{source} has no safetensors weights, and pickles are not loaded. Save the model "
-            f"with `save_pretrained`, and give that folder with {option}."
+            f"{source} has no safetensors weights and no pytorch_model.bin, or lacks a shard. Save "
+            f"the model with `save_pretrained`, and give that folder with {option}."
         )
-    if not _has_preprocessor(folder, preprocessor):
-        raise VqaError(f"{source} has no {needs}. Save it beside the weights, or check {option}.")
+    if not preprocessor.is_in(folder):
+        raise VqaError(
+            f"{source} has no {preprocessor.description}. Save it beside the weights, or check "
+            f"{option}."
+        )
     return folder
 
 
-def _has_preprocessor(folder: Path, preprocessor: Preprocessor) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in preprocessor.file_patterns)
+def pinned_source(source: str, option: str, needs: str | None = None) -> str:
+    """Return NAME@COMMIT for a hub model, downloading it if need be, or else an absolute path.
 
-
-def _find_in_cache(model_name: str, preprocessor: Preprocessor) -> Path | None:
-    """Return a model's folder in the hub's cache, or None if it is absent or incomplete.
-
-    Another program may have cached only the files that it needed itself.
+    With `needs`, the commit is the one that `pretrained_folder` gives. Without it, the model needs
+    only its weights.
     """
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        config_path = try_to_load_from_cache(model_name, "config.json")
-    except ValueError:  # The name is not valid on the hub. The download will report that.
-        return None
-    if not isinstance(config_path, str):
-        return None
-    folder = Path(config_path).parent
-    if _weight_files(folder) and _has_preprocessor(folder, preprocessor):
-        return folder
-    return None
-
-
-def _download(model_name: str, preprocessor: Preprocessor, option: str) -> Path:
-    """Download a model and its preprocessor into the hub's cache, and return their folder."""
-    try:
-        require_network()
-        from huggingface_hub import hf_hub_download
-
-        with working(f"Downloading {model_name}"):
-            _fill_cache(model_name, preprocessor)
-        return Path(hf_hub_download(model_name, "config.json", local_files_only=True)).parent
-    except Exception as error:
-        raise VqaError(
-            f"{model_name} is not a local folder, and could not be downloaded "
-            f"({summarise_error(error, 200)}). Run `vqa fetch` on a machine with a network and "
-            f"the same HF_HOME, or give a local copy with {option}."
-        ) from error
+    if is_local_path(source):
+        return absolute_if_local(source)
+    name = HubName.parse(source)
+    if needs:
+        snapshot = pretrained_folder(source, option, needs)
+    else:
+        snapshot = _find_snapshot(
+            name,
+            is_complete=lambda snapshot: bool(folders.weight_files(snapshot)),
+            download=lambda: downloads.download_model(name, preprocessor_files=()),
+            option=option,
+        )
+    return f"{name.repository}@{snapshot.name}"
 
 
-def _fill_cache(model_name: str, preprocessor: Preprocessor) -> None:
-    """Load a model once from the hub, so that exactly the files that it needs are cached.
+def source_with_weights(source: str, weights_sha256: str) -> str:
+    """Add the commit to a name that was recorded with only the hash of its weights.
 
-    `snapshot_download` is not used, because it needs a listing of files that some mirrors lack.
+    It is the first cached commit that has those weights, as a later one may have another
+    tokenizer. If there is no choice, `source` is returned as it is. The caller checks the hash.
     """
-    import transformers
+    name = HubName.parse(source)
+    if is_local_path(source) or name.revision:
+        return source
+    candidates = [path for path in snapshots.all_snapshots(name) if folders.weight_files(path)]
+    if candidates == [snapshots.named_snapshot(name)]:
+        return source
+    for snapshot in candidates:
+        if weights_hash(snapshot) == weights_sha256:
+            return f"{name.repository}@{snapshot.name}"
+    return source
 
-    # Without this variable, a model that has only pickles is sent to an outside service to convert.
-    with silence_transformers(), environment({"DISABLE_SAFETENSORS_CONVERSION": "1"}):
-        config = transformers.AutoConfig.from_pretrained(model_name, trust_remote_code=False)
-        preprocessor_class = getattr(transformers, preprocessor.auto_class)
-        preprocessor_class.from_pretrained(model_name, trust_remote_code=False)
-        # Only a class that generates text fetches generation_config.json.
-        if config.is_encoder_decoder:
-            model_class = transformers.AutoModelForSeq2SeqLM
-        else:
-            model_class = transformers.AutoModel
-        model_class.from_pretrained(
-            model_name, trust_remote_code=False, use_safetensors=True, use_kernels=False
+
+def _find_model(name: HubName, preprocessor: folders.Preprocessor, option: str) -> Path:
+    """Return a snapshot with the model's config, weights and preprocessor."""
+
+    def is_complete(snapshot: Path) -> bool:
+        return (
+            (snapshot / "config.json").is_file()
+            and bool(folders.weight_files(snapshot))
+            and preprocessor.is_in(snapshot)
         )
 
+    def download() -> Path:
+        return downloads.download_model(name, preprocessor.files)
 
-def _weight_files(folder: Path) -> list[Path]:
-    """Return a model's safetensors files, or an empty list if any of its shards is missing."""
-    single_file = folder / "model.safetensors"
-    if single_file.is_file():
-        return [single_file]
-    shards = sorted(folder.glob("model-*-of-*.safetensors"))
-    if not shards:
-        return []
-    expected_count = int(shards[0].stem.rpartition("-of-")[2])
-    return shards if len(shards) == expected_count else []
+    snapshot = _find_snapshot(name, is_complete, download, option)
+    if not snapshots.is_settled(snapshot, preprocessor.files[-1]):
+        # Either another program cached only part of the preprocessor, or the model has no more.
+        with suppress(Exception), working(f"Downloading {name}"):
+            downloads.download_model(HubName(name.repository, snapshot.name), preprocessor.files)
+    return snapshot
 
 
-def weights_hash(folder: Path) -> str:
-    """Return the SHA-256 of a model's weights file, or a digest of the hashes of its shards."""
-    with working(f"Hashing the weights in {folder}"):
-        hashes = [sha256(path) for path in _weight_files(folder)]
-    return hashes[0] if len(hashes) == 1 else json_digest(hashes)
+def _find_snapshot(
+    name: HubName,
+    is_complete: Callable[[Path], bool],
+    download: Callable[[], Path],
+    option: str,
+) -> Path:
+    """Return a snapshot from the cache, or else from `download`.
+
+    The cache comes first: a compute node may have no network, and would wait for a time-out.
+    Another program may have cached only the files that it needed itself.
+    """
+    snapshot = snapshots.named_snapshot(name)
+    if snapshot and is_complete(snapshot):
+        return snapshot
+    try:
+        with working(f"Downloading {name}"):
+            return download()
+    except Exception as error:
+        for snapshot in snapshots.earlier_snapshots(name):
+            if is_complete(snapshot):
+                return snapshot
+        raise VqaError(_explain_failed_download(name, error, option)) from error
+
+
+def _explain_failed_download(name: HubName, error: Exception, option: str) -> str:
+    failure = (
+        f"{name} is not a local path, and could not be downloaded ({summarise_error(error, 200)})."
+    )
+    status = downloads.http_status(error)
+    if status in (401, 403):
+        return (
+            f"{failure} Check the name. If the model is gated or private, ask for access on its "
+            "page, and set HF_TOKEN to your token or run `hf auth login`."
+        )
+    if status == 404:
+        return f"{failure} Check the name and the revision that {option} gives."
+    return (
+        f"{failure} Run `vqa fetch` on a machine with a network and the same HF_HOME, or give a "
+        f"local copy with {option}."
+    )
 
 
 def read_config(path: Path, option: str) -> dict[str, Any]:
     """Read one of a model's JSON config files. If it is invalid, the error names `option`."""
+    if path.name == "preprocessor_config.json" and not path.exists():
+        return folders.nested_image_settings(path.parent)
     try:
         return dict(json.loads(require_file(path, option).read_bytes()))
     except (ValueError, TypeError) as error:
@@ -219,7 +227,7 @@ def read_config(path: Path, option: str) -> dict[str, Any]:
 
 def absolute_if_local(source: Path | str) -> str:
     """Make a local path absolute, so that it works from any folder. A hub name stays as it is."""
-    path = Path(source)
+    path = Path(source).expanduser()
     return str(path.absolute()) if path.exists() else str(source)
 
 

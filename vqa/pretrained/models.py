@@ -6,6 +6,7 @@ from typing import Any
 
 from vqa.common.console import working
 from vqa.common.errors import VqaError, list_first_few
+from vqa.pretrained.folders import weight_files
 from vqa.pretrained.hub import silence_transformers, summarise_error
 
 
@@ -54,7 +55,8 @@ def load_model(auto_class: str, folder: Path, option: str) -> Any:
         auto_class,
         folder,
         option,
-        use_safetensors=True,
+        use_safetensors=all(path.suffix == ".safetensors" for path in weight_files(folder)),
+        weights_only=True,  # A .bin file is a pickle, of which only tensors are read.
         use_kernels=False,  # On a GPU, kernels are code that is downloaded from the hub.
         output_loading_info=True,
         dtype=torch.float32,

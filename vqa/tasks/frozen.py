@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -17,7 +17,7 @@ from vqa.common.console import Progress, working
 from vqa.common.errors import DamageError, VqaError
 from vqa.common.files import json_digest, remove_abandoned_files
 from vqa.common.process import is_first_process
-from vqa.pretrained import hub
+from vqa.pretrained import folders, hub
 from vqa.pretrained import models as pretrained
 from vqa.stores import tensor_files
 
@@ -29,18 +29,50 @@ TextNetwork = Callable[[Tensor], Tensor]  # token ids (N, L) -> states (N, rows,
 
 @dataclass(frozen=True)
 class PinnedModel:
-    """A `transformers` model that can be loaded only while its weights have the recorded hash."""
+    """A `transformers` model that can be loaded only while its files have the recorded hashes."""
 
-    source: str  # a hub name or a folder
-    sha256: str
+    source: str  # NAME@COMMIT or a folder; an old run has a name without its commit
+    sha256: str  # of the weights
     option: str  # the command-line option that chooses the model, for error messages
+    tokenizer_sha256: str | None = None  # of the tokenizer and the config; an old run has none
 
     @classmethod
     def pin(cls, source: str, option: str) -> Self:
-        """Record the hash of the weights that `source` has at present."""
-        folder = hub.pretrained_folder(source, option)
+        """Record the commit and the hashes that `source` has at present."""
+        pinned_source = hub.pinned_source(source, option, needs="tokenizer")
+        folder = hub.pretrained_folder(pinned_source, option)
         with working(f"Checking the weights of {source}", quiet=not is_first_process()):
-            return cls(source, hub.weights_hash(folder), option)
+            weights_sha256 = hub.weights_hash(folder)
+        return cls(pinned_source, weights_sha256, option, folders.tokenizer_hash(folder))
+
+    def description(self) -> str:
+        """Name the model, its revision and its hashes. Of a folder, only the last name is given."""
+        name = Path(self.source).name if hub.is_local_path(self.source) else self.source
+        hashes = f"weights {self.sha256[:8]}"
+        if self.tokenizer_sha256:
+            hashes += f", tokenizer {self.tokenizer_sha256[:8]}"
+        return f"{name} ({hashes})"
+
+    def folder(self) -> Path:
+        """Return the model's local folder. Raise if its tokenizer or its config has changed."""
+        folder = hub.pretrained_folder(self._source_with_commit, self.option)
+        if not self._has_recorded_tokenizer(folder):
+            raise VqaError(
+                f"The tokenizer or the config of {self.source} is not the one that this run was "
+                f"made with. Restore the original files in {folder}, or train a new run."
+            )
+        return folder
+
+    @cached_property
+    def _source_with_commit(self) -> str:
+        return hub.source_with_weights(self.source, self.sha256)
+
+    def _has_recorded_tokenizer(self, folder: Path) -> bool:
+        if self.tokenizer_sha256 is None:
+            return True
+        if hub.is_local_path(self.source):
+            return folders.tokenizer_hash(folder) == self.tokenizer_sha256
+        return folders.had_tokenizer_hash(folder, self.tokenizer_sha256)
 
     def load_tokenizer(self) -> Any:
         return self._load_without_weights("AutoTokenizer")
@@ -50,13 +82,13 @@ class PinnedModel:
 
     def _load_without_weights(self, auto_class: str) -> Any:
         """Load the tokenizer or the config. The first call is slow, as it imports transformers."""
-        folder = hub.pretrained_folder(self.source, self.option)
+        folder = self.folder()
         with working(f"Loading {self.source}", quiet=not is_first_process()):
             return pretrained.from_local_folder(auto_class, folder, self.option)
 
     def load_model(self, auto_class: str) -> Any:
         """Load the model as `auto_class`, such as AutoModel. Raise if its weights have changed."""
-        folder = hub.pretrained_folder(self.source, self.option)
+        folder = self.folder()
         with working(f"Loading {self.source}", quiet=not is_first_process()):
             if hub.weights_hash(folder) != self.sha256:
                 raise VqaError(

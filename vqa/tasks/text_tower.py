@@ -13,15 +13,25 @@ from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.frozen import FrozenTexts, PinnedModel, TextNetwork, TokenIds
 
 PROMPT = "a photo of {}"  # Such models were trained on captions, not on bare words.
+# These were trained on lower-cased text. SigLIP 2's tokenizer does not lower-case it by itself.
+_LOWER_CASE_MODELS = ("siglip", "siglip2")
+# SigLIP was trained to attend to its padding, and CLIP's vector cannot depend on it. Other models
+# were trained with their padding masked, which is the same as having none.
+_PADDED_MODELS = ("siglip", "siglip2", "clip")
 
 
 class TextTower:
-    """The frozen text encoder of the backbone, such as SigLIP, that extracted a feature set."""
+    """The frozen text encoder of the backbone, such as SigLIP, that extracted a feature set.
 
-    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+    With `as_pretrained`, a text is prepared as in the backbone's own training. Old runs were
+    trained without it: their texts keep their case, and are always padded.
+    """
+
+    def __init__(self, recipe: Recipe, device: torch.device, as_pretrained: bool = False) -> None:
         self.device = device
+        self._as_pretrained = as_pretrained
         self._backbone = PinnedModel(
-            recipe["sources"]["weights"], recipe["weights_sha256"], "--weights"
+            recipe["sources"]["weights"], recipe["weights_sha256"], "--backbone"
         )
         self._token_ids = lru_cache(maxsize=50_000)(self._tokenize)
         self._texts = FrozenTexts(
@@ -32,13 +42,15 @@ class TextTower:
         )
 
     @classmethod
-    def for_view(cls, view: FeatureView | None, device: torch.device) -> Self | None:
+    def for_view(
+        cls, view: FeatureView | None, device: torch.device, as_pretrained: bool = False
+    ) -> Self | None:
         """Return the text tower that matches the view's pooled vectors, or None if none does."""
         if view is None or view.pooled is None:
             return None
         set_name, _ = view.pooled
         recipe = view.recipes[set_name]
-        return cls(recipe, device) if recipe.get("text_tower") else None
+        return cls(recipe, device, as_pretrained) if recipe.get("text_tower") else None
 
     def precompute(self, texts: Iterable[str]) -> None:
         """Embed these texts in batches, so that `embed` only has to look them up."""
@@ -53,14 +65,22 @@ class TextTower:
         return self._backbone.load_tokenizer()
 
     @cached_property
-    def _max_tokens(self) -> int:
-        return self._backbone.load_config().text_config.max_position_embeddings
+    def _config(self) -> Any:
+        return self._backbone.load_config()
 
     def _tokenize(self, text: str) -> TokenIds:
-        """Put the text into the prompt, and pad it to full length as in SigLIP's training."""
-        encoding = self._tokenizer(
-            PROMPT.format(text), padding="max_length", truncation=True, max_length=self._max_tokens
-        )
+        """Put the text into the prompt, and return the ids that the model reads."""
+        prompt = PROMPT.format(text)
+        model_type = self._config.model_type
+        max_tokens = self._config.text_config.max_position_embeddings
+        padding = "max_length"
+        if self._as_pretrained and model_type in _LOWER_CASE_MODELS:
+            prompt = prompt.lower()
+        if self._as_pretrained and model_type not in _PADDED_MODELS:
+            padding = "do_not_pad"
+            # RoBERTa has two more positions than it can read tokens.
+            max_tokens = min(max_tokens, self._tokenizer.model_max_length)
+        encoding = self._tokenizer(prompt, padding=padding, truncation=True, max_length=max_tokens)
         return tuple(encoding["input_ids"])
 
     def _load_network(self) -> TextNetwork:
