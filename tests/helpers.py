@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import random
 import subprocess
 import sys
@@ -231,9 +232,18 @@ def predictions(folder, split="test"):
 
 
 def painted(path, *colours, each=1, **options):
-    """A video of plain colours, `each` tenths of a second apiece."""
+    """A video of plain colours, `each` tenths of a second apiece.
+
+    An MP4 ends with its own name, in a box that players skip, so that it is no copy of another.
+    """
+    path = Path(path)
     frames = [np.full((48, 64, 3), PAINT[colour], np.uint8) for colour in colours]
-    return write_video(Path(path), [one for one in frames for _ in range(each)], **options)
+    video = write_video(path, [frame for frame in frames for _ in range(each)], **options)
+    if path.suffix == ".mp4":
+        name = os.fsencode(path.stem)
+        with path.open("ab") as file:
+            file.write((8 + len(name)).to_bytes(4) + b"free" + name)
+    return video
 
 
 def write_sheet(path, text):

@@ -25,7 +25,8 @@ def _unpacked(_fresh_start):
 def test_they_predict_answer_and_serve_as_parents_with_unchanged_answers(dataset):
     run = RunFolder(f"runs/{dataset}")
     (again,) = vqa.predict(run.path, "store")
-    tiny = {"max_steps": 1, "learning_rate": 1e-9}
+    # Some of these test videos are copies of training videos, which a new run must be told to keep.
+    tiny = {"max_steps": 1, "learning_rate": 1e-9, "shared_videos": "keep"}
     child = vqa.train_model(RUNS[dataset], "store", init=run.path, settings=tiny)
     for folder in (Path(again["predictions"]).parents[1], child):
         assert predictions(folder) == predictions(run.path)
@@ -51,7 +52,8 @@ def test_the_same_command_resumes_them_with_their_own_preset(dataset):
 
 def test_another_version_of_a_preset_is_no_seed(cli):
     settings = RunFolder("runs/open").manifest().settings
-    train("open", "runs/again", model=settings["model"], train=settings["train"] | {"seed": 1})
+    second_seed = settings["train"] | {"seed": 1}
+    train("open", "runs/again", model=settings["model"], train=second_seed, shared_videos="keep")
     old, new = json.loads(cli("report", "runs/open", "runs/again", "--json").out)
     assert [row["protocol"]["preset_version"] for row in (old, new)] == [1, 2]
     assert old["seeds"]["runs"] == ["runs/open"]

@@ -152,11 +152,11 @@ def test_answers_and_words_keep_their_rows_and_new_ones_follow(cli, toy, run, ow
     assert "Not carried over, and so new: head.3.weight, head.3.bias." in said
 
 
-def test_a_child_tested_on_its_parents_training_videos_says_so(cli, toy, run, own_store):
+def test_a_child_is_not_tested_on_its_parents_training_videos(cli, toy, run, own_store):
     swapped = [
         (v, "train" if s == "test" else "test", "What?", c[0]) for v, (s, c) in toy.videos.items()
     ]
     rows = [("video", "split", "question", "answer"), *swapped]
     cli("extract", "--annotations", helpers.write_csv(Path("new.csv"), rows), "--parser", "none")
-    said = cli("train", "dsr", "--dataset", "new", "--init", run, "--set", "max_steps=1").text
-    assert "its parent trained on 27 test videos" in said
+    refusal = cli("train", "dsr", "--dataset", "new", "--init", run, code=1).text
+    assert "the --init run learned from 30 videos" in refusal
