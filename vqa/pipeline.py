@@ -113,6 +113,7 @@ def import_features(
     *,
     key: str | None = None,
     axes: str | None = None,
+    replace: bool = False,
 ) -> "Imported":
     """Add features that another program computed to a store, as `vqa store import` does.
 
@@ -121,7 +122,9 @@ def import_features(
     """
     from vqa.stores.exchange import importing
 
-    return importing.import_features(Path(path), name, _store_path(store), key=key, axes=axes)
+    return importing.import_features(
+        Path(path), name, _store_path(store), key=key, axes=axes, replace=replace
+    )
 
 
 def train_model(

@@ -100,14 +100,15 @@ def test_an_old_store_merges_with_a_new_one_in_either_direction(cli, version):
     assert Store("new").recipe("grids") == old.recipe("grids")
 
 
-def test_merging_keeps_stored_recipes_and_says_when_tone_mapping_differs(cli):
+def test_merging_keeps_stored_recipes_and_refuses_when_tone_mapping_differs(cli):
     old = unpack_store(1)
     new = make_tone_mapping_store("new", old)
     cli("store", "merge", "new", old.path, "--store", "both")
     assert Store("both").recipe("grids") == old.recipe("grids")
 
     recipe = new.recipe("grids")
-    assert "tone-maps HDR videos" in cli("store", "merge", old.path, "--store", "new").err
+    assert "tone-maps HDR videos" in cli("store", "merge", old.path, "--store", "new", code=1).err
+    assert new.videos("grids") == []
     assert new.recipe("grids") == recipe
 
     grids, provenance = old.read_with_provenance("grids", "000")

@@ -19,6 +19,7 @@ from vqa.commands.flags import (
     Model,
     Parser,
     PresetFlag,
+    Replace,
     RunPath,
     Seed,
     StorePath,
@@ -39,6 +40,7 @@ def run(
     detector: DetectorFlag = Detector.auto,
     parser: Parser = None,
     column: Columns = None,
+    replace: Replace = False,
     workers: Workers = None,
     dataset: Dataset = None,
     run: RunPath = None,
@@ -98,6 +100,7 @@ def run(
             parser=parser,
             dataset=dataset if annotations else None,
             columns=column or (),
+            replace=replace,
             workers=workers,
             device=device,
         )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from vqa.commands.flags import DEFAULT_STORE, SOME_VIDEOS_FAILED, Json, StorePath
+from vqa.commands.flags import DEFAULT_STORE, SOME_VIDEOS_FAILED, Json, Replace, StorePath
 from vqa.common.console import format_count, print_json, say, working
 from vqa.common.errors import VqaError
 
@@ -175,6 +175,7 @@ def import_(
             "channels)."
         ),
     ] = None,
+    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Add features that were computed elsewhere to a store.
@@ -190,7 +191,9 @@ def import_(
     from vqa.stores.exchange.importing import import_features
 
     with working("Importing", quiet=not as_json):  # --json hides the progress bar.
-        result = import_features(path, name, store, key=key, axes=axes, quiet=as_json)
+        result = import_features(
+            path, name, store, key=key, axes=axes, replace=replace, quiet=as_json
+        )
     if as_json:
         print_json(asdict(result))
     else:

@@ -5,6 +5,7 @@ A source is `nearby` if its file was found among the videos, and the user did no
 
 from collections.abc import Iterable
 from itertools import combinations
+from pathlib import Path
 from typing import NamedTuple
 
 from vqa.common.console import say, warn, working
@@ -14,15 +15,20 @@ from vqa.datasets.layouts import with_read_options
 from vqa.datasets.read_options import ReadOptions
 from vqa.datasets.source import AnnotationSource
 from vqa.extract.annotation_tables import FileDigests, file_digests, read_tables
+from vqa.extract.replacing import (
+    SplitKey,
+    StoredSplits,
+    Tables,
+    displaced_splits,
+    list_stored_splits,
+    other_files_replaced,
+    refuse_replacing_other_files,
+)
 from vqa.stores import migrations
-from vqa.stores.features import nodes, tables
-from vqa.stores.features.attributes import AnnotationFile, SplitAttributes
+from vqa.stores.features import tables
+from vqa.stores.features.attributes import AnnotationFile, SplitAttributes, is_same_file
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
-
-SplitKey = tuple[str, str]  # data set and split
-Tables = dict[SplitKey, Table]
-StoredFiles = dict[SplitKey, AnnotationFile]
 
 
 class _FileSplits(NamedTuple):
@@ -30,15 +36,6 @@ class _FileSplits(NamedTuple):
 
     names: list[str]
     new_tables: Tables  # empty if the store already has these splits
-
-
-def _list_stored_files(store: Store) -> StoredFiles:
-    """Return the annotation file that each readable split of the store came from."""
-    stored_files = {}
-    for dataset in nodes.children(store.node("records")):
-        for split, attributes in tables.readable_splits(store, dataset).items():
-            stored_files[dataset, split] = attributes["source"]
-    return stored_files
 
 
 def _is_completely_stored(store: Store, dataset: str, file: AnnotationFile) -> bool:
@@ -74,24 +71,33 @@ def _read_unless_stored(
     fingerprints = {table.attributes["source"]["fingerprint"] for table in table_by_split.values()}
     if stored and fingerprints <= {stored["source"]["fingerprint"]}:  # No field was lacking.
         return _FileSplits(stored["source"]["splits"], new_tables={})
+    for table in table_by_split.values():
+        table.attributes["path"] = str(source.path.absolute())
     new_tables = {(source.dataset, split): table for split, table in table_by_split.items()}
     return _FileSplits(list(table_by_split), new_tables)
 
 
-def _earlier_version(source: AnnotationSource, stored_files: StoredFiles) -> AnnotationFile | None:
-    """Return the stored file that has this source's data set and file name, if there is one."""
-    for (dataset, _), file in stored_files.items():
-        if dataset == source.dataset and file["name"] == source.path.name:
+def _earlier_version(
+    source: AnnotationSource, content: str, stored_splits: StoredSplits
+) -> AnnotationFile | None:
+    """Return the stored file of this source's data set that it is a copy or a new version of."""
+    for (dataset, _), attributes in stored_splits.items():
+        file = attributes["source"]
+        if dataset != source.dataset or file["name"] != source.path.name:
+            continue
+        may_be_same_file = "path" not in attributes or is_same_file(attributes["path"], source.path)
+        if may_be_same_file or file.get("content") == content:
             return file
     return None
 
 
-def _with_earlier_options(source: AnnotationSource, stored_files: StoredFiles) -> AnnotationSource:
+def _with_earlier_options(
+    source: AnnotationSource, earlier: AnnotationFile | None
+) -> AnnotationSource:
     """Give a source the reading options that its file was stored with, where the user gave none.
 
     The earlier --column options are reused only for a file that the user did not name this time.
     """
-    earlier = _earlier_version(source, stored_files)
     if earlier is None:
         return source
     columns = source.reading.columns
@@ -105,48 +111,46 @@ def _with_earlier_options(source: AnnotationSource, stored_files: StoredFiles) -
 
 
 def _is_stored_under_other_name(
-    source: AnnotationSource, content: str, stored_files: StoredFiles
+    source: AnnotationSource, content: str, stored_splits: StoredSplits
 ) -> bool:
     """Return whether a file with this content is stored, but as another data set or split."""
-    earlier_uses = [
-        file["given_as"] for file in stored_files.values() if file.get("content") == content
-    ]
+    files = [attributes["source"] for attributes in stored_splits.values()]
+    earlier_uses = [file["given_as"] for file in files if file.get("content") == content]
     return bool(earlier_uses) and [source.dataset, source.split] not in earlier_uses
 
 
-def _other_files_replaced(
-    source: AnnotationSource, new_tables: Tables, stored_files: StoredFiles
-) -> set[str]:
-    """Return the names of the other files whose stored splits these tables would replace."""
-    names = {stored_files[key]["name"] for key in new_tables if key in stored_files}
-    return names - {source.path.name}
-
-
-def read_changed(store: Store | None, sources: Iterable[AnnotationSource]) -> Tables:
+def read_changed(
+    store: Store | None, sources: Iterable[AnnotationSource], *, replace: bool = False
+) -> Tables:
     """Read the files that are new or have changed since they were stored. Return their tables.
 
-    Nothing is written yet, so a bad row in any file leaves the store as it was. A file that the
-    user did not name is skipped if it would contradict what an earlier command stored.
+    Nothing is written yet, so a bad row in any file leaves the store as it was. A file may replace
+    another file's records only with `replace`. One that the user did not name is skipped if it
+    would contradict a stored file of another name.
     """
-    stored_files = _list_stored_files(store) if store else {}
+    stored_splits = list_stored_splits(store) if store else {}
     changed_tables: Tables = {}
     source_by_split: dict[SplitKey, AnnotationSource] = {}
     for source in sources:
         with working(f"Hashing {source.path}"):
             file_hashes = [sha256(path) for path in (source.path, *source.companions)]
+        content = json_digest(file_hashes)
         if source.found_among_videos and _is_stored_under_other_name(
-            source, json_digest(file_hashes), stored_files
+            source, content, stored_splits
         ):
             continue
-        source = _with_earlier_options(source, stored_files)
+        source = _with_earlier_options(source, _earlier_version(source, content, stored_splits))
         splits = _read_unless_stored(store, source, file_digests(source, file_hashes))
-        replaced_files = _other_files_replaced(source, splits.new_tables, stored_files)
-        if source.found_among_videos and replaced_files:
+        replaced_files = other_files_replaced(splits.new_tables, stored_splits)
+        other_names = {Path(file).name for file in replaced_files} - {source.path.name}
+        if source.found_among_videos and other_names:
             warn(
                 f"Passed over: {source.path} would replace the records from "
-                f"{list_first_few(replaced_files)}. If it should, name it with --annotations."
+                f"{list_first_few(other_names)}. To store it, name it with --annotations."
             )
             continue
+        if not replace:
+            refuse_replacing_other_files(splits.new_tables, stored_splits)
         for split in splits.names:
             first_source = source_by_split.setdefault((source.dataset, split), source)
             if first_source is not source:
@@ -166,31 +170,13 @@ def describe(dataset: str, split: str, table: Table) -> str:
     return f"{dataset} {split}: {counts}{unlabelled}, from {attributes['source']['name']}"
 
 
-def _remove_dropped_splits(store: Store, dataset: str, split: str, new_tables: Tables) -> None:
-    """Delete the splits that an earlier version of this split's file had, and the new one lacks.
-
-    Their records may have moved to another split, and would then be stored twice.
-    """
-    new_file = new_tables[dataset, split].attributes["source"]
-    for stored_split, attributes in tables.readable_splits(store, dataset).items():
-        old_file = attributes["source"]
-        is_earlier_version = (
-            old_file["name"] == new_file["name"]
-            and old_file["fingerprint"] != new_file["fingerprint"]
-            and split in old_file["splits"]
-        )
-        if is_earlier_version and (dataset, stored_split) not in new_tables:
-            store.remove(store.node("records", dataset, stored_split))
-
-
-def _describe_replacement(store: Store, dataset: str, split: str, table: Table) -> str:
+def _describe_replacement(stored: SplitAttributes | None, table: Table) -> str:
     """Return a remark on the stored records that a table is about to replace, or "" if none."""
-    stored = tables.readable_splits(store, dataset).get(split)
     if stored is None or stored["source"] == table.attributes["source"]:
         return ""
-    if stored["source"]["name"] == table.attributes["source"]["name"]:
+    if is_same_file(stored.get("path"), Path(table.attributes["path"])):
         return " (updated)"
-    return f" (replacing the records from {stored['source']['name']})"
+    return f" (replacing the records from {stored.get('path', stored['source']['name'])})"
 
 
 def _videos_of_split(store: Store, dataset: str, split: str) -> set[str]:
@@ -208,16 +194,22 @@ def _warn_of_shared_videos(store: Store, dataset: str) -> None:
         shared = sorted(videos[first] & videos[second])
         if shared and not (first.startswith("test") and second.startswith("test")):
             warn(
-                f"Warning: {len(shared):,} videos of {dataset} are in both {first} and {second} "
-                f"({list_first_few(shared)}). Scores on them will be too high."
+                f"{len(shared):,} videos of {dataset} are in both {first} and {second} "
+                f"({list_first_few(shared)}). Training needs `--set data.shared_videos=drop`, or "
+                "`keep`."
             )
 
 
-def write(store: Store, new_tables: Tables) -> None:
+def write(store: Store, new_tables: Tables, *, replace: bool = False) -> None:
     """Store the tables that `read_changed` returned, and print a line about each."""
+    stored_splits = list_stored_splits(store)
+    if not replace:  # Another job may have stored a file since this one made its plan.
+        refuse_replacing_other_files(new_tables, stored_splits)
     for (dataset, split), table in new_tables.items():
-        remark = _describe_replacement(store, dataset, split, table)
-        _remove_dropped_splits(store, dataset, split, new_tables)
+        remark = _describe_replacement(stored_splits.get((dataset, split)), table)
+        for key in displaced_splits((dataset, split), table, stored_splits):
+            if key not in new_tables:
+                store.remove(store.node("records", *key))
         tables.write_table(store, dataset, split, table)
         say(describe(dataset, split, table) + remark)
     for dataset in sorted({dataset for dataset, _ in new_tables}):

@@ -1,7 +1,7 @@
 """Matching records to videos before any work: which spans they ask for, and which lack a video."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ from vqa.common.console import say, warn
 from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.records import Span
 from vqa.extract.name_patterns import suggest_video_names
+from vqa.extract.naming import bare_name
 from vqa.stores.features.names import AmbiguousVideoError, VideoResolver
 from vqa.stores.features.tables import Table
 
@@ -26,7 +27,7 @@ class Coverage:
     spans_by_video: dict[str, dict[Span | None, str]] = field(
         default_factory=lambda: defaultdict(dict)
     )
-    ambiguity: AmbiguousVideoError | None = None  # the error for a name that fits several videos
+    ambiguities: list[AmbiguousVideoError] = field(default_factory=list)  # one for each name
 
 
 def measure(splits: Mapping[str, Table], names: VideoResolver) -> Coverage:
@@ -53,14 +54,27 @@ def _add_table(coverage: Coverage, table: Table, names: VideoResolver) -> None:
         try:
             video = names.resolve(name, alias, path)
         except AmbiguousVideoError as error:
-            coverage.ambiguity = error
+            coverage.ambiguities.append(error)
             continue
         if video is None:
-            coverage.unmatched_names.add(name)
+            coverage.unmatched_names.add(path or name)
             continue
         coverage.matched_count += count
         span = None if start is None else (start, end)
         coverage.spans_by_video[video].setdefault(span, f"{file_name}, {row}")
+
+
+def refuse_new_namesakes(dataset: str, coverage: Coverage, new_videos: Set[str]) -> None:
+    """Refuse new videos that a data set's records could not tell from others of the same name."""
+    for error in coverage.ambiguities:
+        if new_videos.isdisjoint(error.videos):
+            continue
+        if new_videos >= set(error.videos):
+            raise error
+        raise VqaError(
+            f"The records of {dataset} cannot tell new videos from stored ones of the same name, "
+            f"so nothing was stored. {error} To discard the stored videos instead, pass --replace."
+        )
 
 
 def report(dataset: str, coverage: Coverage, videos: Collection[str], *, may_refuse: bool) -> None:
@@ -73,10 +87,10 @@ def report(dataset: str, coverage: Coverage, videos: Collection[str], *, may_ref
         f"{dataset}: {coverage.matched_count:,} of {coverage.record_count:,} "
         f"{coverage.record_kind} have a video."
     )
-    if coverage.ambiguity:
+    if coverage.ambiguities:
         if may_refuse:
-            raise coverage.ambiguity
-        warn(f"{summary} {coverage.ambiguity}")
+            raise coverage.ambiguities[0]
+        warn(f"{summary} {coverage.ambiguities[0]}")
         return
     if not coverage.unmatched_names:
         say(summary)
@@ -87,7 +101,10 @@ def report(dataset: str, coverage: Coverage, videos: Collection[str], *, may_ref
         suggestion = suggest_video_names(coverage.unmatched_names, videos)
     if suggestion is None:
         examples = list_first_few(sorted(coverage.unmatched_names), 3)
-        warn(f"{summary} Not found: {examples}. Videos are named as {min(videos)}.")
+        hint = f"Videos are named as {min(videos)}."
+        if bare_name(min(coverage.unmatched_names)) in set(map(bare_name, videos)):
+            hint = "The videos of these names are not known to be in those folders."
+        warn(f"{summary} Not found: {examples}. {hint}")
     elif may_refuse and coverage.matched_count == 0:
         raise VqaError(f"{summary} {suggestion}")
     else:

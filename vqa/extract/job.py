@@ -32,11 +32,15 @@ class Extraction:
 def extract(options: Options, run_extraction: RunExtraction | None = None) -> Extraction:
     """Add to the store the records, parses and features that it lacks, and print a summary."""
     started = time.monotonic()
-    plan = make_plan(options, run_extraction)
-    if options.dry_run:
-        return _describe_plan(plan)
-    store = Store.create(options.store)
-    extraction = _run_plan(plan, store)
+    try:
+        plan = make_plan(options, run_extraction)
+        if options.dry_run:
+            return _describe_plan(plan)
+        store = Store.create(options.store)
+        extraction = _run_plan(plan, store)
+    except KeyboardInterrupt:
+        warn("Stopped. Finished videos are kept. Run the same command to resume.")
+        raise
     if plan.all_videos:
         _print_summary(plan, extraction, store, time.monotonic() - started)
     return extraction
@@ -56,7 +60,7 @@ def _run_plan(plan: ExtractionPlan, store: Store) -> Extraction:
     """Write the records, and then parse questions and extract videos on a cluster."""
     claims.sweep(store)
     ledger.drop_damaged_entries(store)
-    annotations.write(store, plan.new_tables)
+    annotations.write(store, plan.new_tables, replace=plan.options.replace)
     plan.new_tables.clear()  # Frees their memory for the workers.
     _remember_parser_choice(plan, store)
     _forget_unwanted_failed_spans(plan, store)

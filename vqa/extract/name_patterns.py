@@ -32,8 +32,11 @@ def suggest_video_names(unmatched_names: Collection[str], videos: Collection[str
 
     Return None unless the pattern accounts for at least half of the names or of the videos.
     """
-    record_names = _sample_evenly({bare_name(name) for name in unmatched_names})
     video_names = {bare_name(video) for video in videos}
+    # A name that a video has is unmatched because of its folder, which no pattern mends.
+    record_names = _sample_evenly({bare_name(name) for name in unmatched_names} - video_names)
+    if not record_names:
+        return None
 
     def names_matched_by(candidate: _Candidate) -> list[str]:
         return [

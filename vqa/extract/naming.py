@@ -1,46 +1,48 @@
 """Giving ids to video files, so that a video that the store already holds keeps its id."""
 
-import os
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from vqa.common.console import warn
-from vqa.common.errors import list_first_few
+from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.records import normalise_video_path
 from vqa.media.discover import content_hash, location_of
-from vqa.stores.features.names import StoredVideos, count_shared_parts, folder_of
+from vqa.stores.features.attributes import is_same_file
+from vqa.stores.features.names import StoredVideos, endings
 
 
 def assign_ids(
-    paths: Mapping[str, Path], stored: StoredVideos, record_paths: Iterable[str]
+    paths: Mapping[str, Path], stored: StoredVideos, *, replace: bool = False
 ) -> dict[str, Path]:
     """Return the video files by their ids in the store. `paths` has them by their proposed ids.
 
-    A file takes the id of the stored video that it is, or is a new version of. A different video
-    with the name of a stored one gets a longer id, which includes its folder. `record_paths` are
-    the video paths that annotation files give.
+    A file takes the id of the stored video that has its path or its content. Any other file with
+    a stored video's name gets a longer id, which includes its folder, unless `replace` is set.
     """
-    matcher = _StoredVideoMatcher(stored, record_paths)
-    path_by_id = matcher.path_by_id
+    matcher = _StoredVideoMatcher(stored, paths)
+    rules = [matcher.match_by_path, matcher.match_by_content]
+    if replace:
+        rules.append(matcher.match_by_name)
     unmatched = dict(paths)
-    for find_match in (matcher.match_by_path, matcher.match_by_content, matcher.match_new_version):
+    for find_match in rules:
         for proposed_id, path in list(unmatched.items()):
             if stored_id := find_match(proposed_id, path):
-                path_by_id[stored_id] = unmatched.pop(proposed_id)
+                matcher.give_id(stored_id, unmatched.pop(proposed_id))
 
     lengthened_ids = []
     for video, path in unmatched.items():
-        if video in path_by_id or matcher.unmatched_namesakes(video):
-            video = _shortest_free_id(path, stored.members.keys() | path_by_id.keys())
+        if video in matcher.path_by_id or matcher.unmatched_by_name[bare_name(video)]:
+            matcher.refuse_other_extension(path)
+            video = matcher.shortest_free_id(path)
             lengthened_ids.append(video)
-        path_by_id[video] = path
+        matcher.give_id(video, path)
     if lengthened_ids:
         warn(
             "The store has other videos of the same names, so these are kept apart: "
             f"{list_first_few(lengthened_ids)}. Annotations must give the folder of either video."
         )
-    return dict(sorted(path_by_id.items()))
+    return dict(sorted(matcher.path_by_id.items()))
 
 
 def bare_name(video: str) -> str:
@@ -48,96 +50,80 @@ def bare_name(video: str) -> str:
     return video.rpartition("/")[2]
 
 
-def _group_by_bare_name(videos: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for video in videos:
-        groups[bare_name(video)].append(video)
-    return groups
-
-
-def _shortest_free_id(path: Path, taken_ids: Container[str]) -> str:
-    """Return the video's name with the fewest folders, but at least one, that is not taken."""
-    location = location_of(path)
-    parts = location.split("/")
-    for depth in range(2, len(parts) + 1):
-        candidate = "/".join(parts[-depth:])
-        if candidate not in taken_ids:
-            return candidate
-    return location
-
-
 class _StoredVideoMatcher:
     """The rules that find which stored video a file is. Each returns a stored id, or None."""
 
-    def __init__(self, stored: StoredVideos, record_paths: Iterable[str]) -> None:
+    def __init__(self, stored: StoredVideos, paths: Mapping[str, Path]) -> None:
+        """Index the extracted videos of the store that have the name of one of the files."""
         self.stored = stored
-        self.stored_ids_by_name = _group_by_bare_name(stored.members)
-        self.record_paths_by_name = _group_by_bare_name(record_paths)
         self.path_by_id: dict[str, Path] = {}  # the ids that have been given to files
-        self.copied_folders: set[tuple[Path, Path]] = set()  # pairs of an old and a new folder
+        self.unmatched_by_name = defaultdict[str, set[str]](set)
+        self._stored_paths: dict[str, str] = {}
+        self._ids_by_location = defaultdict[str, list[str]](list)
+        # The key is a file's hash, and an ending of its path.
+        self._ids_by_content = defaultdict[tuple[str, str], list[str]](list)
+        names = {bare_name(video) for video in paths}
+        for video in stored.members:
+            source = stored.source(video) if bare_name(video) in names else None
+            if source is None:
+                continue
+            location = normalise_video_path(source["path"])
+            if Path(source["path"]).is_absolute():
+                location = location_of(Path(source["path"]))
+            self.unmatched_by_name[bare_name(video)].add(video)
+            self._stored_paths[video] = source["path"]
+            self._ids_by_location[location].append(video)
+            for ending in endings(location):
+                self._ids_by_content[source["sha256"], ending].append(video)
 
-    def unmatched_namesakes(self, video: str) -> dict[str, dict[str, str]]:
-        """Return the source of each stored video of this name that no file has been matched to."""
-        sources = {}
-        for stored_id in self.stored_ids_by_name.get(bare_name(video), []):
-            source = self.stored.source(stored_id)
-            if source and stored_id not in self.path_by_id:
-                sources[stored_id] = source
-        return sources
+    def give_id(self, video: str, path: Path) -> None:
+        self.path_by_id[video] = path
+        self.unmatched_by_name[bare_name(video)].discard(video)
+
+    def _is_unmatched(self, stored_id: str) -> bool:
+        return stored_id in self.unmatched_by_name[bare_name(stored_id)]
 
     def match_by_path(self, video: str, path: Path) -> str | None:
-        """Find the stored video that was read from the same path."""
-        location = location_of(path)
-        for stored_id, source in self.unmatched_namesakes(video).items():
-            if location_of(Path(source["path"])) == location:
+        """Find the stored video that was read from this very file, which may have changed since."""
+        candidates = [*self._ids_by_location[location_of(path)], video]
+        for stored_id in filter(self._is_unmatched, candidates):
+            if is_same_file(self._stored_paths[stored_id], path):
                 return stored_id
         return None
 
     def match_by_content(self, video: str, path: Path) -> str | None:
-        """Find the stored video with the same bytes, and note that its folder was moved or copied.
-
-        Among several, the one whose path is most similar is chosen.
-        """
-        sources = self.unmatched_namesakes(video)
-        if not sources or path.is_fifo():
+        """Find the stored video with the same name and bytes, and the most similar path."""
+        if not self.unmatched_by_name[bare_name(video)] or path.is_fifo():
             return None
         try:
             sha256 = content_hash(path)
         except OSError:
             return None
-        path_similarity = {
-            stored_id: count_shared_parts(normalise_video_path(source["path"]), location_of(path))
-            for stored_id, source in sources.items()
-            if source["sha256"] == sha256
-        }
-        if not path_similarity:
-            return None
-        best_id = max(path_similarity, key=lambda stored_id: path_similarity[stored_id])
-        self.copied_folders.add((Path(sources[best_id]["path"]).parent, path.parent))
-        return best_id
-
-    def match_new_version(self, video: str, path: Path) -> str | None:
-        """Find the stored video that this file replaces in a folder that was moved or copied."""
-        new_location = location_of(path)
-        for stored_id, source in self.unmatched_namesakes(video).items():
-            if "/" in video and "/" not in stored_id:
-                continue  # The file has namesakes beside it, which the stored video did not have.
-            old_path = source["path"]
-            old_location = normalise_video_path(old_path)
-            folder_was_copied = (Path(old_path).parent, path.parent) in self.copied_folders
-            same_folder_name = folder_of(old_location) == folder_of(new_location)
-            folder_was_moved = same_folder_name and not os.path.exists(old_path)
-            if not (folder_was_copied or folder_was_moved):
-                continue
-            if not self._records_tell_apart(video, old_location, new_location):
-                warn(f"Note: {path} is taken for a new version of {old_path}.")
-                return stored_id
+        for ending in endings(location_of(path)):
+            for stored_id in self._ids_by_content.get((sha256, ending), ()):
+                if self._is_unmatched(stored_id):
+                    return stored_id
         return None
 
-    def _records_tell_apart(self, video: str, old_location: str, new_location: str) -> bool:
-        """Return whether some record's path for this video fits one location better."""
-        return any(
-            count_shared_parts(record_path, old_location)
-            != count_shared_parts(record_path, new_location)
-            for record_path in self.record_paths_by_name.get(bare_name(video), [])
-        )
+    def match_by_name(self, video: str, path: Path) -> str | None:
+        """Find the stored video with the longest id that the file's path ends in."""
+        return next(filter(self._is_unmatched, endings(location_of(path))), None)
+
+    def refuse_other_extension(self, path: Path) -> None:
+        """Refuse a file whose path differs from a stored video's only in the extension.
+
+        No folder could tell the two apart.
+        """
+        if stored_ids := self._ids_by_location[location_of(path)]:
+            raise VqaError(
+                f"The store has another video, from {self._stored_paths[stored_ids[0]]}, with the "
+                f"id of {path}. Rename the new file, or pass --replace to discard the stored one."
+            )
+
+    def shortest_free_id(self, path: Path) -> str:
+        """Return the video's name with the fewest folders, but at least one, that is not taken."""
+        location = location_of(path)
+        for candidate in reversed(endings(location)[:-1]):
+            if candidate not in self.stored.members and candidate not in self.path_by_id:
+                return candidate
+        return location

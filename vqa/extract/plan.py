@@ -11,6 +11,7 @@ from vqa.datasets.layouts import find_sources
 from vqa.extract import annotations, inputs, parsing, sets
 from vqa.extract.extractors.base import FeatureSpecs
 from vqa.extract.options import Options
+from vqa.extract.replacing import Tables
 from vqa.extract.run_extraction import RunExtraction
 from vqa.extract.videos import Video, find_pending, match_videos_to_records
 from vqa.media.discover import FolderContents, find_videos
@@ -37,7 +38,7 @@ class ExtractionPlan:
     shard: Shard
     specs: FeatureSpecs
     datasets: set[str]  # those that the command's annotation files belong to
-    new_tables: annotations.Tables  # the records that the store lacks
+    new_tables: Tables  # the records that the store lacks
     all_videos: list[Video]  # of every shard
     shard_videos: list[Video]
     pending_videos: list[Video]  # those of this shard that need work
@@ -66,12 +67,14 @@ def make_plan(options: Options, run_extraction: RunExtraction | None = None) -> 
 
     sets.check_feature_names(store, split_set_names(options.features))
     specs = _choose_feature_sets(options, store, run_extraction) if paths else {}
-    new_tables = annotations.read_changed(store, sources)
+    new_tables = annotations.read_changed(store, sources, replace=options.replace)
     if run_extraction and store:
         run_extraction.refuse_overwriting(store, new_tables, paths)
 
     with working("Matching the videos to the records"):
-        all_videos = match_videos_to_records(store, paths if specs else {}, new_tables)
+        all_videos = match_videos_to_records(
+            store, paths if specs else {}, new_tables, replace=options.replace
+        )
     shard_videos = [video for video in all_videos if shard.includes(video.id)]
     pending_videos = find_pending(store, list(specs), shard_videos)
 
@@ -138,7 +141,7 @@ def _require_fp32(store: Store, set_name: str) -> None:
             )
 
 
-def _has_questions_to_parse(store: Store | None, new_tables: annotations.Tables) -> bool:
+def _has_questions_to_parse(store: Store | None, new_tables: Tables) -> bool:
     """Return whether there are new questions in a data set not stored with `--parser none`."""
     for (dataset, _split), table in new_tables.items():
         parsing_declined = store is not None and parses.is_parsing_off(store, dataset)

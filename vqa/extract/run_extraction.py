@@ -6,10 +6,10 @@ from pathlib import Path
 
 from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.source import AnnotationSource
-from vqa.extract.annotations import Tables
 from vqa.extract.extractors.base import FeatureSpecs
 from vqa.extract.extractors.table import extractor_for_recipe
 from vqa.extract.recipes import RecipeOptions
+from vqa.extract.replacing import Tables
 from vqa.media.discover import content_hash
 from vqa.stores.features import tables
 from vqa.stores.features.names import StoredVideos

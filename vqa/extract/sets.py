@@ -21,8 +21,8 @@ def check_feature_names(store: Store | None, features: Sequence[str]) -> None:
     for feature in features:
         if feature not in choices:
             raise VqaError(
-                f"--features takes {', '.join(choices)}; not {feature}. For a new set: "
-                f"--features {table.DEFAULT_FOR_NEW_SET} --name {feature}."
+                f"--features takes {', '.join(choices)}; not {feature}. Features that were "
+                "computed elsewhere can be added with `vqa store import`."
             )
 
 

@@ -1,7 +1,7 @@
 """The videos of a job: their ids, the spans that records ask for, and what the store lacks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from typing import Any
 from vqa.common.console import Progress
 from vqa.common.errors import DamageError
 from vqa.datasets.records import Span, clip_id
-from vqa.extract import coverage, naming
-from vqa.extract.annotations import Tables
+from vqa.extract import coverage, namesakes, naming
+from vqa.extract.replacing import Tables
 from vqa.media import discover
 from vqa.stores.features import ledger, nodes, tables
-from vqa.stores.features.names import StoredVideos, VideoResolver
+from vqa.stores.features.names import StoredVideos, VideoResolver, record_paths
 from vqa.stores.features.store import Store
 
 _CHECKING_THREADS = 4  # They hide the latency of a network file system.
@@ -44,7 +44,7 @@ class Video:
 
 
 def match_videos_to_records(
-    store: Store | None, paths: Mapping[str, Path], new_tables: Tables
+    store: Store | None, paths: Mapping[str, Path], new_tables: Tables, *, replace: bool = False
 ) -> list[Video]:
     """Give each video file its id in the store, and the spans that records ask for.
 
@@ -52,7 +52,7 @@ def match_videos_to_records(
     """
     stored = StoredVideos(store, store.sets() if store else ())
     datasets = _datasets_after_writing(store, new_tables)
-    path_by_id = naming.assign_ids(paths, stored, _paths_in_records(datasets))
+    path_by_id = naming.assign_ids(paths, stored, replace=replace)
     known_ids = {*stored.members, *path_by_id}
     if not known_ids:
         return []
@@ -63,10 +63,17 @@ def match_videos_to_records(
         return stored.file_path(video)
 
     changed_datasets = {dataset for dataset, _split in new_tables}
+    all_paths = [path for splits in datasets.values() for path in record_paths(splits.values())]
+    new_ids = path_by_id.keys() - stored.members.keys()
     spans_by_id: dict[str, dict[Span | None, str]] = defaultdict(dict)
     for dataset, splits in datasets.items():
         if paths or dataset in changed_datasets:
-            matches = coverage.measure(splits, VideoResolver(known_ids, locate, splits.values()))
+            names = VideoResolver(known_ids, locate, splits.values(), all_paths)
+            matches = coverage.measure(splits, names)
+            coverage.refuse_new_namesakes(dataset, matches, new_ids)
+            for split, table in splits.items():
+                if (dataset, split) in new_tables:
+                    namesakes.refuse_unextracted_namesakes(table, names, stored, path_by_id)
             coverage.report(dataset, matches, known_ids, may_refuse=dataset in changed_datasets)
             for video, spans in matches.spans_by_video.items():
                 spans_by_id[video].update(spans)
@@ -94,14 +101,6 @@ def _datasets_after_writing(store: Store | None, new_tables: Tables) -> Datasets
     for (dataset, split), table in new_tables.items():
         datasets.setdefault(dataset, {})[split] = table
     return datasets
-
-
-def _paths_in_records(datasets: Datasets) -> Iterator[str]:
-    """Yield the video paths of the records that give a path, and not only a name."""
-    for splits in datasets.values():
-        for table in splits.values():
-            if "path" in table.columns:
-                yield from filter(None, table.columns["path"].distinct())
 
 
 def find_pending(

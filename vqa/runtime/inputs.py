@@ -15,7 +15,7 @@ from vqa.datasets.records import SPAN_MARK
 from vqa.media.limits import TONE_MAPPED
 from vqa.stores.features import ledger, tables
 from vqa.stores.features.kinds import Features, Grids
-from vqa.stores.features.names import StoredVideos, VideoResolver
+from vqa.stores.features.names import StoredVideos, VideoResolver, stored_record_paths
 from vqa.stores.features.stamps import Stamps, file_of, stamp_of
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
@@ -89,7 +89,8 @@ class RunInputs:
             tables.read_video_columns(self.store, dataset, split)
             for split in tables.splits(self.store, dataset)
         ]
-        names = VideoResolver(stored.members, stored.file_path, all_splits)
+        all_paths = stored_record_paths(self.store)
+        names = VideoResolver(stored.members, stored.file_path, all_splits, all_paths)
         return {split: names.with_video_ids(table) for split, table in parts.items()}
 
     def _find_missing_videos(self) -> dict[str, MissingVideos]:

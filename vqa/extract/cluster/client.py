@@ -2,10 +2,12 @@
 
 import logging
 import os
+import signal
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
@@ -131,18 +133,35 @@ def _start_local_cluster(shape: ClusterShape) -> Iterator["Client"]:
         environment({}),
         dask.config.set(_LOCAL_CLUSTER_CONFIG),
         _hide_main_module(),
-        LocalCluster(
-            n_workers=shape.workers,
-            threads_per_worker=shape.tasks_per_worker,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            memory_limit=0,  # A worker near its limit would pause for good.
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        ExitStack() as stack,
     ):
-        yield client
+        with _shield_children_from_ctrl_c():
+            cluster = LocalCluster(
+                n_workers=shape.workers,
+                threads_per_worker=shape.tasks_per_worker,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                memory_limit=0,  # A worker near its limit would pause for good.
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+        yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _shield_children_from_ctrl_c() -> Iterator[None]:
+    """Block SIGINT for good in the threads and processes that are started within the block.
+
+    A terminal sends Ctrl-C to the workers too, and each would print a traceback. Instead, this
+    process stops them. The threads that restart a worker pass the blocked signal on to it.
+    """
+    resource_tracker.ensure_running()  # Starting it later would unblock the signal.
+    earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier_mask)
 
 
 @contextmanager

@@ -26,14 +26,14 @@ class Tally:
     extracted: int = 0  # clips
     failed: dict[str, str] = field(default_factory=dict)  # clip id -> reason
     spans_cut_short: int = 0
-    videos_done_elsewhere: int = 0
+    found_done: list[Video] = field(default_factory=list)  # Their tasks had nothing left to do.
 
-    def add_video(self, outcome: Outcome) -> None:
+    def add_video(self, video: Video, outcome: Outcome) -> None:
         self.extracted += outcome.written
         self.failed |= outcome.failed
         self.spans_cut_short += outcome.spans_cut_short
         if not outcome.written and not outcome.failed:
-            self.videos_done_elsewhere += 1
+            self.found_done.append(video)
 
 
 def load_networks(client: "Client", job: ExtractionJob) -> list[WorkerDescription]:
@@ -75,9 +75,15 @@ def extract_videos(
                 outcome.failed = _record_killed_video(job, video)
             for reason in dict.fromkeys(outcome.failed.values()):
                 warn(f"Failed: {video.path}: {reason}")
-            tally.add_video(outcome)
+            tally.add_video(video, outcome)
             progress.advance()
-    _print_notes(tally)
+    if runner.has_lost_a_worker():
+        warn("A worker stopped during the job, and its videos were run again.")
+        # The worker may have stored a video just before it died.
+        tally.extracted += sum(len(video.spans) for video in tally.found_done)
+    elif tally.found_done:
+        say(f"{len(tally.found_done):,} videos were done by other jobs.")
+    _count_spans_cut_short(tally)
     return tally
 
 
@@ -91,10 +97,8 @@ def _record_killed_video(job: ExtractionJob, video: Video) -> dict[str, str]:
     return dict.fromkeys(missing, reason)
 
 
-def _print_notes(tally: Tally) -> None:
-    """Say how many videos other jobs did, and how many spans were cut at a video's end."""
-    if tally.videos_done_elsewhere:
-        say(f"{tally.videos_done_elsewhere:,} videos were done by other jobs.")
+def _count_spans_cut_short(tally: Tally) -> None:
+    """Say how many spans were cut at a video's end."""
     if tally.spans_cut_short == 1:
         warn("1 span goes past the video's end, and is cut there.")
     elif tally.spans_cut_short > 1:

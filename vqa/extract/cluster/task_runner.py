@@ -41,6 +41,8 @@ class TaskRunner(Generic[Item]):
         self.tasks_per_worker = tasks_per_worker
         self.finished_count = 0
         self.broken_workers: set[str] = set()
+        self._a_task_was_killed = False
+        self._seen_workers: set[str] = set()
         self._max_submitted = 0
         self._next_recount = 0.0
 
@@ -57,6 +59,7 @@ class TaskRunner(Generic[Item]):
                 if outcome.state == "claimed":
                     claimed.append(item)
                 elif outcome.state == "killed":
+                    self._a_task_was_killed = True
                     crash_suspects.append(item)
                 elif outcome.state == "broken":
                     self._replace_broken_worker(outcome)
@@ -70,6 +73,10 @@ class TaskRunner(Generic[Item]):
         # Dask blames a crash on every task that the worker had, so each is run again by itself.
         for item in crash_suspects:
             yield item, self._run_alone(item)
+
+    def has_lost_a_worker(self) -> bool:
+        """Return whether a worker has died. Dask silently runs its tasks again."""
+        return self._a_task_was_killed or bool(self._seen_workers - self.client.nthreads().keys())
 
     def _run_queue(self, queue: deque[Item]) -> Iterator[tuple[Item, Outcome]]:
         """Submit items from the queue, a limited number at a time, and yield their outcomes.
@@ -98,7 +105,9 @@ class TaskRunner(Generic[Item]):
         That is twice what the workers can run, so that an adaptive cluster has a reason to grow.
         """
         if time.monotonic() >= self._next_recount:
-            thread_counts = self.client.nthreads().values()
+            threads_by_worker = self.client.nthreads()
+            self._seen_workers.update(threads_by_worker)
+            thread_counts = threads_by_worker.values()
             capacity = sum(max(self.tasks_per_worker, threads) for threads in thread_counts)
             self._max_submitted = 2 + 2 * capacity
             self._next_recount = time.monotonic() + _RECOUNT_WORKERS_SECONDS

@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ from vqa.common.files import (
     temporary_path_in,
     write_json,
 )
-from vqa.stores.features import ledger
+from vqa.stores.exchange.public_paths import provenance_without_folders, recipe_without_folders
+from vqa.stores.features import ledger, nodes
 from vqa.stores.features.kinds import arrays_of, content_hash
+from vqa.stores.features.names import stored_record_paths
 from vqa.stores.features.store import Store
 
 # Where an export keeps each set's recipe and each video's provenance.
@@ -51,21 +53,36 @@ class _ExportContents:
                 f"{stored_count - len(self.items):,} arrays are stale or damaged, and are left "
                 "out. See `vqa store info`."
             )
-        self.recipes = {feature: store.recipe(feature) for feature in features}
-        self.provenance: dict[str, dict[str, Any]] = {feature: {} for feature in features}
+        self.recipes = {name: recipe_without_folders(store.recipe(name)) for name in features}
+        self._provenance: dict[str, dict[str, Any]] = {feature: {} for feature in features}
 
-    def read_arrays(self) -> Iterator[tuple[str, np.ndarray]]:
-        """Yield each array with its name in the export, and fill in `self.provenance` meanwhile.
+    def provenance(self) -> dict[str, dict[str, Any]]:
+        """Return the provenance of the arrays that have been read, by set and then by video."""
+        record_paths = set(stored_record_paths(self.store))
+        return {
+            feature: provenance_without_folders(by_video, record_paths)
+            for feature, by_video in self._provenance.items()
+        }
+
+    def has_id_that_is_a_folder(self) -> bool:
+        """Return whether one video's id, such as kitchen, is a folder of another's: kitchen/001."""
+        videos = {video for _, video in self.items}
+        folders = {str(folder) for video in videos for folder in PurePosixPath(video).parents}
+        return not videos.isdisjoint(folders)
+
+    def read_arrays(self, *, escape_ids: bool = False) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield each array with its name in the export, and note its provenance meanwhile.
 
         Features are named SET/VIDEO. A video's other arrays are named like SET_boxes/VIDEO.
         """
         with Progress("Exporting", len(self.items), "arrays", quiet=self.quiet) as progress:
             for feature, video in self.items:
                 value, provenance = self.store.read_with_provenance(feature, video)
-                self.provenance[feature][video] = {**provenance, "content": content_hash(value)}
+                self._provenance[feature][video] = {**provenance, "content": content_hash(value)}
+                name = nodes.escape_name(video) if escape_ids else video
                 for part, array in arrays_of(value).items():
                     group = feature if part == "features" else f"{feature}_{part}"
-                    yield f"{group}/{video}", array
+                    yield f"{group}/{name}", array
                 progress.advance()
 
 
@@ -102,15 +119,16 @@ def _write_hdf5(out: Path, contents: _ExportContents) -> None:
     """Write an export as one HDF5 file, which is renamed to `out` once it is complete."""
     import h5py
 
+    escape_ids = contents.has_id_that_is_a_folder()  # In HDF5, an array cannot also be a group.
     with atomic_write(out) as scratch, _ErrorDeferringFile(scratch, "w+") as stream:
         try:
             with h5py.File(stream, "w") as file:
                 file.attrs[RECIPES_ATTRIBUTE] = json.dumps(contents.recipes)
-                for name, array in contents.read_arrays():
+                for name, array in contents.read_arrays(escape_ids=escape_ids):
                     file.create_dataset(name, data=array, compression="gzip", compression_opts=1)
                     if stream.error:
                         break
-                file.attrs[SOURCES_ATTRIBUTE] = json.dumps(contents.provenance)
+                file.attrs[SOURCES_ATTRIBUTE] = json.dumps(contents.provenance())
         finally:
             if stream.error:
                 raise OSError(stream.error.errno, stream.error.strerror, str(out))
@@ -125,7 +143,7 @@ def _write_npy_files(folder: Path, contents: _ExportContents) -> None:
             np.save(file, array)
             file.flush()
             os.fsync(file.fileno())
-    write_json(folder / SOURCES_FILE, contents.provenance)
+    write_json(folder / SOURCES_FILE, contents.provenance())
     write_json(folder / RECIPES_FILE, contents.recipes)
     for entry in folder.iterdir():
         sync(entry)

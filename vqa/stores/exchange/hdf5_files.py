@@ -12,6 +12,7 @@ from vqa.datasets.records import video_id_from_path
 from vqa.stores.exchange.export import RECIPES_ATTRIBUTE, SOURCES_ATTRIBUTE
 from vqa.stores.exchange.sources import ImportSource, VideoArrays, check_size, choose_key
 from vqa.stores.features.kinds import PARTS
+from vqa.stores.features.nodes import unescape_name
 
 _NAMES_OF_ID_ARRAYS = ("ids", "id", "video_ids", "video_id", "vids", "names")
 
@@ -81,18 +82,19 @@ class Hdf5Reader:
         exported_sets = [feature for feature, recipe in recipes.items() if recipe]
         feature = choose_key(exported_sets, self.key, self.path, default=set_name)
         part_names = [part for part in PARTS if f"{feature}_{part}" in self.file]
+        provenance = json.loads(self.file.attrs.get(SOURCES_ATTRIBUTE, "{}")).get(feature, {})
         entries = []
         for array_name in self.array_names:
-            group, _, video = array_name.partition("/")
+            group, _, name = array_name.partition("/")
             if group != feature:
                 continue
             load = partial(_load_array, self.file, array_name)
             parts = {
-                part: partial(_load_array, self.file, f"{feature}_{part}/{video}")
+                part: partial(_load_array, self.file, f"{feature}_{part}/{name}")
                 for part in part_names
             }
+            video = name if name in provenance else unescape_name(name)
             entries.append(VideoArrays(video, self.path, load, parts))
-        provenance = json.loads(self.file.attrs.get(SOURCES_ATTRIBUTE, "{}")).get(feature, {})
         return ImportSource(entries, recipes[feature], provenance)
 
     def _list_rows_beside_ids(self, ids_name: str) -> ImportSource:

@@ -1,14 +1,14 @@
 """`vqa store merge`: copies several stores that were made with the same recipes into one."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from vqa.common.console import Progress, warn, working
+from vqa.common.console import Progress, working
 from vqa.common.errors import VqaError, list_first_few
-from vqa.media.limits import NOT_TONE_MAPPED, TONE_MAPPED
 from vqa.stores import migrations
+from vqa.stores.exchange.reading_rules import require_same_reading
 from vqa.stores.features import ledger, parses, tables
 from vqa.stores.features.kinds import DEFAULT_SETS
 from vqa.stores.features.store import Recipe, Store, require_same_recipe
@@ -39,52 +39,27 @@ def _require_one_recipe(stores: Sequence[Store], feature: str) -> None:
         require_same_recipe(feature, first.recipe, recipe, str(store.path), remedy)
 
 
-def _videos_with_decoder(store: Store, feature: str, decoder: str) -> list[str]:
-    """Return the videos of a set whose provenance names this decoder."""
-    videos = []
-    for video in store.videos(feature):
-        provenance = store.attributes(feature, video)
-        if provenance and provenance.get("decoder") == decoder:
-            videos.append(video)
-    return videos
+def _decoders(store: Store, feature: str, videos: Iterable[str]) -> dict[str, str]:
+    """Return the decoder that is recorded for each of these videos of a set."""
+    return {
+        video: (store.attributes(feature, video) or {}).get("decoder", "")
+        for video in sorted(videos)
+    }
 
 
-def _refuse_mixed_tone_mapping(stores: Sequence[Store], feature: str) -> None:
-    """Raise VqaError if one store has tone-mapped HDR videos and another does not tone-map."""
-    stored_sets = _stores_with_set(stores, feature)
-    tone_mapping = [store for store, recipe in stored_sets if migrations.tone_maps_hdr(recipe)]
-    if len(tone_mapping) == len(stored_sets):
+def _require_same_reading(sources: Sequence[Store], target: Store | None, feature: str) -> None:
+    """Refuse to copy a video into a set whose recipe would have read it differently."""
+    stored_sets = _stores_with_set(sources, feature)
+    if not stored_sets:
         return
-    for store in tone_mapping:
-        if videos := _videos_with_decoder(store, feature, TONE_MAPPED):
-            raise VqaError(
-                f"{store.path} has tone-mapped HDR videos ({list_first_few(videos)}), and another "
-                "of these "
-                "stores was made without tone mapping. Extract them into that store instead."
-            )
-
-
-def _check_sources_tone_map(sources: Sequence[Store], target: Store, feature: str) -> None:
-    """If the target's set tone-maps HDR videos, check the sources whose set does not.
-
-    Such a source is refused if it is known to hold HDR videos. Otherwise a warning is printed,
-    since the oldest stores did not record which videos were HDR.
-    """
-    if not migrations.tone_maps_hdr(target.recipe(feature) or {}):
-        return
-    for source, recipe in _stores_with_set(sources, feature):
-        if migrations.tone_maps_hdr(recipe):
-            continue
-        if videos := _videos_with_decoder(source, feature, NOT_TONE_MAPPED):
-            raise VqaError(
-                f"{source.path} has HDR videos that were not tone-mapped "
-                f"({list_first_few(videos)}), and "
-                f"{target.path} tone-maps its {feature}. Merge both into a new --store instead."
-            )
-        warn(
-            f"Note: {target.path} tone-maps HDR videos for its {feature}, and {source.path} did "
-            f"not. If {source.path} has HDR videos, merge both into a new --store instead."
-        )
+    merged_recipe = target.recipe(feature) if target else None
+    if merged_recipe is None:
+        merged_recipe = migrations.recipe_for_merged_set([recipe for _, recipe in stored_sets])
+    present = ledger.usable_videos(target, feature) if target else set()
+    for source, recipe in stored_sets:
+        if recipe != merged_recipe:
+            decoders = _decoders(source, feature, ledger.usable_videos(source, feature) - present)
+            require_same_reading(str(source.path), recipe, decoders, merged_recipe)
 
 
 def _source_file_hashes(store: Store, features: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -121,9 +96,8 @@ def _check_mergeable(
     stores = [target, *sources] if target else sources
     for feature in (*features, "parses"):
         _require_one_recipe(stores, feature)
-        _refuse_mixed_tone_mapping(stores, feature)
-        if target:
-            _check_sources_tone_map(sources, target, feature)
+    for feature in features:
+        _require_same_reading(sources, target, feature)
     _require_same_source_files(stores, features)
 
 

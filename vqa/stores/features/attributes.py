@@ -3,7 +3,9 @@
 The keys are stored JSON keys, so they cannot be renamed.
 """
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
 RecordKind = Literal["questions", "dialogues"]
@@ -51,7 +53,18 @@ class SplitAttributes(TypedDict):
     records: int
     labelled: int  # the number of records that have an answer
     videos: int
+    path: NotRequired[str]  # of the annotation file; earlier releases did not record it
     skipped_rows: NotRequired[int]  # bad rows of the file that --skip-bad-rows left out
     edition: NotRequired[str | None]  # AVSD: which challenge the file is from
     stop_words: NotRequired[list[str]]  # AVSD: the patterns that are removed before scoring
     subset: NotRequired[str]  # AGQA: the protocol that the file stands for
+
+
+def is_same_file(stored_path: str | None, path: Path) -> bool:
+    """Return whether a recorded path leads to this file, whatever has become of its content.
+
+    A path that is unknown, or that an export has cut down to a name, leads to no file.
+    """
+    if stored_path is None or not os.path.isabs(stored_path):
+        return False
+    return os.path.realpath(stored_path) == os.path.realpath(path)

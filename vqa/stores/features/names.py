@@ -4,14 +4,18 @@ Paths here have forward slashes and no file extension. A base name is the last p
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vqa.common.errors import VqaError, list_first_few
+from vqa.common.errors import DamageError, VqaError, list_first_few
 from vqa.datasets.records import normalise_video_path, parse_clip_id
+from vqa.datasets.source import split_in_name
+from vqa.stores.features import nodes, tables
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Column, Table, to_json
 
@@ -19,17 +23,15 @@ from vqa.stores.features.tables import Column, Table, to_json
 class AmbiguousVideoError(VqaError):
     """A record's video name fits several videos equally well."""
 
+    def __init__(self, message: str, videos: list[str]) -> None:
+        super().__init__(message)
+        self.videos = videos
 
-def count_shared_parts(path: str, other_path: str) -> int:
-    """Count the trailing parts that two paths share, ignoring letter case as Windows does."""
-    parts = path.lower().split("/")
-    other_parts = other_path.lower().split("/")
-    shared_count = 0
-    for part, other_part in zip(reversed(parts), reversed(other_parts), strict=False):
-        if part != other_part:
-            break
-        shared_count += 1
-    return shared_count
+
+def endings(path: str) -> list[str]:
+    """Return a path with ever fewer of its folders: "a/b/c" gives "a/b/c", "b/c" and "c"."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _base_name(path: str) -> str:
@@ -44,6 +46,29 @@ def folder_of(path: str) -> str:
     """Return the lower-case name of the folder that directly holds a path, or "" if it has none."""
     parent = path.lower().rpartition("/")[0]
     return _base_name(parent)
+
+
+def _are_other_splits(folder: str, other_folder: str) -> bool:
+    """Return whether two folders are named after different splits, as train/ and test_clips/."""
+    splits = {split_in_name(Path(folder)), split_in_name(Path(other_folder))}
+    return len(splits - {None}) == 2
+
+
+def stored_record_paths(store: Store) -> Iterator[str]:
+    """Yield the video paths with folders that the records of all undamaged splits give."""
+    for dataset in nodes.children(store.node("records")):
+        for split, attributes in tables.readable_splits(store, dataset).items():
+            if "path" in attributes["fields"]:
+                with suppress(DamageError):
+                    column = tables.read_column(store, dataset, split, "path")
+                    yield from filter(None, column.distinct())
+
+
+def record_paths(splits: Iterable[Table]) -> Iterator[str]:
+    """Yield the video paths of the records that give a path, and not only a name."""
+    for table in splits:
+        if "path" in table.columns:
+            yield from filter(None, table.columns["path"].distinct())
 
 
 class StoredVideos:
@@ -83,65 +108,91 @@ class VideoResolver:
     """Matches the video names in a data set's records to the ids of the available videos."""
 
     def __init__(
-        self, videos: Iterable[str], place: Callable[[str], str | None], tables: Iterable[Table]
+        self,
+        videos: Iterable[str],
+        place: Callable[[str], str | None],
+        splits: Iterable[Table],
+        all_record_paths: Iterable[str] = (),
     ) -> None:
         """Index the available video ids, and the video paths that the records mention.
 
-        `place` returns the path of a video's file if it is known. `tables` are all the splits of
-        one data set.
+        `place` returns the path of a video's file if it is known. `splits` are all the splits of
+        one data set, and `all_record_paths` are the paths in the records of every data set.
         """
-        self._file_path_of = cache(place)
+        self._file_path_of = cache(lambda video: place(video) or video)
+        self._videos = set(videos)
         self._videos_by_base_name = defaultdict[str, list[str]](list)
-        for video in videos:
+        for video in sorted(self._videos):
             self._videos_by_base_name[_base_name(video)].append(video)
+        self._namesakes_by_ending = cache(self._index_namesakes)
 
-        self._record_paths_by_base_name = defaultdict[str, set[str]](set)
-        self._record_folders: set[str] = set()
-        for table in tables:
-            if "path" not in table.columns:
-                continue
-            for path in filter(None, table.columns["path"].distinct()):
-                self._record_paths_by_base_name[_base_name(path)].add(path)
-                self._record_folders.add(folder_of(path))
+        # Paths are compared in lower case, as Windows does.
+        own_paths = {path.lower() for path in record_paths(splits)}
+        self._record_folders = {folder_of(path) for path in own_paths}
+        self._record_endings = {ending for path in own_paths for ending in endings(path)}
+        # Each ending of a path in any data set, with the number of parts of that whole path.
+        self._endings_with_depth: set[tuple[str, int]] = set()
+        for path in all_record_paths if own_paths else ():
+            depth = _count_parts(path)
+            self._endings_with_depth.update((ending, depth) for ending in endings(path.lower()))
 
-    def _is_another_video(self, record_name: str, record_path: str, file_path: str) -> bool:
-        """Return whether a file is not the record's video, although their base names are equal.
+    def _index_namesakes(self, base_name: str) -> dict[str, list[str]]:
+        """Return the videos of one base name, by each lower-case ending of their files' paths."""
+        videos_by_ending = defaultdict(list)
+        for video in self._videos_by_base_name[base_name]:
+            for ending in endings(self._file_path_of(video).lower()):
+                videos_by_ending[ending].append(video)
+        return videos_by_ending
+
+    def _is_another_video(
+        self, record_name: str, record_path: str, file_path: str, shared_parts: int
+    ) -> bool:
+        """Return whether a file is not the record's video, although their paths end alike.
 
         Differing folders alone do not show that, since a sheet may hold another machine's paths.
-        They do show it if the data set uses its folders to tell videos apart.
+        They do show it if they are named after splits, or if records use them to tell videos apart.
         """
-        shared_parts = count_shared_parts(record_path, file_path)
-        if shared_parts >= _count_parts(record_path):
+        record_depth = _count_parts(record_path)
+        if shared_parts >= record_depth:
             return False
         if shared_parts < _count_parts(record_name):
             return True  # The file is not in a folder that is part of the video's name.
-        if shared_parts == 1 and folder_of(file_path) in self._record_folders:
+        if shared_parts >= _count_parts(file_path):
+            return False  # No more of the file's folders are known.
+        file_parts = file_path.lower().split("/")[-shared_parts - 1 :]
+        record_folder = record_path.split("/")[-shared_parts - 1]
+        if _are_other_splits(file_parts[0], record_folder):
+            return True
+        if shared_parts == 1 and file_parts[0] in self._record_folders:
             return True  # The file is in a folder that other records name.
-        other_paths = self._record_paths_by_base_name[_base_name(record_path)]
-        return any(count_shared_parts(path, file_path) > shared_parts for path in other_paths)
+        # Another record fits the file better. One of another data set counts only if its path is
+        # as deep, since otherwise the two sheets may come from different machines.
+        ending = "/".join(file_parts)
+        return ending in self._record_endings or (ending, record_depth) in self._endings_with_depth
 
-    def _choose_video(
-        self, record_name: str, record_path: str, candidates: list[str]
-    ) -> str | None:
-        """Return the candidate whose file path ends most like `record_path`, or None if none fits.
+    def _choose_video(self, record_name: str, record_path: str) -> str | None:
+        """Return the video whose file path ends most like `record_path`, or None if none fits.
 
-        Raise Ambiguous if several candidates fit equally well.
+        Raise AmbiguousVideoError if several videos fit equally well.
         """
-        if len(candidates) == 1 and "/" not in record_path:
-            return candidates[0]
-        file_paths = {video: self._file_path_of(video) or video for video in candidates}
-        shared_parts = {
-            video: count_shared_parts(record_path, path) for video, path in file_paths.items()
-        }
-        most_shared = max(shared_parts.values())
-        best_videos = [video for video in candidates if shared_parts[video] == most_shared]
-        if self._is_another_video(record_name, record_path, file_paths[best_videos[0]]):
+        namesakes = self._videos_by_base_name[_base_name(record_name)]
+        if len(namesakes) == 1 and "/" not in record_path:
+            return namesakes[0]
+        videos_by_ending = self._namesakes_by_ending(_base_name(record_name))
+        shared_endings = filter(videos_by_ending.__contains__, endings(record_path.lower()))
+        ending = next(shared_endings, None)
+        if ending is None:
+            return None
+        best_videos = videos_by_ending[ending]
+        file_path = self._file_path_of(best_videos[0])
+        if self._is_another_video(record_name, record_path, file_path, _count_parts(ending)):
             return None
         if len(best_videos) > 1:
-            best_paths = [file_paths[video] for video in best_videos]
+            best_paths = map(self._file_path_of, best_videos)
             raise AmbiguousVideoError(
                 f"The video {record_path} could be {list_first_few(best_paths, 4)}. Give more of "
-                "its path in the sheet, or keep these folders in stores of their own."
+                "its path in the sheet, or keep these folders in stores of their own.",
+                best_videos,
             )
         return best_videos[0]
 
@@ -150,10 +201,10 @@ class VideoResolver:
 
         The record's alias is tried only if no video has the base name of `video`.
         """
-        if video and (candidates := self._videos_by_base_name.get(_base_name(video))):
-            return self._choose_video(video, path or video, candidates)
-        if alias and (candidates := self._videos_by_base_name.get(_base_name(alias))):
-            return self._choose_video(alias, alias, candidates)
+        if video and _base_name(video) in self._videos_by_base_name:
+            return self._choose_video(video, path or video)
+        if alias and _base_name(alias) in self._videos_by_base_name:
+            return self._choose_video(alias, alias)
         return None
 
     def _id_for_record(self, video: str, alias: str | None, path: str | None) -> str:
@@ -161,9 +212,8 @@ class VideoResolver:
         if video_id := self.resolve(video, alias, path):
             return video_id
         # If another video has this name as its id, the record must not get that video's features.
-        if path and video in self._videos_by_base_name.get(_base_name(video), ()):
-            return path
-        return video
+        name = path if path and video in self._videos else video
+        return f"./{name}" if name in self._videos else name
 
     def with_video_ids(self, table: Table) -> Table:
         """Return the table with each record's video name replaced by the id of that video."""
