@@ -113,6 +113,8 @@ def import_features(
     *,
     key: str | None = None,
     axes: str | None = None,
+    fps: float | None = None,
+    ids: PathLike | None = None,
     replace: bool = False,
 ) -> "Imported":
     """Add features that another program computed to a store, as `vqa store import` does.
@@ -123,7 +125,14 @@ def import_features(
     from vqa.stores.exchange import importing
 
     return importing.import_features(
-        Path(path), name, _store_path(store), key=key, axes=axes, replace=replace
+        Path(path),
+        name,
+        _store_path(store),
+        key=key,
+        axes=axes,
+        fps=fps,
+        ids=_optional_path(ids),
+        replace=replace,
     )
 
 

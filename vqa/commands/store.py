@@ -160,12 +160,19 @@ def export(
 def import_(
     path: Annotated[
         Path,
-        Argument(help="A folder of .npy or .npz files named after the videos, or an HDF5 file."),
+        Argument(
+            help="A folder of .npy, .npz, .pt or .pth files named after the videos, or one such "
+            "file or HDF5 file that holds all the videos."
+        ),
     ],
     name: Annotated[str, Option(help="The name to give the feature set in the store.")],
     store: StorePath = DEFAULT_STORE,
     key: Annotated[
-        str | None, Option(help="The name of the array to import, if a file holds several.")
+        str | None,
+        Option(
+            help="The array to import, if a file holds several, or the ending of the files to "
+            "import, such as rgb for VIDEO_rgb.npy."
+        ),
     ] = None,
     axes: Annotated[
         str | None,
@@ -173,6 +180,22 @@ def import_(
             help="The order of each array's axes, one letter each, such as ct. By default it is "
             "tc (time, channels), kfc (clips, frames, channels) or thwc (time, height, width, "
             "channels)."
+        ),
+    ] = None,
+    fps: Annotated[
+        float | None,
+        Option(
+            metavar="RATE",
+            help="The number of rows of features in each second of video. Questions about spans "
+            "need it, unless the files have timestamps.",
+        ),
+    ] = None,
+    ids: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The videos' ids, if the features only number them: a list in the order of the "
+            "rows, or a JSON object from each id to its number.",
         ),
     ] = None,
     replace: Replace = False,
@@ -187,12 +210,14 @@ def import_(
     Examples:
       vqa store import i3d_rgb/ --name i3d
       vqa store import msvd-qa_motion_feat.h5 --name motion
+      vqa store import clip.pth --name clip --fps 2
+      vqa store import agqa_motion.h5 --name motion --ids strID2numID.json
     """
     from vqa.stores.exchange.importing import import_features
 
     with working("Importing", quiet=not as_json):  # --json hides the progress bar.
         result = import_features(
-            path, name, store, key=key, axes=axes, replace=replace, quiet=as_json
+            path, name, store, key=key, axes=axes, fps=fps, ids=ids, replace=replace, quiet=as_json
         )
     if as_json:
         print_json(asdict(result))

@@ -11,7 +11,7 @@ from vqa.common.console import Progress
 from vqa.common.errors import VqaError, list_first_few
 from vqa.common.files import json_digest
 from vqa.common.process import is_first_process
-from vqa.datasets.records import SPAN_MARK
+from vqa.datasets.records import SPAN_MARK, parse_clip_id
 from vqa.media.limits import TONE_MAPPED
 from vqa.stores.features import ledger, tables
 from vqa.stores.features.kinds import Features, Grids
@@ -61,8 +61,8 @@ class RunInputs:
     ) -> None:
         self.store = store
         self.sets = dict(sets)
-        self.available = self._find_available_videos() if sets else None
         self.parts = self._with_stored_video_ids(dataset, parts) if sets else dict(parts)
+        self.available = self._find_available_videos() if sets else None
         self.missing = self._find_missing_videos()
         if self.missing and not allow_missing:
             raise VqaError(_explain_missing_videos(store, list(sets.values()), self.missing))
@@ -70,10 +70,11 @@ class RunInputs:
         self.stored_videos = {name: self._describe_videos(name) for name in sets}
 
     def _find_available_videos(self) -> set[str]:
-        """The videos that have usable features in every one of the sets."""
+        """The videos and spans that have usable features in every one of the sets."""
+        clips = {clip for table in self.parts.values() for clip in table.clips.used()}
         usable_by_set = []
         for name in self.sets.values():
-            usable = ledger.usable_videos(self.store, name)
+            usable = ledger.usable_clips(self.store, name, clips)
             if not usable:
                 raise VqaError(
                     f"{self.store.path} has no {name}. Run `vqa extract --videos DIR --features "
@@ -210,6 +211,32 @@ def _describe_video(store: Store, feature_set: str, video: str) -> StoredVideo:
     )
 
 
+def _explain_spans_without_rows(store: Store, name: str, clips: Sequence[str]) -> str | None:
+    """The message for spans that select no rows, though an imported set has their videos."""
+    untimed, outside = [], []
+    for clip in clips:
+        video, span = parse_clip_id(clip)
+        whole = store.attributes(name, video) if span else None
+        if whole and "timing" not in whole:
+            untimed.append(clip)
+        elif whole and not store.attributes(name, clip):
+            outside.append(clip)
+    if untimed:
+        return (
+            f"{len(untimed):,} spans ({list_first_few(untimed, 3)}) cannot be cut from {name}, "
+            "which was imported without the times of its rows. Repeat `vqa store import PATH "
+            f"--name {name}` with --fps RATE, the number of rows in a second. Or, to use whole "
+            "videos, repeat `vqa extract --annotations FILE` with --no-spans."
+        )
+    if outside:
+        return (
+            f"{len(outside):,} spans ({list_first_few(outside, 3)}) lie outside the time that the "
+            f"rows of {name} cover. Mend those records, or import again with the right --fps and "
+            "--replace, or pass --allow-missing to go on without them."
+        )
+    return None
+
+
 def _explain_missing_videos(
     store: Store, sets: Sequence[str], missing: Mapping[str, MissingVideos]
 ) -> str:
@@ -219,14 +246,18 @@ def _explain_missing_videos(
     affected = ", ".join(
         f"{gap.records:,} of {gap.total_records:,} in {split}" for split, gap in missing.items()
     )
+    imported_sets = [name for name in sets if "imported" in (store.usable_recipe(name) or {})]
+    for name in imported_sets:
+        if explanation := _explain_spans_without_rows(store, name, videos):
+            return f"{explanation} Records affected: {affected}."
+    verb = "import" if len(imported_sets) == len(sets) else "extract"
     message = (
         f"{len(videos):,} videos have no {' or no '.join(sets)} ({failed:,} failed, "
-        f"{len(videos) - failed:,} not extracted): {list_first_few(videos)}. Records affected: "
-        f"{affected}. "
-        "Extract them, or pass --allow-missing to go on without them. Their test questions then "
-        "count as wrong."
+        f"{len(videos) - failed:,} not {verb}ed): {list_first_few(videos)}. Records affected: "
+        f"{affected}. {verb.capitalize()} them, or pass --allow-missing to go on without them. "
+        "Their test questions then count as wrong."
     )
-    if any(SPAN_MARK in video for video in videos):
+    if verb == "extract" and any(SPAN_MARK in video for video in videos):
         return f"{message} For spans, run `vqa extract --videos DIR` after storing the sheet."
     # A spreadsheet drops the leading zeros of an id, and may change its case.
     stored_ids = {video.lower().lstrip("0"): video for video in store.videos(sets[0])}

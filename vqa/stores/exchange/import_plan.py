@@ -21,6 +21,7 @@ class ImportPlan:
     key: str | None
     axes: str  # the axis order in the files
     frame_shape: list[int]  # which every video must have
+    fps: float | None  # the rows in each second, if the user gave that
 
     @property
     def options(self) -> str:
@@ -41,7 +42,7 @@ def _require_typical_shape(source: ImportSource, path: Path) -> arrays.Shape:
         except VideoError as error:
             message = f"Nothing can be imported. {first.file}, {first.video}: {error}"
             raise VqaError(message) from None
-    raise VqaError(f"{path} holds no .npy or .npz files, or arrays, that can be read.")
+    raise VqaError(f"{path} holds no arrays, or .npy, .npz, .pt or .pth files, that can be read.")
 
 
 def _choose_axes(source: ImportSource, shape: arrays.Shape, axes: str | None, path: Path) -> str:
@@ -68,6 +69,7 @@ def plan_import(
     store: Store | None,
     key: str | None,
     axes: str | None,
+    fps: float | None,
 ) -> ImportPlan:
     """Work out the axis order, the kind and the recipe of a set from a sample of its arrays."""
     shape = _require_typical_shape(source, path)
@@ -81,7 +83,12 @@ def plan_import(
         frame_shape = stored_recipe["each"]
     else:
         recipe = {"imported": name, "each": frame_shape}
-    return ImportPlan(name, _kind_of(source, shape), recipe, key, axes, frame_shape)
+    if fps and "imported" not in recipe:
+        raise VqaError(
+            f"vqa extracted the features in {path}, and extracts each span by itself, so --fps "
+            "does not apply. For spans, run `vqa extract --videos DIR` after the import."
+        )
+    return ImportPlan(name, _kind_of(source, shape), recipe, key, axes, frame_shape, fps)
 
 
 def load_features(entry: VideoArrays, plan: ImportPlan) -> Features:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from vqa.common.console import Progress
@@ -14,6 +15,7 @@ from vqa.stores.features import ledger
 from vqa.stores.features.attributes import Provenance, SourceFile, is_same_file
 from vqa.stores.features.kinds import Features, content_hash
 from vqa.stores.features.store import Store, comparable_recipe
+from vqa.stores.features.timing import Timing, timing_from_seconds
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ def require_valid_ids(source: ImportSource) -> None:
             )
 
 
+def _state_of(path: Path) -> list[int]:
+    """Return a file's size and times, which are a cheap sign of a change."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
 class ImportWriter:
     """Writes the videos of one source to a store, and skips those that are already there."""
 
@@ -46,6 +54,8 @@ class ImportWriter:
         self.replace = replace
         self.quiet = quiet
         self.array_counts = Counter(entry.video for entry in source.entries)
+        linked_states = [_state_of(path) for path in source.linked_files]
+        self.linked_states = [json_digest(linked_states)] if linked_states else []
         failures = ledger.failures(store)
         self.failed_earlier = {video for video in failures if plan.name in failures[video]}
 
@@ -84,7 +94,7 @@ class ImportWriter:
                 elif self._may_replace(entry, stored):
                     if not (self._is_untouched(entry, stored) and self._is_whole(entry, stored)):
                         pending.append(entry)
-                elif not self._has_same_features(entry, stored):
+                elif self._contradicts_fps(stored) or not self._has_same_features(entry, stored):
                     clashes[entry.video] = stored
                 elif not self._is_whole(entry, stored):
                     pending.append(entry)
@@ -105,17 +115,43 @@ class ImportWriter:
     def _may_replace(self, entry: VideoArrays, stored: Provenance) -> bool:
         """Return whether the user allows it, or the same file is being read in the same way."""
         source = stored["source"]
-        has_same_options = "seen" in source and source["seen"][-1] == self.plan.options
-        return self.replace or (has_same_options and is_same_file(source["path"], entry.file))
+        has_same_options = "seen" in source and source["seen"][-1] == self._options(entry)
+        is_new_version = has_same_options and is_same_file(source["path"], entry.file)
+        return self.replace or (is_new_version and not self._contradicts_fps(stored))
+
+    def _contradicts_fps(self, stored: Provenance) -> bool:
+        """Return whether --fps would change the times that a stored video already has."""
+        if self.plan.fps is None or "timing" not in stored:
+            return False
+        return stored["timing"] != Timing(fps=self.plan.fps)
+
+    def _timing(
+        self, entry: VideoArrays, row_count: int, stored: Provenance | None
+    ) -> Timing | None:
+        """Return when a video's rows occur: by --fps, by an earlier --fps, or by its files."""
+        if self.plan.fps:
+            return Timing(fps=self.plan.fps)
+        earlier = stored.get("timing") if stored else None
+        if earlier and "fps" in earlier and not self.replace:
+            return earlier
+        if exported := self.source.provenance.get(entry.video):
+            return exported.get("timing")
+        seconds = entry.load_seconds() if entry.load_seconds else None
+        return None if seconds is None else timing_from_seconds(seconds, row_count)
 
     def _is_whole(self, entry: VideoArrays, stored: Provenance) -> bool:
         """Return whether a stored video needs no work, provided that its features are the same."""
-        return entry.video not in self.failed_earlier and self.array_counts[entry.video] == 1
+        if entry.video in self.failed_earlier or self.array_counts[entry.video] > 1:
+            return False
+        return self._timing(entry, stored["shape"][0], stored) in (None, stored.get("timing"))
+
+    def _options(self, entry: VideoArrays) -> str:
+        """Return all that decides which values of its file a video gets, as one string."""
+        return self.plan.options if entry.label is None else f"{self.plan.options} {entry.label}"
 
     def _file_state(self, entry: VideoArrays) -> list[Any]:
         """Return the size and times of a video's file, and the options that it is read with."""
-        status = entry.file.stat()
-        return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, self.plan.options]
+        return [*_state_of(entry.file), *self.linked_states, self._options(entry)]
 
     def _is_untouched(self, entry: VideoArrays, stored: Provenance) -> bool:
         """Return whether the file is as it was when it was imported, so it need not be read."""
@@ -144,6 +180,8 @@ class ImportWriter:
                 return False
         elif stored and not self._may_replace(entry, stored):
             raise self._clash_error({entry.video: stored})
+        if timing := self._timing(entry, len(features.features), stored):
+            provenance["timing"] = timing
         self.store.write(self.plan.name, entry.video, features, provenance)
         return True
 

@@ -1,12 +1,16 @@
 """`vqa store import`: stores features that were computed elsewhere as a named feature set."""
 
+import dataclasses
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from vqa.common.console import warn, working
-from vqa.common.errors import VqaError
-from vqa.stores.exchange import numpy_folders
+from vqa.common.errors import VideoError, VqaError
+from vqa.stores.exchange import folders
+from vqa.stores.exchange.array_files import NUMPY_SUFFIXES, TORCH_SUFFIXES, open_array_file
+from vqa.stores.exchange.file_layouts import FileLayout
+from vqa.stores.exchange.id_files import IdFile, read_id_file
 from vqa.stores.exchange.import_plan import plan_import
 from vqa.stores.exchange.import_writer import Imported, ImportWriter, require_valid_ids
 from vqa.stores.exchange.reading_rules import require_same_reading
@@ -17,31 +21,68 @@ from vqa.stores.features.store import Store
 
 __all__ = ["Imported", "import_features"]
 
+MIN_FPS = 0.001
+MAX_FPS = 100_000
+
 
 @contextmanager
-def _open_source(path: Path, key: str | None, name: str) -> Iterator[ImportSource]:
-    """List the videos in a folder or an HDF5 file. Their arrays can be loaded during the block."""
-    if path.is_dir():
-        with working(f"Listing {path}"):
-            source = numpy_folders.list_folder(path, key, name)
-        yield source
-        return
-
+def _open_hdf5(
+    path: Path, key: str | None, name: str, ids: IdFile | None
+) -> Iterator[ImportSource]:
+    """List the videos in an HDF5 file. Their arrays can be loaded during the block."""
     import h5py
 
-    from vqa.stores.exchange.hdf5_files import Hdf5Reader
+    from vqa.stores.exchange.hdf5_files import Hdf5File
 
     if not (path.is_file() and h5py.is_hdf5(path)):
-        problem = "is neither" if path.exists() else "does not exist"
-        raise VqaError(f"Give a folder of .npy or .npz files, or an HDF5 file. {path} {problem}.")
+        problem = "is none of these" if path.exists() else "does not exist"
+        raise VqaError(
+            f"Give an HDF5 file, a .npy, .npz, .pt or .pth file, or a folder of the latter. {path} "
+            f"{problem}."
+        )
     with ExitStack() as cleanup:
         try:
-            file = cleanup.enter_context(h5py.File(path, "r"))
-            with working(f"Listing {path}"):
-                source = Hdf5Reader(file, path, key).list_videos(name)
+            file = Hdf5File(cleanup.enter_context(h5py.File(path, "r")), path)
+            if file.is_export():
+                source = file.list_exported_set(key, name)
+            else:
+                entries = FileLayout(file, path, key, ids).list_videos()
+                source = ImportSource(entries, linked_files=sorted(file.links.linked_files))
         except (OSError, RuntimeError, ValueError) as error:
             raise VqaError(f"{path} is damaged ({error!s:.120}). Copy it again.") from None
         yield source
+
+
+@contextmanager
+def _open_source(
+    path: Path, key: str | None, name: str, ids: IdFile | None
+) -> Iterator[ImportSource]:
+    """List the videos in a folder or a file. Their arrays can be loaded during the block."""
+    with ExitStack() as cleanup:
+        try:
+            with working(f"Listing {path}"):
+                if path.is_dir():
+                    source = folders.list_folder(path, key, name)
+                elif path.is_file() and path.suffix.lower() in (*NUMPY_SUFFIXES, *TORCH_SUFFIXES):
+                    file = cleanup.enter_context(open_array_file(path))
+                    source = ImportSource(FileLayout(file, path, key, ids).list_videos())
+                else:
+                    source = cleanup.enter_context(_open_hdf5(path, key, name, ids))
+        except VideoError as error:
+            raise VqaError(f"Nothing can be imported. {path}: {error}") from None
+        yield _with_ids(source, ids, path) if ids else source
+
+
+def _with_ids(source: ImportSource, ids: IdFile, path: Path) -> ImportSource:
+    """Return the source with each video under the id that the user's --ids gives it."""
+    if source.recipe:
+        raise VqaError(f"{path} is an export by vqa, which has its own ids. Leave out --ids.")
+    videos = ids.videos_of([entry.video for entry in source.entries], path)
+    entries = [
+        dataclasses.replace(entry, video=video, label=entry.video)
+        for entry, video in zip(source.entries, videos, strict=True)
+    ]
+    return dataclasses.replace(source, entries=entries)
 
 
 def _check_export_fits_set(source: ImportSource, path: Path, store: Store, name: str) -> None:
@@ -59,6 +100,8 @@ def import_features(
     *,
     key: str | None,
     axes: str | None,
+    fps: float | None = None,
+    ids: Path | None = None,
     replace: bool = False,
     quiet: bool = False,
 ) -> Imported:
@@ -67,10 +110,13 @@ def import_features(
     The store is created only once the source has proved to be readable.
     """
     name = checked_set_name(name)
+    if fps is not None and not MIN_FPS <= fps <= MAX_FPS:
+        raise VqaError(f"--fps is the number of rows in a second, from {MIN_FPS} to {MAX_FPS:,}.")
+    id_file = read_id_file(ids) if ids else None
     existing_store = Store.find(target)
-    with _open_source(path, key, name) as source:
+    with _open_source(path, key, name, id_file) as source:
         require_valid_ids(source)
-        plan = plan_import(source, path, name, existing_store, key, axes)
+        plan = plan_import(source, path, name, existing_store, key, axes, fps)
         checked_set_name(name, plan.kind)  # This refuses a name that is kept for another kind.
         store = Store.create(target)
         claims.sweep(store)

@@ -24,16 +24,20 @@ class VideoArrays:
     load: ArrayLoader
     # Only an export by vqa has these: a loader for `seconds`, `boxes` and so on.
     parts: Mapping[str, ArrayLoader] = field(default_factory=dict)
+    # Returns the timestamps that the files give for the rows, or None if they prove to have none.
+    load_seconds: Callable[[], np.ndarray | None] | None = None
+    label: str | None = None  # what the file calls the video, if --ids gave it another id
 
 
 @dataclass(frozen=True)
 class ImportSource:
-    """The feature set that a folder or an HDF5 file holds."""
+    """The feature set that a folder or a file holds."""
 
     entries: list[VideoArrays]
     # Only an export by vqa has these. Each video's provenance includes its arrays' hash.
     recipe: Recipe | None = None
     provenance: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    linked_files: Collection[Path] = ()  # the other files that an HDF5 file draws on
 
 
 def choose_key(names: Collection[str], key: str | None, path: Path, default: str = "") -> str:

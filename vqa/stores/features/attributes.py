@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
+from vqa.stores.features.timing import Timing
+
 RecordKind = Literal["questions", "dialogues"]
 
 
@@ -17,7 +19,7 @@ class SourceFile(TypedDict):
     path: str
     sha256: str  # of the video file, or of the arrays if they were imported
     stamp: NotRequired[list[int]]  # only if extracted: the video file's size and times
-    seen: NotRequired[list[Any]]  # only if imported: the file's size and times, then "KEY AXES"
+    seen: NotRequired[list[Any]]  # only if imported: the file's size and times, then the options
 
 
 class Provenance(TypedDict, total=False):
@@ -27,6 +29,8 @@ class Provenance(TypedDict, total=False):
     precision: str  # that the network ran in, such as "fp32"
     recipe: str  # a digest of the feature set's recipe
     decoder: str  # that read the video, such as "pyav"
+    timing: Timing  # only if imported with --fps or with timestamps
+    rows: list[int]  # only for a span of imported features: its first row, and the one after it
     shape: Sequence[int]  # of the features; `Store.attributes` adds it
 
 

@@ -109,6 +109,11 @@ def arrays_of(value: Features) -> dict[str, np.ndarray]:
     return {part: array for part, array in vars(value).items() if array is not None}
 
 
+def take_rows(value: Features, rows: slice) -> Features:
+    """Return a copy of some time steps of each of a video's arrays."""
+    return type(value)(**{part: array[rows].copy() for part, array in arrays_of(value).items()})
+
+
 def content_hash(value: Features) -> str:
     """Return the SHA-256 of the types, shapes and values of a video's arrays."""
     hasher = hashlib.sha256()

@@ -119,6 +119,16 @@ def usable_videos(store: Store, feature: str) -> set[str]:
     return videos
 
 
+def usable_clips(store: Store, feature: str, wanted: Iterable[str]) -> set[str]:
+    """Return a set's usable videos and spans, with the wanted spans that are rows of a video."""
+    usable = usable_videos(store, feature)
+    if "imported" not in (store.usable_recipe(feature) or {}):
+        return usable
+    spans = [clip for clip in wanted if clip not in usable and parse_clip_id(clip)[0] in usable]
+    with working(f"Finding the rows of the spans in {feature}"):
+        return usable | {clip for clip in spans if store.attributes(feature, clip)}
+
+
 def _spans_in_records(store: Store) -> set[Span | None]:
     """Return each (start, end) that a stored record refers to, and None for a whole video."""
     spans: set[Span | None] = {None}

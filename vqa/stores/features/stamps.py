@@ -10,8 +10,12 @@ _HASH_CHARACTERS = 20
 
 
 def stamp_of(provenance: Provenance) -> str:
-    """Return a video's stamp: the start of its file's hash, a space, and the precision."""
-    return f"{provenance['source']['sha256'][:_HASH_CHARACTERS]} {provenance['precision']}"
+    """Return a video's stamp: the start of its file's hash, a space, and the precision.
+
+    The stamp of a span of imported features also names its rows, which another --fps would change.
+    """
+    stamp = f"{provenance['source']['sha256'][:_HASH_CHARACTERS]} {provenance['precision']}"
+    return f"{stamp} rows {provenance['rows']}" if "rows" in provenance else stamp
 
 
 def file_of(stamp: str) -> str:

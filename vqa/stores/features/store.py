@@ -16,6 +16,7 @@ from vqa.common.errors import (
     list_first_few,
 )
 from vqa.common.files import json_digest
+from vqa.datasets.records import parse_clip_id
 from vqa.stores.features import node_files, nodes, root
 from vqa.stores.features.attributes import Provenance
 from vqa.stores.features.kinds import (
@@ -25,12 +26,14 @@ from vqa.stores.features.kinds import (
     Kind,
     arrays_of,
     assemble,
+    take_rows,
 )
 from vqa.stores.features.root import FORMAT_VERSION
+from vqa.stores.features.timing import rows_of_span
 
 # The work folder is a group too, or else zarr would warn of an unknown member of the store.
 _STANDARD_GROUPS = (nodes.WORK, "inputs", "failures", "records")
-_PROVENANCE_KEYS = ("decoder", "precision", "recipe", "source")
+_PROVENANCE_KEYS = ("decoder", "precision", "recipe", "source", "timing")
 
 Recipe = dict[str, Any]  # the settings that a feature set was made with, as plain JSON
 
@@ -244,8 +247,21 @@ class Store:
         try:
             attributes = node_files.read_attributes_and_shape(self.node(feature, video))
         except DamageError:
-            return None
+            return self._attributes_of_span(feature, video)
         return cast(Provenance, attributes)
+
+    def _attributes_of_span(self, feature: str, clip: str) -> Provenance | None:
+        """Return the attributes of a span that is some rows of its video's imported features."""
+        video, span = parse_clip_id(clip)
+        whole = self.attributes(feature, video) if span else None
+        if span is None or whole is None or "timing" not in whole:
+            return None
+        row_count, *row_shape = whole["shape"]
+        rows = rows_of_span(whole["timing"], row_count, span)
+        if rows is None or self.node(feature, clip).exists():
+            return None
+        shape = [rows.stop - rows.start, *row_shape]
+        return {**whole, "rows": [rows.start, rows.stop], "shape": shape}
 
     def _read_parts(self, feature: str, video: str) -> dict[str, Any]:
         """Return a video's attributes, with its arrays added as `features` and `pooled`."""
@@ -268,11 +284,25 @@ class Store:
         """Return a video's features, and the record of how they were made."""
         kind = self.kind(feature)
         if not self.node(feature, video).is_dir():
-            raise VqaError(f"{self.path} has no {feature} for video {video}. Run `vqa extract`.")
+            return self._read_span(feature, video)
         with self.explaining_damage(f"The {feature} of video {video} are damaged"):
             parts = self._read_parts(feature, video)
         provenance = {key: parts[key] for key in _PROVENANCE_KEYS if key in parts}
         return assemble(kind, parts), cast(Provenance, provenance)
+
+    def _read_span(self, feature: str, clip: str) -> tuple[Features, Provenance]:
+        """Return the rows of a video's imported features that a span selects."""
+        attributes = self._attributes_of_span(feature, clip)
+        if attributes is None:
+            is_imported = "imported" in (self.usable_recipe(feature) or {})
+            command = (
+                "`vqa store import`, with --fps for a span" if is_imported else "`vqa extract`"
+            )
+            raise VqaError(f"{self.path} has no {feature} for video {clip}. Run {command}.")
+        video, _ = parse_clip_id(clip)
+        features, provenance = self.read_with_provenance(feature, video)
+        rows = attributes["rows"]
+        return take_rows(features, slice(*rows)), {**provenance, "rows": rows}
 
     def read(self, feature: str, video: str) -> Any:
         """Return a video's features as Grids, Objects or Vectors, according to the set's kind."""
@@ -284,14 +314,15 @@ class Store:
     ) -> None:
         """Store a video's features atomically. `provenance` has the keys of `Provenance`.
 
-        Stored features are kept if they are undamaged and come from the same file.
+        Stored features are kept if they are undamaged, come from the same file and lack no timing.
         """
 
         def is_already_stored() -> bool:
             stored = self.attributes(feature, video)
             if stored is None or stored["source"]["sha256"] != provenance["source"]["sha256"]:
                 return False
-            return self.find_damage(feature, video) is None
+            has_timing = provenance.get("timing") in (None, stored.get("timing"))
+            return has_timing and self.find_damage(feature, video) is None
 
         write = partial(write_features, value=value, provenance=provenance)
         self.publish(self.node(feature, video), write, keep_existing=is_already_stored)
