@@ -38,8 +38,14 @@ def _is_cover_art(stream: VideoStream) -> bool:
     return bool(stream.disposition & av.stream.Disposition.attached_pic)
 
 
-def _is_marked_default(stream: VideoStream) -> bool:
+def _is_marked_default(stream: av.stream.Stream) -> bool:
     return bool(stream.disposition & av.stream.Disposition.default)
+
+
+def main_sound(container: Container) -> av.AudioStream | None:
+    """Return the sound stream that a player would choose, or None if the file is silent."""
+    streams = container.streams.audio
+    return next(filter(_is_marked_default, streams), streams[0]) if streams else None
 
 
 def check_frame_size(width: int, height: int) -> None:
@@ -59,6 +65,8 @@ def check_duration(seconds: float) -> None:
 
 def declared_duration(container: Container, stream: VideoStream) -> float | None:
     """Return the duration in seconds that the file's header states, if it states one."""
+    if clock_may_jump(container):
+        return None  # FFmpeg only guesses one, from the first and the last timestamp.
     if container.format.name == "avi" and stream.frames:
         return float(stream.frames * stream.time_base)
     if stream.duration:
@@ -66,6 +74,11 @@ def declared_duration(container: Container, stream: VideoStream) -> float | None
     if container.duration:
         return container.duration / av.time_base
     return None
+
+
+def clock_may_jump(container: Container) -> bool:
+    """Return whether the file is an MPEG stream, whose timestamps may start afresh anywhere."""
+    return container.format.name in ("mpegts", "mpeg")
 
 
 def is_mp4(container: Container) -> bool:

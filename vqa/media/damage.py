@@ -73,7 +73,11 @@ def check_no_packets_lost(
     """
     fewer_than_listed = len(packets) < listed_count
     ended_early = any("ended prematurely" in message for message in demuxer_errors)
-    if packets.any_corrupt or ended_early or (fewer_than_listed and demuxer_errors):
+    if (
+        _has_incomplete_packet(format_name, packets)
+        or ended_early
+        or (fewer_than_listed and demuxer_errors)
+    ):
         raise VideoError(f"it is truncated or damaged: some packets are incomplete. {COPY_AGAIN}")
 
     # Sound files show these signs too, so they count only together with a block of zeros.
@@ -84,6 +88,21 @@ def check_no_packets_lost(
     )
     if may_have_lost_frames and _contains_zeros(path, _DISK_BLOCK_BYTES):
         raise VideoError(f"part of it is zeroed, and frames are lost. {COPY_AGAIN}")
+
+
+def _has_incomplete_packet(format_name: str, packets: PacketList) -> bool:
+    """Return whether FFmpeg marked a packet as corrupt, other than at a join of two captures.
+
+    A transport stream numbers its parts, and FFmpeg marks a packet just before each break in the
+    numbers. At a join, what follows is a keyframe with a timestamp of another capture.
+    """
+    is_corrupt = packets.is_corrupt.copy()
+    if format_name == "mpegts" and is_corrupt.any():
+        steps = np.diff(packets.decoding_ticks)
+        is_break = (steps <= 0) | (steps > _GAP_IN_FRAMES * np.median(steps))
+        for last_packet in np.flatnonzero(is_break & packets.is_keyframe[1:]):
+            is_corrupt[max(0, last_packet - 1) : last_packet + 1] = False
+    return bool(is_corrupt.any())
 
 
 def _has_gap_in_time(packets: PacketList) -> bool:

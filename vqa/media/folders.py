@@ -10,7 +10,9 @@ from PIL import Image, ImageOps
 from vqa.common.errors import VideoError
 from vqa.media.containers import check_frame_size
 from vqa.media.discover import frame_files
+from vqa.media.reading_rules import OVER_WHITE
 from vqa.media.sampling import DecodeSettings, SampledFrames, select_frames, shrink_to_fit
+from vqa.media.transparency import picture_over_white
 
 
 class FrameFolder:
@@ -29,13 +31,18 @@ class FrameFolder:
         selection = select_frames(self.seconds, start, end, counts)
         frames = []
         size = None
+        any_transparent = False
         for index in selection.frame_indices:
             picture = _read_picture(self.files[index])
+            if over_white := picture_over_white(picture):
+                picture = over_white
+                any_transparent = True
             if size is None:
                 size = shrink_to_fit(picture.width, picture.height, self.max_side)
-            frames.append(np.asarray(picture.resize(size, Image.Resampling.BOX)))
+            frames.append(np.asarray(picture.convert("RGB").resize(size, Image.Resampling.BOX)))
         seconds = self.seconds[selection.frame_indices].tolist()
-        return SampledFrames(np.stack(frames), seconds, selection.rows_per_count, "pillow")
+        rules = (OVER_WHITE,) if any_transparent else ()
+        return SampledFrames(np.stack(frames), seconds, selection.rows_per_count, "pillow", rules)
 
 
 def _frame_positions(files: Sequence[Path]) -> np.ndarray:
@@ -52,10 +59,10 @@ def _frame_positions(files: Sequence[Path]) -> np.ndarray:
 
 
 def _read_picture(file: Path) -> Image.Image:
-    """Read a picture file as upright RGB."""
+    """Read a picture file, and turn it upright."""
     try:
         with Image.open(file) as image:
             check_frame_size(image.width, image.height)
-            return ImageOps.exif_transpose(image).convert("RGB")
+            return ImageOps.exif_transpose(image)
     except (OSError, Image.DecompressionBombError) as error:
         raise VideoError(f"frame {file.name} is unreadable ({error}). Replace it.") from None

@@ -17,7 +17,7 @@ import numpy as np
 
 from vqa.common.errors import VideoError, VqaError
 from vqa.datasets.records import Span
-from vqa.media.limits import TONE_MAPPED
+from vqa.media.reading_rules import TONE_MAPPING, rules_applied
 from vqa.media.sampling import DecodeSettings, EmptySpan
 
 DEADLINE_SECONDS = 600.0
@@ -42,7 +42,7 @@ class DecodedFrames:
 
     @property
     def is_hdr(self) -> bool:
-        return self.decoder == TONE_MAPPED
+        return TONE_MAPPING in rules_applied(self.decoder)
 
 
 class _Reply(NamedTuple):

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import av
 import numpy as np
 
 from vqa.common.errors import VideoError
-from vqa.media.containers import COPY_AGAIN, Container, VideoStream, has_keyframe_index
+from vqa.media.clock import StreamTimes
+from vqa.media.containers import COPY_AGAIN, Container, VideoStream, has_keyframe_index, main_sound
 
 # By codec, the number of zero bytes in a row that show damage. H.264 and HEVC escape runs of
 # zeros, so in them even a short run does.
@@ -19,6 +21,8 @@ class _Packet(NamedTuple):
     is_keyframe: bool
     is_discarded: bool
     has_pts: bool
+    is_corrupt: bool
+    decoding_tick: int
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,9 @@ class PacketList:
     is_keyframe: np.ndarray
     is_discarded: np.ndarray  # An edit list hides such a packet's frame.
     all_have_pts: bool  # Every packet carries the time at which it is shown.
-    any_corrupt: bool
+    is_corrupt: np.ndarray
+    decoding_ticks: np.ndarray  # when each is decoded
+    sound: StreamTimes  # of the audible packets of the main sound stream
     file_end_seconds: float  # when the last packet of any stream ends, sound included
 
     def __len__(self) -> int:
@@ -51,34 +57,39 @@ def read_packets(container: Container, stream: VideoStream) -> PacketList:
     may_be_padded = codec == "mpeg4" or _is_byte_stream(container)
     packets: list[_Packet] = []
     file_end_seconds = 0.0
-    any_corrupt = False
+    sound_stream = main_sound(container)
+    sound_extents = []
     for packet in container.demux():
         if not packet.size:
             continue
         tick = packet.dts if packet.pts is None else packet.pts
         length = packet.duration or 0
         if tick is not None:
-            file_end_seconds = max(file_end_seconds, float((tick + length) * packet.time_base))
+            tick_seconds = float(packet.time_base)
+            end_seconds = (tick + length) * tick_seconds
+            file_end_seconds = max(file_end_seconds, end_seconds)
+            if packet.stream is sound_stream and not packet.is_discard:
+                sound_extents.append((tick * tick_seconds, end_seconds))
         if packet.stream.index != stream.index:
             continue
         if _has_zeroed_part(bytes(packet), codec, may_be_padded):
             raise VideoError(f"part of it is zeroed, near byte {packet.pos}. {COPY_AGAIN}")
-        any_corrupt |= packet.is_corrupt
-        if tick is None:  # A raw stream has no timestamps.
-            tick = _tick_after_last(packets)
-        has_pts = packet.pts is not None
-        packets.append(_Packet(tick, length, packet.is_keyframe, packet.is_discard, has_pts))
+        packets.append(_describe_packet(packet, packets))
     if all(packet.is_discarded for packet in packets):
         raise VideoError(f"it holds no frames: it is truncated or damaged. {COPY_AGAIN}")
 
-    ticks, lengths, is_keyframe, is_discarded, have_pts = np.array(packets, np.int64).T
+    columns = np.array(packets, np.int64).T
+    ticks, lengths, is_keyframe, is_discarded, have_pts, is_corrupt, decoding_ticks = columns
+    sound_starts, sound_ends = np.reshape(sound_extents, (-1, 2)).T
     return PacketList(
         ticks=ticks,
         lengths=lengths,
         is_keyframe=is_keyframe.astype(bool),
         is_discarded=is_discarded.astype(bool),
         all_have_pts=bool(have_pts.all()),
-        any_corrupt=any_corrupt,
+        is_corrupt=is_corrupt.astype(bool),
+        decoding_ticks=decoding_ticks,
+        sound=StreamTimes(sound_starts, sound_ends, decoded_at=sound_starts),
         file_end_seconds=file_end_seconds,
     )
 
@@ -93,6 +104,25 @@ def usual_frame_interval(shown_ticks: np.ndarray) -> float:
 def _is_byte_stream(container: Container) -> bool:
     """Return whether the format separates packets by start codes, and not by stored lengths."""
     return not (has_keyframe_index(container) or container.format.name.startswith("flv"))
+
+
+def _describe_packet(packet: av.Packet, earlier: list[_Packet]) -> _Packet:
+    """Return what is kept of a video packet. Timestamps that it lacks follow from earlier ones."""
+    tick = packet.dts if packet.pts is None else packet.pts
+    if tick is None:  # A raw stream has no timestamps.
+        tick = _tick_after_last(earlier)
+    decoding_tick = packet.dts
+    if decoding_tick is None:
+        decoding_tick = earlier[-1].decoding_tick if earlier else tick
+    return _Packet(
+        tick=tick,
+        length=packet.duration or 0,
+        is_keyframe=packet.is_keyframe,
+        is_discarded=packet.is_discard,
+        has_pts=packet.pts is not None,
+        is_corrupt=packet.is_corrupt,
+        decoding_tick=decoding_tick,
+    )
 
 
 def _tick_after_last(packets: list[_Packet]) -> int:

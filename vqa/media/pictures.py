@@ -1,16 +1,19 @@
-"""Decoding chosen frames with PyAV: upright, in RGB, and tone-mapped if they are HDR."""
+"""Decoding chosen frames with PyAV: upright, in RGB, opaque, and tone-mapped if they are HDR."""
 
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
 
 from vqa.common.errors import VideoError
+from vqa.media import transparency
 from vqa.media.containers import COPY_AGAIN, Container, VideoStream, open_video
-from vqa.media.limits import TONE_MAPPED
+from vqa.media.reading_rules import OVER_WHITE
 from vqa.media.sampling import FrameSelection, SampledFrames, shrink_to_fit
 from vqa.media.timeline import Timeline
 
@@ -24,10 +27,15 @@ _ACCURATE = 0x40000 | 0x2000
 _TO_SDR = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
 
 
+class Picture(NamedTuple):
+    pixels: np.ndarray  # (height, width, 3)
+    was_transparent: bool
+
+
 def decode_pictures(
     path: Path, timeline: Timeline, frame_indices: np.ndarray, max_side: int | None
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the index and the RGB pixels of each requested frame, in the order shown.
+) -> Iterator[tuple[int, Picture]]:
+    """Yield the index and the picture of each requested frame, in the order shown.
 
     A frame for which the decoder gives no picture is left out.
     """
@@ -43,22 +51,31 @@ def decode_pictures(
             if size is None:  # The first frame sets the size, which may change within a video.
                 pixel_aspect = float(stream.sample_aspect_ratio or 1)
                 size = shrink_to_fit(frame.width * pixel_aspect, frame.height, max_side)
-            rgb = _tone_map(frame, size) if timeline.hdr else _convert_to_rgb(frame, size, scaler)
-            yield index_by_tick[tick], _turn_upright(rgb.to_ndarray(), frame).copy()
+            over_white = None
+            if timeline.hdr:
+                rgb = _tone_map(frame, size)
+            else:
+                over_white = transparency.frame_over_white(frame, stream)
+                rgb = _convert_to_rgb(over_white or frame, size, scaler)
+            pixels = _turn_upright(rgb.to_ndarray(), frame).copy()
+            yield index_by_tick[tick], Picture(pixels, was_transparent=over_white is not None)
 
 
 def stack_selection(
-    picture_by_index: Mapping[int, np.ndarray], selection: FrameSelection, timeline: Timeline
+    picture_by_index: Mapping[int, Picture], selection: FrameSelection, timeline: Timeline
 ) -> SampledFrames | None:
     """Stack the selected frames from those that were decoded. Return None if one is missing."""
     indices = selection.frame_indices.tolist()
     if not all(index in picture_by_index for index in indices):
         return None
+    selected = [picture_by_index[index] for index in indices]
+    any_transparent = any(picture.was_transparent for picture in selected)
     return SampledFrames(
-        pixels=np.stack([picture_by_index[index] for index in indices]),
+        pixels=np.stack([picture.pixels for picture in selected]),
         seconds=timeline.seconds[indices].tolist(),
         rows_per_count=selection.rows_per_count,
-        decoder=TONE_MAPPED if timeline.hdr else "pyav",
+        library="pyav",
+        rules=(OVER_WHITE,) if any_transparent else (),
     )
 
 
@@ -69,7 +86,13 @@ def find_decodable_frames(path: Path, timeline: Timeline) -> np.ndarray:
     """
     container, stream = open_video(path)
     with container:
-        decoded_ticks = np.array([frame.pts for frame in container.decode(stream)])
+        codec = stream.codec_context
+        packets = chain(
+            _packets_without_jumps(container, stream, timeline), [None]
+        )  # None flushes.
+        decoded_ticks = np.array(
+            [frame.pts for packet in packets for frame in codec.decode(packet)]
+        )
     if not timeline.frames_carry_ticks:
         decoded_ticks = timeline.ticks[: len(decoded_ticks)]
     decodable = np.flatnonzero(np.isin(timeline.ticks, decoded_ticks))
@@ -100,20 +123,30 @@ def _decode_needed_packets(
     container: Container, stream: VideoStream, timeline: Timeline, wanted_ticks: set[int]
 ) -> Iterator[av.VideoFrame]:
     """Decode the stream in order, skipping packets that no wanted frame can depend on."""
-    codec = stream.codec_context
+    codec = transparency.open_decoder(stream)
     codec.thread_count = 1
     needed = None
     if timeline.packet_groups is not None:
         needed = _mark_needed_packets(timeline.packet_groups, wanted_ticks)
     can_skip_unreferenced = timeline.frames_carry_ticks and codec.name == "h264"
-    packets = (packet for packet in container.demux(stream) if packet.size)
-    for position, packet in enumerate(packets):
+    for position, packet in enumerate(_packets_without_jumps(container, stream, timeline)):
         if needed is not None and not needed[position]:
             continue
         if can_skip_unreferenced:
             codec.skip_frame = "DEFAULT" if packet.pts in wanted_ticks else "NONREF"
         yield from codec.decode(packet)
     yield from codec.decode(None)  # Flushes the frames that the decoder still holds.
+
+
+def _packets_without_jumps(
+    container: Container, stream: VideoStream, timeline: Timeline
+) -> Iterator[av.Packet]:
+    """Yield the stream's packets, with the timestamps that their frames have in the timeline."""
+    packets = (packet for packet in container.demux(stream) if packet.size)
+    for position, packet in enumerate(packets):
+        if timeline.tick_shifts is not None and packet.pts is not None:
+            packet.pts += int(timeline.tick_shifts[position])
+        yield packet
 
 
 def _mark_needed_packets(packet_groups: np.ndarray, wanted_ticks: set[int]) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Choosing the frames that represent a video, or a span of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
+
+from vqa.media.reading_rules import ReadingRule, describe_decoder
 
 FOLDER_FPS = 3.0  # TVQA's frame rate
 _ROUNDING_SECONDS = 1e-6
@@ -30,8 +32,17 @@ class SampledFrames:
     pixels: np.ndarray  # (distinct frames, height, width, 3)
     seconds: list[float]
     rows_per_count: list[list[int]]  # for each count, its frames as rows of `pixels`
-    decoder: str
+    library: str  # that decoded them
+    rules: tuple[ReadingRule, ...] = ()  # those that changed them
     cut_short: bool = False  # The span went on past the video's end.
+
+    @property
+    def decoder(self) -> str:
+        return describe_decoder(self.library, self.rules)
+
+    def with_rules(self, rules: Sequence[ReadingRule]) -> Self:
+        """Return these frames, noted as changed by further rules."""
+        return replace(self, rules=(*rules, *self.rules))
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,9 @@ from vqa.media.timeline import Timeline, read_timeline
 
 MAX_BUFFERED_BYTES = 512 * 2**20  # for the frames of unfinished spans
 _END_TOLERANCE_SECONDS = 0.001
+# Annotators overshoot a video's end a little. A span may do so by the larger of these two.
+_MAX_OVERSHOOT_SECONDS = 5
+_MAX_OVERSHOOT_SHARE = 0.1
 
 
 class _Interval(NamedTuple):
@@ -40,17 +43,17 @@ def decode_spans(
 ) -> Iterator[tuple[int, SampledFrames | EmptySpan]]:
     """Yield each span's index with its frames, in any order.
 
-    A span that goes past the video's end is cut there. One that starts after it is an `EmptySpan`.
+    A span that goes a little past the video's end is cut there. One that starts after the end, or
+    goes far past it, is an `EmptySpan`.
     """
     video = FrameFolder(path, settings) if path.is_dir() else read_timeline(path)
     duration = video.duration
     intervals = {}
     for index, (start, end) in enumerate(spans):
-        if start < duration:
-            intervals[index] = _Interval(start, min(end or duration, duration))
-        else:
-            reason = f"its span starts at {start:g} s, and the video ends at {duration:.1f} s."
+        if reason := _why_outside_video(start, end, duration):
             yield index, EmptySpan(reason)
+        else:
+            intervals[index] = _Interval(start, min(end or duration, duration))
 
     if isinstance(video, FrameFolder):
         samples = _sample_folder(video, intervals, counts)
@@ -60,6 +63,19 @@ def decode_spans(
         _, end = spans[index]
         cut_short = end is not None and end > duration + _END_TOLERANCE_SECONDS
         yield index, replace(sampled, cut_short=cut_short)
+
+
+def _why_outside_video(start: float, end: float | None, duration: float) -> str | None:
+    """Return why a span cannot be a part of a video of this duration, or None if it can."""
+    if start >= duration:
+        return f"its span starts at {start:g} s, and the video ends at {duration:.1f} s."
+    max_overshoot = max(_MAX_OVERSHOOT_SECONDS, _MAX_OVERSHOOT_SHARE * duration)
+    if end is not None and end > duration + max_overshoot:
+        return (
+            f"its span ends at {end:g} s, and the video ends at {duration:.1f} s. Give times in "
+            "seconds, or no end for the rest of the video."
+        )
+    return None
 
 
 def _sample_folder(
@@ -93,8 +109,8 @@ def _sample_file(
         selections = _select_for_spans(timeline, candidates, remaining, counts)
         for pass_selections in _split_into_passes(selections, max_open_spans):
             for index, sampled in _decode_one_pass(path, timeline, pass_selections, max_side):
-                del remaining[index]
-                yield index, sampled
+                interval = remaining.pop(index)
+                yield index, sampled.with_rules(timeline.rules_until(interval.end))
 
     yield from sample_remaining(timeline, np.arange(len(timeline.ticks)))
     if remaining:
@@ -168,7 +184,7 @@ def _decode_one_pass(
         uses_left.update(selection.frame_indices.tolist())
         spans_by_last_frame[int(selection.frame_indices[-1])].append(index)
 
-    buffered: dict[int, np.ndarray] = {}
+    buffered: dict[int, pictures.Picture] = {}
     needed_frames = np.array(list(uses_left))
     for frame_index, picture in pictures.decode_pictures(path, timeline, needed_frames, max_side):
         buffered[frame_index] = picture
@@ -177,6 +193,6 @@ def _decode_one_pass(
             if sampled is not None:
                 yield index, sampled
             uses_left.subtract(selections[index].frame_indices.tolist())
-            buffered = {frame: pixels for frame, pixels in buffered.items() if uses_left[frame]}
+            buffered = {frame: kept for frame, kept in buffered.items() if uses_left[frame]}
         if not spans_by_last_frame:
             return

@@ -1,6 +1,6 @@
 """When each frame of a video file is shown, and how its frames can be reached."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ import numpy as np
 
 from vqa.common.errors import VideoError
 from vqa.media import containers, damage
+from vqa.media.clock import Clock, StreamTimes, read_clock
 from vqa.media.containers import Container, VideoStream
 from vqa.media.packets import PacketList, read_packets, usual_frame_interval
+from vqa.media.reading_rules import PLAYER_CLOCK, TONE_MAPPING, ReadingRule
 
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them
 
@@ -25,9 +27,12 @@ class LogEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    ticks: np.ndarray  # the timestamp of each frame, in the order shown
-    seconds: np.ndarray  # the same in seconds, starting at 0
-    duration: float
+    ticks: np.ndarray  # the timestamp of each frame, in the order shown, with any jumps undone
+    seconds: np.ndarray  # the time at which a player shows each frame
+    duration: float  # as a player shows it, which may be the sound's
+    picture_duration: float  # from the first frame to the end of the last
+    # For each packet, the ticks to add to its timestamp. None unless the file's clock jumps.
+    tick_shifts: np.ndarray | None
     frames_carry_ticks: bool  # If not, decoded frames must be counted to know which is which.
     seekable: bool  # decord's random access returns the frame that is asked for.
     # For each packet, its tick and its keyframe's index. None unless every group of pictures can
@@ -35,6 +40,14 @@ class Timeline:
     packet_groups: np.ndarray | None
     size: tuple[int, int]  # width and height
     hdr: bool
+
+    def rules_until(self, end: float) -> list[ReadingRule]:
+        """Return the rules that change the frames of a clip that ends at `end` seconds."""
+        rules = [TONE_MAPPING] if self.hdr else []
+        frames_have_moved = self.seconds[0] > 0 or self.tick_shifts is not None
+        if frames_have_moved or end > self.picture_duration:
+            rules.append(PLAYER_CLOCK)
+        return rules
 
 
 def read_timeline(path: Path) -> Timeline:
@@ -71,7 +84,7 @@ def _read_and_check_packets(
     timeline = _build_timeline(container, stream, packets)
 
     containers.check_duration(timeline.duration)
-    damage.check_not_truncated(container, stream, packets, timeline.duration)
+    damage.check_not_truncated(container, stream, packets, timeline.picture_duration)
     demuxer_errors = [
         entry.message
         for entry in map(LogEntry._make, log)
@@ -84,9 +97,18 @@ def _read_and_check_packets(
 def _build_timeline(container: Container, stream: VideoStream, packets: PacketList) -> Timeline:
     """Work out from the packets when each frame is shown, and whether frames can be skipped."""
     codec = stream.codec_context
-    ticks = packets.shown_ticks()
     tick_seconds = float(stream.time_base)
+    clock = read_clock(
+        _picture_times(packets, tick_seconds),
+        packets.sound,
+        may_jump=containers.clock_may_jump(container),
+    )
+    tick_shifts = _shifts_that_undo_jumps(clock, tick_seconds)
+    if tick_shifts is not None:
+        packets = replace(packets, ticks=packets.ticks + tick_shifts)
+    ticks = packets.shown_ticks()
     last_frame_length = packets.lengths[packets.ticks.argmax()] or usual_frame_interval(ticks)
+    picture_duration = float(ticks[-1] - ticks[0] + last_frame_length) * tick_seconds
 
     # An AVI stamps its packets in decoding order, which B-frames make differ from the order shown.
     reordered_avi = container.format.name == "avi" and codec.has_b_frames
@@ -105,14 +127,37 @@ def _build_timeline(container: Container, stream: VideoStream, packets: PacketLi
 
     return Timeline(
         ticks=ticks,
-        seconds=(ticks - ticks[0]) * tick_seconds,
-        duration=float(ticks[-1] - ticks[0] + last_frame_length) * tick_seconds,
+        seconds=clock.sound_before + (ticks - ticks[0]) * tick_seconds,
+        duration=picture_duration + clock.sound_before + clock.sound_after,
+        picture_duration=picture_duration,
+        tick_shifts=tick_shifts,
         frames_carry_ticks=frames_carry_ticks,
         seekable=seekable,
         packet_groups=packet_groups,
         size=(codec.width, codec.height),
         hdr=codec.color_trc in _HDR_TRANSFERS,
     )
+
+
+def _picture_times(packets: PacketList, tick_seconds: float) -> StreamTimes:
+    """Return the times of the visible frames, in decoding order."""
+    visible = ~packets.is_discarded
+    ticks = packets.ticks[visible]
+    lengths = packets.lengths[visible]
+    lengths = np.where(lengths > 0, lengths, usual_frame_interval(np.unique(ticks)))
+    return StreamTimes(
+        starts=ticks * tick_seconds,
+        ends=(ticks + lengths) * tick_seconds,
+        decoded_at=packets.decoding_ticks[visible] * tick_seconds,
+    )
+
+
+def _shifts_that_undo_jumps(clock: Clock, tick_seconds: float) -> np.ndarray | None:
+    """Return the ticks that put each packet on the first piece's clock, or None for one piece."""
+    if len(clock.offsets) == 1:
+        return None
+    shift_by_piece = np.round((clock.offsets - clock.offsets[0]) / tick_seconds).astype(np.int64)
+    return shift_by_piece[clock.picture_pieces]
 
 
 def _has_closed_gops(packets: PacketList) -> bool:

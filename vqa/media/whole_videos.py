@@ -42,7 +42,7 @@ def decode_whole_video(
         sampled = _try_pyav(path, timeline, selection, settings.max_side)
     if sampled is None:
         sampled = _sample_decodable_frames(path, timeline, counts, settings.max_side)
-    return sampled
+    return sampled.with_rules(timeline.rules_until(timeline.duration))
 
 
 def _decord_is_reliable(path: Path, timeline: Timeline, max_side: int | None) -> bool:
@@ -103,7 +103,9 @@ def _sample_decodable_frames(
     """Sample only among the frames that give a picture. This is slow, as it decodes them all."""
     decodable = pictures.find_decodable_frames(path, timeline)
     seconds = timeline.seconds[decodable]
-    chosen, rows_per_count = select_frames(seconds, seconds[0], timeline.duration, counts)
+    # Frames at the start that give no picture are left out, unless sound plays before them.
+    start = 0 if timeline.seconds[0] > 0 else seconds[0]
+    chosen, rows_per_count = select_frames(seconds, start, timeline.duration, counts)
     selection = FrameSelection(decodable[chosen], rows_per_count)
     without_skipping = replace(timeline, packet_groups=None)
     sampled = _try_pyav(path, without_skipping, selection, max_side)

@@ -1,0 +1,108 @@
+"""The clock that a player shows, and the mapping to it from the timestamps of a file's streams.
+
+A file plays as one or more *pieces*, each straight after the last. A piece lasts from the start of
+its picture or sound, whichever is earlier, to the end of whichever is later. There are several only
+where an MPEG stream's timestamps jump, as they do between captures that were joined.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+# Encoders pad the sound, so it seldom starts or ends exactly with the picture. Up to this much is
+# ignored, which keeps the clock of an ordinary video that of its picture alone.
+SLACK_SECONDS = 0.25
+MAX_GAP_SECONDS = 10  # As in FFmpeg, a longer gap in an MPEG stream is a jump and not a pause.
+
+
+class StreamTimes(NamedTuple):
+    """The timestamps of one stream's packets, in seconds and in the file's order."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    decoded_at: np.ndarray  # Unlike `starts`, these rise steadily even if there are B-frames.
+
+
+class _Extent(NamedTuple):
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A packet is played at its timestamp plus the offset of its piece, whatever its stream."""
+
+    offsets: np.ndarray  # for each piece, in seconds
+    picture_pieces: np.ndarray  # for each packet of the picture, the number of its piece
+    sound_before: float  # for how many seconds the sound plays before the first frame
+    sound_after: float  # and after the end of the last
+
+
+def read_clock(picture: StreamTimes, sound: StreamTimes, *, may_jump: bool) -> Clock:
+    """Lay a file's pieces end to end, from time 0. `sound` has no packets if the file is silent."""
+    picture_pieces = np.zeros(len(picture.starts), int)
+    sound_pieces = np.zeros(len(sound.starts), int)
+    if may_jump:
+        picture_pieces = _number_pieces(picture, sound)
+        sound_pieces = _number_pieces(sound, picture)
+
+    picture_extents = _extents_of_pieces(picture, picture_pieces)
+    sound_extents = _extents_of_pieces(sound, sound_pieces)
+    extents = picture_extents
+    # Sound that does not jump with the picture has another clock, as another programme's does.
+    if len(sound_extents) == len(picture_extents):
+        pairs = list(zip(picture_extents, sound_extents, strict=True))
+        if not may_jump or all(_are_near(*pair) for pair in pairs):
+            extents = [_widen_to_sound(*pair) for pair in pairs]
+
+    offsets = []
+    elapsed = 0.0
+    for extent in extents:
+        offsets.append(elapsed - extent.start)
+        elapsed += extent.end - extent.start
+    return Clock(
+        offsets=np.array(offsets),
+        picture_pieces=picture_pieces,
+        sound_before=picture_extents[0].start - extents[0].start,
+        sound_after=extents[-1].end - picture_extents[-1].end,
+    )
+
+
+def _number_pieces(stream: StreamTimes, other_stream: StreamTimes) -> np.ndarray:
+    """Return the number of each packet's piece, which goes up by one at each jump.
+
+    A gap is no jump if the other stream plays on through it.
+    """
+    times = stream.decoded_at
+    steps = np.diff(times, prepend=times[:1])
+    is_jump = steps < -SLACK_SECONDS
+    other_times = np.sort(other_stream.decoded_at)
+    for index in np.flatnonzero(steps > MAX_GAP_SECONDS):
+        gap = times[index - 1 : index + 1]
+        first, last = np.searchsorted(other_times, gap)
+        pauses = np.diff(other_times[first:last], prepend=gap[0], append=gap[1])
+        is_jump[index] = pauses.max() > MAX_GAP_SECONDS
+    return np.cumsum(is_jump)
+
+
+def _extents_of_pieces(stream: StreamTimes, pieces: np.ndarray) -> list[_Extent]:
+    """Return the first and the last time of each of a stream's pieces."""
+    _, first_packets = np.unique(pieces, return_index=True)
+    starts = np.minimum.reduceat(stream.starts, first_packets)
+    ends = np.maximum.reduceat(stream.ends, first_packets)
+    return list(map(_Extent, starts.tolist(), ends.tolist()))
+
+
+def _are_near(picture: _Extent, sound: _Extent) -> bool:
+    return max(picture.start - sound.end, sound.start - picture.end) <= MAX_GAP_SECONDS
+
+
+def _widen_to_sound(picture: _Extent, sound: _Extent) -> _Extent:
+    """Return the picture's extent, widened where the sound passes it by more than padding would."""
+    start, end = picture
+    if sound.start < start - SLACK_SECONDS:
+        start = sound.start
+    if sound.end > end + SLACK_SECONDS:
+        end = sound.end
+    return _Extent(start, end)
