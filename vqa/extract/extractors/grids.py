@@ -5,11 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vqa.common.console import working
 from vqa.common.errors import VqaError
 from vqa.common.files import sha256
 from vqa.extract.extractors.base import Download, Extractor, FeatureSpec, Network
 from vqa.extract.extractors.frame_by_frame import FrameByFrame, FrameModel
+from vqa.extract.extractors.revisions import at_recorded_revision
 from vqa.extract.inputs import FrameRequest
+from vqa.extract.networks.support import require_image_encoder
 from vqa.extract.recipes import FrameRecipe, RecipeOptions, option_or, optional_key
 from vqa.pretrained import hub
 from vqa.stores.features.store import Recipe
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     import torch
 
 RESNET50 = "resnet50.a1_in1k"
+_PROCESSOR_FILE = "preprocessor_config.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +50,9 @@ class HubRecipe(FrameRecipe):
     size: int | None = None  # None is the model's own input size.
     cells: int = 4  # Its features are dense and hardly compress, so they are pooled by default.
     preprocessing: dict[str, Any] = field(default_factory=dict)  # its image processor's config
+    # "whole frame" where vqa resizes frames, as the processor would crop them. Without the key the
+    # processor does: either it keeps the whole frame, or the set is older than this key.
+    framing: str | None = optional_key()
 
 
 GridRecipe = TimmRecipe | HubRecipe
@@ -106,15 +113,23 @@ class GridExtractor(Extractor[GridRecipe]):
         """Find a `transformers` model by its hub name or folder, and build its recipe."""
         defaults = pinned if isinstance(pinned, HubRecipe) else HubRecipe()
         source = hub.absolute_if_local(options.backbone_weights or name)
-        folder = hub.pretrained_folder(source, "--backbone", needs="preprocessor_config.json")
+        source = at_recorded_revision(source, defaults.sources, defaults.weights_sha256)
+        # The config comes first, so that the weights of an unsupported model are not downloaded.
+        config_file = hub.pretrained_file(source, "config.json", "--backbone")
+        require_image_encoder(source, hub.read_config(config_file, "--backbone"))
+        source = hub.pinned_source(source, "--backbone", needs=_PROCESSOR_FILE)
+        folder = hub.pretrained_folder(source, "--backbone", needs=_PROCESSOR_FILE)
         config = hub.read_config(folder / "config.json", "--backbone")
-        processor = hub.read_config(folder / "preprocessor_config.json", "--backbone")
+        processor = hub.read_config(folder / _PROCESSOR_FILE, "--backbone")
+        size = options.grid_size or defaults.size
+        framing = defaults.framing if pinned else _choose_framing(source, folder, size)
         recipe = HubRecipe(
             backbone=config.get("model_type"),
             weights_sha256=hub.weights_hash(folder),
             text_tower="text_config" in config,
-            size=options.grid_size or defaults.size,
+            size=size,
             cells=options.grid_cells or defaults.cells,
+            framing=framing,
             preprocessing={key: processor[key] for key in processor if not key.startswith("_")},
             sources={"weights": source},
             **defaults.frame_settings(options.grid_frames, options.folder_fps),
@@ -133,16 +148,25 @@ class GridExtractor(Extractor[GridRecipe]):
             source = defaults.sources["weights"]
         else:
             source = f"timm/{backbone}"
+        source = at_recorded_revision(source, defaults.sources, defaults.weights_sha256)
         weights = hub.pretrained_file(source, "model.safetensors", "--backbone-weights")
         recipe = TimmRecipe(
             backbone=backbone,
             weights_sha256=sha256(weights),
             size=options.grid_size or defaults.size,
             cells=options.grid_cells or defaults.cells,
-            sources={"weights": source},
+            sources={"weights": hub.pinned_source(source, "--backbone-weights")},
             **defaults.frame_settings(options.grid_frames, options.folder_fps),
         )
         return FeatureSpec(self, recipe, weights)
+
+
+def _choose_framing(name: str, folder: Path, size: int | None) -> str | None:
+    """Return the `framing` with which a new set's model sees the whole frame."""
+    with working(f"Checking the image processor of {name}"):
+        from vqa.extract.networks.image_processors import ImageProcessor
+
+        return None if ImageProcessor(name, folder, size).keeps_whole_frame() else "whole frame"
 
 
 def _names_hub_model(backbone: str) -> bool:

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vqa.common.errors import VqaError
 from vqa.extract.networks.feature_maps import BATCH_FRAMES, split_by_clip, to_stored_grids
+from vqa.extract.networks.image_processors import ImageProcessor
 from vqa.extract.networks.packed import pack
 from vqa.extract.networks.pixels import to_device
 from vqa.extract.networks.precision import DTYPES, autocast
+from vqa.extract.networks.support import unsupported_backbone
 from vqa.model.backbones.timm_features import patches_to_map
 from vqa.pretrained import models as pretrained
 
@@ -30,17 +31,14 @@ class HubBackbone:
         self.recipe = recipe
         self.device = device
         self.dtype = DTYPES[precision]
-        self.processor = pretrained.from_local_folder("AutoImageProcessor", folder, "--backbone")
+        self.processor = ImageProcessor(recipe.sources["weights"], folder, recipe.size)
         model = pretrained.load_model("AutoModel", folder, "--backbone")
         self.encode = getattr(model, "get_image_features", model.forward)
         self.patch_size = _output_patch_size(model.config)
 
-        self.processor_options = {}
         self.encode_options = {}
-        if recipe.size:
-            self.processor_options = _options_for_size(self.processor, recipe.size)
-            if "interpolate_pos_encoding" in inspect.signature(self.encode).parameters:
-                self.encode_options["interpolate_pos_encoding"] = True
+        if recipe.size and "interpolate_pos_encoding" in inspect.signature(self.encode).parameters:
+            self.encode_options["interpolate_pos_encoding"] = True
 
         if hasattr(model, "text_model"):
             del model.text_model  # Extraction does not use it, so this frees its memory.
@@ -74,13 +72,10 @@ class HubBackbone:
 
     def _preprocess(self, pixels: np.ndarray) -> Tensor:
         """Turn frames (T, H, W, 3) into the model's input, with its own image processor."""
-        processed = self.processor(
-            images=to_device(pixels, self.device),
-            input_data_format="channels_first",
-            return_tensors="pt",
-            **self.processor_options,
-        )
-        return processed["pixel_values"].to(self.device)
+        frames = to_device(pixels, self.device)
+        if self.recipe.framing:
+            return self.processor.process_whole(frames)
+        return self.processor.process(frames)
 
     def _to_feature_maps(self, hidden_states: Tensor, image_side: int) -> Tensor:
         """Return the last hidden states as maps (N, C, h, w), without any class tokens."""
@@ -96,11 +91,12 @@ class HubBackbone:
         """Run a black frame through the model, and refuse a model that gives no feature map."""
         try:
             self([np.zeros((1, 64, 64, 3), np.uint8)])
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, ValueError, TypeError, AttributeError) as error:
-            raise VqaError(
-                f"{self.recipe.sources['weights']} gives no spatial feature map ({error}). Choose "
-                "another --backbone or --grid-size."
-            ) from error
+            at_size = f" at --grid-size {self.recipe.size}" if self.recipe.size else ""
+            reason = f"it gives no grid of features for an image{at_size}"
+            raise unsupported_backbone(self.recipe.sources["weights"], reason) from error
 
 
 def _output_patch_size(config: Any) -> int | None:
@@ -109,13 +105,3 @@ def _output_patch_size(config: Any) -> int | None:
         return None  # A model with stages, such as Swin, merges its patches on the way.
     vision_config = getattr(config, "vision_config", config)
     return getattr(vision_config, "patch_size", None)
-
-
-def _options_for_size(processor: Any, size: int) -> dict[str, Any]:
-    """Return the arguments that make an image processor resize and crop as usual, but to `size`."""
-    square = {"height": size, "width": size}
-    if getattr(processor, "do_center_crop", False):
-        return {"size": {"shortest_edge": size}, "crop_size": square}
-    if processor.size.get("shortest_edge"):
-        return {"size": {"shortest_edge": size}}
-    return {"size": square}

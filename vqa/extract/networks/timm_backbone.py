@@ -13,6 +13,7 @@ from vqa.extract.networks import folding
 from vqa.extract.networks.feature_maps import BATCH_FRAMES, split_by_clip, to_stored_grids
 from vqa.extract.networks.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise, resize, to_device
 from vqa.extract.networks.precision import DTYPES, InPrecision
+from vqa.extract.networks.support import unsupported_backbone
 from vqa.model.backbones.timm_features import TimmFeatureMap
 from vqa.pretrained.weights import load_all_weights, read_weights
 
@@ -62,11 +63,11 @@ class TimmBackbone:
         size = self.recipe.size
         try:
             self([np.zeros((1, size, size, 3), np.uint8)])
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, AssertionError, AttributeError) as error:
-            raise VqaError(
-                f"{self.recipe.backbone} gives no spatial feature map at {size} px ({error}). "
-                "Choose another --backbone or --grid-size."
-            ) from error
+            reason = f"it gives no grid of features for an image at --grid-size {size}"
+            raise unsupported_backbone(self.recipe.backbone, reason) from error
 
 
 def _load_timm_model(name: str, size: int, weights_path: Path) -> Any:
