@@ -102,7 +102,8 @@ def _widen_to_sound(picture: _Extent, sound: _Extent) -> _Extent:
     """Return the picture's extent, widened where the sound passes it by more than padding would."""
     start, end = picture
     if sound.start < start - SLACK_SECONDS:
-        start = sound.start
+        is_priming = -SLACK_SECONDS < sound.start < 0  # An encoder's lead-in is never played.
+        start = 0.0 if is_priming else sound.start
     if sound.end > end + SLACK_SECONDS:
         end = sound.end
     return _Extent(start, end)
