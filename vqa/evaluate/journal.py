@@ -41,6 +41,7 @@ class Journal:
         return finished
 
     def write(self, batch: int, predictions: list[Prediction]) -> None:
+        """Append the predictions of one batch, with a checksum."""
         self.folder.mkdir(parents=True, exist_ok=True)
         checksum = json_digest([self.key, batch, predictions])
         with self.path.open("a") as file:

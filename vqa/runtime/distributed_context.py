@@ -50,6 +50,7 @@ class DistributedContext:
         self.stop_signal = 0  # the number of a signal that asked this process to stop, or 0
 
     def _require_enough_gpus(self) -> None:
+        """Raise an error if this node has more of the run's processes than visible GPUs."""
         wanted, visible = self.layout.local_world_size, torch.cuda.device_count()
         if wanted <= visible:
             return

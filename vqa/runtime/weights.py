@@ -36,6 +36,7 @@ def fill_model(task: AnyTask, model: nn.Module, tensors: dict[str, Tensor], path
 
 
 def _misfit(path: Path, cause: str) -> VqaError:
+    """The error for a weights file whose tensors are not those of the model."""
     return VqaError(
         f"{path} does not fit the model ({cause}). Use the code and the files that it was trained "
         "with."

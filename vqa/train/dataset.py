@@ -56,6 +56,7 @@ default_collate_fn_map[_Ragged] = _collate_ragged
 
 
 def _choose_dataset(store: Store, name: str | None) -> str:
+    """The data set with this name, or the store's only one if no name is given."""
     names = list(tables.datasets(store))
     if name is None and len(names) == 1:
         return names[0]

@@ -234,6 +234,7 @@ class TrainingLoop:
         self.epoch_losses = []
 
     def _print_epoch(self, scores: dict[str, float], total_epochs: int, *, is_best: bool) -> None:
+        """Print the epoch's mean training loss, its validation scores and the time so far."""
         if self.epoch_losses:
             scores = {"loss": float(np.mean(self.epoch_losses))} | scores
         listed = ", ".join(
@@ -262,6 +263,7 @@ class TrainingLoop:
         self._require_finite(bool(torch.stack(is_finite).all()), "weights")
 
     def _save_checkpoint(self) -> None:
+        """Write all that resuming needs, unless the weights are no longer finite."""
         self._log_losses()
         self._require_finite_weights()
         if self.stepper.parts_per_step > self.settings.train.accumulate:
@@ -284,6 +286,7 @@ class TrainingLoop:
         self._stop_on_signal(stop_signal)
 
     def _stop_on_signal(self, stop_signal: int) -> None:
+        """Raise `Stopped` if a signal has arrived. The caller has already saved a checkpoint."""
         if stop_signal:
             # A cancellation may have followed a warning while the checkpoint was being saved.
             latest_signal = max(stop_signal, self.world.stop_signal)
@@ -300,6 +303,7 @@ class TrainingLoop:
         return validation_scores(result.scores)
 
     def _summarise_training(self) -> Training:
+        """What training.json records of the finished training."""
         return Training(
             steps=self.position.step,
             epochs=self.position.epoch,

@@ -96,6 +96,7 @@ class Optimisation:
         self._update_average(step)
 
     def _update_average(self, step: int) -> None:
+        """Move the moving average of each parameter towards its present value."""
         # The decay is lower in the first steps, so that the random initial weights soon fade.
         decay = min(self.settings.average, (1 + step) / (10 + step))
         for name, average in self.average.items():
@@ -103,6 +104,7 @@ class Optimisation:
 
     @torch.no_grad()
     def _swap_weights_and_average(self) -> None:
+        """Exchange each parameter with its moving average. A second call undoes the first."""
         for name, average in self.average.items():
             saved_average = average.clone()
             average.copy_(self.parameters[name])

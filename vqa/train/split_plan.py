@@ -99,6 +99,7 @@ class SplitPlanner:
                 self._drop(learned, shared)
 
     def _drop(self, split: str, names: list[str]) -> None:
+        """Leave these videos out of a split, and refuse if no training video remains."""
         self.plan.dropped.setdefault(split, []).extend(names)
         for name in names:
             del self.videos[split][name]

@@ -81,6 +81,7 @@ class Stepper:
                     yield losses
 
     def _use_smaller_parts(self) -> None:
+        """After memory ran out, discard the step's partial gradient and double the parts."""
         self.state.optimizer.zero_grad()
         self.parts_per_step *= 2
         warn(f"Note: a step did not fit in memory. Steps now go in {self.parts_per_step} parts.")
@@ -108,6 +109,7 @@ class Stepper:
                 yield PlannedPart(step, rows, weight, ends_step=rows is parts[-1])
 
     def _load_part(self, part: PlannedPart) -> LoadedPart:
+        """Read a part's records and videos, and make its batch. This runs on a loader thread."""
         if part.rows is None:
             return LoadedPart(None, part.weight, part.ends_step)
         records = [self.table[row] for row in part.rows]

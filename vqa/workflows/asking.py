@@ -136,7 +136,9 @@ class Run:
                 raise VqaError("This run writes its own answer. Leave the options out.")
             earlier_turns = [(_clean_text(asked), _clean_text(reply)) for asked, reply in history]
             caption = _clean_text(caption) if caption else caption
-            return Dialogue("", "", caption, turns=(*earlier_turns, (question, None)))
+            return Dialogue(
+                id="", video="", caption=caption, turns=(*earlier_turns, (question, None))
+            )
         if history or caption:
             raise VqaError(
                 "This run answers one question at a time. Leave history and caption out."
@@ -145,7 +147,7 @@ class Run:
         self._task.check_options(options)
         if len(options) == 1 or len(set(options)) < len(options) or "" in options:
             raise VqaError("Give two or more different options with --option.")
-        return Question("", "", question, options=options)
+        return Question(id="", video="", question=question, options=options)
 
 
 def load_run(

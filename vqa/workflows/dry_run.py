@@ -92,6 +92,7 @@ def _estimate_prediction_seconds(job: TrainingJob, loop: TrainingLoop) -> float:
 
 
 def _describe_peak_memory(job: TrainingJob) -> str:
+    """Say how much memory this process, and its GPU if it has one, has needed at most."""
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024  # Linux counts in kibibytes.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
     cache_gb = job.settings.job.cache_gb

@@ -78,6 +78,7 @@ def inherited_feature_sets(parent: RunFolder | None, store: Store) -> list[str]:
 
 
 def _have_same_recipes(first: FeatureView | None, second: FeatureView | None) -> bool:
+    """Whether two runs' features were extracted alike. None stands for a blind run."""
     if first is None or second is None:
         return first is second
     return list(map(comparable_recipe, first.recipes.values())) == list(
@@ -93,6 +94,7 @@ class _Growth(NamedTuple):
 
 
 def _vocabulary_growth(parent: RunFolder, vocabulary: Vocabulary) -> dict[str, _Growth]:
+    """For each list that both vocabularies have, count the parent's entries and the new ones."""
     inherited = parent.vocabulary()
     return {
         name: _Growth(kept=len(inherited[name]), added=len(entries) - len(inherited[name]))

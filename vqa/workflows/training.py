@@ -178,6 +178,7 @@ class TrainingJob:
         return BuiltModel(task, model, videos)
 
     def _make_task(self) -> AnyTask:
+        """Restore the task from the run's folder if resuming, and otherwise create a new one."""
         view = FeatureView.of_run(self.resumed) if self.resumed else self.view
         context = TaskContext(
             self.settings, view, self.parser, self.world.device, self.manifest.parser_name
@@ -187,6 +188,7 @@ class TrainingJob:
         return self.task_class.create(context, self.data.learning_splits.get("train"), self.parent)
 
     def _print_data_summary(self, view: FeatureView | None) -> None:
+        """Print the number of records in each split, the features, and the run's notes."""
         scored = {split: self.inputs.parts[split] for split in self.data.splits.scored}
         tables = self.data.learning_splits | scored
         counts = ", ".join(f"{len(table):,} {split}" for split, table in tables.items())
@@ -281,6 +283,7 @@ class TrainingJob:
         evaluator.run(self.data.splits.scored, training, log_files)
 
     def _print_result(self, training: Training) -> None:
+        """Print the test scores, or only the validation score, and where the run is."""
         if self.request.hide_test:
             scores = ", ".join(f"{name} {value:.4f}" for name, value in training.validation.items())
             say(f"Validation: {scores or 'none'}. The test's scores are saved, and not shown.")

@@ -79,6 +79,7 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
 
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        """Make the task with the vocabulary that the model builds from the training records."""
         lists = {
             name: list(texts) for name, texts in cls.model_class.build_vocabulary(train).items()
         }
@@ -93,6 +94,7 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
     def batch(
         self, records: Sequence[Record], videos: VideoReader | None, *, predicting: bool = False
     ) -> CustomBatch:
+        """Pair the records with their videos' arrays, stacked with a row for each record."""
         if videos is None:
             return CustomBatch(list(records), None)
         clips = {record.clip for record in records}
@@ -105,6 +107,7 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
         return CustomBatch(list(records), tensors)
 
     def loss(self, model: Model, batch: CustomBatch) -> dict[str, Tensor]:
+        """Call the model's own `loss`, and check that it returns one number."""
         loss = model.loss(batch.records, batch.float32_videos())
         if not isinstance(loss, Tensor) or loss.ndim:
             raise VqaError("`loss` should return a tensor of one number: a mean over the records.")
@@ -122,6 +125,7 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
         return torch.tensor([right, count])
 
     def validation_result(self, sums: list[float]) -> ValidationResult:
+        """Rank checkpoints by accuracy, or for dialogues by the lowest loss."""
         total, count = sums
         mean = total / count
         if self.model_class.records == "dialogues":
@@ -129,6 +133,7 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
         return ValidationResult({"val_accuracy": mean}, rank=[mean])
 
     def predict(self, model: Model, batch: CustomBatch) -> list[Prediction]:
+        """Call the model's own `predict` without the right answers, and check what it returns."""
         records = batch.records
         answers = list(model.predict(list(map(_without_answer, records)), batch.float32_videos()))
         if len(answers) != len(records):
