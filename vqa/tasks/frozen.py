@@ -1,29 +1,30 @@
 """Pretrained networks that do not learn, and a disk cache of their outputs for each text."""
 
-import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from vqa.common.console import Progress, working
-from vqa.common.errors import DamageError, VqaError
-from vqa.common.files import json_digest, remove_abandoned_files
+from vqa.common.errors import VqaError
+from vqa.common.files import json_digest
 from vqa.common.process import is_first_process
 from vqa.pretrained import folders, hub
 from vqa.pretrained import models as pretrained
-from vqa.stores import tensor_files
+from vqa.tasks.text_cache import Location, TextCache, text_key
 
 TEXTS_PER_BLOCK = 1024  # Each block is one file of the cache.
+CACHE_PARTS = 16  # Texts are divided by their length, and one job at a time adds to a part.
 TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 32_768}
 TokenIds = tuple[int, ...]
+_TextByKey = dict[bytes, TokenIds]
 TextNetwork = Callable[[Tensor], Tensor]  # token ids (N, L) -> states (N, rows, C)
 
 
@@ -75,7 +76,15 @@ class PinnedModel:
         return folders.had_tokenizer_hash(folder, self.tokenizer_sha256)
 
     def load_tokenizer(self) -> Any:
-        return self._load_without_weights("AutoTokenizer")
+        """Load the tokenizer, and refuse one that found no vocabulary of its own kind."""
+        tokenizer = self._load_without_weights("AutoTokenizer")
+        # Without its file, SentencePiece still has one piece: the mark for a space.
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+            raise VqaError(
+                f"The tokenizer of {self.source} has no vocabulary, so every word would be "
+                f"unknown. Save the whole tokenizer beside the weights, or check {self.option}."
+            )
+        return tokenizer
 
     def load_config(self) -> Any:
         return self._load_without_weights("AutoConfig")
@@ -93,24 +102,10 @@ class PinnedModel:
             if hub.weights_hash(folder) != self.sha256:
                 raise VqaError(
                     f"The weights of {self.source} are not those that this run was made with. "
-                    "Restore the original weights, or train a new run."
+                    "Restore the original weights (for a hub model, `vqa fetch` their revision as "
+                    "NAME@REVISION), or train a new run."
                 )
             return pretrained.load_model(auto_class, folder, self.option)
-
-
-class _Block(NamedTuple):
-    """The states of several texts, one text after another."""
-
-    states: Tensor  # (rows, C) float16
-    ends: Tensor  # (texts,) the row after each text's last
-
-
-class _Location(NamedTuple):
-    """The rows of a block that hold one text's states."""
-
-    block_states: Tensor
-    start: int
-    end: int
 
 
 class FrozenTexts:
@@ -128,12 +123,12 @@ class FrozenTexts:
         device: torch.device,
     ) -> None:
         self.name = name
-        self.cache_key = cache_key
         self.device = device
         self._network = lru_cache(maxsize=1)(load_network)
         self._network_lock = threading.Lock()  # Several threads prepare batches.
-        self._blocks: dict[str, _Block] = {}
-        self._locations: dict[TokenIds, _Location] = {}
+        folder = hub.cache_folder() / "texts" / json_digest(cache_key)
+        self._parts = [TextCache(folder / str(number)) for number in range(CACHE_PARTS)]
+        self._locations: dict[TokenIds, Location] = {}
         self._encode_one = lru_cache(maxsize=256)(lambda ids: next(self._encode([ids])))
 
     def states(self, ids: TokenIds) -> Tensor:
@@ -145,44 +140,52 @@ class FrozenTexts:
 
     def precompute(self, texts: Iterable[TokenIds]) -> None:
         """Read the states of these texts from the cache, and encode those that it lacks."""
-        by_length = sorted(set(texts), key=lambda ids: (len(ids), ids))
-        starts = range(0, len(by_length), TEXTS_PER_BLOCK)
-        blocks = [by_length[start : start + TEXTS_PER_BLOCK] for start in starts]
-        remove_abandoned_files(_cache_folder())
-        # Jobs that start together begin at different blocks, and so share the work.
-        first = os.getpid() % max(1, len(blocks))
+        texts_by_part: dict[TextCache, _TextByKey] = defaultdict(dict)
+        for ids in set(texts):
+            if ids not in self._locations:
+                texts_by_part[self._parts[len(ids) % CACHE_PARTS]][text_key(ids)] = ids
+        total = sum(map(len, texts_by_part.values()))
         label = f"Encoding with {self.name}"
-        with Progress(label, len(by_length), "texts", quiet=not is_first_process()) as progress:
-            for block_texts in blocks[first:] + blocks[:first]:
-                self._add_block(block_texts)
-                progress.advance(len(block_texts))
+        with Progress(label, total, "texts", quiet=not is_first_process()) as progress:
+            # A part that another job is filling is left until last, so that jobs share the work.
+            for wait in (False, True):
+                for part, text_by_key in list(texts_by_part.items()):
+                    if self._fill_part(part, text_by_key, wait, progress):
+                        del texts_by_part[part]
         self._network.cache_clear()  # Free the network's memory.
 
-    def _add_block(self, texts: Sequence[TokenIds]) -> None:
-        """Load the block that holds these texts, and record which of its rows each text has."""
-        name = json_digest([self.cache_key, texts])
-        if name not in self._blocks:
-            self._blocks[name] = self._read_or_encode_block(texts, name)
-        block = self._blocks[name]
-        start = 0
-        for ids, end in zip(texts, block.ends.tolist(), strict=False):
-            self._locations[ids] = _Location(block.states, start, end)
-            start = end
+    def _fill_part(
+        self, part: TextCache, text_by_key: _TextByKey, wait: bool, progress: Progress
+    ) -> bool:
+        """Locate these texts, and encode any that are new. Return False if the part is busy."""
+        part.load(text_by_key)
+        if text_by_key.keys() <= part.locations.keys():
+            progress.advance(len(text_by_key))
+        else:
+            with part.lock(wait) as is_our_turn:
+                if not is_our_turn:
+                    return False
+                part.load(text_by_key)  # Another job may have added some before we had the lock.
+                self._encode_missing(part, text_by_key, progress)
+        for key, ids in text_by_key.items():
+            self._locations[ids] = part.locations[key]
+        return True
 
-    def _read_or_encode_block(self, texts: Sequence[TokenIds], name: str) -> _Block:
-        """Read a block's cache file. If that is missing or damaged, encode and write it first."""
-        path = _cache_folder() / f"{name}.safetensors"
-        with suppress(DamageError):
-            return _read_block(path)
-        states = list(self._encode(texts))
-        block = _Block(torch.cat(states), ends=torch.tensor(list(map(len, states))).cumsum(0))
-        if not block.states.isfinite().all():
-            raise VqaError(
-                f"The outputs of {self.name} are too large to store as float16. Choose another "
-                "model."
-            )
-        _write_block(path, block)
-        return _read_block(path)  # Reading maps the file, so the states need not stay in memory.
+    def _encode_missing(self, part: TextCache, text_by_key: _TextByKey, progress: Progress) -> None:
+        """Encode and store the texts that the part lacks, a block at a time."""
+        missing = [ids for key, ids in text_by_key.items() if key not in part.locations]
+        missing.sort(key=lambda ids: (len(ids), ids))
+        progress.advance(len(text_by_key) - len(missing))
+        for start in range(0, len(missing), TEXTS_PER_BLOCK):
+            texts = missing[start : start + TEXTS_PER_BLOCK]
+            states = list(self._encode(texts))
+            if not torch.cat(states).isfinite().all():
+                raise VqaError(
+                    f"The outputs of {self.name} are too large to store as float16. Choose another "
+                    "model."
+                )
+            part.add([text_key(ids) for ids in texts], states)
+            progress.advance(len(texts))
 
     def _encode(self, texts: Sequence[TokenIds]) -> Iterator[Tensor]:
         """Yield each text's states. Only texts of equal length share a batch, so none is padded."""
@@ -199,22 +202,3 @@ class FrozenTexts:
                     network = self._network()
                     states = network(batch).half().cpu()
                 yield from states
-
-
-def _cache_folder() -> Path:
-    return hub.cache_folder() / "texts"
-
-
-def _read_block(path: Path) -> _Block:
-    tensors, _ = tensor_files.read(path, "Run the same command again.")
-    return _Block(tensors["states"], tensors["ends"])
-
-
-def _write_block(path: Path, block: _Block) -> None:
-    try:
-        tensor_files.write(path, block._asdict(), {})
-    except OSError as error:
-        raise VqaError(
-            f"{path.parent} cannot be written ({error.strerror}). Set VQA_CACHE to a writable "
-            "folder."
-        ) from None
