@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from vqa.common.errors import VqaError
 from vqa.datasets.files.rows import (
     NotAnnotationsError,
@@ -15,15 +17,18 @@ from vqa.datasets.files.rows import (
     check_unpacked_size,
     normalise_column_name,
 )
+from vqa.datasets.files.unreadable_cells import CheckedRow, UnreadableCell
 
 if TYPE_CHECKING:
-    from pyarrow import Schema
+    from pyarrow import DataType, Schema
     from pyarrow.parquet import FileMetaData, ParquetFile
 
 # Such as train-00000-of-00004.parquet, perhaps with a hash before the suffix.
 _SHARD_NAME = re.compile(r"(?P<split>.*)-\d{5}-of-(?P<count>\d{5})(?:-[0-9a-f]+)?\.parquet")
 _ROWS_PER_BATCH = 16  # Few, so that the size limit is checked before much is unpacked.
 _MIN_BYTES_PER_VALUE = 4
+_MAX_MEAN_TEXT_BYTES = 4096
+_NARROW_FLOATS = {"halffloat": np.float16, "float": np.float32}  # by the name of the Arrow type
 
 
 def find_shards(path: Path) -> tuple[Path, ...]:
@@ -59,36 +64,48 @@ def parquet_rows(path: Path) -> Iterator[Row]:
 
 
 def _shard_rows(path: Path) -> Iterator[Row]:
-    """Yield the rows of one Parquet file, without its binary columns and pandas' index."""
+    """Yield the rows of one Parquet file, without its embedded media and pandas' index."""
     from pyarrow import parquet
 
     metadata = parquet.read_metadata(path)
-    columns = _non_binary_columns(metadata)
+    columns = _columns_without_media(metadata)
     check_unpacked_size(path, _declared_size(metadata, list(columns)))
     column_paths = list(columns.values())
     # Dictionary encoding holds a repeated text once, until its rows are converted and measured.
     with parquet.ParquetFile(
         path, read_dictionary=column_paths, page_checksum_verification=True
     ) as file:
-        class_names = _class_names_by_column(file.schema_arrow)
+        features = _hub_features(file.schema_arrow)
+        types = {field.name: field.type for field in file.schema_arrow}
         for number, record in enumerate(_read_records(path, file, column_paths), 1):
             cells = {
-                normalise_column_name(name): _decode_cell(value, class_names.get(name))
+                normalise_column_name(name): _decode(value, types[name], features.get(name))
                 for name, value in record.items()
                 if not name.startswith("__index")
             }
-            yield Row(path, f"row {number}", cells)
+            yield CheckedRow(path, f"row {number}", cells)
 
 
-def _non_binary_columns(metadata: FileMetaData) -> dict[int, str]:
-    """Return the dotted path of each column by its index, except raw bytes such as videos."""
+def _columns_without_media(metadata: FileMetaData) -> dict[int, str]:
+    """Return the dotted path of each column by its index, except raw bytes such as videos.
+
+    Some programs save text as raw bytes too, so a column of short values is kept.
+    """
     columns = {}
     for index in range(metadata.num_columns):
         schema = metadata.schema.column(index)
         is_binary = schema.physical_type == "BYTE_ARRAY" and str(schema.logical_type) == "None"
-        if not is_binary:
-            columns[index] = schema.path
+        if is_binary and (schema.path.endswith(".bytes") or _has_long_values(metadata, index)):
+            continue
+        columns[index] = schema.path
     return columns
+
+
+def _has_long_values(metadata: FileMetaData, column_index: int) -> bool:
+    """Return whether a column's values are on average longer than a question or an answer is."""
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    value_count = sum(group.column(column_index).num_values for group in groups)
+    return _declared_size(metadata, [column_index]) > _MAX_MEAN_TEXT_BYTES * value_count
 
 
 def _declared_size(metadata: FileMetaData, column_indices: list[int]) -> int:
@@ -118,19 +135,56 @@ def _read_records(path: Path, file: ParquetFile, columns: list[str]) -> Iterator
             yield from records
 
 
-def _class_names_by_column(schema: Schema) -> dict[str, list[str]]:
-    """Return the names of the classes of each column that the hub stores as class numbers."""
+def _hub_features(schema: Schema) -> dict[str, Any]:
+    """Return the hub's description of each column, which names the classes that are numbered."""
     try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: feature["names"] for name, feature in features.items() if "names" in feature}
-    except (KeyError, TypeError, ValueError, AttributeError):  # The file is not from the hub.
+        return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):  # The file is not from the hub.
         return {}
 
 
-def _decode_cell(value: object, class_names: list[str] | None) -> object:
-    """Replace an embedded video or picture by its path, and a class number by the class's name."""
-    if isinstance(value, dict) and set(value) == {"path"}:  # Its bytes were not read.
-        return value["path"]
-    if class_names and isinstance(value, int):
-        return class_names[value] if 0 <= value < len(class_names) else None
+def _decode(value: object, arrow_type: DataType, feature: Any) -> object:
+    """Convert a value, and each value inside it, to what its author wrote.
+
+    `feature` is the hub's description of the value, or None.
+    """
+    if isinstance(value, bytes):
+        return _decode_text(value)
+    if isinstance(value, float) and str(arrow_type) in _NARROW_FLOATS:
+        # Widening turns 0.1 into 0.10000000149, but numpy prints the digits that were meant.
+        return float(str(_NARROW_FLOATS[str(arrow_type)](value)))
+    if isinstance(value, int):
+        class_names = _member(feature, "names")
+        if class_names and isinstance(class_names, list):
+            return class_names[value] if 0 <= value < len(class_names) else None
+    if isinstance(value, list) and hasattr(arrow_type, "value_type"):
+        return [_decode(item, arrow_type.value_type, _item_feature(feature)) for item in value]
+    if isinstance(value, dict) and hasattr(arrow_type, "field"):
+        # The hub stores a sequence of objects as an object of lists.
+        fields = _item_feature(feature)
+        decoded = {
+            name: _decode(item, arrow_type.field(name).type, _member(fields, name))
+            for name, item in value.items()
+        }
+        # This is an embedded video or picture, whose bytes were not read.
+        return decoded["path"] if set(decoded) == {"path"} else decoded
     return value
+
+
+def _decode_text(value: bytes) -> str:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        shown = value.decode(errors="replace")
+        return UnreadableCell(shown, "holds bytes that are not UTF-8. Save the column as text.")
+
+
+def _member(feature: Any, name: str) -> Any:
+    return feature.get(name) if isinstance(feature, dict) else None
+
+
+def _item_feature(feature: Any) -> Any:
+    """Return the description of a list's items, which the hub writes in either of two ways."""
+    if isinstance(feature, list) and feature:
+        return feature[0]
+    return _member(feature, "feature") or feature
