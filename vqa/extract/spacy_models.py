@@ -5,11 +5,14 @@ import zipfile
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from vqa.common.console import working
 from vqa.common.errors import VqaError
 from vqa.common.files import temporary_path_in
-from vqa.pretrained.hub import cache_folder, require_network
+from vqa.pretrained.downloads import download_file
+from vqa.pretrained.hub import cache_folder
+from vqa.pretrained.snapshots import HubName
 
 if TYPE_CHECKING:
     from spacy.language import Language
@@ -42,11 +45,16 @@ def _find_cached_model(name: str) -> Path | None:
     """Return the model's folder in the hub's cache or in vqa's, if either has it."""
     from huggingface_hub import try_to_load_from_cache
 
-    parser_weights = try_to_load_from_cache(f"spacy/{name}", "parser/model")
+    repository, revision = HubName.parse(f"spacy/{name}")
+    parser_weights = try_to_load_from_cache(repository, "parser/model", revision=revision)
     if isinstance(parser_weights, str):
         return Path(parser_weights).parents[1]
-    folder = cache_folder() / "spacy" / name
+    folder = _unpacked_folder(name)
     return folder if folder.is_dir() else None
+
+
+def _unpacked_folder(name: str) -> Path:
+    return cache_folder() / "spacy" / quote(name, safe="@")  # A revision may hold slashes.
 
 
 def _download_model(name: str) -> Path:
@@ -55,16 +63,14 @@ def _download_model(name: str) -> Path:
     The wheel is one file of a known name, so this needs no listing, which some mirrors lack. Its
     code is never run: only the model's data is loaded.
     """
-    from huggingface_hub import hf_hub_download
-
-    require_network()
+    package = name.partition("@")[0]
     with working(f"Downloading spaCy's model {name}"):
-        wheel = hf_hub_download(f"spacy/{name}", f"{name}-any-py3-none-any.whl")
-    folder = cache_folder() / "spacy" / name
+        wheel = download_file(HubName.parse(f"spacy/{name}"), f"{package}-any-py3-none-any.whl")
+    folder = _unpacked_folder(name)
     with temporary_path_in(folder.parent) as scratch, zipfile.ZipFile(wheel) as archive:
         archive.extractall(scratch)
         try:
-            (scratch / name).rename(folder)
+            (scratch / package).rename(folder)
         except OSError:
             if not folder.is_dir():  # If it is, another job has unpacked the model first.
                 raise

@@ -6,6 +6,7 @@ Files are asked for one by one, because some mirrors cannot list them.
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +52,13 @@ def download_file(name: HubName, file_name: str) -> Path:
     require_network()
     from huggingface_hub import hf_hub_download
 
+    download = partial(hf_hub_download, name.repository, file_name)
+    if name.revision:
+        download = partial(download, revision=name.revision)
     waits = list(RETRY_AFTER_SECONDS)
     while True:
         try:
-            return Path(hf_hub_download(name.repository, file_name, revision=name.revision))
+            return Path(download())
         except Exception as error:
             status = http_status(error)
             may_pass = status == 429 or status >= 500

@@ -6,16 +6,16 @@ or setting with which the user chose the model. Error messages name it.
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vqa.common.console import working
 from vqa.common.errors import VqaError
-from vqa.pretrained import downloads, folders, snapshots
+from vqa.pretrained import folders, lookup, snapshots
 from vqa.pretrained.downloads import require_network as require_network
 from vqa.pretrained.folders import weights_hash as weights_hash
+from vqa.pretrained.lookup import summarise_error as summarise_error
 from vqa.pretrained.snapshots import HubName
 
 BERT = "google-bert/bert-base-uncased"
@@ -36,11 +36,6 @@ def silence_transformers() -> Iterator[None]:
         logging.set_verbosity(previous_verbosity)
         if had_progress_bars:
             logging.enable_progress_bar()
-
-
-def summarise_error(error: Exception, max_characters: int) -> str:
-    """Return the start of an exception's message, on one line."""
-    return " ".join(str(error).split())[:max_characters]
 
 
 def require_file(path: Path, option: str) -> Path:
@@ -65,27 +60,15 @@ def pretrained_file(source: str, name: str, option: str) -> Path:
     pytorch_model.bin gives that file.
     """
     file_names = folders.WEIGHT_FILES if name == folders.WEIGHT_FILES[0] else (name,)
-
-    def file_in(folder: Path) -> Path:
-        paths = [folder / file_name for file_name in file_names]
-        return next((path for path in paths if path.is_file()), paths[0])
-
     hub_name = HubName.parse(source)
     if is_local_path(source) or hub_name.repository.count("/") != 1:
         path = Path(source).expanduser()
-        return require_file(file_in(path) if path.is_dir() else path, option)
-
-    def download() -> Path:
-        for file_name in file_names[:-1]:
-            if path := downloads.download_if_present(hub_name, file_name):
-                return path.parent
-        return downloads.download_file(hub_name, file_names[-1]).parent
-
-    def has_file(snapshot: Path) -> bool:
-        return file_in(snapshot).is_file()
-
-    snapshot = _find_snapshot(hub_name, has_file, download, option)
-    return require_file(file_in(snapshot), option)
+    else:
+        path = lookup.find_snapshot(hub_name, lookup.AnyFile(file_names), option)
+    if not path.is_dir():
+        return require_file(path, option)
+    present_names = [file_name for file_name in file_names if (path / file_name).is_file()]
+    return require_file(path / (present_names[0] if present_names else name), option)
 
 
 def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Path:
@@ -98,7 +81,7 @@ def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Pat
     if is_local_path(source):
         folder = Path(source).expanduser()
     else:
-        folder = _find_model(HubName.parse(source), preprocessor, option)
+        folder = lookup.find_snapshot(HubName.parse(source), lookup.Model(preprocessor), option)
     require_file(folder / "config.json", option)
     if not folders.weight_files(folder):
         raise VqaError(
@@ -125,12 +108,7 @@ def pinned_source(source: str, option: str, needs: str | None = None) -> str:
     if needs:
         snapshot = pretrained_folder(source, option, needs)
     else:
-        snapshot = _find_snapshot(
-            name,
-            is_complete=lambda snapshot: bool(folders.weight_files(snapshot)),
-            download=lambda: downloads.download_model(name, preprocessor_files=()),
-            option=option,
-        )
+        snapshot = lookup.find_snapshot(name, lookup.Model(preprocessor=None), option)
     return f"{name.repository}@{snapshot.name}"
 
 
@@ -150,69 +128,6 @@ def source_with_weights(source: str, weights_sha256: str) -> str:
         if weights_hash(snapshot) == weights_sha256:
             return f"{name.repository}@{snapshot.name}"
     return source
-
-
-def _find_model(name: HubName, preprocessor: folders.Preprocessor, option: str) -> Path:
-    """Return a snapshot with the model's config, weights and preprocessor."""
-
-    def is_complete(snapshot: Path) -> bool:
-        return (
-            (snapshot / "config.json").is_file()
-            and bool(folders.weight_files(snapshot))
-            and preprocessor.is_in(snapshot)
-        )
-
-    def download() -> Path:
-        return downloads.download_model(name, preprocessor.files)
-
-    snapshot = _find_snapshot(name, is_complete, download, option)
-    if not snapshots.is_settled(snapshot, preprocessor.files[-1]):
-        # Either another program cached only part of the preprocessor, or the model has no more.
-        with suppress(Exception), working(f"Downloading {name}"):
-            downloads.download_model(HubName(name.repository, snapshot.name), preprocessor.files)
-    return snapshot
-
-
-def _find_snapshot(
-    name: HubName,
-    is_complete: Callable[[Path], bool],
-    download: Callable[[], Path],
-    option: str,
-) -> Path:
-    """Return a snapshot from the cache, or else from `download`.
-
-    The cache comes first: a compute node may have no network, and would wait for a time-out.
-    Another program may have cached only the files that it needed itself.
-    """
-    snapshot = snapshots.named_snapshot(name)
-    if snapshot and is_complete(snapshot):
-        return snapshot
-    try:
-        with working(f"Downloading {name}"):
-            return download()
-    except Exception as error:
-        for snapshot in snapshots.earlier_snapshots(name):
-            if is_complete(snapshot):
-                return snapshot
-        raise VqaError(_explain_failed_download(name, error, option)) from error
-
-
-def _explain_failed_download(name: HubName, error: Exception, option: str) -> str:
-    failure = (
-        f"{name} is not a local path, and could not be downloaded ({summarise_error(error, 200)})."
-    )
-    status = downloads.http_status(error)
-    if status in (401, 403):
-        return (
-            f"{failure} Check the name. If the model is gated or private, ask for access on its "
-            "page, and set HF_TOKEN to your token or run `hf auth login`."
-        )
-    if status == 404:
-        return f"{failure} Check the name and the revision that {option} gives."
-    return (
-        f"{failure} Run `vqa fetch` on a machine with a network and the same HF_HOME, or give a "
-        f"local copy with {option}."
-    )
 
 
 def read_config(path: Path, option: str) -> dict[str, Any]:

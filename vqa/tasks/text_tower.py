@@ -31,7 +31,7 @@ class TextTower:
         self.device = device
         self._as_pretrained = as_pretrained
         self._backbone = PinnedModel(
-            recipe["sources"]["weights"], recipe["weights_sha256"], "--backbone"
+            recipe["sources"]["weights"], recipe["weights_sha256"], "--weights"
         )
         self._token_ids = lru_cache(maxsize=50_000)(self._tokenize)
         self._texts = FrozenTexts(

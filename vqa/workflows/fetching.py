@@ -1,23 +1,38 @@
 """`vqa fetch`: put every pretrained model in its cache, for nodes without a network."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from vqa.common.console import say, warn, working
 from vqa.common.errors import VqaError
 from vqa.extract import parsing
 from vqa.extract.extractors.base import Download
-from vqa.extract.extractors.table import EXTRACTORS
+from vqa.extract.extractors.table import EXTRACTORS, extractor_for_recipe
 from vqa.extract.recipes import RecipeOptions
+from vqa.pretrained import hub
+from vqa.stores.features.store import Recipe
+from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.table import TASKS
 
 
 def fetch(
     detector: str, backbones: Sequence[str], parser: str | None, overrides: Mapping[str, Any]
 ) -> None:
+    """Download the models of every extractor and every preset, and the parser."""
+    _download_all(_list_downloads(detector, backbones, parser, overrides))
+
+
+def fetch_for_runs(runs: Sequence[Path]) -> None:
+    """Download the models that these runs were made with, at the revisions that they recorded."""
+    _download_all([download for run in runs for download in _run_downloads(RunFolder(run))])
+
+
+def _download_all(downloads: Sequence[Download]) -> None:
     """Download every model and print where it is. A failure is raised after all have been tried."""
     failed = []
-    for download in _list_downloads(detector, backbones, parser, overrides):
+    for download in downloads:
         try:
             with working(f"Fetching {download.name}"):
                 location = download.fetch()
@@ -62,3 +77,37 @@ def _task_downloads(overrides: Mapping[str, Any]) -> list[Download]:
         for preset in task.presets:
             fetch_by_name |= task.downloads(task.settings(preset, task_overrides))
     return [Download(name, fetch_model) for name, fetch_model in fetch_by_name.items()]
+
+
+def _run_downloads(run: RunFolder) -> list[Download]:
+    """List the models behind a run's features and parses, and its text model."""
+    manifest = run.manifest()
+    vocabulary = run.vocabulary()
+    downloads = []
+    for set_name, recipe in manifest.recipes.items():
+        if "sources" in recipe:  # Imported features have none.
+            fetch_set = partial(_fetch_for_recipe, set_name, recipe)
+            downloads.append(Download(f"The model for {set_name}", fetch_set))
+    for key in ("encoder", "language_model"):
+        if model := vocabulary.get(key):
+            fetch_model = partial(_fetch_text_model, model["source"], model["sha256"])
+            downloads.append(Download(model["source"], fetch_model))
+    bert = vocabulary.get("bert")
+    if bert and bert.get("weights_sha256"):  # The run has its own copy of the tokenizer.
+        fetch_bert = partial(hub.pretrained_file, bert["source"], "model.safetensors", "train.bert")
+        downloads.append(Download(bert["source"], fetch_bert))
+    return downloads
+
+
+def _fetch_for_recipe(set_name: str, recipe: Recipe) -> Path:
+    """Download what would extract this set for a new video, and its text tower if it has one."""
+    if set_name == "parses":
+        return parsing.find_parser(None, recipe).folder
+    if recipe.get("text_tower"):
+        _fetch_text_model(recipe["sources"]["weights"], recipe["weights_sha256"], "--weights")
+    extractor = extractor_for_recipe(set_name, recipe)
+    return extractor.resolve_for_run(RecipeOptions(), extractor.parse_recipe(recipe)).weights
+
+
+def _fetch_text_model(source: str, weights_sha256: str, option: str = "--text-model") -> Path:
+    return hub.pretrained_folder(hub.source_with_weights(source, weights_sha256), option)
