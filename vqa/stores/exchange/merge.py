@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from vqa.common.console import Progress, working
 from vqa.common.errors import VqaError, list_first_few
+from vqa.media.reading_rules import rules_lacking
 from vqa.stores import migrations
 from vqa.stores.exchange.reading_rules import require_same_reading
+from vqa.stores.exchange.rereading import find_unaffected
 from vqa.stores.features import ledger, parses, tables
 from vqa.stores.features.kinds import DEFAULT_SETS
 from vqa.stores.features.store import Recipe, Store, require_same_recipe
@@ -47,7 +49,9 @@ def _decoders(store: Store, feature: str, videos: Iterable[str]) -> dict[str, st
     }
 
 
-def _require_same_reading(sources: Sequence[Store], target: Store | None, feature: str) -> None:
+def _require_same_reading(
+    sources: Sequence[Store], target: Store | None, feature: str, *, quiet: bool
+) -> None:
     """Refuse to copy a video into a set whose recipe would have read it differently."""
     stored_sets = _stores_with_set(sources, feature)
     if not stored_sets:
@@ -57,9 +61,13 @@ def _require_same_reading(sources: Sequence[Store], target: Store | None, featur
         merged_recipe = migrations.recipe_for_merged_set([recipe for _, recipe in stored_sets])
     present = ledger.usable_videos(target, feature) if target else set()
     for source, recipe in stored_sets:
-        if recipe != merged_recipe:
-            decoders = _decoders(source, feature, ledger.usable_videos(source, feature) - present)
-            require_same_reading(str(source.path), recipe, decoders, merged_recipe)
+        if rules_lacking(recipe) == rules_lacking(merged_recipe):
+            continue
+        videos = ledger.usable_videos(source, feature) - present
+        if newer_rules := set(rules_lacking(recipe)) - set(rules_lacking(merged_recipe)):
+            videos -= find_unaffected(source, feature, videos, newer_rules, quiet=quiet)
+        decoders = _decoders(source, feature, videos)
+        require_same_reading(str(source.path), recipe, decoders, merged_recipe)
 
 
 def _source_file_hashes(store: Store, features: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -90,14 +98,14 @@ def _require_same_source_files(stores: Sequence[Store], features: Sequence[str])
 
 
 def _check_mergeable(
-    sources: Sequence[Store], target: Store | None, features: Sequence[str]
+    sources: Sequence[Store], target: Store | None, features: Sequence[str], *, quiet: bool
 ) -> None:
     """Raise an error if the sources conflict with one another or with an existing target."""
     stores = [target, *sources] if target else sources
     for feature in (*features, "parses"):
         _require_one_recipe(stores, feature)
     for feature in features:
-        _require_same_reading(sources, target, feature)
+        _require_same_reading(sources, target, feature, quiet=quiet)
     _require_same_source_files(stores, features)
 
 
@@ -168,7 +176,7 @@ def merge(
     existing_target = Store.find(path)
     features = _choose_sets(sources, features)
     with working("Checking that the stores can be merged"):
-        _check_mergeable(sources, existing_target, features)
+        _check_mergeable(sources, existing_target, features, quiet=quiet)
 
     target = Store.create(path)
     for feature in ("parses", *features):
