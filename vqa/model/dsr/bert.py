@@ -20,6 +20,7 @@ _BERT_MODULE_NAMES = {
     "around_feed_forward.norm": "output.LayerNorm",
 }
 DEPENDENCY_OUTPUT_SCALE = 0.1
+_POSITIONS = "embeddings.position_embeddings.weight"
 
 
 @torch.no_grad()
@@ -41,6 +42,14 @@ def load_bert(model: Dsr, checkpoint: Mapping[str, Tensor]) -> None:
     _shrink_dependency_outputs(model)
 
 
+def count_positions(checkpoint: Mapping[str, Tensor]) -> int:
+    """Return the number of BERT's position embeddings. Raise a ValueError if it has none."""
+    for name, tensor in checkpoint.items():
+        if _standard_name(name) == _POSITIONS:
+            return len(tensor)
+    raise ValueError(f"it has no {_POSITIONS}")
+
+
 def _standard_name(name: str) -> str:
     """Remove the `bert.` prefix from a weight's name, and replace TensorFlow's gamma and beta."""
     return name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
@@ -48,7 +57,7 @@ def _standard_name(name: str) -> str:
 
 def _embedding_weights(model: Dsr, bert: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Return BERT's embeddings and their layer norm, keyed by the model's parameter names."""
-    positions = bert["embeddings.position_embeddings.weight"][: model.config.max_tokens]
+    positions = bert[_POSITIONS][: model.config.max_tokens]
     text_type = bert["embeddings.token_type_embeddings.weight"][0]
     weights = {
         "question.words.weight": bert["embeddings.word_embeddings.weight"],

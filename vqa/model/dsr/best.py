@@ -27,7 +27,7 @@ from vqa.model.dsr.locating import (
     VideoEncoder,
     mention_loss,
 )
-from vqa.model.dsr.model import DsrInput, DsrOutput
+from vqa.model.dsr.model import Chunk, DsrInput, DsrOutput
 from vqa.model.dsr.phrases import PhraseFinder
 from vqa.model.dsr.reading import PointSampler
 from vqa.model.dsr.sampling import Grouping, Samples, trilinear_sum
@@ -40,6 +40,19 @@ class PhraseInput(NamedTuple):
     pooled: Tensor | None  # (V, T, D): each frame's pooled vector
     answers: Answers | None  # the batch's options, or answers to add to the training answers
     other_videos: Tensor | None = None  # (V', C): mean features of the mention loss's negatives
+
+    @property
+    def tokens(self) -> Tensor:
+        return self.base.tokens
+
+    @property
+    def grouping(self) -> Grouping:
+        return self.base.grouping
+
+    def take(self, chunk: Chunk) -> "PhraseInput":
+        """Keep a chunk's questions, and all videos and answers."""
+        states = None if self.states is None else chunk.select(self.states)
+        return self._replace(base=self.base.take(chunk), states=states)
 
 
 class SamplerOutput(NamedTuple):

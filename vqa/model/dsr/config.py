@@ -5,6 +5,8 @@ from typing import Literal
 
 from vqa.model.checks import require, require_at_least, require_share, setting
 
+MAX_POSITIONS = 512
+
 
 @dataclass(frozen=True)
 class DsrConfig:
@@ -18,7 +20,7 @@ class DsrConfig:
     dropout: float = setting(0.1, "Dropout probability for hidden states.")
     attention_dropout: float = setting(0.1, "Dropout probability for attention weights.")
     max_tokens: int = setting(
-        128, "Maximum number of tokens in a question together with one option."
+        128, "Number of learned position embeddings. A longer text gets combinations of them."
     )
     # Dependency attention module (section 3.3)
     text_layers: int = setting(2, "Number of layers in the dependency attention module.")
@@ -143,7 +145,9 @@ class DsrConfig:
         require_at_least(self, 1e-6, "mcr_epsilon_squared", "temperature")
         require_share(self, "dropout", "attention_dropout", "feature_dropout", "words_alone")
         require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")
-        require(8 <= self.max_tokens <= 512, "max_tokens must be from 8 to 512")
+        require(
+            8 <= self.max_tokens <= MAX_POSITIONS, f"max_tokens must be from 8 to {MAX_POSITIONS}"
+        )
         require(self.grid_kernel % 2 == 1, "grid_kernel must be odd")
         require(self.width % self.heads == 0, "heads must divide width")
         require(self.width % self.sampler_heads == 0, "sampler_heads must divide width")

@@ -20,11 +20,28 @@ from vqa.model.layers import Dropout, masked_mean
 PAD = 0
 
 
+class Chunk(NamedTuple):
+    """Some of a batch's sequences."""
+
+    rows: Tensor  # their indices in the batch
+    length: int  # of the longest
+    grouping: Grouping
+
+    def select(self, per_token: Tensor) -> Tensor:
+        """Take the chunk's rows of a tensor (N, L, ...), without the padding that all have."""
+        return per_token[self.rows, : self.length]
+
+
 class DsrInput(NamedTuple):
     tokens: Tensor  # (N, L): [CLS], the question, [SEP], padding
     governors: Tensor  # (N, L): the position of the token that each token depends on in the parse
     grids: Tensor | None  # (V, T, h, w, C); None for a blind model
     grouping: Grouping
+
+    def take(self, chunk: Chunk) -> "DsrInput":
+        """Keep a chunk's sequences, and all videos, as some losses compare with all of them."""
+        tokens, governors = chunk.select(self.tokens), chunk.select(self.governors)
+        return DsrInput(tokens, governors, self.grids, chunk.grouping)
 
 
 class DsrOutput(NamedTuple):

@@ -15,13 +15,14 @@ from torch import Tensor, nn
 
 from vqa.model.dsr.answers import Widths
 from vqa.model.dsr.config import DsrConfig
-from vqa.model.dsr.model import PAD, Dsr, DsrInput, DsrOutput
+from vqa.model.dsr.model import PAD, Chunk, Dsr, DsrInput, DsrOutput
 from vqa.model.dsr.released_layers import (
     ReleasedAnswerScorer,
     ReleasedFrameSimilarity,
     WordGrounding,
     describe_frames,
 )
+from vqa.model.dsr.sampling import Grouping
 from vqa.model.features import FeatureInput
 from vqa.model.layers import Dropout, at_least_fp32, masked_mean, sinusoids
 
@@ -39,6 +40,22 @@ class ReleasedInput(NamedTuple):
     states: Tensor | None  # (N, L, E): the frozen question encoder's hidden states
     pooled: Tensor | None  # (V, T, D): each frame's pooled vector
     candidates: Candidates | None  # None stands for the training answers.
+
+    @property
+    def tokens(self) -> Tensor:
+        return self.base.tokens
+
+    @property
+    def grouping(self) -> Grouping:
+        return self.base.grouping
+
+    def take(self, chunk: Chunk) -> "ReleasedInput":
+        """Keep a chunk's sequences, and all videos and answers."""
+        states = None if self.states is None else chunk.select(self.states)
+        candidates = self.candidates
+        if candidates is not None and candidates.offered is not None:
+            candidates = candidates._replace(offered=candidates.offered[chunk.rows])
+        return ReleasedInput(self.base.take(chunk), states, self.pooled, candidates)
 
 
 class ReleasedDsr(Dsr):

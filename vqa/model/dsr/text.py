@@ -3,11 +3,14 @@
 Shapes: N sequences, L tokens, d width.
 """
 
+import torch
 from torch import Tensor, nn
 
 from vqa.model.dsr.attention import EncoderLayer
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.layers import Dropout
+
+BLOCK_WEIGHT = 2 / 3  # Below 1, so that block i, place j differs from block j, place i.
 
 
 class QuestionEncoder(nn.Module):
@@ -37,8 +40,23 @@ class QuestionEncoder(nn.Module):
 
     def contextualise(self, embeddings: Tensor, token_mask: Tensor, governors: Tensor) -> Tensor:
         """Add positions to word embeddings (N, L, d), and run the dependency attention module."""
-        positions = self.positions.weight[: embeddings.shape[1]]
+        positions = self.embed_positions(embeddings.shape[1])
         hidden_states = self.dropout(self.norm(embeddings + positions))
         for layer in self.layers:
             hidden_states = layer(hidden_states, token_mask, governors)
         return hidden_states
+
+    def embed_positions(self, length: int) -> Tensor:
+        """Return the embeddings (L, d) of the first L positions, which may outnumber the table's.
+
+        A long text is cut into blocks of the table's size. A position's embedding is that of its
+        place in the block, plus a shift that tells the blocks apart and is zero for the first.
+        """
+        table = self.positions.weight
+        if length <= len(table):
+            return table[:length]
+        positions = torch.arange(length, device=table.device)
+        places = positions % len(table)
+        blocks = positions // len(table) % len(table)
+        shifts = BLOCK_WEIGHT * (self.positions(blocks) - table[0])
+        return self.positions(places) + shifts

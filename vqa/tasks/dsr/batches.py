@@ -2,21 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vqa.datasets.records import Question
+from vqa.model.dsr.chunks import InputT
 from vqa.model.dsr.model import PAD, DsrInput
 from vqa.model.dsr.sampling import Grouping
 from vqa.tasks.base import VideoReader
 from vqa.tasks.batching import pad
 from vqa.tasks.dsr.answers import NO_INDEX
 from vqa.tasks.dsr.wordpieces import WordPieces
-
-InputT = TypeVar("InputT")
 
 
 class DsrBatch(NamedTuple, Generic[InputT]):

@@ -24,12 +24,10 @@ from vqa.tasks.dsr.batches import (
     sequence_per_question,
 )
 from vqa.tasks.dsr.encoded_task import EncodedTextTask, fit_similarity_centre
-from vqa.tasks.dsr.encoders import pin_question_encoder
-from vqa.tasks.dsr.initial import load_bert_tokenizer
+from vqa.tasks.dsr.initial import fit_shared_fields
 from vqa.tasks.dsr.vocabulary import (
     AnyDsrVocabulary,
     PhraseVocabulary,
-    collect_answers,
     questions_and_options,
 )
 from vqa.tasks.dsr.wordpieces import pieces_in
@@ -51,19 +49,14 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
         """Collect the training answers, and the pieces of all questions, options and answers."""
-        answer_vocabulary = collect_answers(train)
-        fields = answer_vocabulary.model_dump(exclude_unset=True)
-        if encoder_name := context.settings.model.question_encoder:
-            fields["encoder"], tokenizer = pin_question_encoder(encoder_name)
-        else:
-            tokenizer = load_bert_tokenizer(context.settings.train.bert, parent)
-        texts = [*questions_and_options(train), *(answer_vocabulary.answers or ())]
+        fields, tokenizer = fit_shared_fields(context, train, parent)
+        texts = [*questions_and_options(train), *(fields["answers"] or ())]
         vocabulary = PhraseVocabulary(**fields, pieces=pieces_in(tokenizer, texts))
         return cls(context, vocabulary.extending(parent), tokenizer)
 
     def build_model(self) -> PhraseDsr:
         return PhraseDsr(
-            self.settings.model,
+            self.config,
             self.word_pieces.row_count,
             self._answer_tokens(self.answers.trained),
             self.grid_shape,

@@ -11,11 +11,13 @@ from torch.nn import functional
 from vqa.common.errors import VqaError
 from vqa.datasets.records import Question
 from vqa.model.dsr import answers, released_layers
+from vqa.model.dsr.chunks import InputT
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import TaskContext, VideoReader
 from vqa.tasks.batching import pooled_vectors
-from vqa.tasks.dsr.batches import InputT, TextSequence
+from vqa.tasks.dsr.batches import TextSequence
+from vqa.tasks.dsr.bert_files import name_without_folder
 from vqa.tasks.dsr.encoders import AnswerEmbedder, FrozenQuestionEncoder
 from vqa.tasks.dsr.task import BaseDsrTask, DsrModelT
 from vqa.tasks.dsr.vocabulary import AnyDsrVocabulary, options_in
@@ -36,17 +38,19 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
         self, context: TaskContext, vocabulary: AnyDsrVocabulary, tokenizer: Tokenizer
     ) -> None:
         super().__init__(context, vocabulary, tokenizer)
-        config = self.settings.model
         self.answers.set_extra(self.settings.eval.answers)
         self.question_encoder: FrozenQuestionEncoder | None = None
         self.text_tower: TextTower | None = None
         self.answer_embedder: AnswerEmbedder | None = None
         if vocabulary.encoder:
             self.question_encoder = FrozenQuestionEncoder(
-                vocabulary.encoder, tokenizer, config, context.device
+                vocabulary.encoder, tokenizer, vocabulary.text_rules, context
             )
-        if config.answer_embeddings:
-            self.text_tower = TextTower.for_view(self.view, context.device)
+        if self.config.answer_embeddings:
+            is_new_run = vocabulary.text_rules is not None
+            self.text_tower = TextTower.for_view(
+                self.view, context.device, as_pretrained=is_new_run
+            )
             encoders = [encoder for encoder in (self.question_encoder, self.text_tower) if encoder]
             self.answer_embedder = AnswerEmbedder(encoders) if encoders else None
 
@@ -64,12 +68,17 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
 
     def protocol(self) -> dict[str, str | bool]:
         """Name the frozen pretrained networks that the run uses, if any."""
+        protocol = super().protocol()
         networks = []
         if self.question_encoder:
-            networks.append(self.settings.model.question_encoder)
+            networks.append(name_without_folder(self.config.question_encoder))
+            if self.vocabulary.text_rules:
+                protocol["pretrained"] = self.question_encoder.description()
         if self.text_tower:
             networks.append("the backbone's text tower")
-        return {"initial_weights": f"{' and '.join(networks)}, frozen"} if networks else {}
+        if networks:
+            protocol["initial_weights"] = f"{' and '.join(networks)}, frozen"
+        return protocol
 
     def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
         """Also refuse extra answers that cannot be scored, and warn of a missing text tower."""

@@ -2,29 +2,66 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from vqa.model.dsr.config import DsrConfig
 from vqa.pretrained import hub
+from vqa.stores.runs.folders import RunFolder
+from vqa.tasks.base import TaskContext
 from vqa.tasks.dsr.batches import TextSequence
 from vqa.tasks.dsr.spec import ENCODER_OPTION
-from vqa.tasks.dsr.vocabulary import QuestionEncoderInfo
-from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer
+from vqa.tasks.dsr.vocabulary import DsrVocabulary, QuestionEncoderInfo, TextRules
+from vqa.tasks.dsr.wordpieces import MAX_TOKENS, WordPieces, load_tokenizer
 from vqa.tasks.frozen import FrozenTexts, PinnedModel, TextNetwork, TokenIds
 from vqa.tasks.text_tower import TextTower
 
+MOVED_ENCODER_OPTION = "--text-model FOLDER"
 
-def pin_question_encoder(name: str) -> tuple[QuestionEncoderInfo, Tokenizer]:
-    """Return what a new run records about the named pretrained encoder, and its tokenizer."""
-    model = PinnedModel.pin(hub.absolute_if_local(name), ENCODER_OPTION)
-    folder = hub.pretrained_folder(name, ENCODER_OPTION)
-    tokenizer = load_tokenizer(hub.require_file(folder / "tokenizer.json", ENCODER_OPTION))
-    width = model.load_config().hidden_size
-    return QuestionEncoderInfo(source=model.source, sha256=model.sha256, width=width), tokenizer
+
+def pin_question_encoder(
+    name: str, parent: RunFolder | None
+) -> tuple[QuestionEncoderInfo, Tokenizer, int]:
+    """Return what a new run records about a pretrained encoder, its tokenizer and token limit."""
+    model = PinnedModel.pin(_source_of(name, parent), ENCODER_OPTION)
+    tokenizer = load_tokenizer(hub.require_file(model.folder() / "tokenizer.json", ENCODER_OPTION))
+    config = model.load_config()
+    info = QuestionEncoderInfo(
+        source=model.source,
+        sha256=model.sha256,
+        width=config.hidden_size,
+        tokenizer_sha256=model.tokenizer_sha256,
+    )
+    return info, tokenizer, min(_count_usable_positions(config), MAX_TOKENS)
+
+
+def _source_of(name: str, parent: RunFolder | None) -> str:
+    """Return the parent's source, which has its commit, if the parent named the same encoder."""
+    if parent and parent.manifest().settings["model"].get("question_encoder") == name:
+        parent_encoder = DsrVocabulary.read(parent).encoder
+        if parent_encoder and not hub.is_local_path(name):
+            return parent_encoder.source
+    return hub.absolute_if_local(name)
+
+
+def _count_usable_positions(config: Any) -> int:
+    """Count the tokens that an encoder with this `transformers` config can read.
+
+    RoBERTa and its like number their positions from after the one that they keep for padding.
+    """
+    from transformers import AutoModel  # Importing it is slow.
+
+    with torch.device("meta"), hub.silence_transformers():  # This allocates no weights.
+        model = AutoModel.from_config(config, trust_remote_code=False)
+    count = getattr(config, "max_position_embeddings", MAX_TOKENS)
+    for name, module in model.named_modules():
+        is_table = name.endswith("position_embeddings") and isinstance(module, nn.Embedding)
+        if is_table and module.padding_idx is not None:
+            return count - module.padding_idx - 1
+    return count
 
 
 class FrozenQuestionEncoder:
@@ -34,24 +71,32 @@ class FrozenQuestionEncoder:
         self,
         info: QuestionEncoderInfo,
         tokenizer: Tokenizer,
-        config: DsrConfig,
-        device: torch.device,
+        rules: TextRules | None,
+        context: TaskContext,
     ) -> None:
-        self.device = device
-        self._model = PinnedModel(info.source, info.sha256, ENCODER_OPTION)
+        config = context.settings.model
+        self.device = context.device
+        source = hub.absolute_if_local(context.text_model) if context.text_model else info.source
+        self._model = PinnedModel(source, info.sha256, MOVED_ENCODER_OPTION, info.tokenizer_sha256)
+        if context.text_model:  # A wrong model is refused even if the cache has every text.
+            self._model.load_model("AutoModel")
         self._all_pieces = WordPieces(
-            tokenizer, pieces=None, parser=None, max_tokens=config.max_tokens
+            tokenizer, pieces=None, parser=None, max_tokens=config.max_tokens, rules=rules
         )
         self._texts = FrozenTexts(
-            config.question_encoder, f"states {info.sha256}", self._load_network, device
+            config.question_encoder, f"states {info.sha256}", self._load_network, self.device
         )
+
+    def description(self) -> str:
+        """Name the model, its revision and its hashes."""
+        return self._model.description()
 
     def _load_network(self) -> TextNetwork:
         model = self._model.load_model("AutoModel").to(self.device)
         return lambda ids: model(input_ids=ids).last_hidden_state
 
     def _token_ids(self, text: str, option: str = "") -> TokenIds:
-        """Return the tokenizer's ids of "[CLS] text option [SEP]", cut as the model's input is."""
+        """Return the tokenizer's ids of "[CLS] text option [SEP]", as the model reads them."""
         rows = self._all_pieces.encode(text, option).rows
         return tuple(self._all_pieces.id_of_row[row] for row in rows)
 

@@ -1,76 +1,120 @@
 """How a new DSR run gets its tokenizer, its vocabulary and its initial weights."""
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+from typing import Any
+
 from tokenizers import Tokenizer
 
-from vqa.common.console import working
 from vqa.common.errors import VqaError
-from vqa.common.process import is_first_process
-from vqa.model.dsr.bert import load_bert
-from vqa.model.dsr.config import DsrConfig
+from vqa.model.dsr.bert import count_positions, load_bert
+from vqa.model.dsr.config import MAX_POSITIONS, DsrConfig
 from vqa.model.dsr.model import Dsr
-from vqa.pretrained.hub import pretrained_file
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import VideoReader
+from vqa.tasks import scripts
+from vqa.tasks.base import TaskContext, VideoReader
 from vqa.tasks.batching import sample_feature_vectors
-from vqa.tasks.dsr.spec import BERT_OPTION
-from vqa.tasks.dsr.vocabulary import DsrVocabulary, collect_answers, questions_and_options
-from vqa.tasks.dsr.wordpieces import load_tokenizer, pieces_in
+from vqa.tasks.dsr.bert_files import pin_bert, read_bert_weights
+from vqa.tasks.dsr.encoders import pin_question_encoder
+from vqa.tasks.dsr.text_checks import TextChecks
+from vqa.tasks.dsr.vocabulary import (
+    BertInfo,
+    DsrVocabulary,
+    TextRules,
+    collect_answers,
+    questions_and_options,
+)
+from vqa.tasks.dsr.wordpieces import MAX_TOKENS, pieces_in
 from vqa.tasks.settings import Settings
 
 
-def load_bert_tokenizer(bert: str, parent: RunFolder | None) -> Tokenizer:
-    """Load the tokenizer of the BERT named `bert`. Raise if a parent run has a different one."""
-    if parent and parent.manifest().settings["train"]["bert"] == bert:
-        return load_tokenizer(parent.checked(parent.tokenizer_file))
-    tokenizer = load_tokenizer(pretrained_file(bert, "tokenizer.json", BERT_OPTION))
-    if parent and tokenizer.get_vocab() != load_tokenizer(parent.tokenizer_file).get_vocab():
-        raise VqaError(
-            f"{parent.path} was trained with another tokenizer. Use that run's train.bert, or "
-            "leave --init out."
-        )
-    return tokenizer
+def fit_shared_fields(
+    context: TaskContext, train: Table, parent: RunFolder | None
+) -> tuple[dict[str, Any], Tokenizer]:
+    """Return every field of a new run's vocabulary except the pieces, and the run's tokenizer."""
+    settings = context.settings
+    fields = collect_answers(train).model_dump(exclude_unset=True)
+    token_limit = MAX_TOKENS
+    positions = None
+    if encoder_name := settings.model.question_encoder:
+        fields["encoder"], tokenizer, token_limit = pin_question_encoder(encoder_name, parent)
+    else:
+        fields["bert"], tokenizer = pin_bert(settings.train, parent)
+    if settings.train.pretrained:
+        token_limit = _count_bert_positions(fields["bert"])
+        checks = TextChecks(tokenizer, settings.model)
+        if len(checks.lengths_over(settings.model.max_tokens, train)):
+            positions = token_limit  # BERT's own are better than combinations of the first few.
+    if parent:  # The table keeps its size, so that the parent's embeddings carry over.
+        parent_rules = DsrVocabulary.read(parent).text_rules
+        positions = parent_rules.positions if parent_rules else None
+    fields["text_rules"] = TextRules(
+        token_limit=token_limit,
+        positions=positions,
+        ignores_parses=_has_unsuitable_parser(context, train),
+    )
+    return fields, tokenizer
+
+
+def _count_bert_positions(bert: BertInfo) -> int:
+    """Count the positions of BERT's that DSR can use."""
+    try:
+        return min(count_positions(read_bert_weights(bert)), MAX_POSITIONS)
+    except ValueError as error:
+        raise _misfit(bert, error) from None
+
+
+def _has_unsuitable_parser(context: TaskContext, train: Table) -> bool:
+    if context.parser is None:
+        return False
+    questions = scripts.sample_evenly(train.columns["question"].used())
+    return not scripts.parser_suits(questions, context.parser_name)
 
 
 def fit_fusion_vocabulary(
-    settings: Settings[DsrConfig], tokenizer: Tokenizer, train: Table, parent: RunFolder | None
-) -> DsrVocabulary:
-    """Collect the training answers, and choose the word pieces that get an embedding.
+    context: TaskContext, train: Table, parent: RunFolder | None
+) -> tuple[DsrVocabulary, Tokenizer]:
+    """Return the vocabulary of a new run of the fusion architecture, and its tokenizer.
 
-    A model that has BERT's weights keeps all pieces. One from scratch keeps those of its training.
+    A model with pretrained weights keeps all pieces. One from scratch keeps those of its training.
     """
-    if parent:
+    settings = context.settings
+    fields, tokenizer = fit_shared_fields(context, train, parent)
+    if settings.model.question_encoder:
+        keeps_all_pieces = True
+    elif parent:
         keeps_all_pieces = DsrVocabulary.read(parent).pieces is None
     else:
         keeps_all_pieces = settings.train.pretrained
     pieces = None if keeps_all_pieces else pieces_in(tokenizer, questions_and_options(train))
-    answer_fields = collect_answers(train).model_dump(exclude_unset=True)
-    return DsrVocabulary(**answer_fields, pieces=pieces).extending(parent)
+    return DsrVocabulary(**fields, pieces=pieces).extending(parent), tokenizer
 
 
 def initialise_fusion_model(
-    model: Dsr, settings: Settings[DsrConfig], train: Table, videos: VideoReader | None
+    model: Dsr,
+    settings: Settings[DsrConfig],
+    bert: BertInfo | None,
+    train: Table,
+    videos: VideoReader | None,
 ) -> None:
     """Fit the feature statistics and load BERT's weights, each if the settings ask for it."""
     if videos and model.visual is not None and settings.model.standardise:
         model.visual.encoder.input.fit(sample_feature_vectors(train, videos))
-    if settings.train.pretrained:
-        _load_bert_weights(model, settings)
+    if bert and settings.train.pretrained:
+        _load_bert_weights(model, bert)
 
 
-def _load_bert_weights(model: Dsr, settings: Settings[DsrConfig]) -> None:
+def _load_bert_weights(model: Dsr, bert: BertInfo) -> None:
     """Copy BERT's weights into the model, or raise if the model's layers differ from BERT's."""
-    bert = settings.train.bert
-    path = pretrained_file(bert, "model.safetensors", BERT_OPTION)
     try:
-        if settings.model.pre_norm:
+        if model.config.pre_norm:
             raise ValueError("BERT is post-norm, and model.pre_norm is true")
-        with working(f"Loading {bert}", quiet=not is_first_process()):
-            load_bert(model, load_file(path))
-    except (ValueError, SafetensorError) as error:
-        raise VqaError(
-            f"{bert} does not fit these sizes: {error}. Keep BERT's sizes, or start from scratch "
-            "with --set train.pretrained=false."
-        ) from None
+        load_bert(model, read_bert_weights(bert))
+    except ValueError as error:
+        raise _misfit(bert, error) from None
+
+
+def _misfit(bert: BertInfo, error: ValueError) -> VqaError:
+    return VqaError(
+        f"{bert.source} does not fit these sizes: {error}. Keep BERT's sizes, or start from "
+        "scratch with --set train.pretrained=false."
+    )

@@ -24,9 +24,7 @@ from vqa.tasks.dsr.batches import (
     sequence_per_question,
 )
 from vqa.tasks.dsr.encoded_task import EncodedTextTask, fit_similarity_centre
-from vqa.tasks.dsr.encoders import pin_question_encoder
 from vqa.tasks.dsr.task import DsrTask
-from vqa.tasks.dsr.vocabulary import DsrVocabulary, collect_answers
 
 # These weights have no meaning with another question encoder.
 TEXT_LAYERS = ("words.", "scorer.")
@@ -38,15 +36,8 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
         """Collect the training answers, and pin the question encoder or else use BERT's pieces."""
-        settings = context.settings
-        if not settings.model.question_encoder:
-            tokenizer = initial.load_bert_tokenizer(settings.train.bert, parent)
-            vocabulary = initial.fit_fusion_vocabulary(settings, tokenizer, train, parent)
-            return cls(context, vocabulary, tokenizer)
-        encoder, tokenizer = pin_question_encoder(settings.model.question_encoder)
-        answer_fields = collect_answers(train).model_dump(exclude_unset=True)
-        vocabulary = DsrVocabulary(**answer_fields, pieces=None, encoder=encoder)
-        return cls(context, vocabulary.extending(parent), tokenizer)
+        vocabulary, tokenizer = initial.fit_fusion_vocabulary(context, train, parent)
+        return cls(context, vocabulary, tokenizer)
 
     def precompute(self, table: Table, *, predicting: bool = False) -> None:
         """Encode the table's texts. An option with no embedding is encoded with its question."""
@@ -58,7 +49,7 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
 
     def build_model(self) -> ReleasedDsr:
         return ReleasedDsr(
-            self.settings.model,
+            self.config,
             self.word_pieces.row_count,
             len(self.answers.trained),
             self.grid_shape,
@@ -68,7 +59,7 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
     @torch.no_grad()
     def initialise(self, model: ReleasedDsr, train: Table, videos: VideoReader | None) -> None:
         """Initialise as the paper's model, and fit the statistics of answers and pooled frames."""
-        initial.initialise_fusion_model(model, self.settings, train, videos)
+        initial.initialise_fusion_model(model, self.settings, self.vocabulary.bert, train, videos)
         if model.scorer is not None:
             self.fit_answer_scorer(model.scorer, train)
         if videos and self.widths.pooled:
@@ -116,15 +107,15 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
         indices = torch.tensor(self.answers.indices(texts))
         return Candidates(self.answer_embedder.embed(texts), indices)
 
-    def forward(self, model: ReleasedDsr, batch: DsrBatch[ReleasedInput]) -> DsrOutput:
+    def run_model(self, model: ReleasedDsr, inputs: ReleasedInput) -> DsrOutput:
         """Run the model. If the batch has extra answers, put the training answers before them."""
-        extra = batch.inputs.candidates
-        if extra is None or batch.options is not None:
-            return model(batch.inputs)
+        extra = inputs.candidates
+        if extra is None or extra.offered is not None:
+            return model(inputs)
         assert model.scorer is not None and extra.rows is not None
         trained_rows = torch.arange(len(self.answers.trained), device=extra.rows.device)
         candidates = Candidates(
             texts=torch.cat([model.scorer.texts, extra.texts]),
             rows=torch.cat([trained_rows, extra.rows]),
         )
-        return model(batch.inputs._replace(candidates=candidates))
+        return model(inputs._replace(candidates=candidates))

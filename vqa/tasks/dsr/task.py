@@ -1,7 +1,8 @@
 """What all of DSR's tasks share, and the task of the paper's architecture."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import ClassVar, Self, TypeVar
 
@@ -9,28 +10,30 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from vqa.common.errors import VqaError
 from vqa.common.files import write_text
 from vqa.datasets.records import Question
 from vqa.metrics.prediction import Prediction
 from vqa.model.dsr.best import PhraseDsr
 from vqa.model.dsr.buckets import logits_by_length
+from vqa.model.dsr.chunks import InputT, run_in_chunks
 from vqa.model.dsr.config import DsrConfig
 from vqa.model.dsr.model import Dsr, DsrInput, DsrOutput
 from vqa.model.layers import at_least_fp32
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks import scripts
 from vqa.tasks.base import Answer, AnsweredQuestion, Explains, TaskContext, VideoReader
 from vqa.tasks.dsr import initial
 from vqa.tasks.dsr.answers import NO_INDEX, AnswerSet
 from vqa.tasks.dsr.batches import (
     DsrBatch,
-    InputT,
     encode_sequences,
     option_rows,
     sequence_per_option,
 )
-from vqa.tasks.dsr.vocabulary import AnyDsrVocabulary, DsrVocabulary, questions_and_options
+from vqa.tasks.dsr.bert_files import describe_bert, name_without_folder
+from vqa.tasks.dsr.text_checks import TextChecks
+from vqa.tasks.dsr.vocabulary import AnyDsrVocabulary, DsrVocabulary, TextRules
 from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer
 from vqa.tasks.settings import Settings
 from vqa.tasks.trainable import TrainableTask, ValidationResult
@@ -55,6 +58,15 @@ def _sampling_spread(points: Tensor) -> dict[str, Tensor]:
     return {"spread_time": spread[0], "spread_space": spread[1:].mean()}
 
 
+def _fitted_config(config: DsrConfig, rules: TextRules | None) -> DsrConfig:
+    """Return the `model` settings with the changes that the run's training text called for."""
+    if rules and rules.positions:
+        config = replace(config, max_tokens=max(config.max_tokens, rules.positions))
+    if rules and rules.ignores_parses:
+        config = replace(config, dependency=False)
+    return config
+
+
 class BaseDsrTask(
     TrainableTask[Question, DsrModelT, DsrBatch[InputT]],
     Explains[Question, DsrModelT, DsrBatch[InputT]],
@@ -69,9 +81,14 @@ class BaseDsrTask(
         self, context: TaskContext, vocabulary: AnyDsrVocabulary, tokenizer: Tokenizer
     ) -> None:
         super().__init__(context, vocabulary)
+        if context.text_model and not vocabulary.encoder:
+            raise VqaError("This run has no question encoder. Leave --text-model out.")
+        rules = vocabulary.text_rules
+        self.config = _fitted_config(self.settings.model, rules)
         self.answers = AnswerSet(vocabulary)
+        self.text_checks = TextChecks(tokenizer, self.config, rules)
         self.word_pieces = WordPieces(
-            tokenizer, vocabulary.pieces, context.parser, self.settings.model.max_tokens
+            tokenizer, vocabulary.pieces, context.parser, self.config.max_tokens, rules
         )
         self.grid_shape = self.view.shape if self.view else None
         self._parent_vocabulary = cache(DsrVocabulary.read)
@@ -93,35 +110,37 @@ class BaseDsrTask(
         parent_is_multiple_choice = self._parent_vocabulary(parent).answers is None
         return parent_is_multiple_choice == self.answers.is_multiple_choice
 
+    def protocol(self) -> dict[str, str | bool]:
+        """Name the files that the run took from BERT, and say if it ignores the parses."""
+        protocol: dict[str, str | bool] = {}
+        if self.vocabulary.bert:
+            protocol["pretrained"] = describe_bert(self.vocabulary.bert)
+        if self.settings.train.pretrained:
+            protocol["initial_weights"] = name_without_folder(self.settings.train.bert)
+        if self.settings.model.dependency and not self.config.dependency:
+            protocol["dependency_head"] = False
+        return protocol
+
     def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
-        """Refuse the wrong type of question, and warn if English tools read another language."""
+        """Refuse the wrong type of question, and text that the model cannot read whole."""
         for split, table in splits.items():
             self.answers.check_split(split, table)
-        first_table = next(iter(splits.values()))
-        texts = scripts.sample_evenly(questions_and_options(first_table))
-        warnings = self._tokenizer_warnings(texts)
-        if self.context.parser:
-            warnings += scripts.parser_warnings(texts, self.context.parser_name)
-        return warnings
-
-    def _tokenizer_warnings(self, texts: list[str]) -> list[str]:
-        """Return a warning if the run's tokenizer does not suit the language of these texts."""
-        tokenizer = self.word_pieces.tokenizer
-        encodings = tokenizer.encode_batch(texts, add_special_tokens=False)
-        setting = "question_encoder" if self.settings.model.question_encoder else "bert"
-        return scripts.tokenizer_warnings(
-            texts,
-            [encoding.ids for encoding in encodings],
-            unknown_id=self.word_pieces.special_ids.unknown,
-            vocabulary_size=tokenizer.get_vocab_size(),
-            multilingual_option=f"--set {setting}=google-bert/bert-base-multilingual-cased",
-        )
+            self.text_checks.check_split(split, table)
+        parser_name = self.context.parser_name if self.context.parser else ""
+        return self.text_checks.language_notes(next(iter(splits.values())), parser_name)
 
     def check_options(self, options: Sequence[str]) -> None:
         self.answers.check_options(options)
 
     def forward(self, model: DsrModelT, batch: DsrBatch[InputT]) -> DsrOutput:
-        return model(batch.inputs)
+        """Run the model, in chunks if the batch has unusually long texts or many options."""
+        batch_size = self.settings.eval.eval_batch_size
+        if model.training:
+            batch_size = self.settings.train.batch_size
+        return run_in_chunks(partial(self.run_model, model), batch.inputs, batch_size)
+
+    def run_model(self, model: DsrModelT, inputs: InputT) -> DsrOutput:
+        return model(inputs)
 
     def logits(self, output: DsrOutput, batch: DsrBatch[InputT]) -> Tensor:
         """Return a row for each question, with a logit for each answer or each of its options."""
@@ -137,7 +156,7 @@ class BaseDsrTask(
 
     def loss(self, model: DsrModelT, batch: DsrBatch[InputT]) -> dict[str, Tensor]:
         """Add the weighted diversity and mention losses, where they exist, to the answer loss."""
-        config = self.settings.model
+        config = self.config
         output = self.forward(model, batch)
         answer_loss = answer_losses(self.logits(output, batch), batch.targets).mean()
         scalars = {"loss": answer_loss, "answer_loss": answer_loss}
@@ -180,6 +199,7 @@ class BaseDsrTask(
 
     def answer(self, model: DsrModelT, batch: DsrBatch[InputT], record: Question) -> Answer:
         """Answer one question, with the probability of every option or answer."""
+        self.text_checks.require_known_script([record], "the")
         (logits,) = self.logits(self.forward(model, batch), batch)
         texts = record.options or self.answers.texts()
         pairs = zip(texts, logits.softmax(0).tolist(), strict=True)
@@ -201,7 +221,7 @@ class BaseDsrTask(
             if len(samples.points) > 1:  # Each option has a sequence. Show the chosen one's.
                 row = answered.record.options.index(answered.answer.text)
             points = figure.SampledPoints.from_samples(samples, row, model.sides)
-        parse = self.context.parser(question) if self.context.parser else None
+        parse = self.word_pieces.parser(question) if self.word_pieces.parser else None
         figure.draw_dsr(path, question, answered.answer, parse, answered.frames, points)
 
 
@@ -212,16 +232,15 @@ class DsrTask(BaseDsrTask[Dsr, DsrInput]):
 
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
-        tokenizer = initial.load_bert_tokenizer(context.settings.train.bert, parent)
-        vocabulary = initial.fit_fusion_vocabulary(context.settings, tokenizer, train, parent)
+        vocabulary, tokenizer = initial.fit_fusion_vocabulary(context, train, parent)
         return cls(context, vocabulary, tokenizer)
 
     def build_model(self) -> Dsr:
         logit_count = max(1, len(self.answers.trained))  # An option's sequence has one logit.
-        return Dsr(self.settings.model, self.word_pieces.row_count, logit_count, self.grid_shape)
+        return Dsr(self.config, self.word_pieces.row_count, logit_count, self.grid_shape)
 
     def initialise(self, model: Dsr, train: Table, videos: VideoReader | None) -> None:
-        initial.initialise_fusion_model(model, self.settings, train, videos)
+        initial.initialise_fusion_model(model, self.settings, self.vocabulary.bert, train, videos)
 
     def batch(
         self, records: Sequence[Question], videos: VideoReader | None, *, predicting: bool = False
@@ -229,9 +248,9 @@ class DsrTask(BaseDsrTask[Dsr, DsrInput]):
         inputs = encode_sequences(sequence_per_option(records), self.word_pieces, videos)
         return DsrBatch(inputs, option_rows(records), self.answers.targets(records))
 
-    def forward(self, model: Dsr, batch: DsrBatch[DsrInput]) -> DsrOutput:
+    def run_model(self, model: Dsr, inputs: DsrInput) -> DsrOutput:
         """Run the model. Evaluation on a CPU groups sequences by length, to skip the padding."""
-        on_cpu = batch.targets.device.type == "cpu"
+        on_cpu = inputs.tokens.device.type == "cpu"
         if on_cpu and not model.training and model.visual is not None:
-            return DsrOutput(logits_by_length(model, batch.inputs), diversity=None, samples=None)
-        return model(batch.inputs)
+            return DsrOutput(logits_by_length(model, inputs), diversity=None, samples=None)
+        return model(inputs)

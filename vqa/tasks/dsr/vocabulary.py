@@ -14,14 +14,37 @@ from vqa.tasks.vocabulary import Vocabulary
 class QuestionEncoderInfo(BaseModel):
     """Identifies the frozen pretrained model that encodes a run's questions."""
 
-    source: str  # a hub name or a folder
+    source: str  # NAME@COMMIT or a folder; an old run has a name without its commit
     sha256: str  # of its weights
     width: int  # of its hidden states
+    tokenizer_sha256: str | None = None  # An old run has none.
+
+
+class BertInfo(BaseModel):
+    """Identifies the BERT from which a run took its tokenizer, and perhaps its initial weights."""
+
+    source: str  # NAME@COMMIT or a folder
+    tokenizer_sha256: str
+    weights_sha256: str | None = None
+
+
+class TextRules(BaseModel):
+    """How a run reads its text. It reads every text whole, or refuses it.
+
+    A run from an earlier release has no such rules. It cuts text at `model.max_tokens`, and puts
+    BERT's special tokens around it if the tokenizer has them.
+    """
+
+    token_limit: int  # the most tokens that a sequence may have
+    positions: int | None  # the number of position embeddings, if it is not `model.max_tokens`
+    ignores_parses: bool  # because the parser is for another language than the questions
 
 
 class AnswerVocabulary(Vocabulary):
     answers: list[str] | None  # in canonical form; None for multiple choice
     spellings: dict[str, str] = Field(default_factory=dict)  # canonical form -> commonest form
+    text_rules: TextRules | None = None
+    bert: BertInfo | None = None  # None in an old run, and in one with a question encoder
 
 
 class DsrVocabulary(AnswerVocabulary):

@@ -14,7 +14,10 @@ from tokenizers import Tokenizer
 
 from vqa.common.errors import VqaError
 from vqa.tasks.base import Parser
+from vqa.tasks.dsr.vocabulary import TextRules
 
+MAX_TOKENS = 2048  # in a sequence, unless a pretrained model has fewer positions
+SPECIAL_TOKEN_COUNT = 2  # in a sequence: [CLS] and [SEP]
 _BERT_SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
 _ROBERTA_SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
 
@@ -80,31 +83,73 @@ def _find_special_ids(tokenizer: Tokenizer) -> SpecialIds | None:
     return None
 
 
-def _special_ids(tokenizer: Tokenizer) -> SpecialIds:
+def _named_special_ids(tokenizer: Tokenizer) -> SpecialIds:
     special_ids = _find_special_ids(tokenizer)
     assert special_ids is not None, "load_tokenizer has checked for them."
     return special_ids
 
 
+def unknown_id(tokenizer: Tokenizer) -> int:
+    """Return the id that the tokenizer gives to a piece that it does not know."""
+    own_token = getattr(tokenizer.model, "unk_token", None)  # Not every kind of model names it.
+    own_id = tokenizer.token_to_id(own_token) if own_token else None
+    return _named_special_ids(tokenizer).unknown if own_id is None else own_id
+
+
+def _own_special_ids(tokenizer: Tokenizer) -> SpecialIds:
+    """Return the special tokens that the tokenizer itself puts around a text.
+
+    Names are not enough: MPNet's vocabulary has [CLS] and [SEP], but it reads <s> and </s>.
+    """
+    named_ids = _named_special_ids(tokenizer)._replace(unknown=unknown_id(tokenizer))
+    added_ids = tokenizer.encode("").ids
+    if not added_ids:
+        return named_ids
+    if len(added_ids) != SPECIAL_TOKEN_COUNT:
+        raise VqaError(
+            "The tokenizer does not put one special token before a text and one after it. Choose "
+            "a model like BERT or RoBERTa."
+        )
+    start, end = added_ids
+    return named_ids._replace(start=start, end=end)
+
+
 def pieces_in(tokenizer: Tokenizer, texts: Iterable[str]) -> list[int]:
     """Return the sorted ids of the special tokens and of every piece that occurs in the texts."""
     words = list({word for text in texts for word in text.split()})
-    ids = set(_special_ids(tokenizer))
+    words += [f" {word}" for word in words]  # RoBERTa's pieces include the space before a word.
+    ids = set(_own_special_ids(tokenizer))
     for encoding in tokenizer.encode_batch(words, add_special_tokens=False):
         ids.update(encoding.ids)
     return sorted(ids)
 
 
+def length_remedy(token_limit: int) -> str:
+    """Say what to do about text that has more tokens than a run's limit."""
+    if token_limit >= MAX_TOKENS:
+        return "Shorten the text."
+    return f"Shorten the text, or train a run with --preset small, which reads {MAX_TOKENS:,}."
+
+
 class WordPieces:
-    """Turns text into rows of an embedding table that holds the given piece ids, or all if None."""
+    """Turns text into rows of an embedding table that holds the given piece ids, or all if None.
+
+    With `rules`, a text is read whole. Without them it is cut to `max_tokens`, as old runs need.
+    """
 
     def __init__(
-        self, tokenizer: Tokenizer, pieces: list[int] | None, parser: Parser | None, max_tokens: int
+        self,
+        tokenizer: Tokenizer,
+        pieces: list[int] | None,
+        parser: Parser | None,
+        max_tokens: int,
+        rules: TextRules | None = None,
     ) -> None:
         self.tokenizer = tokenizer
-        self.parser = parser
-        self.max_tokens = max_tokens
-        self.special_ids = _special_ids(tokenizer)
+        self.parser = None if rules and rules.ignores_parses else parser
+        self.cuts_text = rules is None
+        self.max_tokens = rules.token_limit if rules else max_tokens
+        self.special_ids = _own_special_ids(tokenizer) if rules else _named_special_ids(tokenizer)
         ids = range(tokenizer.get_vocab_size()) if pieces is None else pieces
         self.id_of_row = list(dict.fromkeys([self.special_ids.padding, *ids]))  # Row 0 is padding.
         self._row_of_id = {piece: row for row, piece in enumerate(self.id_of_row)}
@@ -131,17 +176,25 @@ class WordPieces:
 
     def known_rows(self, text: str) -> list[int]:
         """Return the rows of a text's pieces, leaving out unknown pieces. No parse is needed."""
-        ids = self.tokenizer.encode(text, add_special_tokens=False).ids[: self.max_tokens]
+        ids = self.tokenizer.encode(text, add_special_tokens=False).ids
+        if self.cuts_text:
+            ids = ids[: self.max_tokens]
         return [row for row in self._rows(ids) if row != self.unknown_row]
 
     def encode(self, question: str, option: str = "") -> EncodedText:
-        """Encode "[CLS] question option [SEP]", cut to `max_tokens`.
+        """Encode "[CLS] question option [SEP]", and raise if that is more than `max_tokens`.
 
-        If the two do not fit, the question is cut first, but it keeps at least half of the room.
+        An old run cuts the question instead, to no less than half of the room, and then the option.
         """
         question_text = self._cached_encode_text(question)
         option_text = self._cached_encode_text(option) if option else EncodedText([], [])
-        room = self.max_tokens - 2
+        length = len(question_text.rows) + len(option_text.rows) + SPECIAL_TOKEN_COUNT
+        if length > self.max_tokens and not self.cuts_text:
+            raise VqaError(
+                f'The text that begins "{question[:40]}" is too long: it needs {length:,} tokens, '
+                f"and this model can read {self.max_tokens:,}. {length_remedy(self.max_tokens)}"
+            )
+        room = self.max_tokens - SPECIAL_TOKEN_COUNT
         question_room = max(room - len(option_text.rows), room // 2)
         question_length = min(len(question_text.rows), question_room)
 
