@@ -58,7 +58,7 @@ def score(
         Edition | None,
         Option(
             case_sensitive=False,
-            help="Which AVSD challenge's stop words to use. Default: from the file name.",
+            help="Which AVSD challenge's stop words to use. Default: from the references.",
         ),
     ] = None,
     split: Annotated[
@@ -98,20 +98,24 @@ def score(
       vqa score llava.jsonl --references test.csv --save runs/llava
       vqa score output.json --references test_set4DSTC7-AVSD_multiref.json
     """
-    from vqa.datasets import sheet_columns
+    from vqa.datasets.column_names import ROLES
+    from vqa.datasets.files.rows import first_present
     from vqa.datasets.layouts import parse_columns
     from vqa.datasets.read_options import ReadOptions, normalise_placeholders
     from vqa.evaluate import outside
+    from vqa.evaluate.predictions import FIRST_OPTION_NUMBERS, PREDICTION_ROLES
     from vqa.evaluate.scoring_request import ScoringRequest
 
-    reference_columns = parse_columns(column or (), (*sheet_columns.ROLES, "prediction"))
-    prediction_column = reference_columns.pop("prediction", None)
+    columns = parse_columns(column or (), (*ROLES, *PREDICTION_ROLES))
+    reference_columns = {role: path for role, path in columns.items() if role in ROLES}
+    prediction_role = first_present(columns, ("prediction", *FIRST_OPTION_NUMBERS))
     request = ScoringRequest(
         predictions=predictions,
         references=references,
         edition=edition.value if edition else None,
         split=split,
-        column=prediction_column,
+        column=columns[prediction_role] if prediction_role else None,
+        prediction_columns=columns,
         reading=ReadOptions(
             reference_columns,
             unlabelled=normalise_placeholders(unlabelled or ()),

@@ -1,33 +1,34 @@
-"""Finding annotation files, and recognising the layout of each by its content."""
+"""Finding annotation files, and deciding which split of which data set each one holds."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from vqa.common.console import warn
 from vqa.common.errors import VqaError
 from vqa.common.files import walk
-from vqa.datasets import sheet_columns, sheets
-from vqa.datasets.benchmarks import READERS, is_companion
+from vqa.datasets.answers_beside import is_named_as_answers
+from vqa.datasets.benchmarks import is_companion
+from vqa.datasets.column_names import LIST_ROLES, ROLES
+from vqa.datasets.column_paths import normalise_path
 from vqa.datasets.files.parquet_rows import find_shards
-from vqa.datasets.files.reader import ANNOTATION_SUFFIXES, read_rows
-from vqa.datasets.files.rows import NotAnnotationsError, normalise_column_name
-from vqa.datasets.read_options import ReadOptions, rename_video
-from vqa.datasets.records import Question, Record, split_named_by
-from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords, split_in_name
+from vqa.datasets.files.reader import ANNOTATION_SUFFIXES
+from vqa.datasets.files.rows import NotAnnotationsError
+from vqa.datasets.read_options import ReadOptions
+from vqa.datasets.recognition import dataset_name, recognise_file_or_pair, recognise_files
+from vqa.datasets.records import split_named_by
+from vqa.datasets.source import AnnotationSource, split_in_name
+from vqa.datasets.spans_in_ids import has_spans_in_ids
 
 _IGNORED_PREFIXES = ("readme", "licen", "~$")  # Excel's lock files start with ~$.
 
 
-def parse_columns(
-    arguments: Iterable[str], roles: Collection[str] = sheet_columns.ROLES
-) -> dict[str, str]:
+def parse_columns(arguments: Iterable[str], roles: Collection[str] = ROLES) -> dict[str, str]:
     """Parse --column ROLE=NAME arguments into a map from roles to normalised column names.
 
-    The role `answers` takes several names, which stay separated by commas.
+    Some roles take several names, which stay separated by commas.
     """
     columns = {}
     for argument in arguments:
@@ -35,93 +36,45 @@ def parse_columns(
         role = role.strip().lower()
         if role not in roles or not name:
             raise VqaError(f"--column is ROLE=NAME, with a role from: {', '.join(roles)}.")
-        if role == "answers":
-            columns[role] = ",".join(normalise_column_name(part) for part in name.split(","))
-        else:
-            columns[role] = normalise_column_name(name)
+        paths = name.split(",") if role in LIST_ROLES else [name]
+        columns[role] = ",".join(map(normalise_path, paths))
     return columns
 
 
 def recognise(path: Path, reading: ReadOptions | None = None) -> list[AnnotationSource]:
-    """Recognise a file as a benchmark's or as the user's own sheet, and return its data sets.
-
-    A file holds one data set, except TVQA with subtitles, which is also one of dialogues.
-    """
+    """Return the data sets of a file, or of a folder whose files together hold one split."""
     reading = reading or ReadOptions()
-    file = _open_annotation_file(find_shards(path)[0], reading)
-    sources = _recognise_benchmark(file) or sheets.recognise(file)
-    return [
-        replace(
-            source,
-            read=partial(_read_with_options, source, reading),
-            reading=reading,
-            benchmark=source.dataset if source.official else None,
-        )
-        for source in sources
-    ]
+    if not path.is_dir():
+        return recognise_file_or_pair(path, reading)
+    # All the shards of a Parquet split are read through the first.
+    paths = list(dict.fromkeys(find_shards(file)[0] for file in _candidates(_files_under(path))))
+    if not paths:
+        raise VqaError(f"{path} holds no annotation file that vqa reads. See docs/data.md.")
+    dataset = dataset_name(path.resolve())
+    sources = recognise_files(paths, reading)
+    return [source if source.official else replace(source, dataset=dataset) for source in sources]
 
 
 def with_read_options(source: AnnotationSource, reading: ReadOptions) -> AnnotationSource:
     """Return a copy of a source that reads its file with other options.
 
-    The copy keeps the source's data set and split.
+    The copy keeps the source's data set and split, and its way with bad rows.
     """
-    candidates = recognise(source.path, reading)
+    reading = replace(reading, skip_bad_rows=source.reading.skip_bad_rows)
+    candidates = (
+        recognise_files(source.parts, reading) if source.parts else recognise(source.path, reading)
+    )
     counterpart = next(other for other in candidates if other.benchmark == source.benchmark)
-    return replace(source, read=counterpart.read, reading=reading)
+    return replace(source, read=counterpart.read, reading=counterpart.reading, log=counterpart.log)
 
 
-def _open_annotation_file(path: Path, reading: ReadOptions) -> AnnotationFile:
-    """Read the first row of a file, from which its layout is recognised. Refuse an empty file."""
-    question_names = sheet_columns.accepted_names("question", reading) | {"dialog"}
-    video_names = sheet_columns.accepted_names("video", reading)
-    read_file = partial(read_rows, path, [question_names, video_names])
-    first_row = next(read_file(), None)
-    if first_row is None:
-        raise NotAnnotationsError(f"{path} holds no questions. Add a row under its header.")
-    return AnnotationFile(path, first_row, read_file, reading)
-
-
-def _recognise_benchmark(file: AnnotationFile) -> list[AnnotationSource]:
-    """Return the sources of the first benchmark that recognises the file, or an empty list."""
-    is_table = file.first_row.key is None and not file.has_columns("dialog")
-    # No benchmark needs --column, and no benchmark's table has a split column.
-    if file.reading.columns or (is_table and file.has_columns("split")):
-        return []
-    for reader in READERS:
-        if sources := reader.recognise(file):
-            return sources
-    return []
-
-
-def _read_with_options(source: AnnotationSource, reading: ReadOptions) -> SplitRecords:
-    """Yield a source's records, with --video-names and --unlabelled applied to them."""
-    for split, record in source.read():
-        if reading.video_names:
-            record = _rename_video(record, reading.video_names)
-        if reading.unlabelled:
-            record = _remove_placeholder_label(record, reading.unlabelled)
-        yield split, record
-
-
-def _rename_video(record: Record, pattern: str) -> Record:
-    """Apply a --video-names pattern to a record's video, and to its path if it has one."""
-    record = replace(record, video=rename_video(record.video, pattern))
-    if isinstance(record, Question) and record.path:
-        return replace(record, path=rename_video(record.path, pattern))
-    return record
-
-
-def _remove_placeholder_label(record: Record, placeholders: Collection[str]) -> Record:
-    """Return the record without its label, if that label is only a placeholder such as "na"."""
-    if isinstance(record, Question):
-        if record.answer and record.answer.lower() in placeholders:
-            return replace(record, answer=None)
-        return record
-    if record.references and all(text.lower() in placeholders for text in record.references):
-        *history, (last_question, _) = record.turns
-        return replace(record, turns=(*history, (last_question, None)), references=())
-    return record
+def with_spans_in_ids(
+    source: AnnotationSource, list_videos: Callable[[], Collection[str]]
+) -> AnnotationSource:
+    """Make a source read a name such as cat_1.5_4 as a span, if the listed videos call for that."""
+    if not has_spans_in_ids(source, list_videos):
+        return source
+    return with_read_options(source, replace(source.reading, spans_in_ids=True))
 
 
 def find_sources(
@@ -147,7 +100,10 @@ def find_sources(
         named_sources = nearby_sources
         nearby_sources = []
 
-    sources = _rename_dataset(named_sources, dataset) if dataset else _join_splits(named_sources)
+    if dataset:
+        sources = _merge_stated_splits(_rename_dataset(named_sources, dataset))
+    else:
+        sources = _join_splits(_merge_stated_splits(named_sources))
     named_splits = {(source.dataset, source.split) for source in sources}
     for source in _join_splits(nearby_sources):
         if (source.dataset, source.split) not in named_splits:
@@ -156,11 +112,11 @@ def find_sources(
 
 
 def _sources_of_argument(argument: str, reading: ReadOptions) -> list[AnnotationSource]:
-    """Return the sources for one value of --annotations: FILE, SPLIT=FILE or FOLDER."""
+    """Return the sources for one value of --annotations: [SPLIT=]FILE or [SPLIT=]FOLDER."""
     split, path = _parse_annotations_argument(argument)
     if path.is_dir() and split is None:
         return _sources_in_folder(path, reading)
-    if not path.is_file():
+    if not (path.is_file() or path.is_dir()):
         raise VqaError(f"{path} is not a file. Check --annotations.")
     return [_assign_split(source, split) for source in recognise(path, reading)]
 
@@ -177,12 +133,27 @@ def _parse_annotations_argument(argument: str) -> tuple[str | None, Path]:
     return split, Path(path).expanduser()
 
 
-def _sources_in_folder(root: Path, reading: ReadOptions) -> list[AnnotationSource]:
-    """Return the sources of all annotation files under a folder, which must hold at least one."""
+def _files_under(root: Path) -> list[Path]:
+    """List the files under a folder in order, without hidden ones."""
     paths = []
     for folder, _, file_names in walk(root):
         paths += [folder / name for name in file_names if not name.startswith(".")]
-    sources = _sources_among(paths, reading)
+    return sorted(paths)
+
+
+def _candidates(paths: Iterable[Path]) -> list[Path]:
+    """Keep the files that may be data sets, by their names."""
+    return [
+        path
+        for path in paths
+        if path.suffix.lower() in ANNOTATION_SUFFIXES
+        and not (path.name.lower().startswith(_IGNORED_PREFIXES) or is_companion(path))
+    ]
+
+
+def _sources_in_folder(root: Path, reading: ReadOptions) -> list[AnnotationSource]:
+    """Return the sources of all annotation files under a folder, which must hold at least one."""
+    sources = _sources_among(_files_under(root), reading)
     if not sources:
         raise VqaError(f"{root} holds no annotation file that vqa reads. See docs/data.md.")
     return sources
@@ -191,16 +162,36 @@ def _sources_in_folder(root: Path, reading: ReadOptions) -> list[AnnotationSourc
 def _sources_among(paths: Iterable[Path], reading: ReadOptions) -> list[AnnotationSource]:
     """Return the sources of those files that hold annotations, and say why others are skipped."""
     sources = []
-    for path in paths:
-        if path.suffix.lower() not in ANNOTATION_SUFFIXES:
-            continue
-        if path.name.lower().startswith(_IGNORED_PREFIXES) or is_companion(path):
-            continue
+    for path in _candidates(paths):
         try:
-            sources += [_assign_split(source, None) for source in recognise(path, reading)]
+            # A model's predictions look like answers, so a file that nobody named needs the name.
+            may_be_paired = is_named_as_answers(path)
+            found = (
+                recognise(path, reading)
+                if may_be_paired
+                else recognise_files(find_shards(path)[:1], reading)
+            )
+            sources += [_assign_split(source, None) for source in found]
         except NotAnnotationsError as reason:
             warn(f"Passed over: {reason}")
     return sources
+
+
+def _merge_stated_splits(sources: list[AnnotationSource]) -> list[AnnotationSource]:
+    """Read the user's own files as one, if the user gave each as the same split of a data set."""
+    groups = defaultdict(list)
+    for source in sources:
+        groups[source.dataset, source.split].append(source)
+    merged_sources = []
+    for (dataset, split), group in groups.items():
+        paths = {path.resolve(): path for item in group for path in item.parts or [item.path]}
+        is_stated = all(source.split_is_stated and not source.official for source in group)
+        if is_stated and len(group) > 1 and len(paths) > 1:
+            merged = recognise_files(sorted(paths.values()), group[0].reading)[0]
+            merged_sources.append(replace(merged, dataset=dataset, split=split))
+        else:
+            merged_sources += group
+    return merged_sources
 
 
 def _assign_split(source: AnnotationSource, requested_split: str | None) -> AnnotationSource:
@@ -210,7 +201,7 @@ def _assign_split(source: AnnotationSource, requested_split: str | None) -> Anno
     """
     split = requested_split or split_in_name(source.path)
     if split:
-        return replace(source, split=split)
+        return replace(source, split=split, split_is_stated=requested_split is not None)
     if source.official:
         raise NotAnnotationsError(
             f"The name of {source.path} does not say which split it is. Give it as "
@@ -261,7 +252,8 @@ def _one_source_per_split(sources: list[AnnotationSource]) -> list[AnnotationSou
             paths = " and ".join(str(source.path) for source in source_by_path.values())
             raise VqaError(
                 f"{paths} would each be the {split} split of {dataset}. Choose one with "
-                f"--annotations {split}=FILE, or extract each under its own --dataset NAME."
+                f"--annotations {split}=FILE, join them with --annotations {split}=FOLDER, or "
+                "extract each under its own --dataset NAME."
             )
         unique_sources.extend(source_by_path.values())
     return unique_sources

@@ -15,11 +15,13 @@ _FORMAT_FIELD = re.compile(r"\{(?::(?P<format>0\d+|lower|upper))?\}")
 class ReadOptions:
     """The options --column, --spans, --unlabelled, --video-names and --skip-bad-rows."""
 
-    columns: Mapping[str, str] = field(default_factory=dict)  # role -> column name
+    columns: Mapping[str, str] = field(default_factory=dict)  # role -> path, or paths with commas
     spans: bool | None = None  # By default, a sheet's spans are used and TVQA's are not.
     unlabelled: tuple[str, ...] = ()  # answers that count as missing, in lower case
     video_names: str | None = None  # a pattern for `rename_video`
     skip_bad_rows: bool = False
+    spans_in_ids: bool = False  # whether a video's name such as cat_1.5_4 means a span of `cat`
+    mixes_open_and_choice: bool = False  # Scoring allows both kinds in one file; a model does not.
 
     def __post_init__(self) -> None:
         """Refuse an invalid --video-names pattern before any file is read."""
@@ -35,6 +37,7 @@ class ReadOptions:
             "spans": self.spans,
             "unlabelled": list(self.unlabelled),
             "video_names": self.video_names,
+            "spans_in_ids": self.spans_in_ids or None,
         }
         return {name: value for name, value in options.items() if value not in (None, [])}
 

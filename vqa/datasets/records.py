@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,9 @@ VIDEO_SUFFIXES = frozenset(
 MAX_TEXT_CHARACTERS = 10_000
 MAX_PREDICTION_CHARACTERS = 1_000_000  # Reasoning models write long replies.
 MAX_TURNS = 200
+MAX_OPTIONS = 128
+MAX_DIGITS = 100  # of a number
+MAX_ID_BYTES = 240  # A video's id becomes a file name, and file names are limited to 255 bytes.
 SPAN_MARK = "#t="
 _CLIP_ID = re.compile(
     rf"(?P<video>.*){SPAN_MARK}(?P<start>\d+\.?\d*)(?:,(?P<end>\d+\.?\d*))?", re.DOTALL
@@ -38,11 +41,11 @@ class Question:
     video: str
     question: str
     answer: str | None = None  # None for multiple choice, and in an unlabelled test set
-    options: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # An empty text is a slot that is not offered.
     choice: int | None = None  # the index of the right option
     alias: str | None = None  # another name that the video's file may have
     tags: dict[str, Any] = field(default_factory=dict)  # `type`, `steps`, `ans_type`, ...
-    other_answers: tuple[Any, ...] = ()  # further right answers: texts, or indices of options
+    other_answers: tuple[Any, ...] = ()  # further right answers or votes: texts, or indices
     start: float | None = None  # seconds; None for a question about the whole video
     end: float | None = None  # seconds; None is the video's end
     path: str | None = field(default=None, compare=False)  # the video's, if the file gave folders
@@ -70,7 +73,7 @@ class Question:
 class Dialogue:
     """A conversation about a video, whose last question is the one to answer."""
 
-    id: str  # the video and the index of the last turn, as in the AVSD challenge
+    id: str  # the video and the index of the last turn, unless the file gives an id
     video: str
     caption: str | None  # the video's caption, followed by its summary
     turns: tuple[tuple[str, str | None], ...]  # (question, answer); a hidden answer is None
@@ -99,6 +102,16 @@ def is_labelled(record: Record) -> bool:
 def duplicate_id_error(path: Path, record: Record) -> VqaError:
     """Return the error for a file in which a different record has the same id as `record`."""
     return VqaError(f"{path}: two different records have the id {record.id}. Remove or rename one.")
+
+
+def number_repeats(names: Iterable[str]) -> list[str]:
+    """Make names unique by numbering the repeats: NAME, NAME#2, NAME#3."""
+    occurrences = Counter[str]()
+    unique_names = []
+    for name in names:
+        occurrences[name] += 1
+        unique_names.append(name if occurrences[name] == 1 else f"{name}#{occurrences[name]}")
+    return unique_names
 
 
 def split_named_by(word: str) -> str | None:

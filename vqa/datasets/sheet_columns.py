@@ -1,205 +1,177 @@
-"""Working out which column of a user's own sheet plays which role."""
+"""Working out which column of a user's own file plays which role."""
 
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from vqa.common.console import warn
-from vqa.common.errors import VqaError, list_first_few
-from vqa.datasets.cells import answers_in_cell
-from vqa.datasets.files.rows import Row, first_present, whole_number
-from vqa.datasets.multiple_choice import find_option_columns
-from vqa.datasets.read_options import ReadOptions
-from vqa.datasets.records import canonical_answer
+from vqa.common.errors import list_first_few
+from vqa.datasets import column_advice
+from vqa.datasets.answer_columns import answers_column_lists_options, find_answer_columns
+from vqa.datasets.column_names import ANSWER_NOTATIONS, COLUMN_NAMES
+from vqa.datasets.column_paths import NO_COLUMN, add_column, add_mapped_columns, choice_error
+from vqa.datasets.files.rows import Row, first_present
+from vqa.datasets.options import OptionColumns, find_option_columns, most_list_options
+from vqa.datasets.question_text import find_slot_column
+from vqa.datasets.records import normalise_video_path, split_named_by
 from vqa.datasets.source import AnnotationFile
-from vqa.datasets.spans import SpanColumns, find_span_columns
+from vqa.datasets.span_columns import SpanColumns, find_span_columns
 
-# The column names that each role has without --column. The first that a sheet has is used.
-COLUMN_NAMES = {
-    "question": ("question", "q", "questions", "query", "question_text"),
-    "video": (
-        "video",
-        "video_id",
-        "videoid",
-        "vid_name",
-        "video_name",
-        "gif_name",
-        "vid",
-        "vid_id",
-        "video_file",
-        "video_path",
-        "clip",
-        "clip_id",
-        "clip_name",
-        "file",
-        "filename",
-        "file_name",
-        "path",
-    ),
-    "answer": (
-        "answer",
-        "answers",
-        "correct_answer",
-        "answer_idx",
-        "label",
-        "correct",
-        "gt_answer",
-        "ground_truth",
-    ),
-    "split": ("split", "set", "subset", "partition"),
-    "options": ("options", "choices", "candidates"),
-    "type": ("type", "question_type", "category", "qtype"),
-    "id": ("question_id", "qid", "id"),
-    "folder": (),  # The video's folder in a column of its own, which only --column can name.
-}
-ROLES = (*COLUMN_NAMES, "answers", "start", "end", "span")
-
-_EXTRA_ANSWER_COLUMN = re.compile(
-    r"(?:(?:correct|right|gold|accepted)_)?(?:answer|ans)_?\d+"
-    r"|(?:alt|alternative|alternate|other|accepted|acceptable)_answers?(?:_?\d+)?|answers"
-)
-_USUAL_OPTION_COUNT = 4
+_FOLDER_COLUMN = re.compile(r"(?:video_)?(?:prefix|folder|dir|directory|subfolder|subdir)")
 _MAX_COLUMNS_SHOWN = 12
+
+ColumnsByRole = dict[str, str | None]  # for each role in COLUMN_NAMES; None if there is no column
 
 
 @dataclass(frozen=True)
 class SheetColumns:
-    """The names of the columns that play each role. None or an empty list means there is none."""
+    """The names of the columns that play each role in a file of questions."""
 
-    by_role: dict[str, str | None]  # for each role in NAMES
+    by_role: ColumnsByRole
     answers: list[str]  # every column that holds right answers
-    options: list[str]  # in order, if each option has a column of its own
+    answer_notation: str | None  # how an answer points to an option, if --column says so
+    options: OptionColumns
     spans: SpanColumns
+    slot_values: str | None  # the column with the words for slots such as <Object>
 
 
-def accepted_names(role: str, reading: ReadOptions) -> set[str]:
-    """Return the names that a role's column may have: the usual ones, and any from --column."""
-    names = set(COLUMN_NAMES[role])
-    if mapped_name := reading.columns.get(role):
-        names.add(mapped_name)
-    return names
+def find_video_key(rows: Sequence[Row]) -> str | None:
+    """Return the path, such as @1, of the keys that name the videos of a file's first rows.
+
+    Such keys differ or have digits, unlike a wrapper such as "data". They are not used if a
+    column of an unknown name may hold the videos instead.
+    """
+    if column_advice.guess_video_column(column_advice.sample_columns(rows, with_keys=False)):
+        return None
+    for level in range(min(len(row.keys) for row in rows)):
+        keys = {row.keys[level] for row in rows}
+        if any(split_named_by(key) for key in keys):
+            continue
+        if len(keys) > 1 or any(map(str.isdigit, keys.pop())):
+            return f"@{level + 1}"
+    return None
+
+
+def find_role_columns(rows: Sequence[Row], mapped_columns: Mapping[str, str]) -> ColumnsByRole:
+    """Find the column of each role that has documented names, unless --column has mapped it."""
+    column_names = _column_names(rows)
+    by_role = {
+        role: mapped_columns.get(role, first_present(column_names, usual_names)) or None
+        for role, usual_names in COLUMN_NAMES.items()
+    }
+    if by_role["video"] is None:
+        by_role["video"] = find_video_key(rows[: column_advice.SAMPLED_ROWS])
+        add_column(rows, str(by_role["video"]))
+    if "folder" not in mapped_columns:
+        by_role["folder"] = _find_folder_column(rows, str(by_role["video"]), column_names)
+    if by_role["id"] is None and "id" not in mapped_columns and _parents_have_one_row(rows):
+        by_role["id"] = "parent_id"
+    return by_role
+
+
+def _column_names(rows: Sequence[Row]) -> Collection[str]:
+    return dict.fromkeys(name for row in rows for name in row.cells if name)
+
+
+def _parents_have_one_row(rows: Sequence[Row]) -> bool:
+    """Return whether each row is the only record inside an object that has an id."""
+    if not all("parent_id" in row.cells and row.key for row in rows):
+        return False
+    return len({str(row.cells["parent_id"]) for row in rows}) == len(rows)
+
+
+def _find_folder_column(
+    rows: Sequence[Row], video_column: str, column_names: Collection[str]
+) -> str | None:
+    """Return a column that is named like a folder, if it tells apart videos of the same name."""
+    for name in filter(_FOLDER_COLUMN.fullmatch, column_names):
+        folders_by_video = defaultdict(set)
+        for row in rows:
+            folder = normalise_video_path(str(row.cells.get(name) or ""))
+            folders_by_video[str(row.cells.get(video_column))].add(folder)
+        if any(len(folders) > 1 for folders in folders_by_video.values()):
+            return name
+    return None
 
 
 def find_sheet_columns(file: AnnotationFile, rows: list[Row]) -> SheetColumns:
-    """Assign a sheet's columns to roles, by --column or by their names, and warn about the rest."""
-    mapped_columns = file.reading.columns
-    column_names = dict.fromkeys(name for row in rows for name in row.cells)
-    _check_mapped_columns_exist(file, column_names)
-
-    by_role = {
-        role: mapped_columns.get(role) or first_present(column_names, usual_names)
-        for role, usual_names in COLUMN_NAMES.items()
-    }
-    options_unknown = not by_role["options"] and "answers" not in mapped_columns
-    if options_unknown and _answers_column_lists_options(rows, by_role["answer"]):
+    """Assign the columns of a file of questions to roles, and name those that have none."""
+    mapped_columns = add_mapped_columns(rows, file.reading.columns)
+    notation_role = first_present(mapped_columns, ANSWER_NOTATIONS)
+    if notation_role:
+        mapped_columns["answer"] = mapped_columns[notation_role]
+    by_role = find_role_columns(rows, mapped_columns)
+    options_unknown = not by_role["options"] and mapped_columns.keys().isdisjoint(
+        {"answers", "options", "wrong"}
+    )
+    if options_unknown and answers_column_lists_options(rows, by_role["answer"]):
         by_role["options"] = "answers"
-    unassigned = [name for name in column_names if name and name not in by_role.values()]
+    assigned = {*by_role.values(), *",".join(mapped_columns.values()).split(",")}
+    unassigned = [name for name in _column_names(rows) if name not in assigned]
 
-    answers = _find_answer_columns(file, rows, by_role["answer"], unassigned)
+    answers = find_answer_columns(rows, mapped_columns, by_role["answer"], unassigned)
     unassigned = [name for name in unassigned if name not in answers]
-
-    options = [] if by_role["options"] else find_option_columns(unassigned)
-    unassigned = [name for name in unassigned if name not in options]
-
+    options = _find_options(rows, mapped_columns, by_role, unassigned)
+    unassigned = [name for name in unassigned if name not in options.names]
     spans = SpanColumns()
     if file.reading.spans is not False:
         spans = find_span_columns(rows, unassigned, mapped_columns)
-    unassigned = [name for name in unassigned if name not in (spans.start, spans.end, spans.both)]
+    slot_values = find_slot_column(rows, str(by_role["question"]), unassigned)
+    unassigned = [name for name in unassigned if name not in (*spans.names, slot_values)]
 
+    if not answers and "answer" not in mapped_columns:
+        _refuse_unnamed_answers(rows, unassigned)
+    if answers and options == OptionColumns() and "options" not in mapped_columns:
+        _refuse_unnamed_options(rows, answers[0], unassigned)
     _warn_of_unused_columns(file, rows, unassigned)
-    return SheetColumns(by_role, answers, options, spans)
+    notation = ANSWER_NOTATIONS[notation_role] if notation_role else None
+    return SheetColumns(by_role, answers, notation, options, spans, slot_values)
 
 
-def _check_mapped_columns_exist(file: AnnotationFile, column_names: Collection[str]) -> None:
-    """Refuse a --column option that names a column which the sheet does not have."""
-    for mapped_names in file.reading.columns.values():
-        for name in mapped_names.split(","):
-            if name not in column_names:
-                raise VqaError(
-                    f"{file.path} has no column {name}; it has {', '.join(column_names)}."
-                )
+def _find_options(
+    rows: list[Row],
+    mapped_columns: Mapping[str, str],
+    by_role: ColumnsByRole,
+    unassigned: list[str],
+) -> OptionColumns:
+    """Find where the options are: in one column, in several, or in the question's own lines."""
+    if mapped_columns.get("wrong"):
+        return OptionColumns(tuple(mapped_columns["wrong"].split(",")), are_wrong_answers=True)
+    if by_role["options"]:
+        return OptionColumns(tuple(by_role["options"].split(",")))
+    if "options" in mapped_columns:
+        return OptionColumns()
+    if names := find_option_columns(unassigned):
+        return OptionColumns(tuple(names))
+    return OptionColumns(are_in_question=most_list_options(rows, str(by_role["question"])))
 
 
-def _answers_column_lists_options(rows: list[Row], answer_column: str | None) -> bool:
-    """Return whether a column called `answers` lists options, and not further right answers.
-
-    That is so if `answer_column` always holds a position in the list, and at least once a number
-    that is not itself in the list.
-    """
-    if answer_column in (None, "answers") or not any("answers" in row.cells for row in rows):
-        return False
-    has_answer_outside_list = False
-    for row in rows:
-        answers = answers_in_cell(row, str(answer_column))
-        if not answers:
-            continue
-        listed_texts = answers_in_cell(row, "answers")
-        position = whole_number(answers[0])
-        if position is None or position > len(listed_texts):
-            return False
-        if len(listed_texts) > 1 and answers[0] not in listed_texts:
-            has_answer_outside_list = True
-    return has_answer_outside_list
+def _refuse_unnamed_answers(rows: list[Row], unassigned: list[str]) -> None:
+    """Refuse a file that would be read as unlabelled, although a column is named like answers."""
+    for name in filter(column_advice.ANSWER_LIKE_NAME.fullmatch, unassigned):
+        if any(row.cells.get(name) not in (None, "") for row in rows):
+            raise choice_error(
+                f"{rows[0].path} has no answer column of a name that vqa knows, but `{name}` may "
+                "be one.",
+                rows[0],
+                [{"answer": name}, {"answer": NO_COLUMN}],
+            )
 
 
-def _find_answer_columns(
-    file: AnnotationFile, rows: list[Row], main_column: str | None, unassigned: list[str]
-) -> list[str]:
-    """Return all the columns that hold right answers, starting with the main one if there is one.
-
-    The others are named by --column answers=..., or have names such as answer2 and alt_answer.
-    """
-    columns = [main_column] if main_column else []
-    if "answers" in file.reading.columns:
-        columns += file.reading.columns["answers"].split(",")
-        return list(dict.fromkeys(columns))
-    candidates = [name for name in unassigned if _EXTRA_ANSWER_COLUMN.fullmatch(name)]
-    options = _find_options_named_as_answers(rows, candidates, has_answer_column=bool(main_column))
-    columns += [name for name in candidates if name not in options]
-    if len(columns) > 1:
-        warn(
-            f"{file.path}: every answer in {list_first_few(columns, _MAX_COLUMNS_SHOWN)} counts as "
-            "right."
+def _refuse_unnamed_options(rows: list[Row], answer_column: str, unassigned: list[str]) -> None:
+    """Refuse a file whose answers are all numbers or letters that fit a list in another column."""
+    samples = column_advice.sample_columns(rows, with_keys=False)
+    answers = [str(answer) for answer in samples.get(answer_column, [])]
+    if not all(column_advice.is_position(answer, option_count=26) for answer in answers):
+        return
+    unused_samples = {name: samples[name] for name in unassigned if name in samples}
+    if name := column_advice.find_options_list(unused_samples, answers):
+        raise choice_error(
+            f"The answers in {rows[0].path} may point to options in `{name}`.",
+            rows[0],
+            [{"options": name}, {"options": NO_COLUMN}],
         )
-    return columns
-
-
-def _find_options_named_as_answers(
-    rows: list[Row], candidates: list[str], *, has_answer_column: bool
-) -> list[str]:
-    """Return the columns answer1, answer2, ... if they hold options, or else an empty list.
-
-    Such columns may also hold several right answers. Options are numbered from 0 or 1, and each
-    row has two or more of them, all different. A doubtful guess comes with a warning.
-    """
-    columns = [name for name in find_option_columns(candidates) if name.startswith("ans")]
-    if not columns:
-        return []
-    first_number = int(re.sub(r"\D", "", columns[0]) or 1)
-    if first_number > 1:
-        return []
-    irregular_rows = sum(1 for row in rows if not _has_distinct_options(row, columns))
-    if has_answer_column:
-        # Beside a column for the right answer, a few irregular rows are probably typing errors.
-        are_options = irregular_rows <= len(rows) / 2
-    else:
-        are_options = irregular_rows == 0 and len(columns) >= _USUAL_OPTION_COUNT
-    if not are_options:
-        return []
-    if irregular_rows or not has_answer_column:
-        warn(
-            f"{rows[0].path}: {', '.join(columns)} are taken for options. If they are all right "
-            f"answers, pass --column answers={','.join(columns)}."
-        )
-    return columns
-
-
-def _has_distinct_options(row: Row, columns: list[str]) -> bool:
-    """Return whether these columns of a row hold at least two texts, none of them repeated."""
-    texts = []
-    for name in columns:
-        texts += [canonical_answer(text) for text in answers_in_cell(row, name)]
-    return len(texts) >= 2 and len(set(texts)) == len(texts)
 
 
 def _warn_of_unused_columns(file: AnnotationFile, rows: list[Row], unused: list[str]) -> None:

@@ -1,197 +1,194 @@
-"""Reading the user's own questions from a sheet or a JSON file, with a row for each question."""
+"""Reading the user's own questions, from any file that has a row for each."""
 
-import re
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-from vqa.common.console import warn
-from vqa.datasets.cells import answers_in_cell
-from vqa.datasets.files.parquet_rows import find_shards
-from vqa.datasets.files.rows import NotAnnotationsError, Row, first_present, normalise_column_name
-from vqa.datasets.multiple_choice import WrittenAnswer, read_options, resolve_choices
-from vqa.datasets.records import (
-    Question,
-    canonical_answer,
-    normalise_video_path,
-    shortest_names,
-    split_named_by,
-)
-from vqa.datasets.sheet_columns import SheetColumns, accepted_names, find_sheet_columns
-from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
+from vqa.datasets.cells import answers_in_cell, list_in_cell
+from vqa.datasets.column_advice import is_position
+from vqa.datasets.files.rows import Row, RowError
+from vqa.datasets.multiple_choice import WrittenAnswer, choose_notation, resolve_choice
+from vqa.datasets.options import Options, read_options, shuffle_in, split_lettered_lines
+from vqa.datasets.question_text import fill_slots
+from vqa.datasets.records import Question, canonical_answer
+from vqa.datasets.row_identity import IdentifiedRow, identify_rows
+from vqa.datasets.sheet_columns import SheetColumns, find_sheet_columns
+from vqa.datasets.source import AnnotationFile, SplitRecords
 
-_SHARD_SUFFIX = re.compile(r"_\d{5}_of_\d{5}(_[0-9a-f]{8,})?$")
+_MIN_VOTES = 3  # Fewer answers are alternatives, and a repeat among them means nothing.
 
 
 @dataclass(slots=True)
 class _ParsedRow:
-    """What a row says by itself. Its id, video and right option also depend on the other rows."""
+    """What a row says by itself. Its right option also depends on the other rows."""
 
-    row: Row
-    id: str | None
-    split: str | None
-    video_path: str
-    options: tuple[str, ...]
-    answers: tuple[Any, ...]  # texts, until `_replace_answers_by_indices` is applied to options
+    identity: IdentifiedRow
+    question: str
+    options: Options
+    answers: list[str]  # as written, without placeholders
     has_empty_answer: bool  # False if the cell holds a placeholder for a hidden label
 
-
-def recognise(file: AnnotationFile) -> list[AnnotationSource]:
-    """Return the source for a user's own sheet, which must have a question and a video column."""
-    cells = file.first_row.cells
-    for role in ("question", "video"):
-        if not first_present(cells, accepted_names(role, file.reading)):
-            raise NotAnnotationsError(
-                f"{file.path} has no {role} column (it has {', '.join(cells)[:200]}). "
-                f"Rename one, or map it with --column {role}=NAME."
-            )
-    source = AnnotationSource(
-        dataset=_dataset_name(file.path),
-        path=file.path,
-        read=partial(_read_questions, file),
-        companions=find_shards(file.path)[1:],
-        official=False,
-    )
-    return [source]
+    def written_answers(self) -> list[WrittenAnswer]:
+        return [WrittenAnswer(self.identity.row, self.options, text) for text in self.answers]
 
 
-def _dataset_name(path: Path) -> str:
-    """Name a data set after its file, without split or shard: "My Lab_train.csv" gives "my-lab"."""
-    words = _SHARD_SUFFIX.sub("", normalise_column_name(path.stem)).split("_")
-    return "-".join(word for word in words if word and not split_named_by(word)) or "questions"
+@dataclass(frozen=True)
+class _Conventions:
+    """What the rows of a file have in common, and each row is held to."""
+
+    notation: str  # how an answer points to an option
+    has_options: bool  # whether most rows have options
+    labelled_splits: set[str | None]  # the splits in which no answer may be empty
 
 
-def _read_questions(file: AnnotationFile) -> SplitRecords:
-    """Yield the question in each row of a sheet, with the split that the row names.
-
-    If the sheet has no usable ids, a video's questions are named VIDEO-0, VIDEO-1 and so on.
-    """
+def read_questions(file: AnnotationFile) -> SplitRecords:
+    """Yield the question in each row of a file, with the split that the row names."""
     rows = list(file.read_rows())
     columns = find_sheet_columns(file, rows)
-    parsed_rows = [_parse_row(row, columns, file.reading.unlabelled) for row in rows]
-    if any(parsed.options for parsed in parsed_rows):
-        _replace_answers_by_indices(parsed_rows, columns)
-    if "" not in file.reading.unlabelled:
-        _refuse_empty_answers(parsed_rows)
+    identities = identify_rows(file, rows, columns.by_role)
+    _name_rows_without_ids(file, identities)
 
-    keeps_ids = _has_usable_ids(parsed_rows)
-    if not keeps_ids and any(parsed.id for parsed in parsed_rows):
-        warn(f"{file.path}: some ids are empty or repeated, so all questions are named VIDEO-N.")
-    video_by_path = shortest_names([parsed.video_path for parsed in parsed_rows])
+    parsed_rows = []
+    for identity in identities:
+        try:
+            parsed_rows.append(_parse_row(file, identity, columns))
+        except RowError as error:
+            file.log.add(error, identity.split)
+    conventions = _find_conventions(file, parsed_rows, columns)
+    file.log.options_count_from_one = conventions.notation == "from 1"
+
+    for parsed in parsed_rows:
+        try:
+            _check_conventions(file, parsed, conventions)
+            question = _make_question(parsed, columns, conventions.notation)
+        except RowError as error:
+            file.log.add(error, parsed.identity.split)
+        else:
+            yield parsed.identity.split, question
+
+
+def _name_rows_without_ids(file: AnnotationFile, identities: list[IdentifiedRow]) -> None:
+    """Name a video's questions VIDEO-0, VIDEO-1 and so on, where the file gives no id."""
     questions_per_video = Counter[str]()
-    for parsed in parsed_rows:
-        video = video_by_path[parsed.video_path]
-        question_id = str(parsed.id) if keeps_ids else f"{video}-{questions_per_video[video]}"
-        questions_per_video[video] += 1
-        yield parsed.split, _make_question(parsed, columns, question_id, video)
+    has_lost_rows = file.log.bad_row_count() > 0
+    for identity in identities:
+        if identity.id is None:
+            identity.id = f"{identity.video}-{questions_per_video[identity.video]}"
+            file.log.ids_have_shifted = has_lost_rows
+        questions_per_video[identity.video] += 1
 
 
-def _parse_row(row: Row, columns: SheetColumns, placeholders: Collection[str]) -> _ParsedRow:
-    """Read a row's id, split, video, options and answers. Placeholders are not kept as answers."""
-    written_answers = []
-    for name in columns.answers:
-        written_answers += answers_in_cell(row, name)
-    id_column = columns.by_role["id"]
-    return _ParsedRow(
-        row=row,
-        id=row.optional_text(id_column) if id_column else row.key,
-        split=_read_split(row, columns.by_role["split"]),
-        video_path=_read_video_path(row, columns),
-        options=read_options(row, columns.by_role["options"], columns.options),
-        answers=tuple(text for text in written_answers if text.lower() not in placeholders),
-        has_empty_answer=not written_answers,
+def _parse_row(file: AnnotationFile, identity: IdentifiedRow, columns: SheetColumns) -> _ParsedRow:
+    """Read a row's question, options and answers. Placeholders are not kept as answers."""
+    row = identity.row
+    question_column = str(columns.by_role["question"])
+    question = row.text(question_column)
+    if columns.options.are_in_question:
+        own_words, _ = split_lettered_lines(row.cells[question_column])
+        question = row.clean(own_words, question_column) or question
+    if columns.slot_values:
+        question = fill_slots(row, question, columns.slot_values)
+
+    written_answers = _read_answers(row, columns.answers)
+    answers = [text for text in written_answers if text.lower() not in file.reading.unlabelled]
+    options = read_options(row, columns.options, question_column)
+    if columns.options.are_wrong_answers:
+        if not (answers and options.texts):
+            raise row.error("it needs a right answer, and at least one wrong answer.")
+        options = shuffle_in(question, answers[0], options.texts)
+    return _ParsedRow(identity, question, options, answers, has_empty_answer=not written_answers)
+
+
+def _read_answers(row: Row, answer_columns: list[str]) -> list[str]:
+    """Return the answers in all of a row's answer columns, starting with the main one.
+
+    If a list of people's answers includes the main answer, that is not counted once more.
+    """
+    answers: list[str] = []
+    for name in answer_columns:
+        texts = answers_in_cell(row, name)
+        if len(answers) == 1 and answers[0] in texts and list_in_cell(row.cells.get(name)):
+            texts.remove(answers[0])
+        answers += texts
+    return answers
+
+
+def _find_conventions(
+    file: AnnotationFile, parsed_rows: list[_ParsedRow], columns: SheetColumns
+) -> _Conventions:
+    """Find how the file as a whole writes its answers, and which of its splits have them."""
+    with_options = [parsed for parsed in parsed_rows if parsed.options.texts]
+    written_answers = [answer for parsed in with_options for answer in parsed.written_answers()]
+    answer_column = columns.answers[0] if columns.answers else ""
+    labelled_splits = {parsed.identity.split for parsed in parsed_rows if parsed.answers}
+    return _Conventions(
+        notation=choose_notation(written_answers, _possible_notations(columns), answer_column),
+        has_options=len(with_options) >= len(parsed_rows) / 2,
+        labelled_splits=set() if "" in file.reading.unlabelled else labelled_splits,
     )
 
 
-def _read_split(row: Row, split_column: str | None) -> str | None:
-    """Return "train", "val" or "test" from a row's split column, or None if there is no column."""
-    if split_column is None:
-        return None
-    text = row.text(split_column)
-    split = split_named_by(text)
-    if split is None:
-        raise row.error(f"the split is {text}. Write train, val or test.")
-    return split
+def _possible_notations(columns: SheetColumns) -> list[str]:
+    """List the ways in which answers may point to options, given the columns' names."""
+    if columns.options.are_wrong_answers:
+        return ["as text"]
+    if columns.answer_notation:
+        return [columns.answer_notation]
+    notations = ["as text", "as letters", "from 0", "from 1"]
+    if columns.by_role["answer"] == "answer_idx":
+        notations.remove("as text")
+    first_name, *other_names = columns.options.names or [""]
+    if other_names and first_name.endswith("0") and not first_name.isdigit():
+        notations.remove("from 1")
+    return notations
 
 
-def _read_video_path(row: Row, columns: SheetColumns) -> str:
-    """Return the normalised path of a row's video, inside its folder if a column gives that."""
-    path = normalise_video_path(row.name(str(columns.by_role["video"])))
-    if folder_column := columns.by_role["folder"]:
-        folder = row.optional_text(folder_column) or ""
-        return normalise_video_path(f"{folder}/{path}")
-    return path
-
-
-def _replace_answers_by_indices(parsed_rows: list[_ParsedRow], columns: SheetColumns) -> None:
-    """In a multiple-choice sheet, replace each row's answers by the indices of their options."""
-    written_answers = []
-    for parsed in parsed_rows:
-        if not parsed.options:
-            raise parsed.row.error(
-                "it has no options, and other rows do. Keep open questions in a file of their own."
-            )
-        for text in parsed.answers:
-            written_answers.append(WrittenAnswer(parsed.row, parsed.options, text))
-    columns_count_from_zero = bool(columns.options) and columns.options[0].endswith("0")
-    indices = resolve_choices(
-        written_answers,
-        may_be_text=columns.by_role["answer"] != "answer_idx",
-        may_count_from_one=not columns_count_from_zero,
+def _check_conventions(file: AnnotationFile, parsed: _ParsedRow, conventions: _Conventions) -> None:
+    """Refuse a row that lacks the answer or the options that the other rows have."""
+    row = parsed.identity.row
+    if parsed.has_empty_answer and parsed.identity.split in conventions.labelled_splits:
+        raise row.error("the answer is empty. Fill it in, delete the row, or pass --unlabelled ''.")
+    if bool(parsed.options.texts) == conventions.has_options:
+        return
+    has_lost_options = conventions.has_options and any(
+        is_position(answer, option_count=26) for answer in parsed.answers
     )
-    remaining_indices = iter(indices)
-    for parsed in parsed_rows:
-        parsed.answers = tuple(next(remaining_indices) for _ in parsed.answers)
+    if has_lost_options or not file.reading.mixes_open_and_choice:
+        difference = "no options, and other rows do"
+        if parsed.options.texts:
+            difference = "options, and most rows do not"
+        raise row.error(f"it has {difference}. Keep open questions in a file of their own.")
 
 
-def _refuse_empty_answers(parsed_rows: list[_ParsedRow]) -> None:
-    """Refuse an empty answer in a split in which other rows have answers."""
-    labelled_splits = {parsed.split for parsed in parsed_rows if parsed.answers}
-    for parsed in parsed_rows:
-        if parsed.has_empty_answer and parsed.split in labelled_splits:
-            raise parsed.row.error(
-                "the answer is empty. Fill it in, delete the row, or pass --unlabelled ''."
-            )
+def _distinct_unless_votes(answers: list[Any]) -> list[Any]:
+    """Keep every one of several people's answers. Of two equal answers, keep the first."""
+    if len(answers) >= _MIN_VOTES:
+        return answers
+    distinct = {canonical_answer(str(answer)) for answer in answers}
+    return answers[: len(distinct)]
 
 
-def _has_usable_ids(parsed_rows: list[_ParsedRow]) -> bool:
-    """Return whether every row has an id, and no id is repeated within a split."""
-    if any(parsed.id is None for parsed in parsed_rows):
-        return False
-    return len({(parsed.split, parsed.id) for parsed in parsed_rows}) == len(parsed_rows)
-
-
-def _distinct_answers(answers: tuple[Any, ...]) -> list[Any]:
-    """Drop repeated answers. Of texts that differ only in case or spacing, the first is kept."""
-    first_spellings: dict[str | int, Any] = {}
-    for answer in answers:
-        key = canonical_answer(answer) if isinstance(answer, str) else answer
-        first_spellings.setdefault(key, answer)
-    return list(first_spellings.values())
-
-
-def _make_question(
-    parsed: _ParsedRow, columns: SheetColumns, question_id: str, video: str
-) -> Question:
-    """Build the record for a parsed row, adding the row's question text, type and span."""
-    row = parsed.row
-    answers = _distinct_answers(parsed.answers)
-    first_answer = answers[0] if answers else None
+def _make_question(parsed: _ParsedRow, columns: SheetColumns, notation: str) -> Question:
+    """Build the record for a parsed row, adding the row's right option, type and span."""
+    identity = parsed.identity
+    row = identity.row
+    options = parsed.options.texts
+    answers: list[Any] = parsed.answers
+    if options:
+        answers = [resolve_choice(answer, notation) for answer in parsed.written_answers()]
+    first_answer, *other_answers = _distinct_unless_votes(answers) or [None]
     type_column = columns.by_role["type"]
     question_type = row.optional_text(type_column) if type_column else None
     question = Question(
-        id=question_id,
-        video=video,
-        question=row.text(str(columns.by_role["question"])),
-        answer=None if parsed.options else first_answer,
-        options=parsed.options,
-        choice=first_answer if parsed.options else None,
+        id=str(identity.id),
+        video=identity.video,
+        question=parsed.question,
+        answer=None if options else first_answer,
+        options=options,
+        choice=first_answer if options else None,
         tags={"type": [question_type.lower()]} if question_type else {},
-        other_answers=tuple(answers[1:]),
-        path=parsed.video_path if "/" in parsed.video_path else None,
+        other_answers=tuple(other_answers),
+        path=identity.video_path if "/" in identity.video_path else None,
     )
     span = columns.spans.read(row)
     if span is None:

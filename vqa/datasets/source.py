@@ -1,12 +1,13 @@
 """An annotation file before and after its layout is recognised."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from vqa.datasets.files.rows import Row, normalise_column_name
+from vqa.datasets.read_log import ReadLog
 from vqa.datasets.read_options import ReadOptions
 from vqa.datasets.records import Record, split_named_by
 
@@ -22,6 +23,12 @@ class AnnotationFile:
     first_row: Row
     read_rows: Callable[[], Iterator[Row]]  # Each call reads the file from its start.
     reading: ReadOptions
+    log: ReadLog
+
+    def parse_rows(self, parse: Callable[[Row], Record]) -> SplitRecords:
+        """Yield the record that `parse` makes of each row. Bad rows go to the log."""
+        for record in self.log.parse_each(self.read_rows(), parse):
+            yield None, record
 
     def has_columns(self, *names: str) -> bool:
         """Return whether the first row has all of these columns."""
@@ -36,11 +43,15 @@ class AnnotationSource:
     path: Path
     read: Callable[[], SplitRecords]
     split: str | None = None
+    parts: tuple[Path, ...] = ()  # all the files, if several hold the records; `path` is the first
     companions: tuple[Path, ...] = ()  # other files that the records depend on
     attributes: dict[str, Any] = field(default_factory=dict)  # stored with the split
     official: bool = True  # whether the file has a benchmark's layout
     benchmark: str | None = None  # Unlike `dataset`, the user cannot rename this.
     reading: ReadOptions = field(default_factory=ReadOptions)
+    log: ReadLog = field(default_factory=ReadLog)  # of the latest call of `read`
+    video_names: Callable[[], Iterable[str]] = tuple  # quickly lists a sheet's column of videos
+    split_is_stated: bool = False  # whether the user gave the split, as in test=FILE
     split_is_assumed: bool = False  # whether the split is "train" only because nothing named one
     found_among_videos: bool = (
         False  # whether the file was found among the videos, and not named by the user

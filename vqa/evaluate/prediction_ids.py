@@ -1,14 +1,33 @@
 """Matching the entries of a predictions file with the records that they answer."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vqa.common.errors import VqaError, list_first_few
-from vqa.datasets.benchmarks import avsd
-from vqa.datasets.records import Dialogue, Record, canonical_answer, is_labelled
+from vqa.datasets.column_paths import describe_row
+from vqa.datasets.records import (
+    Dialogue,
+    Question,
+    Record,
+    canonical_answer,
+    is_labelled,
+    video_id_from_path,
+)
+from vqa.evaluate.option_numbers import count_from_zero
 from vqa.evaluate.predictions import Entry, PredictionFile
+
+_REPEAT_NUMBER = re.compile(r"#\d+$")
+
+
+class MatchingHints(NamedTuple):
+    """What the file of references says about its predictions, beyond its records."""
+
+    spare_predictions: int = 0  # how many may answer rows that were left out
+    options_count_from_one: bool = False
 
 
 def _without_case_or_spaces(text: str) -> str:
@@ -51,55 +70,166 @@ def _restore_dialogue_ids(file: PredictionFile, records: Sequence[Record]) -> li
     return entries
 
 
+def _has_earlier_turns(record: Record) -> bool:
+    """Return whether a dialogue's id, VIDEO_TURN or VIDEO_TURN#REPEAT, has a turn above 0."""
+    return not record.id.partition("#")[0].endswith("_0")
+
+
+def _other_ids(record: Record) -> set[str]:
+    """Return the ids that a file of predictions may use for a record, besides its own."""
+    given_id = _REPEAT_NUMBER.sub("", record.id)
+    if isinstance(record, Question):
+        return {given_id.removeprefix(f"{record.video}_"), f"{record.video}_{given_id}"}
+    if given_id.startswith(f"{record.video}_"):
+        return set()
+    return {f"{record.video}_{len(record.turns) - 1}"}  # as AVSD's layout names any dialogue
+
+
+def _question_of(record: Record) -> str:
+    text = record.question if isinstance(record, Question) else record.turns[-1][0]
+    return _without_case_or_spaces(text)
+
+
+def _narrow(candidates: list[Record], fits: Callable[[Record], bool]) -> list[Record]:
+    """Keep the candidates that fit, unless none does."""
+    return list(filter(fits, candidates)) or candidates
+
+
+class _RecordFinder:
+    """Finds the records that an entry may answer, by its id, video and question."""
+
+    def __init__(self, records: Sequence[Record], entries: Sequence[Entry]) -> None:
+        self._records = records
+        named_ids = {entry.id for entry in entries}
+        self._by_id = defaultdict[str, list[Record]](list)
+        for record in records:
+            # A repeat, ID#2, is found under ID, unless an entry names it in full.
+            is_named = record.id in named_ids
+            self._by_id[record.id if is_named else _REPEAT_NUMBER.sub("", record.id)].append(record)
+
+    @cached_property
+    def _by_other_id(self) -> dict[str, list[Record]]:
+        records_by_id = defaultdict(list)
+        for record in self._records:
+            for other_id in _other_ids(record):
+                records_by_id[other_id].append(record)
+        return records_by_id
+
+    @cached_property
+    def _by_question(self) -> dict[str, list[Record]]:
+        records_by_question = defaultdict(list)
+        for record in self._records:
+            records_by_question[_question_of(record)].append(record)
+        return records_by_question
+
+    def candidates(self, entry: Entry) -> list[Record]:
+        """Return the records that fit an entry best. There is one, unless the entry is unclear."""
+        candidates = self._by_id.get(entry.id) or self._by_other_id.get(entry.id, [])
+        if entry.video is None and entry.question is None:
+            return candidates
+        video = video_id_from_path(entry.video or "")
+
+        def has_video(record: Record) -> bool:
+            return video_id_from_path(record.video) == video
+
+        candidates = _narrow(candidates, has_video)
+        if entry.question is None:
+            return candidates
+        question = _without_case_or_spaces(entry.question)
+        same_question = self._by_question.get(question, [])
+        if not same_question:  # It may be a prompt, which has the question in it.
+            return _narrow(candidates, lambda record: _question_of(record) in question)
+        agreeing = [record for record in candidates if _question_of(record) == question]
+        if agreeing and (any(map(has_video, agreeing)) or not any(map(has_video, same_question))):
+            return agreeing
+        if entry.id and not candidates:
+            return [] if entry.video is None else list(filter(has_video, same_question))
+        # The id is missing, or names another question, as after a sheet without ids was sorted.
+        if any(map(has_video, same_question)):
+            return list(filter(has_video, same_question))
+        videos_of_id = {record.video for record in candidates}
+        return _narrow(same_question, lambda record: record.video in videos_of_id)
+
+
+def _match(path: Path, entries: Sequence[Entry], records: Sequence[Record]) -> list[Record | None]:
+    """Return the record that each entry answers, or None if there is no such record.
+
+    Where several records fit, the order decides: among dialogues always, and among questions if
+    the whole file follows the order of the references.
+    """
+    finder = _RecordFinder(records, entries)
+    candidate_lists = [finder.candidates(entry) for entry in entries]
+    if len(entries) == len(records) and all(
+        any(candidate is record for candidate in candidates)
+        for record, candidates in zip(records, candidate_lists, strict=True)
+    ):
+        return list(records)
+    occurrences = Counter[str]()
+    matches: list[Record | None] = []
+    for entry, candidates in zip(entries, candidate_lists, strict=True):
+        if len(candidates) > 1 and isinstance(candidates[0], Question):
+            raise VqaError(
+                f"In {path}, the prediction for {entry.id or entry.question:.80} could answer "
+                f"{list_first_few((record.id for record in candidates), 3)}. Give it one of these "
+                "ids, or add its `video` and `question`."
+            )
+        position = min(occurrences[entry.id], len(candidates) - 1)
+        occurrences[entry.id] += 1
+        matches.append(candidates[position] if candidates else None)
+    return matches
+
+
 def _describe_ids(adjective: str, ids: Sequence[str]) -> str:
     """Count the ids and name a few, as in "2 missing (a, b)"."""
     return f"{len(ids):,} {adjective} ({list_first_few(ids, 3)})" if ids else f"0 {adjective}"
 
 
 def _require_one_entry_each(
-    path: Path, entries: Sequence[Entry], numbered_ids: Sequence[str], expected_ids: Sequence[str]
+    file: PredictionFile, records: Sequence[Record], matches: Sequence[Record | None], spare: int
 ) -> None:
-    """Raise an error that counts the missing, extra and duplicate entries, if there are any.
-
-    `numbered_ids` are the entries' ids, with a number added to each repeat of an id.
-    """
-    expected = set(expected_ids)
-    occurrences = Counter(entry.id for entry in entries)
-    missing = sorted(expected - set(numbered_ids))
-    extra = []
-    duplicate = []
-    for entry, numbered_id in zip(entries, numbered_ids, strict=True):
-        if numbered_id in expected:
-            continue
-        if numbered_id == entry.id:
-            extra.append(entry.id)
-        elif occurrences[entry.id] > 1:
-            duplicate.append(entry.id)
-    if missing or extra or duplicate:
-        raise VqaError(
-            f"{path} does not match the {len(expected_ids):,} references: "
-            f"{_describe_ids('missing', missing)}, {_describe_ids('extra', extra)}, "
-            f"{_describe_ids('duplicate', duplicate)}. Give exactly one prediction for each."
+    """Raise an error that counts the missing, extra and duplicate entries, if there are any."""
+    entry_counts = Counter(record.id for record in matches if record)
+    expected_ids = [
+        record.id for record in records if is_labelled(record) or record.id in entry_counts
+    ]
+    missing = sorted(record_id for record_id in expected_ids if record_id not in entry_counts)
+    duplicate = list((entry_counts - Counter(entry_counts.keys())).elements())
+    extra = [
+        entry.id or str(entry.question)
+        for entry, record in zip(file.entries, matches, strict=True)
+        if record is None
+    ]
+    if not (missing or duplicate or len(extra) > spare):
+        return
+    advice = "Give exactly one prediction for each."
+    if not entry_counts:
+        advice += (
+            f" {describe_row(file.first_row)}\nIf the ids are in another column, name it with "
+            "--column prediction_id=NAME, or with --column id=NAME in the references."
         )
+    raise VqaError(
+        f"{file.path} does not match the {len(expected_ids):,} references: "
+        f"{_describe_ids('missing', missing)}, {_describe_ids('extra', extra)}, "
+        f"{_describe_ids('duplicate', duplicate)}. {advice}"
+    )
 
 
-def _has_earlier_turns(record: Record) -> bool:
-    """Return whether a dialogue's id, VIDEO_TURN or VIDEO_TURN#REPEAT, has a turn above 0."""
-    return not record.id.partition("#")[0].endswith("_0")
-
-
-def predictions_by_id(file: PredictionFile, records: Sequence[Record]) -> dict[str, Any]:
+def predictions_by_id(
+    file: PredictionFile, records: Sequence[Record], hints: MatchingHints | None = None
+) -> dict[str, Any]:
     """Map each record's id to its prediction, and raise unless every labelled record has one.
 
-    Dialogues that share an id are matched in their order.
+    Options' numbers are counted from 0 in the result.
     """
+    hints = hints or MatchingHints()
     entries = file.entries
     if file.lone_questions and any(map(_has_earlier_turns, records)):
         entries = _restore_dialogue_ids(file, records)
-    predicted_ids = {entry.id for entry in entries}
-    expected_ids = [
-        record.id for record in records if is_labelled(record) or record.id in predicted_ids
-    ]
-    numbered_ids = avsd.number_repeats(entry.id for entry in entries)
-    _require_one_entry_each(file.path, entries, numbered_ids, expected_ids)
-    return dict(zip(numbered_ids, (entry.value for entry in entries), strict=True))
+    matches = _match(file.path, entries, records)
+    _require_one_entry_each(file, records, matches, hints.spare_predictions)
+    values = {
+        record.id: entry.value for record, entry in zip(matches, entries, strict=True) if record
+    }
+    return count_from_zero(
+        file, records, values, references_count_from_one=hints.options_count_from_one
+    )

@@ -1,22 +1,31 @@
 """Reading the labelled records that `vqa score` scores predictions against."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from vqa.common.console import warn
 from vqa.common.errors import VqaError, list_first_few
-from vqa.datasets import labels
+from vqa.datasets import answers_beside, labels
 from vqa.datasets.benchmarks import avsd
-from vqa.datasets.files.rows import explain_read_errors
+from vqa.datasets.column_paths import UnknownColumnError
 from vqa.datasets.layouts import recognise
-from vqa.datasets.records import Dialogue, Question, Record, duplicate_id_error, split_named_by
+from vqa.datasets.recognition import recognise_joined
+from vqa.datasets.records import (
+    Dialogue,
+    Question,
+    Record,
+    duplicate_id_error,
+    is_labelled,
+    split_named_by,
+)
+from vqa.datasets.source import AnnotationSource
+from vqa.evaluate.prediction_ids import MatchingHints
+from vqa.evaluate.predictions import read_predictions
 from vqa.evaluate.scoring_request import ScoringRequest
 from vqa.metrics import relaxed
 from vqa.stores.runs.manifests import RecordKind
-
-_MAX_COCO_BYTES = 50_000_000
 
 SplitAndRecord = tuple[str | None, Record]  # The split is None if the file does not name one.
 
@@ -29,21 +38,11 @@ class References:
     benchmark: str | None  # whose layout the file has
     subset: str | None = None  # a protocol that the file itself stands for
     skipped_rows: int = 0  # bad rows of the file that --skip-bad-rows left out
+    hints: MatchingHints = field(default_factory=MatchingHints)
 
     @property
     def record_kind(self) -> RecordKind:
         return "dialogues" if isinstance(self.records[0], Dialogue) else "questions"
-
-
-def _is_multiref_file(path: Path) -> bool:
-    """Return whether the file has AVSD's references in COCO's layout, by its name or content."""
-    if "multiref" in path.name.lower():
-        return True
-    with explain_read_errors(path):
-        if path.suffix.lower() != ".json" or path.stat().st_size > _MAX_COCO_BYTES:
-            return False
-        content = path.read_bytes()
-    return b'"annotations"' in content and b'"images"' in content
 
 
 def _dialogues_beside(multiref_path: Path) -> dict[str, Record]:
@@ -108,6 +107,42 @@ def _distinct_records(path: Path, rows: Sequence[SplitAndRecord]) -> list[Record
     return list(records_by_id.values())
 
 
+def _read_labelled_file(
+    request: ScoringRequest,
+) -> tuple[list[AnnotationSource], list[SplitAndRecord]]:
+    """Return the data sets in the file of references, and the records of the first.
+
+    A file without answers is joined with a file of answers beside it, if there is one.
+    """
+    reading = replace(request.reading, mixes_open_and_choice=True)
+    try:
+        sources = recognise(request.references, reading)
+        rows = list(labels.read_and_check_labels(sources[0]))
+    except UnknownColumnError as error:
+        if error.role != "id" or not _predictions_have_mapped_id(request):
+            raise
+        columns = {role: path for role, path in reading.columns.items() if role != "id"}
+        return _read_labelled_file(replace(request, reading=replace(reading, columns=columns)))
+
+    is_unlabelled = not any(is_labelled(record) for _, record in rows)
+    if is_unlabelled and (joined := answers_beside.join_with_answers(request.references, reading)):
+        sources = [recognise_joined(joined)]
+        rows = list(labels.read_and_check_labels(sources[0]))
+    answers_path = sources[0].path
+    if answers_path.samefile(request.predictions) and not answers_path.samefile(request.references):
+        raise VqaError(
+            f"{request.references} has no answers but those in {request.predictions} itself. "
+            "Give --references a labelled file."
+        )
+    return sources, rows
+
+
+def _predictions_have_mapped_id(request: ScoringRequest) -> bool:
+    """Return whether --column id=NAME names a column of the predictions."""
+    predictions = read_predictions(request.predictions, request.column, request.prediction_columns)
+    return predictions.id_column == request.reading.columns["id"]
+
+
 def read_references(request: ScoringRequest, predicted: Mapping[str, Any]) -> References:
     """Read the records of the split to score.
 
@@ -115,20 +150,25 @@ def read_references(request: ScoringRequest, predicted: Mapping[str, Any]) -> Re
     predictions by id, decides: free text is scored as dialogue.
     """
     path = request.references
-    if _is_multiref_file(path):
+    if avsd.is_multiref_file(path):
         return _read_multiref(path)
-    source, *other_sources = recognise(path, request.reading)
-    rows = list(labels.read_and_warn_of_placeholders(source))
+    (source, *other_sources), rows = _read_labelled_file(request)
     if other_sources and _has_free_text(rows, predicted):
         source = other_sources[0]
         warn(f"Most predictions name no option, so all are scored as {source.dataset}.")
         rows = list(source.read())
     rows = _rows_of_split(path, rows, request.split)
     split_in_file, _ = rows[0]
+    log = source.log
     return References(
         dataset=source.dataset,
         split=split_in_file or request.split,
         records=_distinct_records(path, rows),
         benchmark=source.benchmark,
         subset=source.attributes.get("subset"),
+        skipped_rows=log.bad_row_count(split_in_file),
+        hints=MatchingHints(
+            spare_predictions=0 if log.ids_have_shifted else log.bad_row_count(split_in_file),
+            options_count_from_one=log.options_count_from_one,
+        ),
     )

@@ -16,6 +16,8 @@ class ScoringRequest:
     split: str | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)  # how to read the references
     column: str | None = None  # that holds the predictions
+    # The values of --column that may apply to the predictions, such as `id` and `prediction_id`.
+    prediction_columns: Mapping[str, str] = field(default_factory=dict)
     match: str = "relaxed"  # or "exact"
     controls: Mapping[str, Path] = field(default_factory=dict)  # each control's predictions
     save: Path | None = None  # the folder in which to keep the scores as a run

@@ -70,7 +70,7 @@ def read_tables(source: AnnotationSource, digests: FileDigests) -> dict[str, Tab
     builders: dict[str, TableBuilder] = {}
     needs_format_2 = False
     with working(f"Reading {source.path}"):
-        for record_split, record in labels.read_and_warn_of_placeholders(source):
+        for record_split, record in labels.read_and_check_labels(source):
             split = record_split or source.split or "train"
             if split not in builders:
                 builders[split] = TableBuilder(record)
@@ -94,5 +94,7 @@ def read_tables(source: AnnotationSource, digests: FileDigests) -> dict[str, Tab
                 f"({list_first_few(builder.repeated_ids)})."
             )
         tables[split] = builder.build(file_attributes)
+        if skipped_rows := source.log.bad_row_count(split):
+            tables[split].attributes["skipped_rows"] = skipped_rows
         _check_answers(source, split, tables[split])
     return tables

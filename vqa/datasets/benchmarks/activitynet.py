@@ -46,26 +46,28 @@ def _find_answers_file(questions_path: Path) -> Path | None:
 
 
 def _read_questions(file: AnnotationFile, answers_path: Path | None) -> SplitRecords:
-    """Yield each question joined with its answer by id, or unlabelled if there are no answers."""
+    """Return each question joined with its answer by id, or unlabelled if there are no answers."""
     answer_rows = _read_answer_rows(answers_path) if answers_path else {}
-    for row in file.read_rows():
-        question_id = row.text("question_id")
-        answer_row = answer_rows.get(question_id)
-        if answers_path and answer_row is None:
-            raise row.error(
-                f"{answers_path.name} has no answer to {question_id}. Use the two files of one "
-                "release."
-            )
-        youtube_id = video_id_from_path(row.name("video_name"))
-        question = Question(
-            id=question_id,
-            video=f"v_{youtube_id}",
-            question=row.text("question"),
-            answer=answer_row.text("answer") if answer_row else None,
-            alias=youtube_id,
-            tags=_read_tags(answer_row) if answer_row else {},
+    parse = partial(_parse_question, answers_path=answers_path, answer_rows=answer_rows)
+    return file.parse_rows(parse)
+
+
+def _parse_question(row: Row, answers_path: Path | None, answer_rows: dict[str, Row]) -> Question:
+    question_id = row.text("question_id")
+    answer_row = answer_rows.get(question_id)
+    if answers_path and answer_row is None:
+        raise row.error(
+            f"{answers_path.name} has no answer to {question_id}. Use the two files of one release."
         )
-        yield None, question
+    youtube_id = video_id_from_path(row.name("video_name"))
+    return Question(
+        id=question_id,
+        video=f"v_{youtube_id}",
+        question=row.text("question"),
+        answer=answer_row.text("answer") if answer_row else None,
+        alias=youtube_id,
+        tags=_read_tags(answer_row) if answer_row else {},
+    )
 
 
 def _read_answer_rows(path: Path) -> dict[str, Row]:

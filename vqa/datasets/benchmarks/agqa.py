@@ -6,7 +6,7 @@ from typing import Any
 from vqa.datasets.benchmark import Benchmark, Figures, Result
 from vqa.datasets.files.rows import Row, whole_number
 from vqa.datasets.records import Question, video_id_from_path
-from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
+from vqa.datasets.source import AnnotationFile, AnnotationSource
 
 _TAG_FIELDS = ("ans_type", "semantic", "structural", "steps", "novel_comp", "more_steps")
 _ZERO_OR_ONE_FIELDS = ("novel_comp", "more_steps")
@@ -40,7 +40,7 @@ _AGQA_2_TEST_QUESTIONS = 669_207
 def recognise(file: AnnotationFile) -> list[AnnotationSource]:
     """Return a source if this is one of AGQA's JSON or CSV files, or else an empty list."""
     if _is_agqa_json(file):
-        return [AnnotationSource("agqa", file.path, partial(_read_json, file))]
+        return [AnnotationSource("agqa", file.path, partial(file.parse_rows, _parse_json_record))]
     if not file.has_columns(*_CSV_COLUMNS):
         return []
     # The CSV files have no tags, so only a file's name says which subset it holds.
@@ -48,7 +48,8 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
     for ending, subset in _SUBSET_BY_NAME_ENDING.items():
         if file.path.stem.lower().endswith(ending):
             attributes["subset"] = subset
-    return [AnnotationSource("agqa", file.path, partial(_read_csv, file), attributes=attributes)]
+    read = partial(file.parse_rows, _parse_csv_row)
+    return [AnnotationSource("agqa", file.path, read, attributes=attributes)]
 
 
 def _is_agqa_json(file: AnnotationFile) -> bool:
@@ -57,7 +58,7 @@ def _is_agqa_json(file: AnnotationFile) -> bool:
     A user's own file may be keyed by id too, with fields that this reader would drop.
     """
     row = file.first_row
-    if row.key is None or not file.has_columns("video_id", "question"):
+    if row.key is None or row.outer_keys or not file.has_columns("video_id", "question"):
         return False
     if _read_tags(row):
         return True
@@ -65,31 +66,27 @@ def _is_agqa_json(file: AnnotationFile) -> bool:
     return has_agqa_id and set(row.cells) <= _UNTAGGED_FIELDS
 
 
-def _read_json(file: AnnotationFile) -> SplitRecords:
-    """Yield the questions of an AGQA JSON file, with their tags."""
-    for row in file.read_rows():
-        question = Question(
-            id=str(row.key),
-            video=video_id_from_path(row.name("video_id")),
-            question=row.text("question"),
-            answer=row.optional_text("answer"),
-            tags=_read_tags(row),
-        )
-        yield None, question
+def _parse_json_record(row: Row) -> Question:
+    """Build a question, with its tags, from a record of an AGQA JSON file."""
+    return Question(
+        id=str(row.key),
+        video=video_id_from_path(row.name("video_id")),
+        question=row.text("question"),
+        answer=row.optional_text("answer"),
+        tags=_read_tags(row),
+    )
 
 
-def _read_csv(file: AnnotationFile) -> SplitRecords:
-    """Yield the questions of an AGQA CSV file, which names each video in two columns."""
-    for row in file.read_rows():
-        other_video_name = row.optional_text("vid_id")
-        question = Question(
-            id=row.text("key"),
-            video=video_id_from_path(row.name("gif_name")),
-            question=row.text("question"),
-            answer=row.optional_text("answer"),
-            alias=video_id_from_path(other_video_name) if other_video_name else None,
-        )
-        yield None, question
+def _parse_csv_row(row: Row) -> Question:
+    """Build a question from a row of an AGQA CSV file, which names each video in two columns."""
+    other_video_name = row.optional_text("vid_id")
+    return Question(
+        id=row.text("key"),
+        video=video_id_from_path(row.name("gif_name")),
+        question=row.text("question"),
+        answer=row.optional_text("answer"),
+        alias=video_id_from_path(other_video_name) if other_video_name else None,
+    )
 
 
 def _read_tags(row: Row) -> dict[str, Any]:
@@ -102,7 +99,7 @@ def _read_tags(row: Row) -> dict[str, Any]:
                 tags[name] = value
     reasoning_types = row.cells.get("global")
     if reasoning_types and isinstance(reasoning_types, list):
-        tags["type"] = sorted(set(reasoning_types))
+        tags["type"] = sorted(set(map(str, reasoning_types)))
     elif reasoning_types:
         tags["type"] = [reasoning_types]
     return tags

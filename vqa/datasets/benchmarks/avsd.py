@@ -1,22 +1,23 @@
 """AVSD (Alamri et al. 2019), as released for DSTC7, DSTC8 and DSTC10."""
 
-import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vqa.common.errors import VqaError, list_first_few
+from vqa.common.files import json_digest
+from vqa.datasets import dialogues
 from vqa.datasets.benchmark import SCGA_PAPER, Answered, Benchmark, Figures, Result
+from vqa.datasets.files.json_rows import load_document
 from vqa.datasets.files.rows import Row, explain_read_errors, read_text
-from vqa.datasets.records import MAX_TURNS, Dialogue, normalise_video_path, shortest_names
+from vqa.datasets.records import Dialogue, normalise_video_path, number_repeats, shortest_names
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
 COMPANIONS = r"stopwords\.txt|.*_multiref\.json"
-UNDISCLOSED = "__UNDISCLOSED__"  # what a test set has in place of a hidden answer
+UNDISCLOSED = dialogues.UNDISCLOSED
 # The official scorers treat these as regexes, so DSTC7's "." removes every one-character token.
 STOP_WORDS = {"dstc7": [",", "."], "dstc8": [",", r"\."], "dstc10": [",", r"\."]}
 
@@ -38,6 +39,8 @@ _PUBLISHED = {
 _TRAINING_DIALOGUES = 7659
 _TEST_DIALOGUES = 1710
 _REFERENCES_PER_DIALOGUE = 6
+_DSTC7_REFERENCES_DIGEST = "a865539c931a9aeca4be"
+_MAX_COCO_BYTES = 50_000_000
 
 
 def recognise(file: AnnotationFile) -> list[AnnotationSource]:
@@ -56,7 +59,12 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
 
 
 def edition_of(path: Path) -> str | None:
-    """Return the edition that a file's name mentions: "dstc7", "dstc8", "dstc10" or None."""
+    """Return a file's edition, "dstc7", "dstc8" or "dstc10", or None if it is not known.
+
+    The official references decide, whatever their name. Failing that, the file's name does.
+    """
+    if json_digest(sorted(_references_of(path).items())) == _DSTC7_REFERENCES_DIGEST:
+        return "dstc7"
     match = re.search(r"dstc[ _-]?(7|8|10)", path.name.lower())
     return f"dstc{match[1]}" if match else None
 
@@ -64,8 +72,8 @@ def edition_of(path: Path) -> str | None:
 def stop_words(path: Path, edition: str | None = None) -> list[str]:
     """Return the words that are removed from answers before the file at `path` is scored.
 
-    They are those of `edition`, or of the edition in the file's name. Failing both, they come
-    from a stopwords.txt beside the file, or else are DSTC8's.
+    They are those of `edition`, or of the file's own edition. Failing both, they come from a
+    stopwords.txt beside the file, or else are DSTC8's. An official test set must have an edition.
     """
     edition = edition or edition_of(path)
     if edition:
@@ -73,20 +81,30 @@ def stop_words(path: Path, edition: str | None = None) -> list[str]:
     stop_words_path = path.with_name("stopwords.txt")
     if stop_words_path.is_file():
         return read_text(stop_words_path).split()
+    if len(_references_of(path)) == _TEST_DIALOGUES:
+        raise VqaError(
+            f"{path} is the size of an official AVSD test set, but its edition is not known, and "
+            "each edition scores differently. Give `vqa score` --edition dstc7, dstc8 or dstc10, "
+            "or put the edition in the file's name, as in test_DSTC8.json."
+        )
     return STOP_WORDS["dstc8"]
 
 
-def number_repeats(names: Iterable[str]) -> list[str]:
-    """Make names unique by numbering the repeats: NAME, NAME#2, NAME#3.
+def is_multiref_file(path: Path) -> bool:
+    """Return whether the file has AVSD's references in COCO's layout, by its name or content."""
+    if "multiref" in path.name.lower():
+        return True
+    with explain_read_errors(path):
+        if path.suffix.lower() != ".json" or path.stat().st_size > _MAX_COCO_BYTES:
+            return False
+        content = path.read_bytes()
+    return all(key in content for key in (b'"annotations"', b'"images"', b'"caption"'))
 
-    A dialogue is named by its video and its length, and a video may have several of one length.
-    """
-    occurrences = Counter[str]()
-    unique_names = []
-    for name in names:
-        occurrences[name] += 1
-        unique_names.append(name if occurrences[name] == 1 else f"{name}#{occurrences[name]}")
-    return unique_names
+
+def _references_of(path: Path) -> dict[str, tuple[str, ...]]:
+    """Return the references in a multiref file, or in the one beside a file of dialogues."""
+    multiref_path = path if is_multiref_file(path) else _find_multiref_file(path)
+    return read_multiref(multiref_path) if multiref_path else {}
 
 
 def _find_multiref_file(path: Path) -> Path | None:
@@ -101,7 +119,7 @@ def read_multiref(path: Path) -> dict[str, tuple[str, ...]]:
     In that layout, an "image" is a dialogue and a "caption" is a reference answer.
     """
     with explain_read_errors(path):
-        document = json.loads(read_text(path))
+        document = load_document(path)
     try:
         captions_by_image = defaultdict(list)
         for annotation in document["annotations"]:
@@ -125,13 +143,15 @@ def read_multiref(path: Path) -> dict[str, tuple[str, ...]]:
 def _read_dialogues(file: AnnotationFile, multiref_path: Path | None) -> SplitRecords:
     """Yield a file's dialogues with unique ids, and with a multiref file's references if given."""
     rows = list(file.read_rows())
-    video_paths = [normalise_video_path(row.name("image_id")) for row in rows]
-    video_by_path = shortest_names(video_paths)
-    dialogues = [
-        _parse_dialogue(row, video_by_path[path])
-        for row, path in zip(rows, video_paths, strict=True)
-    ]
-    unique_ids = number_repeats(dialogue.id for dialogue in dialogues)
+    video_by_path = shortest_names([_video_path(row) for row in rows if row.cells.get("image_id")])
+
+    def parse(row: Row) -> Dialogue:
+        video_path = _video_path(row)
+        return dialogues.parse_dialogue(row, video_by_path.get(video_path, video_path), "dialog")
+
+    parsed_dialogues = list(file.log.parse_each(rows, parse))
+    # A dialogue is named by its video and its length, and a video may have several of one length.
+    unique_ids = number_repeats(dialogue.id for dialogue in parsed_dialogues)
     references_by_id = {}
     if multiref_path:
         references_by_id = read_multiref(multiref_path)
@@ -141,43 +161,13 @@ def _read_dialogues(file: AnnotationFile, multiref_path: Path | None) -> SplitRe
                 f"{multiref_path} lacks {len(missing_ids):,} of the dialogues in {file.path.name} "
                 f"({list_first_few(missing_ids)}). Use the two files of one edition."
             )
-    for unique_id, dialogue in zip(unique_ids, dialogues, strict=True):
+    for unique_id, dialogue in zip(unique_ids, parsed_dialogues, strict=True):
         references = references_by_id.get(unique_id, dialogue.references)
         yield None, replace(dialogue, id=unique_id, references=references)
 
 
-def _parse_dialogue(row: Row, video: str) -> Dialogue:
-    """Build a dialogue from its row. The answers to its last question become its references."""
-    dialog = row.cells.get("dialog")
-    if not dialog or not all(isinstance(turn, dict) and "question" in turn for turn in dialog):
-        raise row.error("`dialog` should be a list of turns, each with a question and an answer.")
-    if len(dialog) > MAX_TURNS:
-        raise row.error(
-            f"its {len(dialog):,} turns are past the limit of {MAX_TURNS}. Cut it into several."
-        )
-    turns = []
-    for turn in dialog:
-        question = row.clean(turn["question"], "question") or ""
-        answers = _turn_answers(row, turn)
-        turns.append((question, answers[0] if answers else None))
-    descriptions = [row.optional_text("caption"), row.optional_text("summary")]
-    return Dialogue(
-        id=f"{video}_{len(turns) - 1}",
-        video=video,
-        caption=" ".join(text for text in descriptions if text) or None,
-        turns=tuple(turns),
-        references=tuple(_turn_answers(row, dialog[-1])),
-    )
-
-
-def _turn_answers(row: Row, turn: dict[str, Any]) -> list[str]:
-    """Return a turn's answers, which are one text or a list of texts, without undisclosed ones."""
-    answer = turn.get("answer")
-    if answer is None:
-        return []
-    values = answer if isinstance(answer, list) else [answer]
-    texts = [row.clean(value, "answer") or "" for value in values]
-    return [text for text in texts if text != UNDISCLOSED]
+def _video_path(row: Row) -> str:
+    return normalise_video_path(row.name("image_id"))
 
 
 def submission(answered: Answered) -> dict[str, Any]:
@@ -194,13 +184,8 @@ def submission(answered: Answered) -> dict[str, Any]:
 
 
 def _published_figures(result: Result) -> Figures:
-    """Return the figures of the result's edition.
-
-    A test set of the official size whose edition is unknown is taken to be DSTC7's.
-    """
+    """Return the figures of the edition that the result was scored as."""
     edition = result["source"]["edition"]
-    if edition is None and result["examples"] == _TEST_DIALOGUES:
-        edition = "dstc7"
     return {
         model: dict(zip(_METRICS, scores, strict=True))
         for model, scores in _PUBLISHED.get(edition, {}).items()

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from vqa.datasets.benchmark import Benchmark, Result, fixed_accuracies
-from vqa.datasets.files.rows import read_text
+from vqa.datasets.files.rows import Row, read_text
 from vqa.datasets.records import Question, normalise_accents
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords, split_in_name
 
@@ -33,25 +33,28 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
 def _read_questions(
     file: AnnotationFile, video_prefix: str, mapping_path: Path | None = None
 ) -> SplitRecords:
-    """Yield a file's questions, each with its first word as its type.
+    """Return a file's questions, each with its first word as its type.
 
     A video is named by the prefix and its number, as in "vid3", unless the mapping file gives its
     YouTube name.
     """
     youtube_names = _read_youtube_names(mapping_path) if mapping_path else {}
-    for row in file.read_rows():
-        video_number = row.text("video_id")
-        numbered_name = f"{video_prefix}{video_number}"
-        text = row.text("question")
-        question = Question(
-            id=row.text("id"),
-            video=youtube_names.get(numbered_name, numbered_name),
-            question=text,
-            answer=row.optional_text("answer"),
-            alias=numbered_name if numbered_name in youtube_names else video_number,
-            tags={"type": [text.split()[0].lower()]},
-        )
-        yield None, question
+    parse = partial(_parse_question, video_prefix=video_prefix, youtube_names=youtube_names)
+    return file.parse_rows(parse)
+
+
+def _parse_question(row: Row, video_prefix: str, youtube_names: dict[str, str]) -> Question:
+    video_number = row.text("video_id")
+    numbered_name = f"{video_prefix}{video_number}"
+    text = row.text("question")
+    return Question(
+        id=row.text("id"),
+        video=youtube_names.get(numbered_name, numbered_name),
+        question=text,
+        answer=row.optional_text("answer"),
+        alias=numbered_name if numbered_name in youtube_names else video_number,
+        tags={"type": [text.split()[0].lower()]},
+    )
 
 
 def _read_youtube_names(path: Path) -> dict[str, str]:

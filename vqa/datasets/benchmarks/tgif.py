@@ -7,9 +7,9 @@ from functools import partial
 from string import digits
 
 from vqa.datasets.benchmark import Benchmark, fixed_accuracies
-from vqa.datasets.files.rows import NotAnnotationsError
+from vqa.datasets.files.rows import NotAnnotationsError, Row
 from vqa.datasets.records import Question, video_id_from_path
-from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
+from vqa.datasets.source import AnnotationFile, AnnotationSource
 
 _TASK_BY_ID_PREFIX = {
     "ACTION": "action",
@@ -39,35 +39,31 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
             f"{file.path} is TGIF-QA's count task, a regression that neither model does. Use the "
             "action, transition or frameqa files."
         )
-    read = _read_frameqa if task == "frameqa" else _read_multiple_choice
-    return [AnnotationSource(f"tgif-{task}", file.path, partial(read, file))]
+    parse = _parse_frameqa if task == "frameqa" else _parse_multiple_choice
+    return [AnnotationSource(f"tgif-{task}", file.path, partial(file.parse_rows, parse))]
 
 
-def _read_frameqa(file: AnnotationFile) -> SplitRecords:
-    """Yield the open-ended questions of the frameqa task."""
-    for row in file.read_rows():
-        question_type = _FRAMEQA_TYPES.get(row.optional_text("type") or "")
-        question = Question(
-            id=row.text("vid_id"),
-            video=video_id_from_path(row.name("gif_name")),
-            question=row.text("question"),
-            answer=row.optional_text("answer"),
-            tags={"type": [question_type]} if question_type else {},
-        )
-        yield None, question
+def _parse_frameqa(row: Row) -> Question:
+    """Build an open-ended question of the frameqa task."""
+    question_type = _FRAMEQA_TYPES.get(row.optional_text("type") or "")
+    return Question(
+        id=row.text("vid_id"),
+        video=video_id_from_path(row.name("gif_name")),
+        question=row.text("question"),
+        answer=row.optional_text("answer"),
+        tags={"type": [question_type]} if question_type else {},
+    )
 
 
-def _read_multiple_choice(file: AnnotationFile) -> SplitRecords:
-    """Yield the multiple-choice questions of the action or the transition task."""
-    for row in file.read_rows():
-        question = Question(
-            id=row.text("vid_id"),
-            video=video_id_from_path(row.name("gif_name")),
-            question=row.text("question"),
-            options=tuple(row.text(name) for name in _OPTION_COLUMNS),
-            choice=row.optional_index("answer", len(_OPTION_COLUMNS)),
-        )
-        yield None, question
+def _parse_multiple_choice(row: Row) -> Question:
+    """Build a multiple-choice question of the action or the transition task."""
+    return Question(
+        id=row.text("vid_id"),
+        video=video_id_from_path(row.name("gif_name")),
+        question=row.text("question"),
+        options=tuple(row.text(name) for name in _OPTION_COLUMNS),
+        choice=row.optional_index("answer", len(_OPTION_COLUMNS)),
+    )
 
 
 BENCHMARKS = {

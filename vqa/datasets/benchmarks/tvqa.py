@@ -45,9 +45,8 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
 
 
 def _read_questions(file: AnnotationFile) -> SplitRecords:
-    """Yield the multiple-choice question in each row of a TVQA file."""
-    for row in file.read_rows():
-        yield None, _parse_question(row, use_span=bool(file.reading.spans))
+    """Return the multiple-choice question in each row of a TVQA file."""
+    return file.parse_rows(partial(_parse_question, use_span=bool(file.reading.spans)))
 
 
 def _parse_question(row: Row, *, use_span: bool) -> Question:
@@ -83,8 +82,8 @@ def _read_dialogues(file: AnnotationFile, subtitle_files: dict[str, Path]) -> Sp
 
     The reference answer is the text of the right option.
     """
-    use_span = bool(file.reading.spans)
-    questions = [_parse_question(row, use_span=use_span) for row in file.read_rows()]
+    parse = partial(_parse_question, use_span=bool(file.reading.spans))
+    questions = list(file.log.parse_each(file.read_rows(), parse))
     without_subtitles = sorted({question.video for question in questions} - set(subtitle_files))
     if without_subtitles:
         raise VqaError(

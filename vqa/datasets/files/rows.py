@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,9 +13,11 @@ from typing import Any
 import ijson
 
 from vqa.common.errors import VqaError
-from vqa.datasets.records import MAX_PREDICTION_CHARACTERS, MAX_TEXT_CHARACTERS
+from vqa.datasets.files.json_limits import JsonLimitError
+from vqa.datasets.records import MAX_DIGITS, MAX_PREDICTION_CHARACTERS, MAX_TEXT_CHARACTERS
 
 MAX_UNPACKED_BYTES = 1 << 30
+MISSING = object()  # what `find_cell` returns for a column that a row does not have
 # JSON can hold the first half of an emoji that was cut in two, which tokenizers reject.
 _LONE_SURROGATE = re.compile(r"[\ud800-\udbff]")
 
@@ -24,7 +26,27 @@ class NotAnnotationsError(VqaError):
     """A file holds no annotations that vqa can use. When a folder is searched, it is skipped."""
 
 
-@dataclass(frozen=True, slots=True)
+class RowError(VqaError):
+    """One row cannot be read. The other rows are unaffected."""
+
+    def __init__(self, path: Path, where: str, problem: str) -> None:
+        super().__init__(f"{path}, {where}: {problem}")
+        self.path = path
+        self.where = where
+
+    def sort_key(self) -> tuple[Path, int, str]:
+        """Return a key that sorts errors by their files and rows."""
+        return self.path, len(self.where), self.where
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands in for a line of a file that could not be parsed."""
+
+    problem: str
+
+
+@dataclass(slots=True)
 class Row:
     """One row or JSON record, with its place in the file for error messages."""
 
@@ -32,10 +54,17 @@ class Row:
     where: str  # such as "row 4" or "line 12"
     cells: dict[str, Any]  # by normalised column name
     key: str | None = None  # the record's key, if the file is a JSON object keyed by id
+    outer_keys: tuple[str, ...] = ()  # the keys above that one, outermost first
+    problem: str | None = None  # why the row could not be split into cells
 
-    def error(self, problem: str) -> VqaError:
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """All the keys above the record, outermost first. --column calls them @1, @2 and so on."""
+        return self.outer_keys if self.key is None else (*self.outer_keys, self.key)
+
+    def error(self, problem: str) -> RowError:
         """Return an error whose message starts with this row's file and position."""
-        return VqaError(f"{self.path}, {self.where}: {problem}")
+        return RowError(self.path, self.where, problem)
 
     def clean(self, value: object, column_name: str) -> str | None:
         """Convert a cell's value to text with single spaces, or to None if the cell is empty.
@@ -52,6 +81,8 @@ class Row:
             value = int(value)
         if value is None:
             return None
+        if isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:
+            raise self.error(f"`{column_name}` is past the limit of {MAX_DIGITS} digits.")
         text = " ".join(str(value).split())
         if not text.isascii():
             text = _LONE_SURROGATE.sub("?", text)
@@ -96,7 +127,27 @@ def normalise_column_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", without_camel_case.lower()).strip("_")
 
 
-def first_present(cells: Mapping[str, Any], names: Iterable[str]) -> str | None:
+def normalise_cells(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an object's values by their normalised names."""
+    return {normalise_column_name(name): value for name, value in record.items()}
+
+
+def find_cell(cells: Mapping[str, Any], name: str) -> Any:
+    """Return the cell of a normalised name, or else MISSING.
+
+    The name may lead into an object: doc.question_id is normalised to doc_question_id.
+    """
+    if name in cells:
+        return cells[name]
+    for outer_name, value in cells.items():
+        if isinstance(value, dict) and name.startswith(f"{outer_name}_"):
+            cell = find_cell(normalise_cells(value), name.removeprefix(f"{outer_name}_"))
+            if cell is not MISSING:
+                return cell
+    return MISSING
+
+
+def first_present(cells: Container[str], names: Iterable[str]) -> str | None:
     """Return the first of `names` that is a column in `cells`, or None if none of them is."""
     return next((name for name in names if name in cells), None)
 
@@ -104,7 +155,7 @@ def first_present(cells: Mapping[str, Any], names: Iterable[str]) -> str | None:
 def whole_number(text: str) -> int | None:
     """Parse a non-negative integer, written as 2, 2.0 or 2,00. Return None for any other text."""
     match = re.fullmatch(r"([0-9]+)([.,]0{1,2})?", text)
-    return int(match[1]) if match else None
+    return int(match[1]) if match and len(match[1]) <= MAX_DIGITS else None
 
 
 def check_unpacked_size(path: Path, unpacked_bytes: int) -> None:
@@ -129,8 +180,8 @@ def explain_read_errors(path: Path) -> Iterator[None]:
         raise VqaError(
             f"{path} is not whole, valid JSON ({cause}). Correct it, or copy it again."
         ) from None
-    except RecursionError:
-        raise VqaError(f"{path} is nested too deeply to be records. Give another file.") from None
+    except JsonLimitError as error:
+        raise VqaError(f"{path}: {error}. Correct it, or give another file.") from None
     except OSError as error:
         raise VqaError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
 

@@ -1,13 +1,14 @@
-"""The rows of a CSV or TSV file, and the rules for headers, which workbooks share."""
+"""The rows of a CSV or TSV file, and the rules for headers, which all tables share."""
 
 import csv
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vqa.common.errors import VqaError
-from vqa.datasets.files.rows import NotAnnotationsError, Row, normalise_column_name
+from vqa.datasets.files.rows import NotAnnotationsError, Row, Unreadable, normalise_column_name
 
 HEADER_WITHIN_ROWS = 30  # Titles and notes may stand above the header.
 _MAX_HEADER_CHARACTERS = 100_000
@@ -21,11 +22,20 @@ class Line(NamedTuple):
     """The cells of a table's row, before they are matched with the header."""
 
     where: str  # such as "row 4"
-    cells: list[str]
+    cells: list[Any]  # texts, except in JSON
+
+
+class NoHeaderError(NotAnnotationsError):
+    """No row of a table has the names of the columns that are needed."""
+
+    def __init__(self, message: str, first_row: list[str]) -> None:
+        """`first_row` is the row that is likeliest to be the header, if there is one at all."""
+        super().__init__(message)
+        self.first_row = first_row
 
 
 class _Header(NamedTuple):
-    line_number: int  # from 1
+    line_number: int  # from 1, or the number of title lines if the table has no header
     delimiter: str
     column_names: list[str]
 
@@ -42,6 +52,41 @@ def table_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row]:
     )
 
 
+def rows_of_lists(
+    path: Path, items: Iterator[tuple[str, Any]], required_columns: RequiredColumns
+) -> Iterator[Row]:
+    """Yield the rows of a table in JSON. Each item is a place in the file, and a list of cells."""
+    first_item = next(items)
+    first_row = [str(cell) for cell in first_item[1]]
+    column_names = _positions_as_names(first_row, required_columns)
+    if column_names:
+        items = chain([first_item], items)
+    else:
+        column_names = [normalise_column_name(cell) for cell in first_row]
+        if not is_header(column_names, required_columns):
+            raise no_header_error(str(path), first_row)
+    _check_distinct(path, column_names)
+    for where, cells in items:
+        if isinstance(cells, Unreadable):
+            yield Row(path, where, {}, problem=cells.problem)
+        elif not isinstance(cells, list) or len(cells) > len(column_names):
+            yield Row(path, where, {}, problem=f"expected a list of {len(column_names)} cells.")
+        else:
+            yield Row(path, where, dict(zip(column_names, cells, strict=False)))
+
+
+def _positions_as_names(first_row: list[str], required_columns: RequiredColumns) -> list[str]:
+    """Return the names "1", "2", ... if a position names the main column, or else an empty list.
+
+    A first row that only counts its columns, as pandas writes one, is a header after all.
+    """
+    positions = [str(position) for position in range(1, len(first_row) + 1)]
+    only_counts = first_row in (positions, ["0", *positions[:-1]])
+    if only_counts or set(positions).isdisjoint(required_columns[0]):
+        return []
+    return positions
+
+
 def is_header(column_names: list[str], required_columns: RequiredColumns) -> bool:
     """Return whether a row has an accepted name for each of the required columns."""
     return all(set(accepted_names) & set(column_names) for accepted_names in required_columns)
@@ -49,26 +94,42 @@ def is_header(column_names: list[str], required_columns: RequiredColumns) -> boo
 
 def no_header_error(table_name: str, widest_row: list[str]) -> NotAnnotationsError:
     """Return the error for a table without a header. It shows the row that is likeliest one."""
-    return NotAnnotationsError(
+    message = (
         f"{table_name} has no header row with the columns needed (its widest row is: "
         f"{', '.join(widest_row)[:200]}). Rename them, or map them with --column question=NAME "
         "--column video=NAME --column answer=NAME."
     )
+    return NoHeaderError(message, widest_row)
 
 
 def _find_header(path: Path, required_columns: RequiredColumns) -> _Header:
     """Try each delimiter on each of the file's first lines, until one gives a header."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         first_lines = [file.readline(_MAX_HEADER_CHARACTERS) for _ in range(HEADER_WITHIN_ROWS)]
-    widest_row: list[str] = []
+    table_delimiter = max(_DELIMITERS, key=lambda delimiter: _regularity(first_lines, delimiter))
+    rows = [_split_line(line, table_delimiter) for line in first_lines]
+    # A title fills only one cell.
+    title_count = next((index for index, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
+    if positions := _positions_as_names(rows[title_count], required_columns):
+        return _Header(title_count, table_delimiter, positions)
+
     for line_number, line in enumerate(first_lines, 1):
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            column_names = [normalise_column_name(cell) for cell in cells]
+            column_names = [normalise_column_name(cell) for cell in _split_line(line, delimiter)]
             if is_header(column_names, required_columns):
                 return _Header(line_number, delimiter, column_names)
-            widest_row = max(widest_row, cells, key=len)
-    raise no_header_error(str(path), widest_row)
+    raise no_header_error(str(path), max(rows, key=lambda row: sum(map(bool, row))))
+
+
+def _split_line(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _regularity(lines: list[str], delimiter: str) -> tuple[int, int]:
+    """Return how many lines a delimiter splits to their commonest width, and that width."""
+    line_counts = Counter(len(_split_line(line, delimiter)) for line in lines)
+    splits = [(line_count, width) for width, line_count in line_counts.items() if width > 1]
+    return max(splits, default=(0, 0))
 
 
 def _lines_after(path: Path, header: _Header) -> Iterator[Line]:
@@ -103,11 +164,9 @@ def rows_under_header(
 ) -> Iterator[Row]:
     """Match each line's cells with the column names. Skip empty lines and repeats of the header.
 
-    A line with text beyond the last named column is refused, with `extra_cells_remedy` as advice.
+    A line with text beyond the last named column is a bad row, with `extra_cells_remedy` as advice.
     """
-    for name in column_names:
-        if name and column_names.count(name) > 1:
-            raise VqaError(f"{path}: two columns are named {name}. Rename one.")
+    _check_distinct(path, column_names)
     width = max(position for position, name in enumerate(column_names, 1) if name)
     header = column_names[:width]
     for where, cells in lines:
@@ -116,8 +175,14 @@ def rows_under_header(
         padded_cells = cells + [""] * (len(column_names) - len(cells))
         row = Row(path, where, dict(zip(column_names, padded_cells, strict=False)))
         if not _is_blank(cells[width:]):
-            raise row.error(f"it has more cells than the header's {width}. {extra_cells_remedy}")
+            row.problem = f"it has more cells than the header's {width}. {extra_cells_remedy}"
         yield row
+
+
+def _check_distinct(path: Path, column_names: list[str]) -> None:
+    for name, count in Counter(column_names).items():
+        if name and count > 1:
+            raise VqaError(f"{path}: two columns are named {name}. Rename one.")
 
 
 def _is_blank(cells: list[str]) -> bool:

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Mapping
 from dataclasses import fields
+from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,9 +23,11 @@ class _ColumnBuilder:
 
     def append(self, value: object) -> None:
         """Add the next record's value."""
-        # Most values are empty, and the JSON encoder is slow to call.
+        # Most values are empty or texts, and the JSON encoder is slow to call.
         if value is None:
             text = "null"
+        elif isinstance(value, str):
+            text = encode_basestring_ascii(value)
         elif value == ():
             text = "[]"
         else:

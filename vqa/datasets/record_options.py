@@ -1,0 +1,51 @@
+"""Applying the user's reading options to the records of any file."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from vqa.datasets.files.rows import RowError
+from vqa.datasets.read_options import rename_video
+from vqa.datasets.records import MAX_ID_BYTES, Question, Record
+from vqa.datasets.source import AnnotationFile, SplitRecords
+from vqa.datasets.spans_in_ids import move_span_out_of_id
+
+
+def read_with_options(read: Callable[[], SplitRecords], file: AnnotationFile) -> SplitRecords:
+    """Yield the records with the options applied, and then refuse or report the bad rows."""
+    reading = file.reading
+    file.log.clear()
+    has_good_rows = False
+    for split, record in read():
+        if reading.spans_in_ids:
+            record = move_span_out_of_id(record, keeps_span=reading.spans is not False)
+        if reading.video_names:
+            record = _rename_video(record, reading.video_names)
+        if reading.unlabelled:
+            record = _remove_placeholder_label(record, reading.unlabelled)
+        if len(record.video.encode(errors="replace")) > MAX_ID_BYTES:
+            problem = f"its video's id is past the limit of {MAX_ID_BYTES} bytes. Shorten it."
+            file.log.add(RowError(file.path, record.where or f"id {record.id:.60}", problem), split)
+            continue
+        has_good_rows = True
+        yield split, record
+    file.log.settle(file.path, skip_bad_rows=reading.skip_bad_rows, has_good_rows=has_good_rows)
+
+
+def _rename_video(record: Record, pattern: str) -> Record:
+    """Apply a --video-names pattern to a record's video, and to its path if it has one."""
+    record = replace(record, video=rename_video(record.video, pattern))
+    if isinstance(record, Question) and record.path:
+        return replace(record, path=rename_video(record.path, pattern))
+    return record
+
+
+def _remove_placeholder_label(record: Record, placeholders: Collection[str]) -> Record:
+    """Return the record without its label, if that label is only a placeholder such as "na"."""
+    if isinstance(record, Question):
+        if record.answer and record.answer.lower() in placeholders:
+            return replace(record, answer=None)
+        return record
+    if record.references and all(text.lower() in placeholders for text in record.references):
+        *history, (last_question, _) = record.turns
+        return replace(record, turns=(*history, (last_question, None)), references=())
+    return record
