@@ -92,9 +92,10 @@ def test_cached_beam_equals_exhaustive_search(penalty):
         torch.testing.assert_close(answers.scores[row], scores[best])
 
 
+@pytest.mark.parametrize("normalise", [False, True])
 @pytest.mark.parametrize("penalty", [1.0, 2.0])
-def test_a_narrow_batched_beam_equals_one_dialogue_at_a_time(penalty):
-    model = build().eval()
+def test_a_narrow_batched_beam_equals_one_dialogue_at_a_time(penalty, normalise):
+    model = build(normalise_length=normalise).eval()
     inputs = scga_batch(6, 3, SHAPE, WORDS, last_turns=1)
     answers = beam_search(model, inputs, 2, 7, penalty)
     for row, words in enumerate(answers.words.tolist()):

@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.reference.dsr import apply_dropout, split_heads
-from vqa.model.scga.beam import NEVER_GENERATED
+from vqa.model.scga.beam import LOOKAHEAD, NEVER_GENERATED
 from vqa.model.scga.config import END, PAD, START, UNKNOWN
 
 
@@ -185,14 +185,14 @@ def single_question(inputs, row):
     )
 
 
-def extend_beams(beams, log_probabilities, beam_size, length_penalty):
+def extend_beams(beams, log_probabilities, beam_size, word_bonus):
     """Add each likely next word to each hypothesis, and return the best results, best first."""
     log_probabilities[:, [*NEVER_GENERATED, END]] = -torch.inf
     top = log_probabilities.topk(min(beam_size, log_probabilities.shape[1]))
     extended = []
     for beam, scores, words in zip(beams, top.values.tolist(), top.indices.tolist(), strict=True):
         for score, word in zip(scores, words, strict=True):
-            extended.append(Hypothesis(beam.score + score + length_penalty, [*beam.words, word]))
+            extended.append(Hypothesis(beam.score + score + word_bonus, [*beam.words, word]))
     return sorted(extended, reverse=True)[:beam_size]
 
 
@@ -203,14 +203,21 @@ def beam_search(model, inputs, beam_size, max_length, length_penalty):
     question = inputs.question[0].tolist()
     beams = [Hypothesis(0.0, [])]
     best = Hypothesis(-torch.inf, [])
+    word_bonus, exponent = length_penalty, 0
+    if model.config.normalise_length:
+        word_bonus, exponent = 0, length_penalty
     for length in range(max_length + 1):
         prefixes = [[START, *beam.words] for beam in beams]
         log_probabilities = next_word_log_probabilities(model, sources, question, prefixes)
+        if length == max_length and model.config.normalise_length:
+            log_probabilities[:, END] = 0
         if length > 0:
             for beam, end_score in zip(beams, log_probabilities[:, END].tolist(), strict=True):
-                best = max(best, Hypothesis(beam.score + end_score, beam.words))
-        beams = extend_beams(beams, log_probabilities, beam_size, length_penalty)
-        highest_possible = beams[0].score + max(length_penalty, 0) * (max_length - length - 1)
-        if highest_possible <= best.score:
+                score = (beam.score + end_score) / (length + 1) ** exponent
+                best = max(best, Hypothesis(score, beam.words))
+        beams = extend_beams(beams, log_probabilities, beam_size, word_bonus)
+        bonus_to_come = max(word_bonus, 0) * (max_length - length - 1)
+        length_in_reach = min(length + 1 + LOOKAHEAD, max_length)
+        if beams[0].score / (length_in_reach + 1) ** exponent + bonus_to_come <= best.score:
             break
     return best

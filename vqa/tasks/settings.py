@@ -140,7 +140,11 @@ class EvalSettings(_Section):
     beam: int = Field(
         default=5, ge=1, description="Width of the beam search. 1 is greedy decoding."
     )
-    max_length: int = Field(default=30, ge=1, description="Most tokens in a generated reply.")
+    max_length: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
+        default=30,
+        description="Most tokens in a generated reply. With auto, there is room for the longest "
+        "training answer, and for at least 30 tokens.",
+    )
     length_penalty: float = Field(
         default=1.0, description="A greater value favours longer replies."
     )

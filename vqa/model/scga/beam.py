@@ -14,11 +14,36 @@ from vqa.model.scga.model import Scga, ScgaInput
 from vqa.model.scga.scoring import word_log_probabilities
 
 NEVER_GENERATED = [PAD, UNKNOWN, START, NO_HISTORY]
+LOOKAHEAD = 3  # words. With a penalty of 1, an answer with a probability of 70% then always wins.
 
 
 class BestAnswers(NamedTuple):
     words: Tensor  # (N, max_length), padded
-    scores: Tensor  # (N,): the log probability, plus the length penalty for each word
+    scores: Tensor  # (N,): by the search's `LengthRule`
+    reached_limit: Tensor  # (N,): whether `max_length` ended the search
+
+
+class LengthRule(NamedTuple):
+    """How answers of different lengths are compared."""
+
+    penalty: float
+    normalise: bool  # whether `penalty` is an exponent of the length, or a bonus for each word
+
+    def score(self, log_probabilities: Tensor, word_count: int) -> Tensor:
+        """Score finished answers, whose log probabilities include that of their END."""
+        if self.normalise:
+            return log_probabilities / (word_count + 1) ** self.penalty
+        return log_probabilities + self.penalty * word_count
+
+    def prospect(self, log_probabilities: Tensor, word_count: int, max_length: int) -> Tensor:
+        """Return the score that unfinished answers would have if their next words were certain.
+
+        With a bonus, that is all the words up to `max_length`. When normalising it is only a few,
+        so that a loop cannot make up for an unlikely start by going on for long.
+        """
+        if self.normalise:
+            return self.score(log_probabilities, min(word_count + LOOKAHEAD, max_length))
+        return self.score(log_probabilities, max_length if self.penalty > 0 else word_count)
 
 
 class Beams(NamedTuple):
@@ -26,11 +51,11 @@ class Beams(NamedTuple):
 
     dialogues: Tensor  # (N,): each dialogue's index in the original batch
     words: Tensor  # (N, B, length): START, and the words so far
-    scores: Tensor  # (N, B)
+    log_probabilities: Tensor  # (N, B), in float64
 
     def select(self, rows: Tensor) -> "Beams":
         """Keep only the beams of the dialogues in these rows."""
-        return Beams(self.dialogues[rows], self.words[rows], self.scores[rows])
+        return Beams(self.dialogues[rows], self.words[rows], self.log_probabilities[rows])
 
 
 class IncrementalDecoder:
@@ -67,36 +92,43 @@ class IncrementalDecoder:
 
 @torch.no_grad()
 def beam_search(
-    model: Scga, inputs: ScgaInput, beam_size: int, max_length: int, length_penalty: float
+    model: Scga,
+    inputs: ScgaInput,
+    beam_size: int,
+    max_length: int,
+    length_penalty: float,
 ) -> BestAnswers:
     """Find each dialogue's best answer of 1 to `max_length` words.
 
-    Every beam may end at every step. `length_penalty` is added to the score for each word.
+    Every beam may end at every step. The model's config says how `length_penalty` is applied.
     """
+    rule = LengthRule(length_penalty, model.config.normalise_length)
     decoder = IncrementalDecoder(model, inputs)
     count = len(inputs.question)
     device = inputs.question.device
     best = BestAnswers(
         words=torch.full((count, max_length), PAD, device=device),
         scores=torch.full((count,), -torch.inf, device=device, dtype=torch.float64),
+        reached_limit=torch.zeros(count, device=device, dtype=torch.bool),
     )
     beams = Beams(
         dialogues=torch.arange(count, device=device),
         words=torch.full((count, 1, 1), START, device=device),
-        scores=torch.zeros(count, 1, device=device, dtype=torch.float64),
+        log_probabilities=torch.zeros(count, 1, device=device, dtype=torch.float64),
     )
     for length in range(max_length + 1):
         log_probabilities = decoder.next_word_log_probabilities(beams.words[..., -1], length)
+        if length == max_length and rule.normalise:
+            log_probabilities[..., END] = 0  # The limit ends the answer, whatever the model says.
         if length > 0:
-            _update_best_answers(best, beams, log_probabilities[..., END])
+            _update_best_answers(best, beams, log_probabilities[..., END], rule)
         if length == max_length:
+            best.reached_limit[beams.dialogues] = True
             break
-        beams, parent_rows = _extend_beams(beams, log_probabilities, beam_size, length_penalty)
+        beams, parent_rows = _extend_beams(beams, log_probabilities, beam_size)
 
-        # A dialogue is finished when further words of probability 1 could not beat its best answer.
-        words_left = max_length - length - 1
-        highest_possible = beams.scores[:, 0] + max(length_penalty, 0) * words_left
-        unfinished = (highest_possible > best.scores[beams.dialogues]).nonzero()[:, 0]
+        prospects = rule.prospect(beams.log_probabilities[:, 0], length + 1, max_length)
+        unfinished = (prospects > best.scores[beams.dialogues]).nonzero()[:, 0]
         if len(unfinished) == 0:
             break
         decoder.reorder_beams(parent_rows[unfinished].flatten())
@@ -106,12 +138,15 @@ def beam_search(
     return best
 
 
-def _update_best_answers(best: BestAnswers, beams: Beams, end_log_probabilities: Tensor) -> None:
+def _update_best_answers(
+    best: BestAnswers, beams: Beams, end_log_probabilities: Tensor, rule: LengthRule
+) -> None:
     """Try ending every beam here, and write into `best` each answer that beats its dialogue's."""
-    scores, best_beam = (beams.scores + end_log_probabilities).max(1)
-    rows = torch.arange(len(scores), device=scores.device)
+    log_probabilities, best_beam = (beams.log_probabilities + end_log_probabilities).max(1)
+    rows = torch.arange(len(best_beam), device=best_beam.device)
     words = beams.words[rows, best_beam, 1:]  # without START
     length = words.shape[1]
+    scores = rule.score(log_probabilities, length)
     previous_words = best.words[beams.dialogues, :length]
     previous_scores = best.scores[beams.dialogues]
     is_better = scores > previous_scores
@@ -119,9 +154,7 @@ def _update_best_answers(best: BestAnswers, beams: Beams, end_log_probabilities:
     best.scores[beams.dialogues] = torch.maximum(scores, previous_scores)
 
 
-def _extend_beams(
-    beams: Beams, log_probabilities: Tensor, beam_size: int, length_penalty: float
-) -> tuple[Beams, Tensor]:
+def _extend_beams(beams: Beams, log_probabilities: Tensor, beam_size: int) -> tuple[Beams, Tensor]:
     """Add one word to the beams, and keep the `beam_size` best results for each dialogue.
 
     It also returns each new beam's parent (N, B), as a row among the N * B old beams. It overwrites
@@ -131,7 +164,7 @@ def _extend_beams(
     dialogue_count, old_beam_count, word_count = log_probabilities.shape
     words_per_beam = min(beam_size, word_count)
     word_scores, candidate_words = log_probabilities.topk(words_per_beam)
-    candidate_scores = (beams.scores[..., None] + word_scores + length_penalty).flatten(1)
+    candidate_scores = (beams.log_probabilities[..., None] + word_scores).flatten(1)
     scores, chosen = candidate_scores.topk(min(beam_size, candidate_scores.shape[1]))
 
     rows = torch.arange(dialogue_count, device=scores.device)[:, None]

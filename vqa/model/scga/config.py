@@ -7,6 +7,7 @@ from vqa.model.checks import require, require_at_least, require_share, setting
 
 # The ids of the special words, which come first in every vocabulary.
 PAD, UNKNOWN, START, END, NO_HISTORY = range(5)
+MAX_TOKENS = 16_384  # the highest value of `max_tokens`
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,14 @@ class ScgaConfig:
         False, "Use the word embeddings as the weights of the output layer."
     )
     max_tokens: int = setting(
-        128, "Maximum number of tokens in a question, an answer or a turn of history."
+        128,
+        "Refuse a question, an answer, a turn of history or a language model's whole prompt that "
+        "has more tokens than this.",
+    )
+    normalise_length: bool = setting(
+        False,
+        "Rank replies by their log probability divided by their length to the power of "
+        "eval.length_penalty. Otherwise that penalty is a bonus for each word.",
     )
     # Structured co-reference resolver
     textual_resolver: bool = setting(
@@ -110,7 +118,7 @@ class ScgaConfig:
         require_share(self, "dropout", "encoder_dropout", "feature_dropout", "video_dropout")
         require_at_least(self, 0, "language_rate", "tune_encoder_from", "first_word_weight")
         require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")
-        require(8 <= self.max_tokens <= 512, "max_tokens must be from 8 to 512")
+        require(8 <= self.max_tokens <= MAX_TOKENS, f"max_tokens must be from 8 to {MAX_TOKENS}")
         require(self.width % self.heads == 0, "heads must divide width")
         require(len(self.hops) == self.heads, "hops needs one distance for each of the heads")
         require(min(self.hops) >= 1 and max(self.hops) <= 512, "hops must each be from 1 to 512")

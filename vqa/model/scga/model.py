@@ -7,6 +7,7 @@ d width. A word's id is below W, or is W plus the word's first position in the q
 
 from typing import NamedTuple, cast
 
+import torch
 from torch import Tensor, nn
 
 from vqa.model.layers import masked_mean
@@ -22,6 +23,17 @@ class VideoGraphs(NamedTuple):
     valid: Tensor  # (V, n): false at slots that hold no object
     edges: Tensor  # (V, n, n), from `video_edges`
     video: Tensor  # (N,): the index of each question's video
+
+    def take(self, rows: slice) -> "VideoGraphs":
+        """Return the graphs of these questions, one for each."""
+        videos = self.video[rows]
+        return VideoGraphs(
+            self.features[videos],
+            self.boxes_xywh[videos],
+            self.valid[videos],
+            self.edges[videos],
+            video=torch.arange(len(videos), device=videos.device),
+        )
 
 
 class ScgaInput(NamedTuple):

@@ -31,6 +31,14 @@ class PromptBatch(NamedTuple):
     max_turns: int  # R: the largest number of turns in any prompt
     mentions: Mentions | None = None
 
+    def take(self, rows: slice, length: int, max_turns: int) -> "PromptBatch":
+        """Return these prompts, which have at most `length` tokens and `max_turns` turns."""
+        mentions = self.mentions
+        if mentions is not None:
+            mentions = Mentions(mentions.words, mentions.token_rows[rows, :length])
+        ids, turns = self.ids[rows, :length], self.turns[rows, :length]
+        return PromptBatch(ids, turns, self.turn_counts[rows], max_turns, mentions)
+
 
 class Resolved(NamedTuple):
     """The text and the video's nodes, after the resolvers and the video reasoner."""

@@ -16,6 +16,59 @@ DSR_BEFORE_FORMAT_3: Values = {
 }
 SCGA_BEST_BEFORE_FORMAT_3: Values = {"video_enters": "encoder"}
 
+_SCGA_SMALL_1: Values = {
+    "model": {
+        "width": 128,
+        "hidden": 512,
+        "decoder_layers": 2,
+        "dropout": 0.1,
+        "encoder_dropout": 0.0,
+        "tie_embeddings": True,
+        "visual_gate": True,
+        "feature_dropout": 0.8,
+        "feature_power": 0.5,
+        "standardise": True,
+    },
+    "train": {
+        "epochs": 14,
+        "batch_size": 48,
+        "group": 6,
+        "learning_rate": 3e-3,
+        "warmup": 0.05,
+        "weight_decay": 0.05,
+        "clip_norm": 1.0,
+    },
+    "data": {"min_word_count": 3},
+    "eval": {"length_penalty": 0.75},
+}
+_SCGA_BEST_2: Values = {
+    "model": {
+        "language_model": "google/flan-t5-small",
+        "width": 128,
+        "hidden": 256,
+        "dropout": 0.0,
+        "encoder_dropout": 0.0,
+        "visual_gate": True,
+        "position_embeddings": True,
+        "feature_dropout": 0.5,
+        "standardise": True,
+        "language_rate": 0.2,
+        "tune_encoder_from": 10_000,
+        "likeness": True,
+    },
+    "train": {
+        "epochs": "auto",
+        "auto_steps": 500,
+        "batch_size": 32,
+        "group": 1,
+        "learning_rate": 3e-3,
+        "warmup": 0.05,
+        "weight_decay": 0.01,
+        "clip_norm": 1.0,
+    },
+    "eval": {"beam": 4, "length_penalty": 0.5, "eval_batch_size": 32},
+}
+
 # By model and preset, the values of each earlier version, beginning with version 1.
 EARLIER_PRESETS: dict[tuple[str, str], list[Values]] = {
     ("dsr", "paper"): [{"model": DSR_BEFORE_FORMAT_3, "train": {"pretrained": True}}],
@@ -81,62 +134,28 @@ EARLIER_PRESETS: dict[tuple[str, str], list[Values]] = {
             },
         }
     ],
-    ("scga", "small"): [
+    ("scga", "paper"): [
         {
-            "model": {
-                "width": 128,
-                "hidden": 512,
-                "decoder_layers": 2,
-                "dropout": 0.1,
-                "encoder_dropout": 0.0,
-                "tie_embeddings": True,
-                "visual_gate": True,
-                "feature_dropout": 0.8,
-                "feature_power": 0.5,
-                "standardise": True,
-            },
             "train": {
-                "epochs": 14,
-                "batch_size": 48,
-                "group": 6,
-                "learning_rate": 3e-3,
-                "warmup": 0.05,
-                "weight_decay": 0.05,
-                "clip_norm": 1.0,
-            },
-            "data": {"min_word_count": 3},
-            "eval": {"length_penalty": 0.75},
-        }
-    ],
-    ("scga", "best"): [
-        {
-            "model": SCGA_BEST_BEFORE_FORMAT_3
-            | {
-                "language_model": "google/flan-t5-small",
-                "width": 128,
-                "hidden": 256,
-                "dropout": 0.0,
-                "encoder_dropout": 0.0,
-                "visual_gate": True,
-                "position_embeddings": True,
-                "feature_dropout": 0.5,
-                "standardise": True,
-                "language_rate": 0.2,
-                "tune_encoder_from": 10_000,
-                "likeness": True,
-            },
-            "train": {
-                "epochs": "auto",
-                "auto_steps": 500,
+                "epochs": 20,
                 "batch_size": 32,
                 "group": 1,
-                "learning_rate": 3e-3,
-                "warmup": 0.05,
-                "weight_decay": 0.01,
-                "clip_norm": 1.0,
-            },
-            "eval": {"beam": 4, "length_penalty": 0.5, "eval_batch_size": 32},
+                "learning_rate": 0.0004419417382415922,
+                "schedule": "inverse_sqrt",
+                "warmup": 10000,
+                "epsilon": 1e-09,
+                "weight_decay": 0.0,
+                "clip_norm": 0.0,
+            }
         }
+    ],
+    ("scga", "small"): [
+        _SCGA_SMALL_1,
+        _SCGA_SMALL_1 | {"model": _SCGA_SMALL_1["model"] | {"position_embeddings": True}},
+    ],
+    ("scga", "best"): [
+        _SCGA_BEST_2 | {"model": _SCGA_BEST_2["model"] | SCGA_BEST_BEFORE_FORMAT_3},
+        _SCGA_BEST_2,
     ],
 }
 
@@ -236,17 +255,5 @@ FORMAT_1_PRESETS: dict[tuple[str, str], Values] = {
     ("dsr", "paper"): EARLIER_PRESETS["dsr", "paper"][0],
     ("dsr", "small"): EARLIER_PRESETS["dsr", "small"][0],
     ("scga", "small"): EARLIER_PRESETS["scga", "small"][0],
-    ("scga", "paper"): {
-        "train": {
-            "epochs": 20,
-            "batch_size": 32,
-            "group": 1,
-            "learning_rate": 0.0004419417382415922,
-            "schedule": "inverse_sqrt",
-            "warmup": 10000,
-            "epsilon": 1e-09,
-            "weight_decay": 0.0,
-            "clip_norm": 0.0,
-        }
-    },
+    ("scga", "paper"): EARLIER_PRESETS["scga", "paper"][0],
 }

@@ -24,6 +24,11 @@ class ScgaBatch(NamedTuple):
     packing: Packing
 
 
+# The parts of a batch, by the index of each one's first dialogue. They are padded separately. This
+# is not a list, because the tensors in a list would not be moved to the device.
+ScgaParts = dict[int, ScgaBatch]
+
+
 class Logits(NamedTuple):
     """The decoder's output for each answer word."""
 

@@ -87,7 +87,7 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         # A repeated turn gives the encoder no more text to learn from.
         turn_count = _count_distinct_turns(train)
         pinned, tokenizer = pin_language_model(context.settings, train, turn_count, parent)
-        prompts = PromptBuilder(tokenizer, context.settings.model.max_tokens, captions=False)
+        prompts = PromptBuilder(tokenizer, captions=False)
         reply_words = tokenizer.convert_ids_to_tokens(_commonest_tokens(train, prompts))
         vocabulary = BestVocabulary(**pinned.model_dump(), reply_words=reply_words)
         # The reply words of another language model may not be tokens of this one.
@@ -154,6 +154,10 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
 
     def _score_chunks(self, model: BestModel, batch: LanguageBatch) -> Iterator[ScoredChunk]:
         """Decode the true replies in chunks, and yield their blind losses and the video's terms."""
+        for part in batch.parts():
+            yield from self._score_part(model, part)
+
+    def _score_part(self, model: BestModel, batch: LanguageBatch) -> Iterator[ScoredChunk]:
         bridge = model.bridge
         states = encoder_states(model.language, batch)
         if bridge is not None:
@@ -240,7 +244,7 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         chunks = self._score_chunks(model, batch)
         return torch.cat([chunk.losses(*weights).sum(1) for chunk in chunks])
 
-    def predict(self, model: BestModel, batch: LanguageBatch) -> list[Prediction]:
+    def predict_part(self, model: BestModel, batch: LanguageBatch) -> list[Prediction]:
         """Generate the replies, adding the video's terms to the scores at each step."""
         bridge = model.bridge
         states = encoder_states(model.language, batch)

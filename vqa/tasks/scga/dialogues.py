@@ -1,7 +1,7 @@
 """What all of SCGA's tasks read from dialogues, and how they score a validation."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -44,15 +44,32 @@ def turns_to_answer(dialogue: Dialogue, *, predicting: bool) -> list[Turn]:
     return [turn for turn in turns if turn.answer is not None]
 
 
+def join_subtitles(dialogue: Dialogue, max_turns: int) -> list[str]:
+    """Return the dialogue's subtitles, joining neighbours if there are more than `max_turns`."""
+    subtitles = dialogue.context
+    group_size = max(1, math.ceil(len(subtitles) / max_turns))
+    return [
+        " ".join(subtitles[start : start + group_size])
+        for start in range(0, len(subtitles), group_size)
+    ]
+
+
 def last_question(dialogue: Dialogue) -> str:
     question, _ = dialogue.turns[-1]
     return question
 
 
-def sample_last_questions(table: Table) -> list[str]:
-    """Return the last question of each dialogue in an evenly spaced sample of the table."""
-    last_turns = [turns[-1] for turns in scripts.sample_evenly(table.columns["turns"].used())]
-    return [question for question, _ in last_turns]
+def sample_texts(table: Table, *, captions: bool) -> dict[str, list[str]]:
+    """Return the texts of an evenly spaced sample of the table's dialogues, by their kind."""
+    texts: dict[str, list[str]] = {"questions": [], "answers": [], "captions": [], "subtitles": []}
+    for row in scripts.sample_evenly(range(len(table))):
+        dialogue = table[row]
+        texts["questions"] += [question for question, _ in dialogue.turns]
+        texts["answers"] += [answer for answer in answers_of(dialogue) if answer]
+        texts["subtitles"] += dialogue.context
+        if captions and dialogue.caption:
+            texts["captions"].append(dialogue.caption)
+    return texts
 
 
 def with_progress(table: Table, label: str) -> Iterator[Dialogue]:
@@ -61,6 +78,11 @@ def with_progress(table: Table, label: str) -> Iterator[Dialogue]:
         for dialogue in table:
             yield dialogue
             progress.advance()
+
+
+def of_all_splits(splits: Mapping[str, Table]) -> Iterator[Dialogue]:
+    for split, table in splits.items():
+        yield from with_progress(table, f"Checking the {split} split")
 
 
 def count_turns(table: Table) -> int:
@@ -75,6 +97,14 @@ def count_answer_tokens(table: Table, count_tokens: Callable[[str], int]) -> np.
 
     totals = [dialogue_total(dialogue) for dialogue in with_progress(table, "Measuring answers")]
     return np.array(totals, float)
+
+
+def longest_answer(table: Table, count_tokens: Callable[[str], int]) -> int:
+    """Return the greatest `count_tokens` of any disclosed answer in the table."""
+    answers = set()
+    for dialogue in with_progress(table, "Measuring answers"):
+        answers.update(answers_of(dialogue))
+    return max((count_tokens(answer) for answer in answers if answer), default=0)
 
 
 def uses_captions(settings: Settings[ScgaConfig], train: Table) -> bool:

@@ -17,10 +17,11 @@ from vqa.model.scga.model import VideoGraphs
 from vqa.model.scga.resolvers import PADDING, PromptBatch
 from vqa.pretrained import hub
 from vqa.pretrained import models as pretrained
+from vqa.tasks.scga.lengths import separate_long_rows
 from vqa.tasks.scga.prompts import Prompt
-from vqa.tasks.settings import EvalSettings
 
 CPU_CHUNK_SIZE = 12  # texts in one forward pass on a CPU
+MAX_SHARED_LENGTH = 512  # A row with a longer prompt or reply is run by itself.
 IGNORED = -100  # the target at padding, which torch's losses skip
 
 # Maps each beam's tokens so far, and the scores of its next token, to new scores.
@@ -34,6 +35,40 @@ class LanguageBatch(NamedTuple):
     targets: Tensor  # (N, L), padded with IGNORED
     target_lengths: list[int]
     prompts: list[Prompt]
+
+    def parts(self) -> Iterator["LanguageBatch"]:
+        """Yield the rows in order, each long one alone and the short ones between them together."""
+        prompt_lengths = [len(prompt.ids) for prompt in self.prompts]
+        lengths = list(map(max, prompt_lengths, self.target_lengths))
+        slices = separate_long_rows(lengths, MAX_SHARED_LENGTH)
+        if len(slices) == 1:
+            yield self
+        else:
+            yield from map(self._take, slices)
+
+    def _take(self, rows: slice) -> "LanguageBatch":
+        """Return these rows as a batch, with no more padding than they need."""
+        prompts = self.prompts[rows]
+        length = max(len(prompt.ids) for prompt in prompts)
+        max_turns = max(len(prompt.history) for prompt in prompts)
+        return LanguageBatch(
+            text=self.text.take(rows, length, max_turns),
+            states=None if self.states is None else self.states[rows, :length],
+            videos=None if self.videos is None else self.videos.take(rows),
+            targets=self.targets[rows],
+            target_lengths=self.target_lengths[rows],
+            prompts=prompts,
+        )
+
+
+class Search(NamedTuple):
+    """The options of a beam search."""
+
+    beam: int
+    max_length: int
+    length_penalty: float
+    # Old runs stop once `beam` replies have ended, even if a likelier one is still being written.
+    stops_early: bool
 
 
 class DecodedChunk(NamedTuple):
@@ -78,6 +113,31 @@ def _reorder_self_attention_cache(cache: Any, beam_indices: Tensor) -> Any:
     return cache
 
 
+@contextmanager
+def _running(device: torch.device) -> Iterator[None]:
+    """Enter the context of every forward pass of the language model.
+
+    It turns fp16 autocast off, because T5's activations exceed fp16's range. bf16 stays on.
+    """
+    dtype = torch.get_autocast_dtype(device.type)
+    keeps_autocast = torch.is_autocast_enabled(device.type) and dtype != torch.float16
+    with (
+        torch.autocast(device.type, dtype, enabled=keeps_autocast),
+        pretrained.without_cudnn_attention(),
+    ):
+        yield
+
+
+def _attention_mask(language: Any, token_mask: Tensor) -> Tensor:
+    """Give a mask (N, S) the shape in which `transformers` uses it without waiting for the GPU.
+
+    For SDPA, the library would read a mask of two dimensions to see whether it hides anything.
+    """
+    if language.config._attn_implementation == "sdpa":
+        return token_mask[:, None, None]
+    return token_mask
+
+
 def _chunk_size(batch_tensor: Tensor) -> int:
     """Return how many rows to run at once: a few on a CPU, to skip padding, and all on a GPU."""
     return CPU_CHUNK_SIZE if batch_tensor.device.type == "cpu" else len(batch_tensor)
@@ -87,20 +147,28 @@ def encoder_states(language: Any, batch: LanguageBatch) -> Tensor:
     """Return the prompts' states (N, S, E): the cached ones, or else by running the encoder."""
     if batch.states is not None:
         return batch.states.to(language.dtype)
-    return _run_encoder(language, batch.text.ids, [len(prompt.ids) for prompt in batch.prompts])
+    token_mask = batch.text.turns != PADDING
+    if token_mask.device.type == "cpu":
+        return _run_encoder_in_chunks(language, batch.text.ids, token_mask)
+    return _run_encoder(language, batch.text.ids, token_mask)
 
 
-def _run_encoder(language: Any, ids: Tensor, lengths: list[int]) -> Tensor:
-    """Encode padded prompts (N, S) into states (N, S, E), in chunks of similar length."""
-    size = _chunk_size(ids)
-    sorted_lengths, order = torch.tensor(lengths).sort(stable=True)
+def _run_encoder(language: Any, ids: Tensor, token_mask: Tensor) -> Tensor:
+    """Encode padded prompts (N, S) into states (N, S, E)."""
+    mask = _attention_mask(language, token_mask)
+    with _running(ids.device):
+        return language.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
+
+
+def _run_encoder_in_chunks(language: Any, ids: Tensor, token_mask: Tensor) -> Tensor:
+    """Encode prompts of similar length together, which saves a CPU most of the padding."""
+    lengths = token_mask.sum(1)
+    order = lengths.argsort(stable=True)
     chunks = []
-    for rows, chunk_lengths in zip(order.split(size), sorted_lengths.split(size), strict=True):
-        longest = int(chunk_lengths[-1])
-        mask = (torch.arange(longest) < chunk_lengths[:, None]).to(ids.device)
-        with pretrained.without_cudnn_attention():
-            output = language.get_encoder()(input_ids=ids[rows, :longest], attention_mask=mask)
-        chunks.append(functional.pad(output.last_hidden_state, (0, 0, 0, ids.shape[1] - longest)))
+    for rows in order.split(CPU_CHUNK_SIZE):
+        longest = int(lengths[rows].max())
+        states = _run_encoder(language, ids[rows, :longest], token_mask[rows, :longest])
+        chunks.append(functional.pad(states, (0, 0, 0, ids.shape[1] - longest)))
     return torch.cat(chunks)[order.argsort()]
 
 
@@ -114,10 +182,11 @@ def teacher_forced(language: Any, batch: LanguageBatch, states: Tensor) -> Itera
         targets = batch.targets[rows, : max(batch.target_lengths[rows])]
         # The decoder reads the targets shifted right. relu turns IGNORED into a valid token.
         previous_tokens = functional.pad(targets[:, :-1].relu(), (1, 0), value=start_token)
-        with pretrained.without_cudnn_attention():
+        token_mask = batch.text.turns[rows, :prompt_length] != PADDING
+        with _running(states.device):
             logits = language(
                 encoder_outputs=(states[rows, :prompt_length],),
-                attention_mask=batch.text.turns[rows, :prompt_length] != PADDING,
+                attention_mask=_attention_mask(language, token_mask),
                 decoder_input_ids=previous_tokens,
                 use_cache=False,
             ).logits
@@ -128,13 +197,13 @@ def generate(
     language: Any,
     text: PromptBatch,
     states: Tensor,
-    options: EvalSettings,
+    options: Search,
     adjust_scores: ScoreAdjuster,
 ) -> list[list[int]]:
     """Return the tokens of each prompt's reply, by beam search over the adjusted scores."""
     from transformers.modeling_outputs import BaseModelOutput
 
-    with hub.silence_transformers(), pretrained.without_cudnn_attention():
+    with hub.silence_transformers(), _running(states.device):
         replies = language.generate(
             encoder_outputs=BaseModelOutput(last_hidden_state=states),
             attention_mask=text.turns != PADDING,
@@ -144,7 +213,7 @@ def generate(
             min_new_tokens=1,
             no_repeat_ngram_size=0,
             length_penalty=options.length_penalty,
-            early_stopping=options.beam > 1,
+            early_stopping=options.stops_early and options.beam > 1,
             do_sample=False,
             logits_processor=[adjust_scores],
         )

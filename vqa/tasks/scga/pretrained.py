@@ -22,19 +22,27 @@ from vqa.metrics.prediction import Prediction, ReplyLoss
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.encoders import ObjectEncoder
 from vqa.model.scga.lookup import WordFrameSimilarity
-from vqa.model.scga.resolvers import PADDING, QUESTION, PromptBatch, Resolved
+from vqa.model.scga.resolvers import Resolved
+from vqa.pretrained import hub
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks import scripts
-from vqa.tasks.base import AnsweredQuestion, Explains, ScoresReplies, TaskContext, VideoReader
+from vqa.tasks.base import (
+    Answer,
+    AnsweredQuestion,
+    Explains,
+    ScoresReplies,
+    TaskContext,
+    VideoReader,
+)
 from vqa.tasks.feature_view import Shape
-from vqa.tasks.frozen import FrozenTexts, PinnedModel, TextNetwork
+from vqa.tasks.frozen import FrozenTexts, TextNetwork
 from vqa.tasks.scga import dialogues, graphs
-from vqa.tasks.scga.language import IGNORED, LanguageBatch, ScoreAdjuster, adapt, generate
+from vqa.tasks.scga.language import IGNORED, LanguageBatch, ScoreAdjuster, Search, adapt, generate
 from vqa.tasks.scga.language_vocabulary import LanguageVocabulary, ParentVocabulary
+from vqa.tasks.scga.lengths import reply_limit
 from vqa.tasks.scga.mentions import WordEmbedder
-from vqa.tasks.scga.prompts import Prompt, PromptBuilder
-from vqa.tasks.scga.spec import LANGUAGE_OPTION, MULTILINGUAL_OPTION
+from vqa.tasks.scga.prompt_checks import PromptChecks
+from vqa.tasks.scga.prompts import Prompt, pad_prompts
 from vqa.tasks.settings import Settings
 from vqa.tasks.text_tower import TextTower
 from vqa.tasks.trainable import ParameterRule, TrainableTask
@@ -66,13 +74,21 @@ class LanguageModelTask(
         super().__init__(context, vocabulary)
         config = self.settings.model
         info = vocabulary.language_model
-        self._pinned_model = PinnedModel(info.source, info.sha256, LANGUAGE_OPTION)
+        self._pinned_model = info.pinned(context.text_model)
         self.tokenizer = self._pinned_model.load_tokenizer()
-        self.prompts = PromptBuilder(
-            self.tokenizer, config.max_tokens, captions=vocabulary.captions
-        )
-        self.reply_tokens = json_digest(
-            [sorted(self.tokenizer.get_vocab().items()), config.max_tokens]
+        self.prompts = vocabulary.prompt_builder(self.tokenizer, self.settings)
+        self._checks: PromptChecks | None = None
+        if not vocabulary.cuts_texts:
+            language_config = self._pinned_model.load_config()
+            self._checks = PromptChecks(self.prompts, language_config, config.max_tokens)
+        cut_length = config.max_tokens if vocabulary.cuts_texts else None
+        self.reply_tokens = json_digest([sorted(self.tokenizer.get_vocab().items()), cut_length])
+        options = self.settings.eval
+        self._search = Search(
+            options.beam,
+            reply_limit(options, vocabulary, config.max_tokens),
+            options.length_penalty,
+            stops_early=vocabulary.cuts_texts,
         )
         self._parent_vocabulary = cache(ParentVocabulary.read)
 
@@ -82,7 +98,7 @@ class LanguageModelTask(
                 config.language_model, f"encoder {info.sha256}", self._load_encoder, context.device
             )
         self._word_embedder: WordEmbedder | None = None
-        tower = TextTower.for_view(self.view, context.device)
+        tower = TextTower.for_view(self.view, context.device, vocabulary.as_pretrained)
         if tower and config.likeness and config.first_word_weight:
             self._word_embedder = WordEmbedder(self.tokenizer, tower)
 
@@ -99,23 +115,23 @@ class LanguageModelTask(
 
     def protocol(self) -> dict[str, str | bool]:
         """Report the use of captions, the pretrained weights, and what the graph's nodes are."""
+        info = self.vocabulary.language_model
         name = self.settings.model.language_model
-        return {
+        if hub.is_local_path(info.source):
+            name = Path(info.source).name
+        protocol: dict[str, str | bool] = {
             "captions": self.vocabulary.captions,
             "initial_weights": f"{name}, its encoder frozen" if self._frozen_encoder else name,
             **graphs.protocol(self.view),
         }
+        if info.tokenizer_sha256:
+            protocol["pretrained"] = self._pinned_model.description()
+        return protocol
 
     def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
-        """Warn if the language model's tokenizer does not suit the language of the questions."""
-        questions = dialogues.sample_last_questions(next(iter(splits.values())))
-        return scripts.tokenizer_warnings(
-            questions,
-            [self.prompts.tokenize(question) for question in questions],
-            unknown_id=self.tokenizer.unk_token_id,
-            vocabulary_size=len(self.tokenizer),
-            multilingual_option=MULTILINGUAL_OPTION,
-        )
+        if self._checks:
+            self._checks.check_splits(splits)
+        return []
 
     def precompute(self, table: Table, *, predicting: bool = False) -> None:
         """Run the frozen encoder over the table's prompts, and the text tower over their words."""
@@ -184,6 +200,8 @@ class LanguageModelTask(
         self, records: Sequence[Dialogue], videos: VideoReader | None, *, predicting: bool = False
     ) -> LanguageBatch:
         """Give each turn to be answered a row, with its prompt, its video and its true reply."""
+        if self._checks:  # A question from `vqa ask` is in no split.
+            self._checks.require_within_limit(records)
         prompts = [
             prompt
             for dialogue in records
@@ -193,29 +211,16 @@ class LanguageModelTask(
             prompts.sort(key=lambda prompt: len(self.prompts.target(prompt.answer)))
         targets = [torch.tensor(self.prompts.target(prompt.answer)) for prompt in prompts]
         clips = [prompt.clip for prompt in prompts]
+        mentions = None
+        if self._word_embedder:
+            mentions = self._word_embedder.batch([prompt.ids for prompt in prompts])
         return LanguageBatch(
-            text=self._pad_prompts(prompts),
+            text=pad_prompts(prompts, mentions),
             states=self._frozen_states(prompts),
             videos=graphs.batch(clips, videos, self.view, self.settings.model),
             targets=pad_sequence(targets, batch_first=True, padding_value=IGNORED),
             target_lengths=[len(target) for target in targets],
             prompts=prompts,
-        )
-
-    def _pad_prompts(self, prompts: list[Prompt]) -> PromptBatch:
-        """Pad the prompts into tensors, with their words' embeddings if the run uses those."""
-        ids = [torch.tensor(prompt.ids) for prompt in prompts]
-        turns = [torch.tensor(prompt.turns) for prompt in prompts]
-        history_lengths = [len(prompt.history) for prompt in prompts]
-        mentions = None
-        if self._word_embedder:
-            mentions = self._word_embedder.batch([prompt.ids for prompt in prompts])
-        return PromptBatch(
-            pad_sequence(ids, batch_first=True),
-            pad_sequence(turns, batch_first=True, padding_value=PADDING),
-            torch.tensor(history_lengths),
-            max(history_lengths),
-            mentions,
         )
 
     def _frozen_states(self, prompts: list[Prompt]) -> Tensor | None:
@@ -234,6 +239,18 @@ class LanguageModelTask(
         pairs = zip(losses, batch.target_lengths, strict=True)
         return [ReplyLoss(nats, token_count) for nats, token_count in pairs]
 
+    @abstractmethod
+    def predict_part(self, model: ReplyModel[BridgeT], batch: LanguageBatch) -> list[Prediction]:
+        """Generate the replies for one of a batch's `parts`."""
+
+    def predict(self, model: ReplyModel[BridgeT], batch: LanguageBatch) -> list[Prediction]:
+        return [reply for part in batch.parts() for reply in self.predict_part(model, part)]
+
+    def answer(self, model: ReplyModel[BridgeT], batch: LanguageBatch, record: Dialogue) -> Answer:
+        if self._checks:
+            self._checks.require_readable([dialogues.last_question(record)], "the questions")
+        return super().answer(model, batch, record)
+
     def generate_replies(
         self,
         model: ReplyModel[BridgeT],
@@ -242,9 +259,14 @@ class LanguageModelTask(
         adjust_scores: ScoreAdjuster = lambda _, scores: scores,
     ) -> list[Prediction]:
         """Generate each prompt's reply from the encoder's states, and decode it into text."""
-        replies = generate(model.language, batch.text, states, self.settings.eval, adjust_scores)
-        texts = self.tokenizer.batch_decode(replies, skip_special_tokens=True)
-        return [Prediction(" ".join(text.split())) for text in texts]
+        replies = generate(model.language, batch.text, states, self._search, adjust_scores)
+        predictions = []
+        for reply in replies:
+            text = self.tokenizer.decode(reply, skip_special_tokens=True)
+            # A reply begins with the start token. At the limit, some models are forced to end.
+            has_ended = self.tokenizer.eos_token_id in reply[1 : self._search.max_length]
+            predictions.append(Prediction(" ".join(text.split()), reached_limit=not has_ended))
+        return predictions
 
     def is_at_first_word(self, generated: Tensor) -> bool:
         """Whether the beams (beams, length) hold only the start token and any special prefix."""
@@ -261,38 +283,15 @@ class LanguageModelTask(
         path: Path,
     ) -> None:
         """Draw the answer, the chosen turn of history, the attention to it, and the graph."""
-        from vqa.tasks.scga import figure  # Importing matplotlib is slow.
+        from vqa.tasks.scga import figure, prompt_explanation  # Importing matplotlib is slow.
 
         (prompt,) = answered.batch.prompts
-        resolved = self.resolve(model, answered.batch)
-        chosen_turn = int(resolved.turn[0]) if resolved else len(prompt.history) - 1
-        answer_words = answered.answer.text.split()
-        explanation = figure.Explanation(
-            question=dialogues.last_question(answered.record),
-            answer_words=answer_words,
-            is_copied=[False] * len(answer_words),  # A language model has no pointer.
-            history=prompt.history,
-            chosen_turn=chosen_turn,
-            question_words=self._decode_tokens(prompt, QUESTION),
-            turn_words=self._decode_tokens(prompt, chosen_turn),
-            attention=_attention_to_turn(resolved, prompt, chosen_turn),
+        explanation = prompt_explanation.explain_reply(
+            dialogues.last_question(answered.record),
+            answered.answer.text,
+            prompt,
+            self.resolve(model, answered.batch),
+            self.tokenizer,
         )
         graph = graphs.graph_to_draw(answered.features, answered.batch.videos, self.view)
         figure.draw_scga(path, explanation, answered.frames, graph)
-
-    def _decode_tokens(self, prompt: Prompt, turn: int) -> list[str]:
-        """Return the text of each token in one turn of the prompt's history, or in its QUESTION."""
-        ids = [prompt.ids[position] for position in prompt.positions_of(turn)]
-        return [self.tokenizer.decode([token]) for token in ids]
-
-
-def _attention_to_turn(resolved: Resolved | None, prompt: Prompt, turn: int) -> np.ndarray | None:
-    """Return the attention from the question's tokens to a turn's tokens, averaged over heads.
-
-    It is None if the model has no textual resolver, or if the turn is empty.
-    """
-    turn_positions = prompt.positions_of(turn)
-    if resolved is None or resolved.text_attention is None or not turn_positions:
-        return None
-    attention = resolved.text_attention[0].mean(0).cpu().numpy()
-    return attention[np.ix_(prompt.positions_of(QUESTION), turn_positions)]

@@ -6,10 +6,14 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
 from vqa.datasets.records import Dialogue
-from vqa.model.scga.resolvers import QUESTION
+from vqa.model.scga.lookup import Mentions
+from vqa.model.scga.resolvers import PADDING, QUESTION, PromptBatch
 from vqa.tasks.frozen import TokenIds
-from vqa.tasks.scga.dialogues import Turn, turns_to_answer
+from vqa.tasks.scga.dialogues import Turn, join_subtitles, turns_to_answer
 
 # AVSD puts a space before punctuation, which the language model's pretraining text did not.
 _SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[.,?!;:](?: |$))")
@@ -19,7 +23,7 @@ class Prompt(NamedTuple):
     clip: str  # the video that the question is about
     ids: TokenIds
     turns: list[int]  # for each token, its text's index in `history`, or QUESTION
-    history: list[str]  # the caption, and then the earlier turns that fitted
+    history: list[str]  # the caption, and then any subtitles and the earlier turns
     answer: str | None  # the true reply, which is not part of `ids`
 
     def positions_of(self, turn: int) -> list[int]:
@@ -27,19 +31,33 @@ class Prompt(NamedTuple):
         return [position for position, token_turn in enumerate(self.turns) if token_turn == turn]
 
 
-class PromptBuilder:
-    """Tokenizes dialogues into prompts, and answers into targets, of about `max_tokens` at most."""
+def pad_prompts(prompts: list[Prompt], mentions: Mentions | None) -> PromptBatch:
+    """Pad the prompts into tensors. `mentions` are their words' embeddings, if a run uses those."""
+    ids = [torch.tensor(prompt.ids) for prompt in prompts]
+    turns = [torch.tensor(prompt.turns) for prompt in prompts]
+    history_lengths = [len(prompt.history) for prompt in prompts]
+    return PromptBatch(
+        pad_sequence(ids, batch_first=True),
+        pad_sequence(turns, batch_first=True, padding_value=PADDING),
+        torch.tensor(history_lengths),
+        max(history_lengths),
+        mentions,
+    )
 
-    def __init__(self, tokenizer: Any, max_tokens: int, *, captions: bool) -> None:
-        self._tokenizer = tokenizer
-        self._max_tokens = max_tokens
-        self._uses_captions = captions
+
+class PromptBuilder:
+    """Tokenizes dialogues into prompts, and answers into targets."""
+
+    def __init__(self, tokenizer: Any, *, captions: bool, max_subtitle_turns: int = 1) -> None:
+        self.tokenizer = tokenizer
+        self._max_subtitle_turns = max_subtitle_turns
+        self.uses_captions = captions
         self.tokenize = lru_cache(maxsize=100_000)(self._tokenize)
         self.prefix, self.suffix = self._find_special_tokens()
 
     def _tokenize(self, text: str) -> TokenIds:
         """Tokenize a text, adding no special tokens and reading none from the text itself."""
-        encoding = self._tokenizer(
+        encoding = self.tokenizer(
             _SPACE_BEFORE_PUNCTUATION.sub("", text),
             add_special_tokens=False,
             split_special_tokens=True,
@@ -49,7 +67,7 @@ class PromptBuilder:
 
     def _find_special_tokens(self) -> tuple[TokenIds, TokenIds]:
         """Return the special tokens that the tokenizer puts before a text, and those after it."""
-        wrapped = tuple(self._tokenizer("a")["input_ids"])
+        wrapped = tuple(self.tokenizer("a")["input_ids"])
         bare = self.tokenize("a")
         start = next(
             start for start in range(len(wrapped)) if wrapped[start : start + len(bare)] == bare
@@ -58,58 +76,52 @@ class PromptBuilder:
 
     def target(self, answer: str | None) -> TokenIds:
         """Return the tokens that the decoder should write for an answer, with the special ones."""
-        return (*self.prefix, *self.tokenize(answer or "")[: self._max_tokens], *self.suffix)
+        return (*self.prefix, *self.tokenize(answer or ""), *self.suffix)
 
     def build(self, dialogue: Dialogue, *, predicting: bool) -> Iterator[Prompt]:
         """Yield a prompt for each answered turn or, when predicting, for the last turn only."""
-        caption = dialogue.caption if self._uses_captions else None
+        caption = dialogue.caption if self.uses_captions else None
         turn_texts = [f"Q: {question} A: {answer or ''}" for question, answer in dialogue.turns]
+        subtitles = self._subtitles(dialogue)
         for turn in turns_to_answer(dialogue, predicting=predicting):
-            earlier_texts = [*dialogue.context, *turn_texts[: turn.number]]
+            earlier_texts = [*subtitles, *turn_texts[: turn.number]]
             yield self._build_prompt(dialogue.clip, caption or "", earlier_texts, turn)
+
+    def _subtitles(self, dialogue: Dialogue) -> list[str]:
+        return join_subtitles(dialogue, self._max_subtitle_turns)
 
     def _build_prompt(
         self, clip: str, caption: str, earlier_texts: list[str], turn: Turn
     ) -> Prompt:
-        """Join the caption, the earlier texts and the question, cut to fit `max_tokens`.
+        history = [caption, *earlier_texts]
+        history_ids = [self.tokenize(text) for text in history]
+        return self._join(clip, history, history_ids, self._tokenize_question(turn), turn.answer)
 
-        The question gets up to half of the room. The caption gets up to three quarters of what is
-        left, or all of it if there are no earlier texts. The latest earlier texts get the rest.
-        """
-        room = self._max_tokens - len(self.prefix) - len(self.suffix)
-        question_ids = self.tokenize(f"Question: {turn.question}")[: room // 2]
-        room -= len(question_ids)
-        caption_room = room * 3 // 4 if earlier_texts else room
-        caption_ids = self.tokenize(caption)[:caption_room]
-        room -= len(caption_ids)
-        kept_texts, kept_ids = self._latest_that_fit(earlier_texts, room)
+    def _tokenize_question(self, turn: Turn) -> TokenIds:
+        return self.tokenize(f"Question: {turn.question}")
 
-        history_ids = [self.prefix + caption_ids, *kept_ids]
-        ending = question_ids + self.suffix
-        turn_of_token = []
+    def _join(
+        self,
+        clip: str,
+        history: list[str],
+        history_ids: list[TokenIds],
+        question_ids: TokenIds,
+        answer: str | None,
+    ) -> Prompt:
+        """Join the tokens of the history and the question, between the special tokens."""
+        turn_of_token = [0] * len(self.prefix)
         for index, ids in enumerate(history_ids):
             turn_of_token += [index] * len(ids)
+        ending = question_ids + self.suffix
         return Prompt(
             clip=clip,
-            ids=(*chain.from_iterable(history_ids), *ending),
+            ids=(*self.prefix, *chain.from_iterable(history_ids), *ending),
             turns=turn_of_token + [QUESTION] * len(ending),
-            history=[caption, *kept_texts],
-            answer=turn.answer,
+            history=history,
+            answer=answer,
         )
 
-    def _latest_that_fit(self, texts: list[str], room: int) -> tuple[list[str], list[TokenIds]]:
-        """Return the last texts that fit into `room` tokens together, and the tokens of each.
-
-        The very last text is always kept, and is cut if it is too long by itself.
-        """
-        kept_texts: list[str] = []
-        kept_ids: list[TokenIds] = []
-        for text in reversed(texts):
-            ids = self.tokenize(text)
-            if kept_texts and len(ids) > room:
-                break
-            ids = ids[:room]
-            kept_texts.insert(0, text)
-            kept_ids.insert(0, ids)
-            room -= len(ids)
-        return kept_texts, kept_ids
+    def count_longest_text(self, dialogue: Dialogue) -> int:
+        """Count the tokens of the dialogue's last prompt, or of its last answer if longer."""
+        (prompt,) = self.build(dialogue, predicting=True)
+        return max(len(prompt.ids), len(self.target(prompt.answer)))

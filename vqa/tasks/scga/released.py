@@ -118,8 +118,11 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
         return torch.cat(sums)
 
     def summed_reply_losses(self, model: ReleasedModel, batch: LanguageBatch) -> Tensor:
-        states = encoder_states(model.language, batch)
-        return self._decoder_losses(model, batch, _add_video(model, batch, states))
+        losses = []
+        for part in batch.parts():
+            states = encoder_states(model.language, part)
+            losses.append(self._decoder_losses(model, part, _add_video(model, part, states)))
+        return torch.cat(losses)
 
     def loss(self, model: ReleasedModel, batch: LanguageBatch) -> dict[str, Tensor]:
         """Return the mean loss per token with the video, even if a validation switched it off."""
@@ -129,6 +132,9 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
 
     def validation_sums(self, model: ReleasedModel, batch: LanguageBatch) -> Tensor:
         """Return the blind loss, the number of tokens and, unless blind, the loss with video."""
+        return torch.stack([self._validate_part(model, part) for part in batch.parts()]).sum(0)
+
+    def _validate_part(self, model: ReleasedModel, batch: LanguageBatch) -> Tensor:
         states = encoder_states(model.language, batch)
         blind_loss = self._decoder_losses(model, batch, DecoderInput(states)).sum()
         sums = [blind_loss, torch.full_like(blind_loss, sum(batch.target_lengths))]
@@ -158,7 +164,7 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
             return []
         return [VIDEO_UNUSED_NOTE]
 
-    def predict(self, model: ReleasedModel, batch: LanguageBatch) -> list[Prediction]:
+    def predict_part(self, model: ReleasedModel, batch: LanguageBatch) -> list[Prediction]:
         """Generate the replies from the bridged states, adding the video's first-word logits."""
         states, first_word_logits = _add_video(model, batch, encoder_states(model.language, batch))
 

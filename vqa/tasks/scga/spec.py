@@ -18,6 +18,7 @@ LANGUAGE_OPTION = "--set model.language_model=FOLDER"
 MULTILINGUAL_OPTION = "--set language_model=bigscience/mt0-small"
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
+        "model.max_tokens": 4096,
         "train.epochs": 20,
         "train.batch_size": 32,
         "train.group": 1,
@@ -35,6 +36,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.dropout": 0.1,
         "model.encoder_dropout": 0.0,
         "model.tie_embeddings": True,
+        "model.max_tokens": 4096,
+        "model.normalise_length": True,
         "model.visual_gate": True,
         "model.position_embeddings": True,
         "model.feature_dropout": 0.8,
@@ -48,7 +51,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.weight_decay": 0.05,
         "train.clip_norm": 1.0,
         "data.min_word_count": 3,
-        "eval.length_penalty": 0.75,
+        "eval.max_length": "auto",
     },
     "best": {
         "model.language_model": "google/flan-t5-small",
@@ -63,6 +66,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.language_rate": 0.2,
         "model.tune_encoder_from": 10_000,
         "model.likeness": True,
+        "model.max_tokens": 4096,
         "train.epochs": "auto",
         "train.auto_steps": 500,
         "train.batch_size": 32,
@@ -72,6 +76,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.weight_decay": 0.01,
         "train.clip_norm": 1.0,
         "eval.beam": 4,
+        "eval.max_length": "auto",
         "eval.length_penalty": 0.5,
         "eval.eval_batch_size": 32,
     },
@@ -109,8 +114,8 @@ ROWS = [
 FROM_SCRATCH_ONLY = (
     "model.decoder_layers",
     "model.tie_embeddings",
+    "model.normalise_length",
     "data.min_word_count",
-    "data.max_history",
 )
 LANGUAGE_MODEL_ONLY = (
     "model.language_rate",
@@ -125,7 +130,8 @@ LANGUAGE_MODEL_ONLY = (
 
 def _check_settings(settings: Settings[ScgaConfig]) -> None:
     """Raise if the settings contradict each other."""
-    if settings.eval.max_length > settings.model.max_tokens:
+    max_length = settings.eval.max_length
+    if max_length != "auto" and max_length > settings.model.max_tokens:
         raise VqaError("eval.max_length cannot exceed model.max_tokens.")
     if settings.train.pretrained:
         raise VqaError("SCGA takes nothing from BERT. Leave train.pretrained false.")

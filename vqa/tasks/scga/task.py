@@ -4,8 +4,8 @@ A question's word that is not in the vocabulary can still be copied into the ans
 size of the vocabulary plus the word's position in the question.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vqa.common.errors import VqaError
 from vqa.common.files import json_digest
 from vqa.datasets.records import Dialogue
 from vqa.metrics.prediction import Prediction, ReplyLoss
@@ -24,19 +25,21 @@ from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import AnsweredQuestion, Explains, ScoresReplies, TaskContext, VideoReader
 from vqa.tasks.batching import pad
-from vqa.tasks.scga import dialogues, graphs
+from vqa.tasks.scga import dialogues, graphs, lengths
 from vqa.tasks.scga.batches import (
     ScgaBatch,
+    ScgaParts,
     find_copied_words,
     pack_answers,
     pad_histories,
     teacher_forced_logits,
     word_losses,
 )
-from vqa.tasks.scga.spec import MULTILINGUAL_OPTION
-from vqa.tasks.scga.words import WordVocabulary, lacks_spaces
+from vqa.tasks.scga.words import WordVocabulary
 from vqa.tasks.settings import Settings
 from vqa.tasks.trainable import TrainableTask, ValidationResult
+
+MAX_SHARED_LENGTH = 128  # A dialogue with a longer text is padded by itself.
 
 
 class _EncodedTurn(NamedTuple):
@@ -45,10 +48,15 @@ class _EncodedTurn(NamedTuple):
     answer_ids: list[int]
 
 
+class _Reply(NamedTuple):
+    word_ids: list[int]
+    reached_limit: bool
+
+
 class ScgaTask(
-    TrainableTask[Dialogue, Scga, ScgaBatch],
-    ScoresReplies[Scga, ScgaBatch],
-    Explains[Dialogue, Scga, ScgaBatch],
+    TrainableTask[Dialogue, Scga, ScgaParts],
+    ScoresReplies[Scga, ScgaParts],
+    Explains[Dialogue, Scga, ScgaParts],
 ):
     vocabulary_type = WordVocabulary
     max_videos_per_batch = 128
@@ -58,9 +66,16 @@ class ScgaTask(
 
     def __init__(self, context: TaskContext, vocabulary: WordVocabulary) -> None:
         super().__init__(context, vocabulary)
+        if context.text_model:
+            raise VqaError("This run has no language model. Leave --text-model out.")
         self.words = vocabulary.words
         self._word_ids = {word: index for index, word in enumerate(self.words)}
-        self.reply_tokens = json_digest([self.words, self.settings.model.max_tokens])
+        max_tokens = self.settings.model.max_tokens
+        self._cut_length = max_tokens if vocabulary.cuts_texts else None
+        self._reply_limit = lengths.reply_limit(self.settings.eval, vocabulary, max_tokens)
+        # Making a batch splits each text twice: to measure it, and to encode it.
+        self._split = lru_cache(maxsize=10_000)(self._split_text)
+        self.reply_tokens = json_digest([self.words, self._cut_length])
 
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
@@ -74,14 +89,20 @@ class ScgaTask(
         return {"captions": self.vocabulary.captions, **graphs.protocol(self.view)}
 
     def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
-        """Warn if the questions are in a script that cannot be split into words at spaces."""
-        questions = dialogues.sample_last_questions(next(iter(splits.values())))
-        if not lacks_spaces([word for question in questions for word in self._split(question)]):
-            return []
-        return [
-            "this script puts no spaces between words, so whole phrases count as words; add "
-            f"spaces, or use --preset best {MULTILINGUAL_OPTION}"
-        ]
+        self._require_within_limit(dialogues.of_all_splits(splits))
+        return []
+
+    def _require_within_limit(self, records: Iterable[Dialogue]) -> None:
+        if not self.vocabulary.cuts_texts:
+            lengths.require_within_limit(
+                records, self._count_longest_text, self.settings.model.max_tokens
+            )
+
+    def _count_longest_text(self, dialogue: Dialogue) -> int:
+        """Count the words of the longest text in the dialogue's history or in its last turn."""
+        (last_turn,) = dialogues.turns_to_answer(dialogue, predicting=True)
+        texts = [*self.history(dialogue), last_turn.question, last_turn.answer or ""]
+        return max(len(self._split(text)) for text in texts)
 
     def build_model(self) -> Scga:
         return Scga(self.settings.model, len(self.words), graphs.node_shape(self.view))
@@ -98,24 +119,16 @@ class ScgaTask(
         """Count the words of each dialogue's answers, with one more for the end of each answer."""
         return dialogues.count_answer_tokens(table, lambda answer: len(self._split(answer)) + 1)
 
-    def _split(self, text: str) -> list[str]:
-        """Split a text into lower-case words, and keep at most `max_tokens` of them."""
-        return self.vocabulary.split(text)[: self.settings.model.max_tokens]
+    def _split_text(self, text: str) -> list[str]:
+        """Split a text into lower-case words. An old run keeps only the first of them."""
+        return self.vocabulary.split(text)[: self._cut_length]
 
     def history(self, dialogue: Dialogue) -> list[str]:
-        """List the history's texts: the caption or "", any subtitles, and all turns but the last.
-
-        Neighbouring subtitles are joined if there are more than `max_history`, so none is lost.
-        """
+        """List the history's texts: the caption or "", any subtitles, and the earlier turns."""
         caption = dialogue.caption if self.vocabulary.captions else None
-        subtitles = dialogue.context
-        group_size = max(1, math.ceil(len(subtitles) / self.settings.data.max_history))
-        joined_subtitles = [
-            " ".join(subtitles[start : start + group_size])
-            for start in range(0, len(subtitles), group_size)
-        ]
+        subtitles = dialogues.join_subtitles(dialogue, self.settings.data.max_history)
         turns = [f"{question} {answer or ''}" for question, answer in dialogue.turns[:-1]]
-        return [caption or "", *joined_subtitles, *turns]
+        return [caption or "", *subtitles, *turns]
 
     def _encode_history(self, dialogue: Dialogue) -> list[list[int]]:
         """Return the word ids of each text of the history. An empty text becomes NO_HISTORY."""
@@ -145,6 +158,17 @@ class ScgaTask(
 
     def batch(
         self, records: Sequence[Dialogue], videos: VideoReader | None, *, predicting: bool = False
+    ) -> ScgaParts:
+        """Encode the dialogues together, apart from each one that has a long text."""
+        self._require_within_limit(records)
+        longest_texts = [self._count_longest_text(dialogue) for dialogue in records]
+        return {
+            rows.start: self._encode(records[rows], videos, predicting=predicting)
+            for rows in lengths.separate_long_rows(longest_texts, MAX_SHARED_LENGTH)
+        }
+
+    def _encode(
+        self, records: Sequence[Dialogue], videos: VideoReader | None, *, predicting: bool
     ) -> ScgaBatch:
         """Encode each dialogue's history once, and give each turn to be answered a row."""
         histories = [self._encode_history(dialogue) for dialogue in records]
@@ -169,31 +193,42 @@ class ScgaTask(
         question_words = [turn.question_words for turn in turns]
         return ScgaBatch(inputs, question_words, previous, targets, packing)
 
-    def loss(self, model: Scga, batch: ScgaBatch) -> dict[str, Tensor]:
-        return {"loss": multi_label_loss(*teacher_forced_logits(model, batch), batch.targets)}
+    def loss(self, model: Scga, batch: ScgaParts) -> dict[str, Tensor]:
+        word_count = sum(len(part.targets) for part in batch.values())
+        weighted_losses = []
+        for part in batch.values():
+            mean_loss = multi_label_loss(*teacher_forced_logits(model, part), part.targets)
+            weighted_losses.append(mean_loss * (len(part.targets) / word_count))
+        return {"loss": torch.stack(weighted_losses).sum()}
 
-    def validation_sums(self, model: Scga, batch: ScgaBatch) -> Tensor:
+    def validation_sums(self, model: Scga, batch: ScgaParts) -> Tensor:
         """Return the summed cross-entropy of the answers' words, and the number of those words."""
-        losses = word_losses(model, batch)
+        losses = torch.cat([word_losses(model, part) for part in batch.values()])
         return torch.stack([losses.sum(), torch.ones_like(losses).sum()])
 
     def validation_result(self, sums: list[float]) -> ValidationResult:
         total_loss, word_count = sums
         return dialogues.perplexity_result(total_loss / word_count)
 
-    def reply_losses(self, model: Scga, batch: ScgaBatch) -> list[ReplyLoss]:
-        reply_of_word = batch.packing.places // batch.packing.length
-        reply_lengths = reply_of_word.bincount().tolist()
-        losses_by_reply = word_losses(model, batch).cpu().split(reply_lengths)
+    def reply_losses(self, model: Scga, batch: ScgaParts) -> list[ReplyLoss]:
+        losses_by_reply: list[Tensor] = []
+        for part in batch.values():
+            reply_of_word = part.packing.places // part.packing.length
+            reply_lengths = reply_of_word.bincount().tolist()
+            losses_by_reply += word_losses(model, part).cpu().split(reply_lengths)
         return [ReplyLoss(float(losses.sum()), len(losses)) for losses in losses_by_reply]
 
-    def _generate(self, model: Scga, batch: ScgaBatch) -> list[list[int]]:
-        """Return the word ids of each question's best answer, found by beam search."""
+    def _generate(self, model: Scga, batch: ScgaBatch) -> list[_Reply]:
+        """Find each question's best answer by beam search."""
         options = self.settings.eval
         answers = beam_search(
-            model, batch.inputs, options.beam, options.max_length, options.length_penalty
+            model, batch.inputs, options.beam, self._reply_limit, options.length_penalty
         )
-        return [[word for word in answer if word != PAD] for answer in answers.words.tolist()]
+        rows = zip(answers.words.tolist(), answers.reached_limit.tolist(), strict=True)
+        return [
+            _Reply([word for word in words if word != PAD], reached_limit)
+            for words, reached_limit in rows
+        ]
 
     def _spell(self, answer_ids: list[int], question_words: list[str]) -> list[str]:
         """Turn ids into words, in their commonest spelling or as the question spells a copy."""
@@ -206,22 +241,24 @@ class ScgaTask(
                 words.append(question_words[word_id - len(self.words)])
         return words
 
-    def predict(self, model: Scga, batch: ScgaBatch) -> list[Prediction]:
-        answers = self._generate(model, batch)
-        return [
-            Prediction(" ".join(self._spell(answer_ids, question_words)))
-            for answer_ids, question_words in zip(answers, batch.question_words, strict=True)
-        ]
+    def predict(self, model: Scga, batch: ScgaParts) -> list[Prediction]:
+        predictions = []
+        for part in batch.values():
+            replies = self._generate(model, part)
+            for reply, question_words in zip(replies, part.question_words, strict=True):
+                text = self.vocabulary.join_words(self._spell(reply.word_ids, question_words))
+                predictions.append(Prediction(text, reached_limit=reply.reached_limit))
+        return predictions
 
     def explain(
-        self, model: Scga, answered: AnsweredQuestion[Dialogue, ScgaBatch], path: Path
+        self, model: Scga, answered: AnsweredQuestion[Dialogue, ScgaParts], path: Path
     ) -> None:
         """Draw the answer, the chosen turn of history, the attention to it, and the graph."""
         from vqa.tasks.scga import figure  # Importing matplotlib is slow.
 
-        batch = answered.batch
+        (batch,) = answered.batch.values()
         (question_words,) = batch.question_words
-        (answer_ids,) = self._generate(model, batch)
+        answer_ids = self._generate(model, batch)[0].word_ids
         resolved = model.resolve(batch.inputs)
         history = self.history(answered.record)
         chosen_turn = int(resolved.turn[0])
