@@ -153,6 +153,15 @@ def test_an_english_parser_gives_another_language_no_dependency_head(train, in_p
     assert RunFolder("default").manifest().facts["dependency_head"] is False
 
 
+@pytest.mark.parametrize("preset", ["small", "best"])
+def test_ask_takes_no_more_options_than_a_file_may_have(train, preset):
+    write_questions("short", "first", "last")
+    encoder = str(tiny_models.bert(Path("encoder"))) if preset == "best" else ""
+    run = vqa.load_run(train("short", preset=preset, question_encoder=encoder))
+    with pytest.raises(vqa.VqaError, match="There are 1,000 options"):
+        run.ask(".", "first", options=[str(number) for number in range(1000)])
+
+
 def write_roberta_like(folder, kind):
     """Save a tiny encoder that reads 38 tokens. Its vocabulary also has BERT's special tokens."""
     specials = ["<s>", "<pad>", "</s>", "<unk>", "[PAD]", "[UNK]", "[CLS]", "[SEP]"]

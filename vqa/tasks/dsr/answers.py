@@ -6,12 +6,20 @@ import torch
 from torch import Tensor
 
 from vqa.common.errors import VqaError
-from vqa.datasets.records import Question, canonical_answer
+from vqa.datasets.records import MAX_OPTIONS, Question, canonical_answer
 from vqa.stores.features.tables import Table
 from vqa.tasks.batching import pad
 from vqa.tasks.dsr.vocabulary import AnswerVocabulary
 
 NO_INDEX = -1  # marks padding, or an answer that training never had
+
+
+def require_few_options(options: Sequence[str]) -> None:
+    """Raise if `vqa ask` gets more options than a question in a file may have."""
+    if len(options) > MAX_OPTIONS:
+        raise VqaError(
+            f"There are {len(options):,} options, and the limit is {MAX_OPTIONS}. Give fewer."
+        )
 
 
 class AnswerSet:
@@ -67,6 +75,7 @@ class AnswerSet:
 
     def check_options(self, options: Sequence[str]) -> None:
         """Raise if an open-question run gets options, or if a multiple-choice run gets none."""
+        require_few_options(options)
         if options and not self.is_multiple_choice:
             raise VqaError("This run was trained on open questions. Leave the options out.")
         if not options and self.is_multiple_choice:

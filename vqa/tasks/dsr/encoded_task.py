@@ -16,6 +16,7 @@ from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import TaskContext, VideoReader
 from vqa.tasks.batching import pooled_vectors
+from vqa.tasks.dsr.answers import require_few_options
 from vqa.tasks.dsr.batches import TextSequence
 from vqa.tasks.dsr.bert_files import name_without_folder
 from vqa.tasks.dsr.encoders import AnswerEmbedder, FrozenQuestionEncoder
@@ -94,7 +95,9 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
 
     def check_options(self, options: Sequence[str]) -> None:
         """Accept any options if answers are scored by their text, even for an open-question run."""
-        if not (self.answer_embedder and options):
+        if self.answer_embedder and options:
+            require_few_options(options)
+        else:
             super().check_options(options)
 
     def precompute(self, table: Table, *, predicting: bool = False) -> None:
