@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 from vqa.extract.extractors.table import extractor_for_recipe
+from vqa.media.reading_rules import TONE_MAPPING
 
 FASTER_RCNN = {
     "detector": "faster-rcnn",
@@ -43,4 +44,4 @@ def test_stored_recipes_survive_the_typed_form():
     for stored in [*frozen, FASTER_RCNN, newer_faster_rcnn, timm_recipe | {"cells": 2}]:
         recipe = extractor_for_recipe("set", stored).parse_recipe(stored)
         assert json.dumps(recipe.to_stored(), sort_keys=True) == json.dumps(stored, sort_keys=True)
-        assert recipe.accepts_hdr == ("hdr" in stored)
+        assert (TONE_MAPPING in recipe.lacking_rules) == ("hdr" not in stored)

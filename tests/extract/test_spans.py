@@ -74,7 +74,7 @@ def test_tvqas_times_are_used_only_on_request():
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
 def test_each_span_gets_the_frames_at_its_own_midpoints(name, buffered_bytes, monkeypatch):
     monkeypatch.setattr(spans, "MAX_BUFFERED_BYTES", buffered_bytes)
-    asked = [(8, 10), (0, 2), (1, 9), (1.2, 8.4), (2, 6), (9, 30), (6, None), (12, 13)]
+    asked = [(8, 10), (0, 2), (1, 9), (1.2, 8.4), (2, 6), (9, 13), (6, None), (12, 13)]
     path = clock_video(Path(name), 100, options={"g": "12"})
     decoded = dict(spans.decode_spans(path, [2], asked, DecodeSettings()))
     assert "the video ends at 10.0 s" in decoded.pop(7).reason

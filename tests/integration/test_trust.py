@@ -143,11 +143,11 @@ def test_splits_of_two_versions_of_a_sheet_are_never_trained_on(cli, toy, own_st
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(tables, "write_table", write_and_stop)
-        vqa.extract_features(annotations="open.csv")
+        vqa.extract_features(annotations="open.csv", replace=True)
     assert "not of one version" in cli("store", "verify", code=1).text
     with pytest.raises(vqa.VqaError, match="not of one version"):
         toy.train("dsr", "run", store=own_store)
-    cli("extract", "--annotations", "open.csv")
+    cli("extract", "--annotations", "open.csv", "--replace")
     cli("store", "verify")
 
 

@@ -26,7 +26,7 @@ def reported(cli, *runs):
 def store_sheet(name, videos, split="train", dataset="mine"):
     rows = [(video, "What came first?", helpers.COLOURS[int(video) % 3]) for video in videos]
     path = helpers.write_csv(Path(name), [("video", "question", "answer"), *rows])
-    vqa.extract_features(annotations=f"{split}={path}", dataset=dataset)
+    vqa.extract_features(annotations=f"{split}={path}", dataset=dataset, replace=True)
 
 
 def test_runs_that_lacked_other_test_videos_are_no_seeds(cli, toy, own_store):

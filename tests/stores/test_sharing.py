@@ -9,7 +9,6 @@ import pytest
 import vqa
 from tests.helpers import snapshot, write_csv
 from tests.stores.test_import import save
-from vqa.media.limits import TONE_MAPPED
 from vqa.stores.features.kinds import Grids
 from vqa.stores.features.store import Store
 
@@ -68,7 +67,7 @@ def test_the_next_batch_of_arrays_replaces_nothing_unasked(cli):
 def test_an_export_replaces_no_extracted_video_and_joins_no_set_that_reads_it_otherwise(cli):
     write_store("features.zarr", {"a": "monday/a.mp4"})
     write_store("namesake", {"a": "tuesday/a.mp4"})
-    write_store("hdr", {"b": "b.mp4"}, TONE_MAPPED, hdr="tone-mapped")
+    write_store("hdr", {"b": "b.mp4"}, "pyav, tone-mapped", hdr="tone-mapped")
     before = snapshot("features.zarr")
     for store, reason in (("namesake", "--replace"), ("hdr", "tone-mapped HDR videos (b)")):
         cli("store", "export", f"{store}.h5", "--store", store)

@@ -75,7 +75,8 @@ def test_features_equal_the_librarys_own(kind, tmp_path):
     )
     model = transformers.AutoModel.from_pretrained(folder)
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
-    images = processor(images=list(map(Image.fromarray, pixels)), return_tensors="pt")
+    uncropped = {"size": {"height": 32, "width": 32}, "do_center_crop": False}
+    images = processor(images=list(map(Image.fromarray, pixels)), return_tensors="pt", **uncropped)
     theirs = getattr(model, "get_image_features", model)(**images)
     patches = theirs.last_hidden_state[:, -16:].unflatten(1, (4, 4))
 
@@ -120,7 +121,7 @@ def test_a_folder_that_lacks_weights_is_refused_and_none_is_made_up(cli, hub, in
     )
     assert "of its model's weights" in cli(*command, code=1).text
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    assert "pickles are not loaded" in cli(*command, code=1).text
+    assert "cannot load" in cli(*command, code=1).text
 
 
 def test_no_kernel_is_downloaded_from_the_hub(hub):

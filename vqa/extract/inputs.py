@@ -14,6 +14,7 @@ from pathlib import Path
 from vqa.common.errors import VqaError
 from vqa.datasets.records import Span
 from vqa.media import frames
+from vqa.media.reading_rules import ReadingRule, rules_applied
 from vqa.media.sampling import DecodeSettings, EmptySpan
 
 
@@ -35,7 +36,6 @@ class DecodedClip:
 
     inputs: dict[str, Input]  # by the name of the feature set
     decoder: str
-    is_hdr: bool
     cut_short: bool  # The span went on past the video's end.
 
 
@@ -62,7 +62,7 @@ def decode_clips(
                 yield index, decoded
             else:
                 inputs = dict(zip(requests, decoded.frames, strict=True))
-                yield index, DecodedClip(inputs, decoded.decoder, decoded.is_hdr, decoded.cut_short)
+                yield index, DecodedClip(inputs, decoded.decoder, decoded.cut_short)
 
 
 def require_one_folder_fps(requests: Iterable[InputRequest]) -> None:
@@ -74,10 +74,13 @@ def require_one_folder_fps(requests: Iterable[InputRequest]) -> None:
         )
 
 
-def hdr_refusal(set_name: str) -> str:
-    """Return the reason why an HDR video fails in a set whose recipe does not accept HDR."""
-    return (
-        f"it is HDR, and the feature set {set_name} was begun before vqa tone-mapped HDR video, so "
-        "it takes only SDR. Extract into a new set with `vqa extract --name NAME` and train on "
-        "that, or convert the video to SDR."
-    )
+def why_refused(set_name: str, lacking: Sequence[ReadingRule], clip: DecodedClip) -> str | None:
+    """Return why a set whose recipe lacks these rules cannot take a clip, or None if it can."""
+    for rule in rules_applied(clip.decoder):
+        if rule in lacking:
+            return (
+                f"{rule.cause}. vqa now {rule.action}, and did not when the feature set {set_name} "
+                "was begun. Extract into a new set with `vqa extract --videos DIR --name NAME`, "
+                "and train on that."
+            )
+    return None

@@ -12,6 +12,7 @@ from typing import Any, Self, TypedDict, TypeVar
 from vqa.common.errors import RecipeError, VqaError
 from vqa.extract.inputs import FrameRequest
 from vqa.media.frames import MAX_FRAMES
+from vqa.media.reading_rules import ReadingRule, rules_lacking
 from vqa.media.sampling import FOLDER_FPS, DecodeSettings
 from vqa.stores.features.store import Recipe
 
@@ -87,9 +88,9 @@ class BaseRecipe:
     sources: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def accepts_hdr(self) -> bool:
-        """Whether features of HDR videos may be computed with this recipe."""
-        return True
+    def lacking_rules(self) -> list[ReadingRule]:
+        """The rules of decoding that are newer than this recipe, whose videos it must refuse."""
+        return []
 
     def to_stored(self) -> Recipe:
         """Return the plain dict that stores and runs hold."""
@@ -118,6 +119,8 @@ class FrameSettings(TypedDict):
     frames: int
     folder_fps: float
     hdr: str | None
+    clock: str | None
+    transparency: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,15 +131,14 @@ class FrameRecipe(BaseRecipe):
     frame_rule: str = "segment midpoints"
     max_side: int = MAX_SIDE
     folder_fps: float = FOLDER_FPS
+    # One key for each of `READING_RULES`. A set that is older than a rule lacks its key.
     hdr: str | None = optional_key("tone-mapped")
+    clock: str | None = optional_key("a player's")
+    transparency: str | None = optional_key("over white")
 
     @property
-    def accepts_hdr(self) -> bool:
-        """False for a set begun in store format 1, whose HDR videos were not tone-mapped.
-
-        Decoding always tone-maps, and one set must not hold HDR videos read in two ways.
-        """
-        return self.hdr is not None
+    def lacking_rules(self) -> list[ReadingRule]:
+        return rules_lacking(self.to_stored())
 
     def frame_request(self) -> FrameRequest:
         return FrameRequest(self.frames, DecodeSettings(self.max_side, self.folder_fps))
@@ -147,6 +149,8 @@ class FrameRecipe(BaseRecipe):
             "frames": option_or(frames, self.frames),
             "folder_fps": option_or(folder_fps, self.folder_fps),
             "hdr": self.hdr,
+            "clock": self.clock,
+            "transparency": self.transparency,
         }
 
 

@@ -17,7 +17,6 @@ import numpy as np
 
 from vqa.common.errors import VideoError, VqaError
 from vqa.datasets.records import Span
-from vqa.media.reading_rules import TONE_MAPPING, rules_applied
 from vqa.media.sampling import DecodeSettings, EmptySpan
 
 DEADLINE_SECONDS = 600.0
@@ -39,10 +38,6 @@ class DecodedFrames:
     frames: list[Frames]  # one entry for each frame count that was asked for
     decoder: str
     cut_short: bool  # The span went on past the video's end.
-
-    @property
-    def is_hdr(self) -> bool:
-        return TONE_MAPPING in rules_applied(self.decoder)
 
 
 class _Reply(NamedTuple):

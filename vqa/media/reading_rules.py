@@ -12,19 +12,32 @@ from typing import Any, NamedTuple
 class ReadingRule(NamedTuple):
     recipe_key: str
     mark: str  # what a video's `decoder` gains if the rule changed its frames
+    # Three phrases for messages:
     cause: str  # why the rule applies to a video
-    videos: str  # the videos that it applies to, once it has changed them
+    action: str  # what a set with the rule does
+    videos: str  # the videos that it has changed
 
 
-TONE_MAPPING = ReadingRule("hdr", "tone-mapped", "it is HDR", "tone-mapped HDR videos")
+TONE_MAPPING = ReadingRule(
+    recipe_key="hdr",
+    mark="tone-mapped",
+    cause="it is HDR",
+    action="tone-maps HDR videos",
+    videos="tone-mapped HDR videos",
+)
 PLAYER_CLOCK = ReadingRule(
-    "clock",
-    "timed as in a player",
-    "its picture starts late, ends early or jumps in time",
-    "videos whose picture starts late, ends early or jumps in time",
+    recipe_key="clock",
+    mark="timed as in a player",
+    cause="its picture starts late, ends early or jumps in time",
+    action="times videos as a player does",
+    videos="videos whose picture starts late, ends early or jumps in time",
 )
 OVER_WHITE = ReadingRule(
-    "transparency", "drawn over white", "it is transparent", "transparent videos drawn over white"
+    recipe_key="transparency",
+    mark="drawn over white",
+    cause="it is transparent",
+    action="draws transparent videos over white",
+    videos="transparent videos drawn over white",
 )
 READING_RULES = (TONE_MAPPING, PLAYER_CLOCK, OVER_WHITE)
 
@@ -45,9 +58,6 @@ def rules_lacking(recipe: Mapping[str, Any]) -> list[ReadingRule]:
     return [rule for rule in READING_RULES if rule.recipe_key not in recipe]
 
 
-def conflicting_rule(recipe: Mapping[str, Any], decoder: str) -> ReadingRule | None:
-    """Return a rule that changed a video's frames and that the recipe lacks, if there is one."""
-    for rule in rules_applied(decoder):
-        if rule.recipe_key not in recipe:
-            return rule
-    return None
+def rules_gained(older: Mapping[str, Any], newer: Mapping[str, Any]) -> list[ReadingRule]:
+    """Return the rules that the stored recipe `newer` has and `older` lacks."""
+    return [rule for rule in rules_lacking(older) if rule.recipe_key in newer]

@@ -12,7 +12,6 @@ from vqa.common.errors import VqaError, list_first_few
 from vqa.common.files import json_digest
 from vqa.common.process import is_first_process
 from vqa.datasets.records import SPAN_MARK, parse_clip_id
-from vqa.media.limits import TONE_MAPPED
 from vqa.stores.features import ledger, tables
 from vqa.stores.features.kinds import Features, Grids
 from vqa.stores.features.names import StoredVideos, VideoResolver, stored_record_paths
@@ -31,7 +30,7 @@ class StoredVideo(NamedTuple):
     stamp: str  # It changes whenever the features do.
     shape: tuple[int, ...]
     precision: str
-    tone_mapped: bool
+    decoder: str  # It also names the reading rules that changed the frames.
     from_video_file: bool  # False if the features were imported
 
 
@@ -206,7 +205,7 @@ def _describe_video(store: Store, feature_set: str, video: str) -> StoredVideo:
         stamp=stamp_of(attributes),
         shape=tuple(attributes["shape"]),
         precision=attributes["precision"],
-        tone_mapped=attributes.get("decoder") == TONE_MAPPED,
+        decoder=attributes.get("decoder", ""),
         from_video_file="stamp" in attributes["source"],
     )
 

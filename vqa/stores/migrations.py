@@ -13,6 +13,7 @@ from typing import Any
 
 from vqa.common.files import json_digest
 from vqa.datasets.records import Question, Record
+from vqa.media.reading_rules import rules_lacking
 from vqa.stores.runs import earlier_settings
 
 Json = dict[str, Any]
@@ -77,20 +78,12 @@ def possible_fingerprints(file_digest: str) -> list[str]:
     ]
 
 
-def tone_maps_hdr(recipe: Mapping[str, Any]) -> bool:
-    """Return whether a recipe tone-maps HDR videos. Those of store format 1 read them as SDR."""
-    return "hdr" in recipe
-
-
 def recipe_for_merged_set(recipes: Sequence[Json]) -> Json:
     """Choose the recipe for a new set that is merged from sets with these equivalent recipes.
 
-    If one of those sets does not tone-map HDR videos, the merged set must not claim to.
+    It is the oldest, since the merged set must not claim a reading rule that one of them lacks.
     """
-    for recipe in recipes:
-        if not tone_maps_hdr(recipe):
-            return recipe
-    return recipes[0]
+    return max(recipes, key=lambda recipe: len(rules_lacking(recipe)))
 
 
 # Runs

@@ -7,8 +7,8 @@ from vqa.common.console import warn
 from vqa.common.errors import RecipeError, VqaError, list_first_few
 from vqa.evaluate.loading import TrainedRun
 from vqa.evaluate.priors import Priors
+from vqa.media.reading_rules import rules_applied, rules_gained
 from vqa.runtime.inputs import RunInputs
-from vqa.stores import migrations
 from vqa.stores.features import tables
 from vqa.stores.features.store import Store, comparable_recipe, require_same_recipe
 from vqa.train import splits
@@ -80,20 +80,26 @@ def find_priors(run: TrainedRun, store: Store) -> Priors | None:
     return None
 
 
-def check_hdr_handling(run: TrainedRun, inputs: RunInputs) -> None:
-    """Refuse tone-mapped videos for a run that learned without them, and warn of the reverse."""
+def check_reading_rules(run: TrainedRun, inputs: RunInputs) -> None:
+    """Refuse videos changed by a reading rule that the run lacks, and note the reverse."""
     for name, stored_videos in inputs.stored_videos.items():
-        run_tone_maps = migrations.tone_maps_hdr(run.manifest.recipes[name])
-        store_tone_maps = migrations.tone_maps_hdr(inputs.store.recipe(inputs.sets[name]) or {})
-        tone_mapped = [video for video, stored in stored_videos.items() if stored.tone_mapped]
-        if tone_mapped and not run_tone_maps:
-            raise RecipeError(
-                f"{list_first_few(tone_mapped)} were tone-mapped from HDR, and the {name} that "
-                f"{run.folder.path} learned from were not. Leave these videos out, or train a new "
-                "run on tone-mapped features."
-            )
-        if run_tone_maps and not store_tone_maps:
+        run_recipe = run.manifest.recipes[name]
+        store_recipe = inputs.store.recipe(inputs.sets[name]) or {}
+        for rule in rules_gained(run_recipe, store_recipe):
+            changed = [
+                video
+                for video, stored in stored_videos.items()
+                if rule in rules_applied(stored.decoder)
+            ]
+            if changed:
+                raise RecipeError(
+                    f"{inputs.store.path} has {rule.videos} ({list_first_few(changed)}), and the "
+                    f"{name} that {run.folder.path} learned from were read otherwise. Leave these "
+                    "videos out, or train a new run on this store."
+                )
+        if rules := rules_gained(store_recipe, run_recipe):
+            actions = " and ".join(rule.action for rule in rules)
             warn(
-                f"Note: HDR videos in {inputs.store.path}, if it has any, were not tone-mapped, as "
-                "the run's were."
+                f"Note: the feature set of {run.folder.path} {actions}, and that of "
+                f"{inputs.store.path} is older and did not."
             )

@@ -67,14 +67,14 @@ def _specs_for_store(
                 raise
             specs[name] = spec
         else:
-            specs[name_in_store] = _with_stricter_hdr_rule(spec, store, name_in_store)
+            specs[name_in_store] = _with_older_recipe(spec, store, name_in_store)
     return specs
 
 
-def _with_stricter_hdr_rule(spec: FeatureSpec[Any], store: Store, name: str) -> FeatureSpec[Any]:
-    """Return the run's spec, changed to refuse HDR videos if the store's set refuses them."""
+def _with_older_recipe(spec: FeatureSpec[Any], store: Store, name: str) -> FeatureSpec[Any]:
+    """Return the run's spec, changed to refuse all the videos that the store's set refuses."""
     stored_recipe = spec.extractor.parse_recipe(store.recipe(name) or {})
-    if stored_recipe.accepts_hdr:
+    if set(stored_recipe.lacking_rules) <= set(spec.recipe.lacking_rules):
         return spec
     return replace(spec, recipe=replace(stored_recipe, sources=spec.recipe.sources))
 

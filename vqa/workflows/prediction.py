@@ -293,7 +293,7 @@ def predict(request: PredictionRequest) -> EvaluationFolder:
     if "val" in inputs.missing and parents.was_trained_on(run.manifest, store, dataset):
         # Training left these records out of its validation score, and the two must agree.
         inputs.parts["val"] = inputs.parts["val"].take(inputs.has_video(inputs.parts["val"]))
-    matching.check_hdr_handling(run, inputs)
+    matching.check_reading_rules(run, inputs)
     parser = _find_parser(run, store, data)
 
     manifest = _make_manifest(request, run, data, inputs, leak_notes)

@@ -11,7 +11,7 @@ from vqa.common.files import json_digest
 from vqa.datasets.records import parse_clip_id
 from vqa.extract.cluster import worker
 from vqa.extract.cluster.messages import ExtractionJob, Outcome
-from vqa.extract.inputs import DecodedClip, Input, hdr_refusal
+from vqa.extract.inputs import DecodedClip, Input, why_refused
 from vqa.extract.videos import Video, find_missing_features
 from vqa.media import discover
 from vqa.media.sampling import EmptySpan
@@ -166,13 +166,13 @@ class VideoExtraction:
         self.outcome.failed[clip] = f"{file_and_row}: {empty_span.reason} Mend that row."
 
     def _inputs_to_compute(self, clip: str, decoded: DecodedClip) -> dict[str, Input]:
-        """Return the inputs of the sets that lack the clip. Sets that refuse HDR fail on it."""
+        """Return the inputs of the sets that lack the clip. Sets that are too old fail on it."""
         inputs = {}
         for name, set_input in decoded.inputs.items():
             if name not in self.unwritten[clip]:
                 continue
-            if decoded.is_hdr and not self.job.specs[name].recipe.accepts_hdr:
-                self.outcome.failed[clip] = hdr_refusal(name)
+            if reason := why_refused(name, self.job.specs[name].recipe.lacking_rules, decoded):
+                self.outcome.failed[clip] = reason
             else:
                 inputs[name] = set_input
         return inputs

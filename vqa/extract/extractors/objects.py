@@ -10,6 +10,7 @@ from vqa.common.errors import VqaError
 from vqa.common.files import sha256
 from vqa.extract.extractors.base import Download, Extractor, FeatureSpec, Network
 from vqa.extract.extractors.frame_by_frame import FrameByFrame
+from vqa.extract.extractors.revisions import at_recorded_revision
 from vqa.extract.inputs import FrameRequest
 from vqa.extract.networks import zoo
 from vqa.extract.recipes import FrameRecipe, RecipeOptions, option_or, optional_key
@@ -125,13 +126,14 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
             raise VqaError("--detector-config and --proposals are for --detector faster-rcnn only.")
         defaults = pinned or DetrRecipe()
         source = _choose_source(options.detector_weights, pinned, "weights") or DETR
+        source = at_recorded_revision(source, defaults.sources, defaults.weights_sha256)
         weights = _find_detr_weights(source)
         recipe = DetrRecipe(
             weights_sha256=sha256(weights),
             objects=option_or(options.objects, defaults.objects),
             size=option_or(options.object_size, defaults.size),
             min_score=option_or(options.min_score, defaults.min_score),
-            sources={"weights": source},
+            sources={"weights": hub.pinned_source(source, "--detector-weights")},
             **defaults.frame_settings(options.object_frames, options.folder_fps),
         )
         return FeatureSpec(self, recipe, weights)

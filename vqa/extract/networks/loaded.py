@@ -69,7 +69,7 @@ class Networks:
     def decode(
         self, path: Path, span: Span | None = None, deadline: float = DEADLINE_SECONDS
     ) -> dict[str, Input]:
-        """Return every set's input for a video or one span of it. Refuse HDR if a set does."""
+        """Return every set's input for a video or one span of it, unless a set refuses it."""
         spans = [span] if span else None
         inputs_by_set: dict[str, Input] = {}
         for set_names in self.group_by_decoding_pass(list(self.specs)):
@@ -77,8 +77,9 @@ class Networks:
             if isinstance(decoded, EmptySpan):
                 raise VideoError(decoded.reason)
             for name in set_names:
-                if decoded.is_hdr and not self.specs[name].recipe.accepts_hdr:
-                    raise VideoError(inputs.hdr_refusal(name))
+                lacking_rules = self.specs[name].recipe.lacking_rules
+                if reason := inputs.why_refused(name, lacking_rules, decoded):
+                    raise VideoError(reason)
             inputs_by_set |= decoded.inputs
         return inputs_by_set
 

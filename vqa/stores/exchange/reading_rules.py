@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from vqa.common.errors import VqaError, list_first_few
-from vqa.media.limits import NOT_TONE_MAPPED, TONE_MAPPED
-from vqa.stores import migrations
+from vqa.media.limits import NOT_TONE_MAPPED
+from vqa.media.reading_rules import rules_applied, rules_gained
 from vqa.stores.features.store import Recipe
 
 
@@ -15,22 +15,22 @@ def require_same_reading(
 
     `decoders` has the recorded decoder of each video that is to be copied.
     """
-    source_tone_maps = migrations.tone_maps_hdr(source_recipe)
-    if not decoders or source_tone_maps == migrations.tone_maps_hdr(target_recipe):
-        return
-    if source_tone_maps:
-        if videos := [video for video in decoders if decoders[video] == TONE_MAPPED]:
+    for rule in rules_gained(older=target_recipe, newer=source_recipe):
+        if videos := [video for video in decoders if rule in rules_applied(decoders[video])]:
             raise VqaError(
-                f"{source_name} has tone-mapped HDR videos ({list_first_few(videos)}), and the "
-                "set that they would join was made without tone mapping. Keep them in another "
-                "--store, or extract all the videos into a new set with `vqa extract --name NAME`."
+                f"{source_name} has {rule.videos} ({list_first_few(videos)}), and the set that "
+                "they would join is too old to read them so. Keep them in another --store, or "
+                "extract all the videos into a new set with `vqa extract --name NAME`."
             )
+    unknown_rules = rules_gained(older=source_recipe, newer=target_recipe)
+    if not decoders or not unknown_rules:
         return
     if videos := [video for video in decoders if decoders[video] == NOT_TONE_MAPPED]:
         problem = f"has HDR videos that were not tone-mapped ({list_first_few(videos)})"
     else:
-        problem = f"did not record which of its videos are HDR ({list_first_few(decoders)})"
+        problem = f"did not record which of its videos that affects ({list_first_few(decoders)})"
+    actions = " and ".join(rule.action for rule in unknown_rules)
     raise VqaError(
-        f"{source_name} {problem}, and the set that they would join tone-maps HDR videos. Extract "
-        "the videos into that set instead, or merge both stores into a new --store."
+        f"The set that these videos would join {actions}, and the older {source_name} {problem}. "
+        "Extract the videos into that set instead, or merge both stores into a new --store."
     )

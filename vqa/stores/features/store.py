@@ -17,6 +17,7 @@ from vqa.common.errors import (
 )
 from vqa.common.files import json_digest
 from vqa.datasets.records import parse_clip_id
+from vqa.media.reading_rules import READING_RULES
 from vqa.stores.features import node_files, nodes, root
 from vqa.stores.features.attributes import Provenance
 from vqa.stores.features.kinds import (
@@ -41,10 +42,12 @@ Recipe = dict[str, Any]  # the settings that a feature set was made with, as pla
 def comparable_recipe(recipe: Recipe) -> Recipe:
     """Return the part of a recipe that must be equal for two feature sets to be interchangeable.
 
-    `sources` is left out because the weights' hash identifies them wherever they came from. `hdr`
-    is left out because it affects only HDR videos, which are checked one by one.
+    `sources` is left out because the weights' hash identifies them wherever they came from. The
+    keys of the reading rules are left out because each affects only some videos, which are checked
+    one by one.
     """
-    return {key: value for key, value in recipe.items() if key not in ("sources", "hdr")}
+    ignored = {"sources", *(rule.recipe_key for rule in READING_RULES)}
+    return {key: value for key, value in recipe.items() if key not in ignored}
 
 
 def require_same_recipe(

@@ -1,5 +1,6 @@
 """Names of COCO's classes, for the boxes in figures."""
 
+from vqa.pretrained.snapshots import HubName
 from vqa.stores.features.store import Recipe
 
 # The index is COCO's id, which DETR uses, and an unused id has an empty name. detectron2 numbers
@@ -21,7 +22,7 @@ def label_name(detector_recipe: Recipe, label: int) -> str:
     names = _COCO_NAMES_CSV.split(",")
     detector = detector_recipe["detector"]
     weights = detector_recipe["sources"]["weights"]
-    if detector == "detr" and weights == "facebook/detr-resnet-50":
+    if detector == "detr" and HubName.parse(weights).repository == "facebook/detr-resnet-50":
         return names[label] or f"class {label}"
     if detector == "faster-rcnn" and weights is None:
         names_in_use = [name for name in names if name]
