@@ -72,7 +72,7 @@ def test_rows_are_ranked_with_validation_scores_and_the_settings_that_differ(cli
     assert best["validation"] == {"accuracy": 1} and "against_second" in best
     assert "against_second" not in short
     tables = cli("report", *runs, "--format", "markdown").out.split("### ")
-    assert tables[1].splitlines()[4].startswith(f"| {toy_runs}/dsr |".replace("_", r"\_"))
+    assert tables[1].splitlines()[4].startswith("| dsr |")
     (differing,) = (one for one in tables if one.startswith("Settings that differ"))
     assert "| run | features | epochs |" in differing
 

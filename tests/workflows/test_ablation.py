@@ -37,5 +37,6 @@ def test_a_table_is_split_over_jobs_and_resumes(cli, toy):
     ]
     said = cli(*command).out
     assert said.count("already finished") == 2
-    assert all(figure in said for figure in ("53.24%", "52.17%", "2/2", "val carved"))
+    assert "2/2" in said and "val carved" in said
+    assert "53.24%" not in said and "paper" not in said
     assert "no row nonsense" in cli("ablate", "scga", "--rows", "nonsense", code=1).text

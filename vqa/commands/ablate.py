@@ -36,14 +36,16 @@ if TYPE_CHECKING:
 
 def _print_table(table: "AblationTable", as_json: bool, output_format: Format | None) -> None:
     from vqa.report import formats
+    from vqa.report.local_paths import PathShortener
     from vqa.tasks.settings import flatten
 
+    paths = PathShortener(table.results)
     if as_json:
         print_json(table.to_json())
     elif output_format is Format.csv:
-        print(formats.to_csv([flatten(row) for row in table.to_json()]), end="")
+        print(formats.to_csv([flatten(row) for row in table.to_json()], paths), end="")
     else:
-        formats.print_sheets([table.to_sheet()], output_format)
+        formats.print_sheets([table.to_sheet()], output_format, paths)
 
 
 def ablate(
@@ -74,8 +76,9 @@ def ablate(
     output_format: FormatFlag = None,
     validation: ByValidation = False,
 ) -> None:
-    """Train the rows of a paper's ablation table, and print their scores beside the paper's.
+    """Train the rows of a paper's ablation table, and print their scores.
 
+    On the paper's own benchmark, its figures are printed beside them.
     Finished runs are kept, so the same command resumes, or prints the table of an array job.
 
     \b

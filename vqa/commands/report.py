@@ -49,6 +49,7 @@ def report(
       vqa report --html report.html
     """
     from vqa.report import choosing, collect, formats, sheets
+    from vqa.report.local_paths import PathShortener
 
     if as_json and output_format:
         raise typer.BadParameter("give --json or --format, not both.")
@@ -69,6 +70,6 @@ def report(
     if as_json:
         print_json(json_rows)
     elif output_format is Format.csv:
-        print(formats.results_to_csv(json_rows), end="")
+        print(formats.results_to_csv(json_rows, PathShortener(results)), end="")
     else:
-        formats.print_sheets(tables, output_format)
+        formats.print_sheets(tables, output_format, PathShortener(results))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +14,7 @@ from vqa.evaluate.answers import exact_answers, relaxed_answers
 from vqa.evaluate.outside_run import OutsideRun
 from vqa.evaluate.prediction_ids import predictions_by_id
 from vqa.evaluate.predictions import COLUMN_REMEDY, PredictionFile, read_predictions
-from vqa.evaluate.references import read_references
+from vqa.evaluate.references import References, read_references
 from vqa.evaluate.scoring_request import ScoringRequest
 from vqa.metrics.measurements import ScoringInput
 from vqa.metrics.scoring import score_split
@@ -59,11 +60,6 @@ def _extract_answers(
         )
     if match == "exact":
         return exact_answers(file.path, records, values), values
-    if not isinstance(records[0], Question):
-        raise VqaError(
-            "--match relaxed is for questions. Dialogue scores already allow for other wording, "
-            "so leave the flag out."
-        )
     return relaxed_answers(file.path, cast(Sequence[Question], records), values), values
 
 
@@ -110,6 +106,16 @@ def _refuse_gold_column(file: PredictionFile, values: Mapping[str, float | None]
         )
 
 
+def _count_coverage(references: References, scored_count: int) -> dict[str, int]:
+    """Count the records that were predicted, and those that were left out of the scores."""
+    coverage = {"predicted": len(references.records), "missing_video": 0}
+    if unlabelled_count := len(references.records) - scored_count:
+        coverage["unlabelled"] = unlabelled_count
+    if references.skipped_rows:
+        coverage["skipped_rows"] = references.skipped_rows
+    return coverage
+
+
 def score(request: ScoringRequest) -> dict[str, Any]:
     """Score the predictions, save them as a run if asked to, and return what `--json` prints."""
     _check_control_names(request.controls)
@@ -117,10 +123,14 @@ def score(request: ScoringRequest) -> dict[str, Any]:
     predicted = {entry.id: entry.value for entry in file.entries if entry.value}
     references = read_references(request, predicted)
     _check_labels(request.references, references.records)
+    if references.record_kind == "dialogues":  # Their scores already allow for other wording.
+        request = replace(request, match="exact")
 
     examples = _make_examples(request, file, references.records)
     stop_words = _choose_stop_words(request) if references.record_kind == "dialogues" else []
-    figures = score_split(references.record_kind, ScoringInput(lambda: examples, stop_words))
+    split = ScoringInput(lambda: examples, stop_words, benchmark=references.benchmark)
+    figures = score_split(references.record_kind, split)
+    figures["coverage"] = _count_coverage(references, scored_count=figures["examples"])
     _refuse_gold_column(file, figures["metrics"])
     if request.save:
         OutsideRun(request, references, examples, figures).save(request.save)

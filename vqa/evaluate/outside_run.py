@@ -30,7 +30,7 @@ class OutsideRun:
     request: ScoringRequest
     references: References
     examples: list[Example]
-    figures: dict[str, Any]  # as `score_split` returns them
+    figures: dict[str, Any]  # as `score_split` returns them, with `coverage`
 
     def save(self, path: Path) -> None:
         """Write the run to a folder. Do nothing if that folder already holds this very run."""
@@ -46,12 +46,9 @@ class OutsideRun:
             self._write_results(folder, scores)
 
     def _scores(self) -> Scores:
-        """Join the figures with the counts and the description of the test set that a run keeps."""
+        """Join the figures with the description of the test set that a run keeps."""
         references_path = self.request.references
         content = content_digest(self.examples, self.figures.get("scorer", {}).get("stop_words"))
-        coverage = {"predicted": len(self.examples), "missing_video": 0}
-        if unlabelled_count := len(self.examples) - self.figures["examples"]:
-            coverage["unlabelled"] = unlabelled_count
         source = ScoredSource(
             file=references_path.name,
             edition=self.request.edition or avsd.edition_of(references_path),
@@ -62,7 +59,7 @@ class OutsideRun:
             subset=self.references.subset,
         )
         split = self.references.split or split_in_name(references_path) or "test"
-        return Scores(split=split, **self.figures, coverage=coverage, source=source)
+        return Scores(split=split, **self.figures, source=source)
 
     def _manifest(self, model_name: str, test_set_digest: str) -> OutsideManifest:
         """Describe the run, with a hash of every input that decided its scores."""

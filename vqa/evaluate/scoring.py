@@ -105,6 +105,7 @@ class PredictedSplit:
             lambda: read_examples(self.folder, self.split),
             stop_words=attributes.get("stop_words", avsd.STOP_WORDS["dstc8"]),
             reply_tokens=self.reply_tokens,
+            benchmark=self._benchmark_name,
         )
         return score_split(attributes["kind"], examples)
 
@@ -118,6 +119,10 @@ class PredictedSplit:
         }
         if is_labelled and (unlabelled_count := int((~table.labelled()).sum())):
             coverage["unlabelled"] = unlabelled_count
+        if skipped_count := table.attributes.get("skipped_rows"):
+            coverage["skipped_rows"] = skipped_count
+        if cut_off_count := sum(prediction.reached_limit for prediction in self.predictions):
+            coverage["reached_max_length"] = cut_off_count
         if "start" in table.columns:
             has_span = table.columns["start"].map(lambda start: start is not None, bool)
             coverage["spans"] = int(has_span.sum())
@@ -159,7 +164,8 @@ def _count_unseen_answers(questions: Table, training_answers: set[str]) -> int:
 def say_scores(folder: ScoredFolder) -> None:
     """Print a finished folder's notes, and a line with the main scores of each split."""
     results = folder.results()
-    for note in results.notes:
+    coverage_notes = [note for scores in results.splits for note in scores.coverage_notes]
+    for note in [*results.notes, *coverage_notes]:
         warn(f"Note: {note}.")
     for scores in results.splits:
         if scores.metrics:

@@ -10,6 +10,7 @@ import numpy as np
 from vqa.datasets.records import canonical_answer, is_right
 from vqa.metrics.means import RunningMean
 from vqa.metrics.measurements import Confusion, Judgement, Measurements, ScoringInput
+from vqa.metrics.official_groups import with_official_groups
 from vqa.stores.runs.examples import Answer, Example, answer_text
 
 KEY = "accuracy"
@@ -64,7 +65,7 @@ def score(split: ScoringInput) -> Measurements:
         for group in _groups_of(example):
             group_sizes[group] += 1
             correct_by_group[group] += correct
-    breakdown = _breakdown(correct_by_group, group_sizes)
+    breakdown = with_official_groups(_breakdown(correct_by_group, group_sizes), split.benchmark)
     return replace(overall.measurements(KEY), other_fields={"breakdown": breakdown})
 
 

@@ -17,6 +17,7 @@ class ScoringInput:
     read_examples: Callable[[], Iterable[Example]]
     stop_words: Sequence[str] = ()  # to remove from predicted replies
     reply_tokens: str | None = None  # a digest of how the model cuts replies into tokens
+    benchmark: str | None = None  # whose official groups of questions to report
 
     def labelled_examples(self) -> Iterator[Example]:
         return filter(has_label, self.read_examples())

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vqa.metrics.table import find_metric, validation_metric
+from vqa.report.notes import add_shared_videos_column, notes_by_run
 from vqa.report.result import Result
 from vqa.report.sheet import Sheet
 from vqa.tasks.settings import flatten
@@ -18,6 +19,7 @@ _KEYS_WITHOUT_TEST_SCORES = (
     "dataset",
     "model",
     "blind",
+    "notes",
     "seed",
     "validation",
     "protocol",
@@ -27,7 +29,7 @@ _KEYS_WITHOUT_TEST_SCORES = (
 
 
 def _setup(result: Result) -> dict[str, Any]:
-    """Return a run's model, preset, features and parent, and each setting by its dotted name."""
+    """Return what a run was made from, and each of its settings by its dotted name."""
     protocol = result.protocol
     feature_sets = ",".join(name for name in protocol["recipes"] if name != "parses")
     return {
@@ -36,6 +38,8 @@ def _setup(result: Result) -> dict[str, Any]:
         "preset version": protocol["preset_version"],
         "features": feature_sets or "none (blind)",
         "init": protocol["parent"] or "none",
+        "code": result.origin["code"] or "built in",
+        "pretrained files": protocol.get("pretrained") or "not recorded",
         **flatten(result.settings),
     }
 
@@ -137,7 +141,10 @@ def _validation_sheet(runs: Sequence[Result], validation_set: _ValidationSet) ->
         mean = metric.format.value(statistics.fmean(score_by_seed.values()))
         rows.append([run.label, score, str(len(score_by_seed)), mean])
     title = f"Runs on {validation_set.dataset} by validation {metric.heading} (test scores hidden)"
-    return Sheet(title, ["run", f"validation\n{metric.heading}", "seeds", "mean over\nseeds"], rows)
+    header = ["run", f"validation\n{metric.heading}", "seeds", "mean over\nseeds"]
+    sheet = Sheet(title, header, rows, notes_by_run({run.label: run.notes for run in runs}))
+    add_shared_videos_column(sheet, [run.shared_video_count for run in runs])
+    return sheet
 
 
 def validation_sheets(runs: Sequence[Result]) -> Iterator[Sheet]:

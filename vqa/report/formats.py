@@ -12,6 +12,8 @@ from vqa.report.sheet import Sheet
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from vqa.report.local_paths import PathShortener
+
 _LATEX_ESCAPES = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -143,32 +145,37 @@ def to_latex(sheets: Iterable[Sheet]) -> str:
     return "\n\n".join([r"% Needs \usepackage{booktabs}", *map(_latex_table, sheets)]) + "\n"
 
 
-def _escape_csv(value: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+def _csv_cell(value: Any, paths: "PathShortener") -> Any:
+    """Join a list of texts, shorten paths, and put an apostrophe before a would-be formula."""
+    if isinstance(value, list):
+        value = "; ".join(value)
     if not isinstance(value, str):
         return value
-    text = _one_line(value)
+    text = _one_line(paths.shorten(value))
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
-def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+def to_csv(rows: Sequence[Mapping[str, Any]], paths: "PathShortener") -> str:
     """Write a column for every key that any row has. A row that lacks a key has an empty cell."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(map(_escape_csv, columns))
+    writer.writerow(_csv_cell(column, paths) for column in columns)
     for row in rows:
-        writer.writerow(_escape_csv(row.get(column)) for column in columns)
+        writer.writerow(_csv_cell(row.get(column), paths) for column in columns)
     return output.getvalue()
 
 
 def _csv_row(result: Mapping[str, Any]) -> dict[str, Any]:
-    """Flatten a result's JSON into columns: metrics, intervals, validation, controls and groups."""
+    """Flatten a result's JSON into columns: its scores, controls, groups, counts and notes."""
     row = {key: result[key] for key in _CSV_LEADING_COLUMNS if key in result}
     for metric, value in result.get("metrics", {}).items():
         row[metric] = value
         if interval := result["intervals"].get(metric):
             row[f"{metric}_low"], row[f"{metric}_high"] = interval
+    for fact in ("shared_videos", "shared_video_count"):
+        if fact in result["protocol"]:
+            row[fact] = result["protocol"][fact]
     for metric, value in result["validation"].items():
         row[f"validation_{metric}"] = value
     if "evaluation" in result:
@@ -178,19 +185,26 @@ def _csv_row(result: Mapping[str, Any]) -> dict[str, Any]:
     for grouping, groups in result.get("breakdown", {}).items():
         for name, group in groups.items():
             row |= {f"{grouping}={name} {key}": value for key, value in group.items()}
+    row |= result.get("coverage", {})
+    row["notes"] = [*result["notes"], *(result.get("scorer") or {}).get("notes", ())]
     return row
 
 
-def results_to_csv(results: Sequence[Mapping[str, Any]]) -> str:
+def results_to_csv(results: Sequence[Mapping[str, Any]], paths: "PathShortener") -> str:
     """Write results, given as JSON, with a row of unrounded numbers for each run and split."""
-    return to_csv([_csv_row(result) for result in results])
+    return to_csv([_csv_row(result) for result in results], paths)
 
 
-def print_sheets(sheets: Iterable[Sheet], output_format: str | None) -> None:
-    """Print the sheets as "markdown" or "latex", or for the terminal if no format is given."""
+def print_sheets(
+    sheets: Iterable[Sheet], output_format: str | None, paths: "PathShortener"
+) -> None:
+    """Print the sheets as "markdown" or "latex", or for the terminal if no format is given.
+
+    Only the terminal shows whole paths, as the other formats get passed on.
+    """
     if output_format == "markdown":
-        print(to_markdown(sheets), end="")
+        print(to_markdown(map(paths.shorten_sheet, sheets)), end="")
     elif output_format == "latex":
-        print(to_latex(sheets), end="")
+        print(to_latex(map(paths.shorten_sheet, sheets)), end="")
     else:
         show(sheets)

@@ -2,8 +2,7 @@
 
 import base64
 import json
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,10 +10,11 @@ import jinja2
 import numpy as np
 
 from vqa.common.console import escape_control_characters, working
+from vqa.common.errors import VqaError
 from vqa.common.files import remove_abandoned_files, write_text
-from vqa.datasets.records import shortest_names
 from vqa.metrics.table import metrics_for
 from vqa.report.comparing import by_test_set, ranked
+from vqa.report.local_paths import PathShortener
 from vqa.report.outcomes import ExampleIndex, judge_runs, summarize_types
 from vqa.report.page_examples import sample_examples
 from vqa.report.result import Result
@@ -23,7 +23,8 @@ from vqa.stores.features.stamps import file_of
 from vqa.stores.runs.folders import RunFolder
 
 MAX_CURVE_POINTS = 300
-_ABSOLUTE_FOLDER = re.compile(r"(?<![\w.:<)-])/(?:[^\s/,;]+/)+")
+_PAGE_TITLE = b"<title>vqa report</title>"
+_TITLE_WITHIN_BYTES = 2000
 
 Curve = list[tuple[int, float]]  # steps with their values
 
@@ -108,7 +109,7 @@ def _with_blind_runs(results: Sequence[Result]) -> list[Result]:
 
 
 def _comparison_data(
-    results: Sequence[Result], thumbnails: Thumbnails, shorten_paths: Callable[[str], str]
+    results: Sequence[Result], thumbnails: Thumbnails, paths: PathShortener
 ) -> dict[str, Any]:
     """Return all that page.js needs to compare any two of these results on their test set."""
     source = _best_source_of_videos(results)
@@ -118,7 +119,7 @@ def _comparison_data(
     position_by_label = {result.label: position for position, result in enumerate(results)}
     runs = [
         {
-            "label": shorten_paths(result.label),
+            "label": paths.shorten(result.label),
             "curves": _learning_curves(result),
             "confusions": confusions,
             "blindRun": position_by_label.get(result.blind_run.label) if result.blind_run else None,
@@ -141,44 +142,51 @@ def _comparison_data(
     }
 
 
-def _path_shortener(results: Sequence[Result]) -> Callable[[str], str]:
-    """Return a function that removes this machine's folders from a text, as pages get shared."""
-    absolute_paths = {result.run for result in results if Path(result.run).is_absolute()}
-    short_names = shortest_names(absolute_paths)
-    longest_first = sorted(short_names, key=len, reverse=True)
-
-    def shorten_paths(text: str) -> str:
-        for path in longest_first:
-            text = text.replace(path, short_names[path].lstrip("/"))
-        return _ABSOLUTE_FOLDER.sub("", text)
-
-    return shorten_paths
-
-
 def _section(
-    results: Sequence[Result], thumbnails: Thumbnails, shorten_paths: Callable[[str], str]
+    results: Sequence[Result], thumbnails: Thumbnails, paths: PathShortener
 ) -> dict[str, Any]:
     """Return one test set's tables and, if it has labels, the JSON for comparing its runs."""
     comparison_json = None
     if results[0].metrics:
-        data = _comparison_data(ranked(_with_blind_runs(results)), thumbnails, shorten_paths)
+        data = _comparison_data(ranked(_with_blind_runs(results)), thumbnails, paths)
         # A literal "<" in a user's text could close the script element that holds the JSON.
         comparison_json = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    return {"sheets": sheets_of_test_set(results), "data": comparison_json}
+    sheets = [paths.shorten_sheet(sheet) for sheet in sheets_of_test_set(results)]
+    return {"sheets": sheets, "data": comparison_json}
+
+
+def _is_empty_or_a_page(path: Path) -> bool:
+    """Return whether a path is a file that holds nothing, or a page that vqa wrote."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_TITLE_WITHIN_BYTES)
+    return not start or _PAGE_TITLE in start
+
+
+def check_page_path(path: Path) -> None:
+    """Raise unless the path names an HTML file that is new, or that is an earlier report."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise VqaError(f"--html writes a page, so give a name that ends in .html, not {path}.")
+    if path.exists() and not _is_empty_or_a_page(path):
+        raise VqaError(
+            f"{path} is not a page that `vqa report` wrote, and is left as it is. Give --html "
+            "another name."
+        )
 
 
 def write_page(path: Path, results: Sequence[Result], thumbnails: Thumbnails) -> None:
     """Write the report as one HTML file, with a section for each test set."""
-    shorten_paths = _path_shortener(results)
+    check_page_path(path)
+    paths = PathShortener(results)
     with working("Reading examples and frames for the page"):
-        sections = [_section(group, thumbnails, shorten_paths) for group in by_test_set(results)]
+        sections = [_section(group, thumbnails, paths) for group in by_test_set(results)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vqa.report", "templates"),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["shorten_paths"] = shorten_paths
     template = environment.get_template("page.html")
     page = template.render(sections=sections, frames_summary=thumbnails.summary())
     remove_abandoned_files(path.parent)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from vqa.report.local_paths import is_hub_name
 from vqa.report.result import Result
 from vqa.report.sheet import Sheet
 
@@ -15,7 +16,8 @@ def _describe_recipe(name: str, recipe: Mapping[str, Any]) -> str:
     if "imported" in recipe:
         shape = " x ".join(map(str, recipe["each"]))
         return f"{name} imported, {shape} values per frame"
-    network = recipe.get("backbone") or recipe["detector"]
+    source = recipe.get("sources", {}).get("weights") or ""
+    network = source if is_hub_name(source) else recipe.get("backbone") or recipe["detector"]
     parts = [f"{name} by {network} ({recipe['weights_sha256'][:8]})", f"{recipe['frames']} frames"]
     if recipe["size"]:
         parts.append(f"{recipe['size']} px")
@@ -49,6 +51,8 @@ def _training_phrases(protocol: Mapping[str, Any]) -> Iterator[str]:
     changed = ", ".join(f"{key}={value}" for key, value in protocol["changed"].items())
     yield f"{preset}, but {changed}" if changed else preset
     yield f"initial weights: {protocol['initial_weights']}"
+    if protocol.get("pretrained"):
+        yield f"pretrained files: {protocol['pretrained']}"
 
 
 def _input_phrases(result: Result) -> Iterator[str]:

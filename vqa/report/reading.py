@@ -6,6 +6,7 @@ from typing import Any
 from vqa.common.files import json_digest
 from vqa.metrics import java
 from vqa.metrics.measurements import ScoringInput
+from vqa.metrics.official_groups import with_official_groups
 from vqa.metrics.scoring import score_split
 from vqa.metrics.table import metrics_in
 from vqa.report.result import Result
@@ -94,6 +95,8 @@ def _experiment_digest(context: _ScoringContext) -> str:
         context.code,
         context.evaluation is not None,
     ]
+    if pretrained := manifest.facts.get("pretrained"):  # Runs of earlier releases lack it.
+        origin.append(pretrained)
     parent_weights = manifest.parent.weights_sha256 if manifest.parent else None
     return json_digest([_comparable_settings(context), recipes, origin, parent_weights])
 
@@ -205,6 +208,8 @@ def read_results(folder: Folder) -> list[Result]:
     stored = folder.results()
     for scores in stored.splits:
         folder.checked(folder.predictions_file(scores.split))
+        if scores.breakdown:  # Runs of earlier releases were not grouped so.
+            scores.breakdown = with_official_groups(scores.breakdown, scores.source.benchmark)
     if isinstance(folder, OutsideFolder):
         return [_outside_result(folder, scores) for scores in stored.splits]
     if isinstance(folder, RunFolder):

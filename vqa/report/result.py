@@ -93,6 +93,13 @@ class Result:
         return self.scores.coverage["missing_video"]
 
     @property
+    def shared_video_count(self) -> int | None:
+        """The number of videos that splits share, or None unless the run was told to keep them."""
+        if self.protocol.get("shared_videos") != "keep":
+            return None
+        return self.protocol["shared_video_count"]
+
+    @property
     def predictions_file(self) -> str:
         return str(self.folder.predictions_file(self.scores.split))
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from vqa.metrics.metric import Metric, PairedFields
 from vqa.metrics.table import metrics_in, validation_metric
+from vqa.report.notes import add_shared_videos_column, notes_by_run
 from vqa.report.sheet import Sheet
 from vqa.stores.runs.manifests import Scores
 
@@ -50,6 +51,7 @@ class ScoredRun(NamedTuple):
     label: str
     scores: Scores
     validation: Mapping[str, float]
+    shared_video_count: int | None = None  # None unless the run kept videos that splits share
 
 
 def _value_cell(run: ScoredRun, metric: Metric) -> str:
@@ -61,12 +63,6 @@ def _interval_cell(run: ScoredRun, metric: Metric) -> str:
     return metric.format.interval((run.scores.intervals or {}).get(metric.key))
 
 
-def _add_column(sheet: Sheet, heading: str, cells: Sequence[str]) -> None:
-    sheet.header.append(heading)
-    for row, cell in zip(sheet.rows, cells, strict=True):
-        row.append(cell)
-
-
 def _sheet_of_runs(title: str, runs: Sequence[ScoredRun]) -> Sheet:
     """Start a table that has a row for each run, and so far only the column of their names."""
     return Sheet(title, ["run"], [[run.label] for run in runs])
@@ -75,9 +71,9 @@ def _sheet_of_runs(title: str, runs: Sequence[ScoredRun]) -> Sheet:
 def _add_metric_columns(sheet: Sheet, runs: Sequence[ScoredRun], metrics: Sequence[Metric]) -> None:
     """Add a column for each metric and, unless the metric is minor, one for its interval."""
     for metric in metrics:
-        _add_column(sheet, metric.heading, [_value_cell(run, metric) for run in runs])
+        sheet.add_column(metric.heading, [_value_cell(run, metric) for run in runs])
         if not metric.minor:
-            _add_column(sheet, INTERVAL_HEADING, [_interval_cell(run, metric) for run in runs])
+            sheet.add_column(INTERVAL_HEADING, [_interval_cell(run, metric) for run in runs])
         if metric.explanation:
             sheet.notes.append(metric.explanation)
 
@@ -97,14 +93,14 @@ def _add_answer_kind_columns(sheet: Sheet, runs: Sequence[ScoredRun], metric: Me
     for name, group in groups.items():
         values = [_answer_kind_groups(run)[name][metric.key] for run in runs]
         heading = f"{name}\n({group['examples']:,})"
-        _add_column(sheet, heading, [metric.format.value(value) for value in values])
+        sheet.add_column(heading, [metric.format.value(value) for value in values])
 
 
 def _add_validation_columns(sheet: Sheet, runs: Sequence[ScoredRun]) -> None:
     for key in dict.fromkeys(key for run in runs for key in run.validation):
         metric = validation_metric(key)
         cells = [metric.format.value(run.validation.get(key)) for run in runs]
-        _add_column(sheet, f"validation\n{metric.heading}", cells)
+        sheet.add_column(f"validation\n{metric.heading}", cells)
 
 
 def _main_sheet(
@@ -114,10 +110,12 @@ def _main_sheet(
     sheet = _sheet_of_runs(title, runs)
     _add_answer_kind_columns(sheet, runs, headline)
     _add_metric_columns(sheet, runs, metrics)
+    add_shared_videos_column(sheet, [run.shared_video_count for run in runs])
     _add_validation_columns(sheet, runs)
     sheet.notes.append("Intervals come from resampling whole videos.")
     scorers = [run.scores.scorer for run in runs if run.scores.scorer]
     sheet.notes += dict.fromkeys(note for scorer in scorers for note in scorer["notes"])
+    sheet.notes += notes_by_run({run.label: run.scores.coverage_notes for run in runs})
     return sheet
 
 
@@ -136,11 +134,11 @@ def _controls_sheet(runs: Sequence[ScoredRun], metric: Metric, *, with_key: bool
     """Tabulate a metric beside its value under each control. `with_key` explains the controls."""
     sheet = _sheet_of_runs(f"Did the video matter? {metric.title} under each control", runs)
     sheet.beside_scores = True
-    _add_column(sheet, "this\nrun", [_value_cell(run, metric) for run in runs])
+    sheet.add_column("this\nrun", [_value_cell(run, metric) for run in runs])
     names = _control_names(runs)
     for name in names:
         values = [run.scores.controls.get(name, {}).get(metric.key) for run in runs]
-        _add_column(sheet, _control_heading(name), [metric.format.value(value) for value in values])
+        sheet.add_column(_control_heading(name), [metric.format.value(value) for value in values])
     explanations = [_CONTROLS[name].explanation for name in names if name in _CONTROLS]
     if with_key and explanations:
         sheet.notes.append(" ".join(explanations))

@@ -1,5 +1,6 @@
 """A titled table of text, which every output format can show."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 
@@ -11,3 +12,9 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     labels: int = 1  # how many leading columns hold text; the others hold numbers
     beside_scores: bool = False  # whether the HTML page shows it right after the first table
+
+    def add_column(self, heading: str, cells: Sequence[str]) -> None:
+        """Add a column on the right, with one cell for each row."""
+        self.header.append(heading)
+        for row, cell in zip(self.rows, cells, strict=True):
+            row.append(cell)

@@ -9,6 +9,7 @@ from vqa.metrics.metric import Metric
 from vqa.metrics.table import find_metric
 from vqa.report.choosing import differing_settings
 from vqa.report.comparing import by_test_set, ranked
+from vqa.report.notes import add_shared_videos_column, notes_by_run
 from vqa.report.protocol import protocol_sheet
 from vqa.report.result import Comparison, Result
 from vqa.report.score_sheets import INTERVAL_HEADING, ScoredRun, score_sheets
@@ -21,15 +22,20 @@ def _seeds_sheet(results: Sequence[Result]) -> Sheet:
     """Tabulate the headline metric's mean and spread for each experiment with several seeds."""
     metric = results[0].headline
     rows = []
-    for seeds in (result.seeds for result in results):
+    shared_video_counts = []
+    for result in results:
+        seeds = result.seeds
         if seeds and len(seeds["runs"]) > 1:
             mean = metric.format.value(seeds["mean"][metric.key])
             deviation = metric.format.value(seeds["sd"][metric.key])
             row = [", ".join(seeds["runs"]), str(len(seeds["runs"])), mean, deviation]
             if row not in rows:
                 rows.append(row)
+                shared_video_counts.append(result.shared_video_count)
     header = ["runs", "seeds", "mean", "standard\ndeviation"]
-    return Sheet(f"{metric.title} over seeds", header, rows)
+    sheet = Sheet(f"{metric.title} over seeds", header, rows)
+    add_shared_videos_column(sheet, shared_video_counts)
+    return sheet
 
 
 def _paired_test_row(result: Result, test: Comparison) -> list[str]:
@@ -127,7 +133,10 @@ def _unlabelled_sheet(results: Sequence[Result]) -> Sheet:
     """List each run's predictions file, for a test set that has no labels to score against."""
     rows = [[result.label, result.predictions_file] for result in results]
     title = f"{_test_set_title(results)}, unlabelled"
-    return Sheet(title, ["run", "file to submit"], rows, labels=2)
+    notes = {result.label: [*result.notes, *result.scores.coverage_notes] for result in results}
+    sheet = Sheet(title, ["run", "file to submit"], rows, notes_by_run(notes), labels=2)
+    add_shared_videos_column(sheet, [result.shared_video_count for result in results])
+    return sheet
 
 
 def sheets_of_test_set(results: Sequence[Result]) -> list[Sheet]:
@@ -135,7 +144,10 @@ def sheets_of_test_set(results: Sequence[Result]) -> list[Sheet]:
     if not results[0].metrics:
         return [_unlabelled_sheet(results)]
     results = ranked(results)
-    runs = [ScoredRun(result.label, result.scores, result.validation) for result in results]
+    runs = [
+        ScoredRun(result.label, result.scores, result.validation, result.shared_video_count)
+        for result in results
+    ]
     sheets = [
         *score_sheets(_test_set_title(results), runs),
         _seeds_sheet(results),

@@ -3,6 +3,7 @@
 import math
 import statistics
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from vqa.common.errors import VqaError, list_first_few
@@ -16,6 +17,8 @@ from vqa.report.comparing import (
     training_differences,
     values_of,
 )
+from vqa.report.notes import add_shared_videos_column
+from vqa.report.published import published
 from vqa.report.reading import read_results
 from vqa.report.result import Result
 from vqa.report.sheet import Sheet
@@ -40,6 +43,11 @@ class MeasuredRow:
             return None, None
         return statistics.fmean(values), standard_deviation(values)
 
+    @property
+    def shared_video_count(self) -> int | None:
+        """The number of videos that splits share, or None unless the runs kept them."""
+        return self.results[0].shared_video_count if self.results else None
+
     def mean_validation(self) -> dict[str, float]:
         """Return the validation score averaged over the seeds, or {} if none has finished."""
         if not self.results:
@@ -60,8 +68,9 @@ def _read_seeds(base: TrainingRequest, row: AblationRow, seeds: int) -> list[Res
     for result in results[1:]:
         if result.test_set != results[0].test_set or not are_seeds(result, results[0]):
             raise VqaError(
-                f"The seeds of {row.name} in {base.run} differ in their settings, records or "
-                "features, and cannot be averaged. `vqa report` says how. Use another --run."
+                f"The seeds of {row.name} in {base.run} differ in their settings, code, pretrained "
+                "files, records or features, and cannot be averaged. `vqa report` says how. Use "
+                "another --run."
             )
     return results
 
@@ -84,6 +93,7 @@ def _row_notes(spec: ModelSpec, measured: MeasuredRow, baseline: MeasuredRow) ->
     name = measured.row.name
     first_run = measured.results[0]
     notes = list(dict.fromkeys(note for result in measured.results for note in result.notes))
+    notes += first_run.scores.coverage_notes
     if differences := _unintended_differences(spec, baseline, measured):
         notes.append(
             f"{name} is not comparable with {baseline.row.name} ({list_first_few(differences, 3)})"
@@ -93,6 +103,15 @@ def _row_notes(spec: ModelSpec, measured: MeasuredRow, baseline: MeasuredRow) ->
     if name == "full" and first_run.protocol.get("captions") is False:
         notes.append("no row has captions")
     return notes
+
+
+def _is_on_benchmark_of_paper(result: Result, spec: ModelSpec) -> bool:
+    """Return whether a result is on the benchmark, and the edition, that `paper_metric` names."""
+    source = result.scores.source
+    words = (spec.paper_metric or "").lower().split()
+    is_named = source.benchmark in words and source.edition in (None, *words)
+    # A user's own file may have a benchmark's layout, but then no published figures apply to it.
+    return is_named and published(result.to_json()) is not None
 
 
 def _best_validation_first(measured: MeasuredRow) -> float:
@@ -121,10 +140,20 @@ class AblationTable:
         return cls(base.spec, measured_rows, seeds, hide_test)
 
     @property
+    def results(self) -> list[Result]:
+        """The result of every finished run."""
+        return [result for measured in self.rows for result in measured.results]
+
+    @cached_property
+    def _shows_paper(self) -> bool:
+        """Whether runs have finished, and all were scored on the benchmark of the paper's table."""
+        on_benchmark = [_is_on_benchmark_of_paper(result, self.spec) for result in self.results]
+        return bool(on_benchmark) and all(on_benchmark)
+
+    @property
     def _record_kind(self) -> str:
         """Whether the runs answered questions or dialogues. Until one ends, the model's first."""
-        kinds = [result.records for measured in self.rows for result in measured.results]
-        return kinds[0] if kinds else self.spec.record_kinds[0]
+        return self.results[0].records if self.results else self.spec.record_kinds[0]
 
     def _test_metrics(self) -> list[Metric]:
         """Return the metrics that get a column, with the headline last."""
@@ -137,7 +166,7 @@ class AblationTable:
     def _row_json(self, measured: MeasuredRow) -> dict[str, Any]:
         entry: dict[str, Any] = {
             "row": measured.row.name,
-            "paper": measured.row.paper,
+            "paper": measured.row.paper if self._shows_paper else None,
             "seeds": len(measured.results),
             "seeds_wanted": self.seeds_wanted,
             "notes": measured.notes,
@@ -146,6 +175,9 @@ class AblationTable:
             return entry
         for metric in self._test_metrics():
             entry[metric.key], entry[f"{metric.key}_sd"] = measured.mean_and_deviation(metric)
+        if measured.shared_video_count is not None:
+            entry["shared_videos"] = "keep"
+            entry["shared_video_count"] = measured.shared_video_count
         if not self.hide_test:
             entry["dataset"] = measured.results[0].dataset
             entry["split"] = measured.results[0].scores.split
@@ -157,7 +189,7 @@ class AblationTable:
         return [self._row_json(measured) for measured in self.rows]
 
     def _first_result(self) -> Result | None:
-        return next((measured.results[0] for measured in self.rows if measured.results), None)
+        return next(iter(self.results), None)
 
     def _title(self) -> str:
         title = f"{self.spec.name.upper()} ablations"
@@ -198,7 +230,8 @@ class AblationTable:
             header += [f"mean\n{metric.heading}", "std.\ndev."]
         rows = [self._row_cells(measured, validation) for measured in self.rows]
         sheet = Sheet(self._title(), header, rows)
-        if any(measured.row.paper is not None for measured in self.rows):
+        add_shared_videos_column(sheet, [measured.shared_video_count for measured in self.rows])
+        if self._shows_paper and any(measured.row.paper is not None for measured in self.rows):
             self._add_paper_column(sheet)
         if notes := dict.fromkeys(note for measured in self.rows for note in measured.notes):
             sheet.notes.append(f"Notes on these runs: {'; '.join(notes)}.")

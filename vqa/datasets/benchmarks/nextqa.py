@@ -7,6 +7,17 @@ from vqa.datasets.records import Question, video_id_from_path
 from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
 
 _OPTION_COLUMNS = ("a0", "a1", "a2", "a3", "a4")
+# The official scorer merges TP into TN, and also reports causal, temporal and descriptive totals.
+GROUPS_BY_TYPE = {
+    "CH": ("CH", "C"),
+    "CW": ("CW", "C"),
+    "TC": ("TC", "T"),
+    "TN": ("TN", "T"),
+    "TP": ("TN", "T"),
+    "DC": ("DC", "D"),
+    "DL": ("DL", "D"),
+    "DO": ("DO", "D"),
+}
 
 
 def recognise(file: AnnotationFile) -> list[AnnotationSource]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from vqa.common.console import format_count
 from vqa.stores.features.attributes import RecordKind
 from vqa.stores.features.kinds import Kind
 
@@ -139,6 +140,17 @@ class Scores(BaseModel):
     reply_tokens: str | None = None  # a digest that must be equal for reply losses to compare
     reply_loss_by_video: dict[str, list[float]] | None = None  # video -> [loss sum, token count]
     reply_loss_against: dict[str, dict[str, Any]] | None = None  # control -> a paired test
+
+    @property
+    def coverage_notes(self) -> list[str]:
+        """A note each for the rows that were skipped and the replies that were cut off, if any."""
+        notes = []
+        split = self.split or "test"  # `vqa score` may be given a file that names no split.
+        if count := self.coverage.get("skipped_rows"):
+            notes.append(f"{format_count(count, 'bad row')} of the {split} file skipped")
+        if count := self.coverage.get("reached_max_length"):
+            notes.append(f"{count:,} of the {split} replies reached the length limit")
+        return notes
 
 
 class Results(BaseModel):
