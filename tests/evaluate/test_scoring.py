@@ -10,7 +10,6 @@ def test_confidence_and_evidence_are_written_only_where_a_prediction_has_them(to
     folder = ScoredFolder("run")
     PredictedSplit(
         folder=folder,
-        dataset="open",
         split="test",
         table=table,
         predictions=[Prediction("red", confidence=0.0, evidence=(1.0, 2.5)), Prediction("red")],

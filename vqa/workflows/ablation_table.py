@@ -18,7 +18,6 @@ from vqa.report.comparing import (
     values_of,
 )
 from vqa.report.notes import add_shared_videos_column
-from vqa.report.published import published
 from vqa.report.reading import read_results
 from vqa.report.result import Result
 from vqa.report.sheet import Sheet
@@ -109,9 +108,8 @@ def _is_on_benchmark_of_paper(result: Result, spec: ModelSpec) -> bool:
     """Return whether a result is on the benchmark, and the edition, that `paper_metric` names."""
     source = result.scores.source
     words = (spec.paper_metric or "").lower().split()
-    is_named = source.benchmark in words and source.edition in (None, *words)
-    # A user's own file may have a benchmark's layout, but then no published figures apply to it.
-    return is_named and published(result.to_json()) is not None
+    # Users' own dialogues come in AVSD's layout too, so there only the edition tells them apart.
+    return source.benchmark in words and (result.records == "questions" or source.edition in words)
 
 
 def _best_validation_first(measured: MeasuredRow) -> float:
