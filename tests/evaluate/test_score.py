@@ -183,8 +183,8 @@ def test_accuracy_is_the_share_of_right_answers_in_any_order(tmp_path_factory, p
 )
 def test_relaxed_open_answers(question, gold, said, right):
     asked = Question("", "", question, gold)
-    others = [Question("", "", "", answer) for answer in ("woman", "man", "cup")]
-    assert asked.accepts(relaxed.OpenAnswers([asked, *others]).find_answer(said, asked)) == right
+    candidates = relaxed.Candidates([gold, "woman", "man", "cup"])
+    assert asked.accepts(relaxed.read_reply(said, question, candidates)) == right
 
 
 @pytest.mark.parametrize(

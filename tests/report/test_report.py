@@ -105,11 +105,11 @@ def test_outside_predictions_stand_beside_ours(cli, toy, toy_runs):
     cli(*score, "--match", "relaxed", "--control", "blind=blind.json")
     ours, theirs = json.loads(cli("report", toy_runs / "dsr", "runs", "--json").out)
     assert (theirs["metrics"], theirs["controls"]) == (
-        {"accuracy": 0.5},
+        {"accuracy": 0.5, "exact_accuracy": 0, "unparsed": 0.5},
         {"blind": {"accuracy": 0}},
     )
     assert theirs["breakdown"]["type"]["first"]["accuracy"] == 1
-    assert theirs["protocol"]["match"] == "relaxed, version 1"
+    assert theirs["protocol"]["match"] == "relaxed, version 2"
     assert ours["against_second"]["run"] == "runs/big" and ours["against_second"]["p"] < 0.01
     assert "holds other work" in cli(*score, code=1).text
     assert "no weights" in cli("predict", "runs/big", code=1).text

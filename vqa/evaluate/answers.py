@@ -1,52 +1,57 @@
 """Turning the values in a predictions file into answers that can be scored."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vqa.common.errors import VqaError
 from vqa.datasets.benchmarks import avsd
-from vqa.datasets.files.rows import Row, whole_number
-from vqa.datasets.records import Question, Record, canonical_answer
-from vqa.metrics import relaxed
+from vqa.datasets.files.rows import Row
+from vqa.datasets.records import Question, Record, canonical_answer, is_right
+from vqa.metrics.relaxed import Candidates, read_reply
+from vqa.metrics.relaxed.options import read_option_text
+from vqa.metrics.relaxed.words import phrase_of
 from vqa.stores.runs.examples import Answer
 
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,9})(?:[.,]0{1,2})?")
 
-class OptionReadings(NamedTuple):
-    """The option, counted from 0, that a prediction names under each way of reading it."""
 
-    as_text: int | None
-    as_number: int | None
+class Reading(NamedTuple):
+    """The answer to score for one record."""
+
+    answer: Answer
+    said: str | None = None  # the reply, unless it is exactly the answer, its number or its letter
+
+
+class _Reply(NamedTuple):
+    """One record's prediction, as its file gives it."""
+
+    record: Record
+    text: str | None  # with its line breaks; None if it is empty
+    is_quoted: bool  # whether the file holds it as text, and not as a number
 
     @property
-    def names_an_option(self) -> bool:
-        return self.as_text is not None or self.as_number is not None
+    def options(self) -> tuple[str, ...]:
+        return self.record.options if isinstance(self.record, Question) else ()
 
+    @property
+    def number(self) -> int | None:
+        """The number that is all of a reply to a multiple-choice question."""
+        match = _WHOLE_NUMBER.fullmatch(self.text) if self.options and self.text else None
+        return int(match[1]) if match else None
 
-def read_option(record: Record, value: Any) -> OptionReadings:
-    """Read a predicted value both as an option's text and as an option's number."""
-    options = record.options if isinstance(record, Question) else ()
-    option_texts = [canonical_answer(option) for option in options]
-    text = canonical_answer(str(value))
-    number = whole_number(text)
-    is_option_text = isinstance(value, str) and text in option_texts
-    is_option_number = number is not None and number < len(options)
-    return OptionReadings(
-        as_text=option_texts.index(text) if is_option_text else None,
-        as_number=number if is_option_number else None,
-    )
+    def option_spelled(self) -> int | None:
+        """Return the option whose text the reply is, apart from case and spacing."""
+        spelling = canonical_answer(self.text or "")
+        spellings = [canonical_answer(option) for option in self.options]
+        return spellings.index(spelling) if self.is_quoted and spelling in spellings else None
 
-
-def _ambiguous_options_error(path: Path) -> VqaError:
-    return VqaError(
-        f"The predictions in {path} could be options' texts or their numbers. Give a JSON file "
-        "with each option's number, from 0, without quotes."
-    )
-
-
-def _unwrap(value: Any) -> Any:
-    """Return the only item of a one-item list, and any other value unchanged."""
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
+    def option_numbered(self, first_number: int) -> int | None:
+        """Return the option whose number the reply is, if options count from `first_number`."""
+        if self.number is None or not 0 <= self.number - first_number < len(self.options):
+            return None
+        return self.number - first_number
 
 
 def _error_location(path: Path, record: Record) -> Row:
@@ -54,83 +59,125 @@ def _error_location(path: Path, record: Record) -> Row:
     return Row(path, f"record {record.id}", {})
 
 
-def _resolve_options(path: Path, readings: Sequence[OptionReadings]) -> list[int | None]:
-    """Choose the option that each prediction names, reading the whole file in one way.
-
-    Options may themselves be digits, so one prediction alone can be ambiguous. If all can be read
-    as numbers, they are. Otherwise each is read as a text where that is possible.
-    """
-    as_texts = [reading.as_text for reading in readings]
-    as_numbers = [reading.as_number for reading in readings]
-    if None in as_numbers:
-        return [number if text is None else text for text, number in readings]
-    if None not in as_texts and as_texts != as_numbers:
-        raise _ambiguous_options_error(path)
-    return as_numbers
-
-
-def exact_answers(path: Path, records: Sequence[Record], values: Mapping[str, Any]) -> list[Answer]:
-    """Return each record's predicted text, or the number of the option that it names exactly."""
-    answers: list[Answer] = []
-    readings_by_index = {}
-    for index, record in enumerate(records):
+def _replies(path: Path, records: Sequence[Record], values: Mapping[str, Any]) -> Iterator[_Reply]:
+    """Yield each record's reply, after checking that it is one piece of text or a number."""
+    for record in records:
         location = _error_location(path, record)
-        value = _unwrap(values.get(record.id))
+        value = values.get(record.id)
+        if isinstance(value, list) and len(value) == 1:
+            value = value[0]
         text = location.clean(value, "prediction")
         if text == avsd.UNDISCLOSED:
             raise location.error(
                 "the answer is undisclosed. Give the model's output, not the test file."
             )
-        answers.append(text)
-        if text is not None and isinstance(record, Question) and record.options:
-            readings_by_index[index] = read_option(record, value)
-            if not readings_by_index[index].names_an_option:
-                raise location.error(
-                    f"{text} is neither an option's text nor its number, from 0 to "
-                    f"{len(record.options) - 1}. For sentences or letters, pass --match relaxed."
-                )
-    options = _resolve_options(path, list(readings_by_index.values()))
-    for index, option in zip(readings_by_index, options, strict=True):
-        answers[index] = option
-    return answers
+        if text and isinstance(value, str):  # A line break tells an answer from its reason.
+            text = value.strip().encode(errors="replace").decode()
+        yield _Reply(record, text, is_quoted=isinstance(value, str))
 
 
-def _relaxed_answer(
-    path: Path, question: Question, value: Any, open_answers: relaxed.OpenAnswers
-) -> Answer:
-    """Find the answer within one predicted sentence. A bare number is an option's number."""
-    text = _error_location(path, question).clean(value, "prediction")
-    if text is None:
-        return None
-    if not question.options:
-        return open_answers.find_answer(text, question)
-    if not isinstance(value, int):
-        option = relaxed.find_option(text, question.options)
+def _first_number(replies: Sequence[_Reply]) -> int:
+    """Return 1 if more replies are numbers that fit only a count from 1, and otherwise 0."""
+    zero_count = sum(reply.number == 0 for reply in replies)
+    past_the_end_count = sum(reply.number == len(reply.options) for reply in replies)
+    return 1 if past_the_end_count > zero_count else 0
+
+
+def _options_of_numbers(path: Path, replies: Sequence[_Reply]) -> dict[int, int | None]:
+    """Map the index of each reply that is a bare number to its option, or to None if it has none.
+
+    Options may themselves be numbers, so one reply alone can be ambiguous, and the whole file
+    decides. If it holds only numbers, all are read in one way. Otherwise an option's text wins.
+    """
+    numbers = {index: reply for index, reply in enumerate(replies) if reply.number is not None}
+    texts = {}
+    for index, reply in numbers.items():
+        option = read_option_text(str(reply.number), reply.options) if reply.is_quoted else None
         if option is not None:
-            return option
-    return read_option(question, value).as_number
+            texts[index] = option
+
+    if any(reply.options and reply.text and reply.number is None for reply in replies):
+        first_number = _first_number([numbers[index] for index in numbers if index not in texts])
+        return {index: numbers[index].option_numbered(first_number) for index in numbers} | texts
+    if len(texts) < len(numbers):
+        first_number = _first_number(list(numbers.values()))
+        return {index: reply.option_numbered(first_number) for index, reply in numbers.items()}
+    from_zero = {index: reply.option_numbered(0) for index, reply in numbers.items()}
+    if None not in from_zero.values() and from_zero != texts:
+        raise VqaError(
+            f"The predictions in {path} could be options' texts or their numbers. Give a JSON "
+            "file with each option's number, from 0, without quotes."
+        )
+    return dict(texts)
+
+
+def exact_answers(
+    path: Path, records: Sequence[Record], values: Mapping[str, Any]
+) -> list[Reading]:
+    """Return each record's predicted text, or the number of the option that it names exactly."""
+    replies = list(_replies(path, records, values))
+    numbered_options = _options_of_numbers(path, replies)
+    readings = []
+    for index, reply in enumerate(replies):
+        if reply.text is None or not reply.options:
+            readings.append(Reading(reply.text and " ".join(reply.text.split())))
+            continue
+        option = numbered_options.get(index, reply.option_spelled())
+        if option is None:
+            raise _error_location(path, reply.record).error(
+                f"{reply.text[:80]} is neither an option's text nor its number, from 0 to "
+                f"{len(reply.options) - 1}. For sentences or letters, leave out --match exact."
+            )
+        readings.append(Reading(option))
+    return readings
+
+
+def _worded_as_label(answer: str, question: Question) -> str:
+    """Return the label's own wording of an answer that has been read, if they are the same words.
+
+    One question's label may be "2" or "cook", and another's "two" or "cooking". The reader cannot
+    know which wording this question has, and a sentence must not be wrong for that.
+    """
+    if question.accepts(answer) or not phrase_of(answer):
+        return answer
+    labels = (label for label in question.right_answers if phrase_of(label) == phrase_of(answer))
+    return next(labels, answer)
+
+
+def _read_open(text: str, question: Question, candidates: Candidates) -> Reading:
+    """Read a reply to an open question. One that is a candidate is left as it is."""
+    if text in candidates:
+        return Reading(" ".join(text.split()))
+    answer = read_reply(text, question.question, candidates)
+    if isinstance(answer, str):
+        answer = _worded_as_label(answer, question)
+    return Reading(answer, said=None if is_right(text, answer) else text)
+
+
+def _read_choice(reply: _Reply, text: str, question: Question) -> Reading:
+    """Read a reply to a multiple-choice question that is not a bare number."""
+    option = read_reply(text, question.question, question.options)
+    is_exact = option is not None and (len(text) == 1 or option == reply.option_spelled())
+    return Reading(option, said=None if is_exact else text)
 
 
 def relaxed_answers(
     path: Path, questions: Sequence[Question], values: Mapping[str, Any]
-) -> list[Answer]:
-    """Return the answer that each question's predicted sentence gives, by the relaxed rules."""
-    open_answers = relaxed.OpenAnswers(question for question in questions if not question.options)
-    answers = [
-        _relaxed_answer(path, question, _unwrap(values.get(question.id)), open_answers)
-        for question in questions
-    ]
-
-    # If the file holds only options' numbers, a number must not be taken for the text of an option
-    # such as "2". That reading is possible only if every number spells an option.
-    answered = [question for question in questions if values.get(question.id) not in (None, "")]
-    numbers = {item.id: read_option(item, values[item.id]).as_number for item in answered}
-    if not numbers or None in numbers.values():
-        return answers
-    if list(numbers.values()) == [answer for answer in answers if answer is not None]:
-        return answers
-    if all(
-        relaxed.find_option(str(values[item.id]), item.options) is not None for item in answered
-    ):
-        raise _ambiguous_options_error(path)
-    return [numbers.get(question.id) for question in questions]
+) -> list[Reading]:
+    """Return the answer that each question's reply gives, as `read_reply` finds it."""
+    open_questions = [question for question in questions if not question.options]
+    candidates = Candidates(label for item in open_questions for label in item.right_answers)
+    replies = list(_replies(path, questions, values))
+    numbered_options = _options_of_numbers(path, replies)
+    readings = []
+    for index, (question, reply) in enumerate(zip(questions, replies, strict=True)):
+        if reply.text is None:
+            readings.append(Reading(None, said="" if question.id in values else None))
+        elif index in numbered_options:
+            option = numbered_options[index]
+            readings.append(Reading(option, said=reply.text if option is None else None))
+        elif question.options:
+            readings.append(_read_choice(reply, reply.text, question))
+        else:
+            readings.append(_read_open(reply.text, question, candidates))
+    return readings

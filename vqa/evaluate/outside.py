@@ -10,7 +10,7 @@ from vqa.common.console import warn
 from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.benchmarks import avsd
 from vqa.datasets.records import Question, Record, is_labelled
-from vqa.evaluate.answers import exact_answers, relaxed_answers
+from vqa.evaluate.answers import Reading, exact_answers, relaxed_answers
 from vqa.evaluate.outside_run import OutsideRun
 from vqa.evaluate.prediction_ids import predictions_by_id
 from vqa.evaluate.predictions import COLUMN_REMEDY, PredictionFile, read_predictions
@@ -19,7 +19,7 @@ from vqa.evaluate.scoring_request import ScoringRequest
 from vqa.metrics.measurements import ScoringInput
 from vqa.metrics.scoring import score_split
 from vqa.metrics.table import metrics_in
-from vqa.stores.runs.examples import Answer, Example, make_example
+from vqa.stores.runs.examples import Example, make_example
 from vqa.stores.runs.folders import folder_of_predictions
 
 
@@ -49,36 +49,34 @@ def _read_verified(path: Path, column: str | None) -> PredictionFile:
     return read_predictions(path, column)
 
 
-def _extract_answers(
-    file: PredictionFile, records: Sequence[Record], match: str
-) -> tuple[list[Answer], dict[str, Any]]:
-    """Return the answer to score for each record, and the file's own values by record id."""
+def _read_answers(file: PredictionFile, records: Sequence[Record], match: str) -> list[Reading]:
+    """Return the answer to score for each record."""
     values = predictions_by_id(file, records)
+    if match == "relaxed":
+        return relaxed_answers(file.path, cast(Sequence[Question], records), values)
     if empty_count := sum(value in (None, "") for value in values.values()):
         warn(
             f"Note: {file.path}: {empty_count:,} of its predictions are empty, and count as wrong."
         )
-    if match == "exact":
-        return exact_answers(file.path, records, values), values
-    return relaxed_answers(file.path, cast(Sequence[Question], records), values), values
+    return exact_answers(file.path, records, values)
 
 
 def _make_examples(
     request: ScoringRequest, file: PredictionFile, records: Sequence[Record]
 ) -> list[Example]:
     """Join each record with its answer in `file`, and with its answer in each control's file."""
-    answers, values = _extract_answers(file, records, request.match)
-    answers_by_control = {}
+    readings = _read_answers(file, records, request.match)
+    readings_by_control = {}
     for control, path in request.controls.items():
         control_file = _read_verified(path, request.column)
-        answers_by_control[control], _ = _extract_answers(control_file, records, request.match)
+        readings_by_control[control] = _read_answers(control_file, records, request.match)
 
     examples = []
-    for index, (record, answer) in enumerate(zip(records, answers, strict=True)):
-        controls = {control: column[index] for control, column in answers_by_control.items()}
-        example = make_example(record, answer, controls)
-        if request.match == "relaxed" and values.get(record.id) != answer:
-            example["said"] = values.get(record.id)
+    for index, (record, reading) in enumerate(zip(records, readings, strict=True)):
+        controls = {name: column[index].answer for name, column in readings_by_control.items()}
+        example = make_example(record, reading.answer, controls)
+        if reading.said is not None:
+            example["said"] = reading.said
         examples.append(example)
     return examples
 

@@ -11,6 +11,7 @@ from vqa.datasets.records import canonical_answer, is_right
 from vqa.metrics.means import RunningMean
 from vqa.metrics.measurements import Confusion, Judgement, Measurements, ScoringInput
 from vqa.metrics.official_groups import with_official_groups
+from vqa.metrics.reply_counts import ReplyCounts
 from vqa.stores.runs.examples import Answer, Example, answer_text
 
 KEY = "accuracy"
@@ -56,17 +57,25 @@ def _breakdown(correct: dict[Group, float], sizes: dict[Group, int]) -> dict[str
 
 
 def score(split: ScoringInput) -> Measurements:
-    """Compute the overall accuracy and that of each group of questions, in one pass."""
+    """Compute the accuracy, overall and by group, and the counts of replies, in one pass."""
     overall = RunningMean(is_correct)
+    replies = ReplyCounts()
     correct_by_group: dict[Group, float] = defaultdict(int)
     group_sizes: dict[Group, int] = defaultdict(int)
     for example in split.labelled_examples():
         correct = overall.add(example)
+        replies.add(example, correct)
         for group in _groups_of(example):
             group_sizes[group] += 1
             correct_by_group[group] += correct
     breakdown = with_official_groups(_breakdown(correct_by_group, group_sizes), split.benchmark)
-    return replace(overall.measurements(KEY), other_fields={"breakdown": breakdown})
+    measured = overall.measurements(KEY)
+    counted = replies.measurements()
+    return replace(
+        measured,
+        values=measured.values | counted.values,
+        other_fields={"breakdown": breakdown, **counted.other_fields},
+    )
 
 
 def _judge_run(run: ScoringInput) -> tuple[np.ndarray, list[Confusion]]:

@@ -7,6 +7,7 @@ from collections.abc import Container
 
 from vqa.metrics.metric import PERCENT, Headline, Metric, NumberFormat, PairedFields
 
+_ACCURACY = "vqa.metrics.accuracy:score"
 _CAPTION_SCORES = "vqa.metrics.captions:score"
 
 METRICS: list[Metric] = [
@@ -14,11 +15,44 @@ METRICS: list[Metric] = [
         key="accuracy",
         heading="accuracy",
         records=("questions",),
-        compute="vqa.metrics.accuracy:score",
+        compute=_ACCURACY,
         format=PERCENT,
         headline=Headline(judge="vqa.metrics.accuracy:judge"),
         in_main_table=True,
         counts_exact_answers=True,
+    ),
+    Metric(
+        key="consensus",
+        heading="consensus",
+        records=("questions",),
+        compute=_ACCURACY,
+        format=PERCENT,
+        explanation="Consensus gives an answer a third of a point for each person who gave it, up "
+        "to one point.",
+        in_main_table=True,
+        minor=True,
+    ),
+    Metric(
+        key="exact_accuracy",
+        heading="exact match",
+        records=("questions",),
+        compute=_ACCURACY,
+        format=PERCENT,
+        explanation="Exact match accepts only a reply that is nothing but the answer, as published "
+        "figures do.",
+        in_main_table=True,
+        minor=True,
+    ),
+    Metric(
+        key="unparsed",
+        heading="unparsed",
+        records=("questions",),
+        compute=_ACCURACY,
+        higher_is_better=False,
+        format=PERCENT,
+        explanation="Unparsed replies give no answer, or several. They count as wrong.",
+        in_main_table=True,
+        minor=True,
     ),
     *(
         Metric(

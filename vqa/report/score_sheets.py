@@ -204,6 +204,18 @@ def _breakdown_sheets(runs: Sequence[ScoredRun], metric: Metric) -> Iterator[She
             yield _breakdown_sheet(runs[start : start + RUNS_PER_TABLE], metric, groupings)
 
 
+def _unparsed_sheet(runs: Sequence[ScoredRun]) -> Sheet:
+    """List the first few replies of each run in which no answer was found."""
+    rows = [
+        [run.label, example["id"], example["reply"] or "(empty)"]
+        for run in runs
+        for example in run.scores.unparsed_examples or ()
+    ]
+    return Sheet(
+        "Some replies in which no answer was found", ["run", "id", "reply"], rows, labels=3
+    )
+
+
 def score_sheets(title: str, runs: Sequence[ScoredRun]) -> Iterator[Sheet]:
     """Yield the tables of every metric that any run has. The first table gets the title."""
     metrics = metrics_in({key for run in runs for key in run.scores.metrics})
@@ -221,3 +233,5 @@ def score_sheets(title: str, runs: Sequence[ScoredRun]) -> Iterator[Sheet]:
         elif not metric.minor and _control_names(runs):
             yield _controls_sheet(runs, metric, with_key=metric is headline)
     yield from _breakdown_sheets(runs, headline)
+    if any(run.scores.unparsed_examples for run in runs):
+        yield _unparsed_sheet(runs)

@@ -35,7 +35,7 @@ class Example(TypedDict):
     end: NotRequired[float | None]
     confidence: NotRequired[float]  # from 0 to 1
     evidence: NotRequired[Sequence[float]]  # start and end, in seconds of the whole video
-    said: NotRequired[Any]  # the model's sentence, if relaxed matching found the prediction in it
+    said: NotRequired[Any]  # the model's reply, unless that was exactly the prediction
 
     # Questions only
     options: NotRequired[Sequence[str]]

@@ -136,6 +136,7 @@ class Scores(BaseModel):
     intervals: dict[str, list[float] | None] | None = None  # metric -> its confidence interval
     breakdown: dict[str, dict[str, dict[str, Any]]] | None = None  # tag -> its value -> scores
     scorer: dict[str, Any] | None = None  # for dialogues: the tokenizer, stop words and so on
+    unparsed_examples: list[dict[str, str]] | None = None  # `id` and `reply` of the first few
     by_video: dict[str, list[Any]] | None = None  # video -> [score sum, count], for paired tests
     reply_tokens: str | None = None  # a digest that must be equal for reply losses to compare
     reply_loss_by_video: dict[str, list[float]] | None = None  # video -> [loss sum, token count]
