@@ -53,17 +53,15 @@ def test_a_line_break_parts_a_letter_from_its_reason(score):
 
 
 @pytest.mark.parametrize(
-    ("replies", "expected"),
+    ("labels", "replies", "expected"),
     [
-        (["2", "1", "3"], {"accuracy": 1}),
-        ([1, 0, 2], {"accuracy": 1}),
-        ([1, 0, -1], {"accuracy": 2 / 3, "unparsed": 1 / 3}),
-        ([1, 0, 3], {"accuracy": 2 / 3, "unparsed": 1 / 3}),
+        ([2, 1, 3], ["2", "1", "3"], {"accuracy": 1}),
+        ("BAC", [1, 0, 2], {"accuracy": 1}),
+        ("BAC", [1, 0, -1], {"accuracy": 2 / 3, "unparsed": 1 / 3}),
     ],
 )
-def test_options_are_numbered_from_where_the_file_shows(score, replies, expected):
-    said = score(["ball", "cup", "dog"], replies, "--json", options="cup|ball|dog")
-    assert metrics(said) == expected
+def test_options_numbers(score, labels, replies, expected):
+    assert metrics(score(labels, replies, "--json", options="cup|ball|dog")) == expected
 
 
 def test_several_peoples_answers_give_a_consensus():

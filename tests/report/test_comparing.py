@@ -78,15 +78,15 @@ def test_an_ablation_names_rows_that_differ_in_more_than_their_own_setting(cli, 
     assert "local-only is not comparable with full" in said
 
 
-def test_copies_of_training_videos_are_noted(toy):
+def test_copies_of_training_videos_are_shown_if_kept(cli, toy):
     Path("arrays").mkdir()
     for name in range(12):
         np.save(f"arrays/{name}.npy", np.random.default_rng(name % 10).random((2, 4)))
     vqa.import_features("arrays", "x")
     for split, videos in (("train", range(8)), ("val", (8, 9)), ("test", (10, 11))):
         store_sheet(f"{split}.csv", videos, split)
-    run = toy.train("dsr", "run", store="features.zarr", dataset="mine")
-    assert RunFolder(run).manifest().notes == ["2 test videos are copies of ones in train"]
+    toy.train("dsr", "run", store="features.zarr", dataset="mine", shared_videos="keep")
+    assert "2 kept" in cli("report", "run").out
 
 
 def test_shuffled_frames_do_not_keep_their_times():

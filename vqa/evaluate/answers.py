@@ -47,11 +47,10 @@ class _Reply(NamedTuple):
         spellings = [canonical_answer(option) for option in self.options]
         return spellings.index(spelling) if self.is_quoted and spelling in spellings else None
 
-    def option_numbered(self, first_number: int) -> int | None:
-        """Return the option whose number the reply is, if options count from `first_number`."""
-        if self.number is None or not 0 <= self.number - first_number < len(self.options):
-            return None
-        return self.number - first_number
+    def option_numbered(self) -> int | None:
+        """Return the option whose number, from 0, the reply is."""
+        number = self.number
+        return number if number is not None and 0 <= number < len(self.options) else None
 
 
 def _error_location(path: Path, record: Record) -> Row:
@@ -76,13 +75,6 @@ def _replies(path: Path, records: Sequence[Record], values: Mapping[str, Any]) -
         yield _Reply(record, text, is_quoted=isinstance(value, str))
 
 
-def _first_number(replies: Sequence[_Reply]) -> int:
-    """Return 1 if more replies are numbers that fit only a count from 1, and otherwise 0."""
-    zero_count = sum(reply.number == 0 for reply in replies)
-    past_the_end_count = sum(reply.number == len(reply.options) for reply in replies)
-    return 1 if past_the_end_count > zero_count else 0
-
-
 def _options_of_numbers(path: Path, replies: Sequence[_Reply]) -> dict[int, int | None]:
     """Map the index of each reply that is a bare number to its option, or to None if it has none.
 
@@ -96,13 +88,11 @@ def _options_of_numbers(path: Path, replies: Sequence[_Reply]) -> dict[int, int 
         if option is not None:
             texts[index] = option
 
+    from_zero = {index: reply.option_numbered() for index, reply in numbers.items()}
     if any(reply.options and reply.text and reply.number is None for reply in replies):
-        first_number = _first_number([numbers[index] for index in numbers if index not in texts])
-        return {index: numbers[index].option_numbered(first_number) for index in numbers} | texts
+        return from_zero | texts
     if len(texts) < len(numbers):
-        first_number = _first_number(list(numbers.values()))
-        return {index: reply.option_numbered(first_number) for index, reply in numbers.items()}
-    from_zero = {index: reply.option_numbered(0) for index, reply in numbers.items()}
+        return from_zero
     if None not in from_zero.values() and from_zero != texts:
         raise VqaError(
             f"The predictions in {path} could be options' texts or their numbers. Give a JSON "

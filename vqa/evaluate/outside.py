@@ -41,17 +41,18 @@ def _check_labels(path: Path, records: Sequence[Record]) -> None:
         warn(f"Note: {path}: {unlabelled_count:,} records have no answer, and are not scored.")
 
 
-def _read_verified(path: Path, column: str | None) -> PredictionFile:
+def _read_verified(path: Path, request: ScoringRequest) -> PredictionFile:
     """Read a file of predictions. If one of vqa's runs wrote it, check its checksum first."""
     run = folder_of_predictions(path)
     if run is not None:
         run.checked(run.predictions_file(path.stem))
-    return read_predictions(path, column)
+    return read_predictions(path, request.column, request.prediction_columns)
 
 
-def _read_answers(file: PredictionFile, records: Sequence[Record], match: str) -> list[Reading]:
+def _read_answers(file: PredictionFile, references: References, match: str) -> list[Reading]:
     """Return the answer to score for each record."""
-    values = predictions_by_id(file, records)
+    records = references.records
+    values = predictions_by_id(file, records, references.hints)
     if match == "relaxed":
         return relaxed_answers(file.path, cast(Sequence[Question], records), values)
     if empty_count := sum(value in (None, "") for value in values.values()):
@@ -62,17 +63,17 @@ def _read_answers(file: PredictionFile, records: Sequence[Record], match: str) -
 
 
 def _make_examples(
-    request: ScoringRequest, file: PredictionFile, records: Sequence[Record]
+    request: ScoringRequest, file: PredictionFile, references: References
 ) -> list[Example]:
     """Join each record with its answer in `file`, and with its answer in each control's file."""
-    readings = _read_answers(file, records, request.match)
+    readings = _read_answers(file, references, request.match)
     readings_by_control = {}
     for control, path in request.controls.items():
-        control_file = _read_verified(path, request.column)
-        readings_by_control[control] = _read_answers(control_file, records, request.match)
+        control_file = _read_verified(path, request)
+        readings_by_control[control] = _read_answers(control_file, references, request.match)
 
     examples = []
-    for index, (record, reading) in enumerate(zip(records, readings, strict=True)):
+    for index, (record, reading) in enumerate(zip(references.records, readings, strict=True)):
         controls = {name: column[index].answer for name, column in readings_by_control.items()}
         example = make_example(record, reading.answer, controls)
         if reading.said is not None:
@@ -117,14 +118,14 @@ def _count_coverage(references: References, scored_count: int) -> dict[str, int]
 def score(request: ScoringRequest) -> dict[str, Any]:
     """Score the predictions, save them as a run if asked to, and return what `--json` prints."""
     _check_control_names(request.controls)
-    file = _read_verified(request.predictions, request.column)
+    file = _read_verified(request.predictions, request)
     predicted = {entry.id: entry.value for entry in file.entries if entry.value}
     references = read_references(request, predicted)
     _check_labels(request.references, references.records)
     if references.record_kind == "dialogues":  # Their scores already allow for other wording.
         request = replace(request, match="exact")
 
-    examples = _make_examples(request, file, references.records)
+    examples = _make_examples(request, file, references)
     stop_words = _choose_stop_words(request) if references.record_kind == "dialogues" else []
     split = ScoringInput(lambda: examples, stop_words, benchmark=references.benchmark)
     figures = score_split(references.record_kind, split)

@@ -67,6 +67,11 @@ class OutsideRun:
         control_hashes = [
             f"{control} {sha256(path)}" for control, path in sorted(request.controls.items())
         ]
+        columns = [
+            f"{role}={column}"
+            for role, column in sorted(request.prediction_columns.items())
+            if role != "prediction"
+        ]
         predictions_hash = sha256(request.predictions)
         return OutsideManifest(
             vqa_run_version=RUN_FORMAT,
@@ -76,7 +81,13 @@ class OutsideRun:
             dataset=self.references.dataset,
             records=self.references.record_kind,
             match=request.match_rules,
-            inputs=[test_set_digest, predictions_hash, *control_hashes, request.column or ""],
+            inputs=[
+                test_set_digest,
+                predictions_hash,
+                *control_hashes,
+                request.column or "",
+                *columns,
+            ],
         )
 
     def _write_results(self, folder: OutsideFolder, scores: Scores) -> None:

@@ -13,7 +13,7 @@ from vqa.metrics.relaxed.words import Phrase, phrase_of
 
 _MAX_BARE_ANSWER_CHARACTERS = 500
 _REFUSAL = re.compile(
-    r"\b(?:sorry|apologi[sz]e|as an ai|unknown|unclear|uncertain|unsure|n/a|please provide"
+    r"\b(?:sorry|apologi[sz]e|as an ai|unknown|unclear|uncertain|unsure|^maybe\W*$|n/a|please provide"
     r"|(?:hard|difficult|impossible) to (?:tell|say|know|determine))\b",
     re.I,
 )
@@ -89,6 +89,5 @@ def read_open_answer(reply: str, question: str, candidates: Candidates) -> str |
     for passage in [*stated_answers(text), text]:
         if answer := _read_passage(passage, read_question(question), candidates):
             return answer
-    # A lone word, even "nothing", is an answer, unless the question asks for yes or no.
-    is_lone_word = text.removesuffix(".").isalnum() and not _REFUSAL.search(text)
-    return text if is_lone_word and read_question(question).asks is not Asks.YES_OR_NO else None
+    # A lone word, even "nothing" or "they", is an answer.
+    return text if text.removesuffix(".").isalnum() and not _REFUSAL.search(text) else None
