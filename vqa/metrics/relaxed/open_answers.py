@@ -13,8 +13,8 @@ from vqa.metrics.relaxed.words import Phrase, phrase_of
 
 _MAX_BARE_ANSWER_CHARACTERS = 500
 _REFUSAL = re.compile(
-    r"\b(?:sorry|apologi[sz]e|as an ai|unknown|unclear|uncertain|unsure|^maybe\W*$|n/a|please provide"
-    r"|(?:hard|difficult|impossible) to (?:tell|say|know|determine))\b",
+    r"\b(?:sorry|apologi[sz]e|as an ai|unknown|unclear|uncertain|unsure|^maybe\W*$|n/a"
+    r"|please provide|(?:hard|difficult|impossible) to (?:tell|say|know|determine))\b",
     re.I,
 )
 
