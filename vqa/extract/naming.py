@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from vqa.common.console import warn
-from vqa.common.errors import VqaError, list_first_few
+from vqa.common.errors import VqaError
 from vqa.datasets.records import normalise_video_path
 from vqa.media.discover import content_hash, location_of
 from vqa.stores.features.attributes import is_same_file
@@ -30,18 +29,11 @@ def assign_ids(
             if stored_id := find_match(proposed_id, path):
                 matcher.give_id(stored_id, unmatched.pop(proposed_id))
 
-    lengthened_ids = []
     for video, path in unmatched.items():
         if video in matcher.path_by_id or matcher.unmatched_by_name[bare_name(video)]:
             matcher.refuse_other_extension(path)
             video = matcher.shortest_free_id(path)
-            lengthened_ids.append(video)
         matcher.give_id(video, path)
-    if lengthened_ids:
-        warn(
-            "The store has other videos of the same names, so these are kept apart: "
-            f"{list_first_few(lengthened_ids)}. Annotations must give the folder of either video."
-        )
     return dict(sorted(matcher.path_by_id.items()))
 
 

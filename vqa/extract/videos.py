@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from vqa.common.console import Progress
-from vqa.common.errors import DamageError
+from vqa.common.console import Progress, warn
+from vqa.common.errors import DamageError, list_first_few
 from vqa.datasets.records import Span, clip_id
 from vqa.extract import coverage, namesakes, naming
 from vqa.extract.replacing import Tables
@@ -78,6 +78,11 @@ def match_videos_to_records(
             for video, spans in matches.spans_by_video.items():
                 spans_by_id[video].update(spans)
 
+    if lengthened_ids := sorted(new_ids - paths.keys()):
+        warn(
+            "The store has other videos of the same names, so these are kept apart: "
+            f"{list_first_few(lengthened_ids)}. Annotations must give the folder of either video."
+        )
     videos = []
     for video, path in path_by_id.items():
         spans = spans_by_id.get(video) or {None: ""}  # A video without records is taken whole.
