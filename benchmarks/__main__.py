@@ -26,6 +26,7 @@ MODULE_BY_PART = {
     "scga": "benchmarks.models",
     "beam": "benchmarks.models",
     "feed": "benchmarks.feeding",
+    "replies": "benchmarks.replies",
     "commands": "benchmarks.commands",
     "memory": "benchmarks.commands",
     "scale": "benchmarks.scale",

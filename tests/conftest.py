@@ -1,5 +1,6 @@
 import os
 import shutil
+import string
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -189,4 +190,10 @@ def odd_run(cli, toy):
     ]
     helpers.write_csv(Path("q.csv"), [("video", "split", "question", "answer", "type"), *rows])
     cli("extract", "--annotations", "q.csv", "--dataset", "agqa", "--parser", "none")
-    return toy.train("dsr", "=run", store="features.zarr", dataset="agqa", blind=True)
+    pieces = [prefix + character for character in string.printable for prefix in ("", "##")]
+    bert = helpers.write_tokenizer(
+        Path("odd_bert"), [piece for piece in pieces if not piece[-1].isalpha()]
+    )
+    return toy.train(
+        "dsr", "=run", store="features.zarr", dataset="agqa", blind=True, bert=str(bert)
+    )

@@ -17,9 +17,14 @@ def _describe_recipe(name: str, recipe: Mapping[str, Any]) -> str:
         shape = " x ".join(map(str, recipe["each"]))
         return f"{name} imported, {shape} values per frame"
     source = recipe.get("sources", {}).get("weights") or ""
-    network = source if is_hub_name(source) else recipe.get("backbone") or recipe["detector"]
-    parts = [f"{name} by {network} ({recipe['weights_sha256'][:8]})", f"{recipe['frames']} frames"]
-    if recipe["size"]:
+    default_name = recipe.get("backbone") or recipe.get("detector") or recipe["extractor"]
+    network = source if is_hub_name(source) else default_name
+    if "weights_sha256" in recipe:
+        network += f" ({recipe['weights_sha256'][:8]})"
+    parts = [f"{name} by {network}"]
+    if "frames" in recipe:
+        parts.append(f"{recipe['frames']} frames")
+    if recipe.get("size"):
         parts.append(f"{recipe['size']} px")
     if recipe.get("cells"):
         parts.append(f"at most {recipe['cells']} cells per side")

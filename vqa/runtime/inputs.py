@@ -136,17 +136,6 @@ class RunInputs:
         """The stamps of the videos that decide the weights: those of train and val."""
         return self.stamps(split for split in ("train", "val") if split in self.parts)
 
-    def file_hashes(self, split: str) -> dict[str, set[str]]:
-        """For each of the split's videos, the hashes of the files that its features came from."""
-        return {
-            video: {file_of(stored[video].stamp) for stored in self.stored_videos.values()}
-            for video in self.videos([split])
-        }
-
-    def count_videos_among(self, split: str, file_hashes: set[str]) -> int:
-        """How many of the split's videos came from a file with one of these hashes."""
-        return sum(1 for hashes in self.file_hashes(split).values() if hashes & file_hashes)
-
     def video_files_digest(self, split: str) -> str | None:
         """A digest of the split's video files, or None if any is missing or was never a file."""
         videos = self.videos([split])
