@@ -24,7 +24,7 @@ from vqa.datasets.records import VIDEO_SUFFIXES
 
 SAMPLED_ROWS = 100
 ANSWER_LIKE_NAME = re.compile(r"an[sw]{1,2}(er|re|wer)?s?|answer_text|gt|gold|solution|target")
-_VIDEO_LIKE_NAME = re.compile(r"vid|clip|film|movie|youtube|url")
+_VIDEO_LIKE_NAME = re.compile(r"video|(?<![a-z])vid|clip|film|movie|youtube|url")
 _RANGE = re.compile(r"[\[(]?[\d.:]+\s*[-,:]\s*[\d.:]+[\])]|[\d.:]+-[\d.:]+")
 _MAX_WORDS_IN_NAME = 4
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")

@@ -9,12 +9,12 @@ from vqa.datasets.records import Question, Record
 from vqa.datasets.source import AnnotationSource, SplitRecords
 
 _CERTAIN_PLACEHOLDERS = frozenset(
-    {"#n/a", "<na>", "nan", "[hidden]", "<hidden>", "__undisclosed__", "withheld", "tbd", "???"}
+    {"#n/a", "<na>", "[hidden]", "<hidden>", "__undisclosed__", "withheld", "tbd", "???"}
     | {"unlabelled", "unlabeled", "#ref!", "#value!", "#name?", "#div/0!", "#null!", "#num!"}
 )
 # Each of these is also the right answer to some question.
 _POSSIBLE_PLACEHOLDERS = frozenset(
-    {"na", "n/a", "n.a.", "null", "-1", "-", "--", "?", "??", "hidden"}
+    {"na", "n/a", "n.a.", "nan", "null", "-1", "-", "--", "?", "??", "hidden"}
 )
 _PLACEHOLDERS = _CERTAIN_PLACEHOLDERS | _POSSIBLE_PLACEHOLDERS
 

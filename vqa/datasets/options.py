@@ -38,6 +38,9 @@ class Options(NamedTuple):
     labels: tuple[str, ...] = ()  # the letter or number of each, if they are objects that have one
 
 
+_NO_OPTIONS = Options()
+
+
 def find_option_columns(column_names: Iterable[str]) -> list[str]:
     """Return the columns that are named like options (a0, option_1, b, ...), in the options' order.
 
@@ -93,6 +96,8 @@ def read_options(row: Row, columns: OptionColumns, question_column: str) -> Opti
     Empty options at the end are dropped. Other empty ones stay, so that the rest keep their
     numbers.
     """
+    if not (columns.names or columns.are_in_question):
+        return _NO_OPTIONS
     values: list[Any]
     if columns.are_in_question:
         _, values = split_lettered_lines(row.cells.get(question_column))

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -167,6 +168,7 @@ def parse_clip_id(clip: str) -> tuple[str, Span | None]:
     return match["video"], (float(match["start"]), end)
 
 
+@lru_cache(maxsize=4096)  # Most files ask many questions in a row about one video.
 def video_id_from_path(name: str) -> str:
     """Return a video's id, given its id, file name or path: "clips/cat.mp4" gives "cat"."""
     return normalise_video_path(name).rpartition("/")[2]

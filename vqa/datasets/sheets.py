@@ -1,6 +1,7 @@
 """Reading the user's own questions, from any file that has a row for each."""
 
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +26,7 @@ class _ParsedRow:
     identity: IdentifiedRow
     question: str
     options: Options
-    answers: list[str]  # as written, without placeholders
+    answers: tuple[str, ...]  # as written, without placeholders
     has_empty_answer: bool  # False if the cell holds a placeholder for a hidden label
 
     def written_answers(self) -> list[WrittenAnswer]:
@@ -48,7 +49,7 @@ def read_questions(file: AnnotationFile) -> SplitRecords:
     identities = identify_rows(file, rows, columns.by_role)
     _name_rows_without_ids(file, identities)
 
-    parsed_rows = []
+    parsed_rows = deque[_ParsedRow]()
     for identity in identities:
         try:
             parsed_rows.append(_parse_row(file, identity, columns))
@@ -57,7 +58,9 @@ def read_questions(file: AnnotationFile) -> SplitRecords:
     conventions = _find_conventions(file, parsed_rows, columns)
     file.log.options_count_from_one = conventions.notation == "from 1"
 
-    for parsed in parsed_rows:
+    del rows, identities  # Each row can then be freed once its question is made.
+    while parsed_rows:
+        parsed = parsed_rows.popleft()
         try:
             _check_conventions(file, parsed, conventions)
             question = _make_question(parsed, columns, conventions.notation)
@@ -90,7 +93,7 @@ def _parse_row(file: AnnotationFile, identity: IdentifiedRow, columns: SheetColu
         question = fill_slots(row, question, columns.slot_values)
 
     written_answers = _read_answers(row, columns.answers)
-    answers = [text for text in written_answers if text.lower() not in file.reading.unlabelled]
+    answers = tuple(text for text in written_answers if text.lower() not in file.reading.unlabelled)
     options = read_options(row, columns.options, question_column)
     if columns.options.are_wrong_answers:
         if not (answers and options.texts):
@@ -114,7 +117,7 @@ def _read_answers(row: Row, answer_columns: list[str]) -> list[str]:
 
 
 def _find_conventions(
-    file: AnnotationFile, parsed_rows: list[_ParsedRow], columns: SheetColumns
+    file: AnnotationFile, parsed_rows: Collection[_ParsedRow], columns: SheetColumns
 ) -> _Conventions:
     """Find how the file as a whole writes its answers, and which of its splits have them."""
     with_options = [parsed for parsed in parsed_rows if parsed.options.texts]
@@ -162,7 +165,7 @@ def _check_conventions(file: AnnotationFile, parsed: _ParsedRow, conventions: _C
 
 def _distinct_unless_votes(answers: list[Any]) -> list[Any]:
     """Keep every one of several people's answers. Of two equal answers, keep the first."""
-    if len(answers) >= _MIN_VOTES:
+    if len(answers) <= 1 or len(answers) >= _MIN_VOTES:
         return answers
     distinct = {canonical_answer(str(answer)) for answer in answers}
     return answers[: len(distinct)]
@@ -173,7 +176,7 @@ def _make_question(parsed: _ParsedRow, columns: SheetColumns, notation: str) -> 
     identity = parsed.identity
     row = identity.row
     options = parsed.options.texts
-    answers: list[Any] = parsed.answers
+    answers: list[Any] = list(parsed.answers)
     if options:
         answers = [resolve_choice(answer, notation) for answer in parsed.written_answers()]
     first_answer, *other_answers = _distinct_unless_votes(answers) or [None]

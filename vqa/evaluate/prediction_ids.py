@@ -15,6 +15,7 @@ from vqa.datasets.records import (
     Record,
     canonical_answer,
     is_labelled,
+    strip_point_zero,
     video_id_from_path,
 )
 from vqa.evaluate.option_numbers import count_from_zero
@@ -124,7 +125,11 @@ class _RecordFinder:
 
     def candidates(self, entry: Entry) -> list[Record]:
         """Return the records that fit an entry best. There is one, unless the entry is unclear."""
-        candidates = self._by_id.get(entry.id) or self._by_other_id.get(entry.id, [])
+        candidates = (
+            self._by_id.get(entry.id)
+            or self._by_id.get(strip_point_zero(entry.id))
+            or self._by_other_id.get(entry.id, [])
+        )
         if entry.video is None and entry.question is None:
             return candidates
         video = video_id_from_path(entry.video or "")

@@ -111,10 +111,12 @@ def _read_tag(row: Row, name: str) -> Any:
     Tags select subsets and group the report, so "2" and 2 must become the same value.
     """
     value = row.cells[name]
-    if isinstance(value, int | list):
+    if isinstance(value, (int, list)):
         return value
     if name in _ZERO_OR_ONE_FIELDS:
         return row.optional_index(name, 2)
+    if isinstance(value, str) and value.isalpha():  # Nearly all are, and AGQA has millions.
+        return value.lower()
     text = row.optional_text(name)
     if text is None:
         return None

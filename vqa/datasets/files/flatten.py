@@ -167,7 +167,7 @@ class Flattener:
     ) -> list[Row]:
         """Return a record's row, or a row for each question if it has a column of questions."""
         questions = cells.get("questions", cells.get("question"))
-        if self.shape.bare_value_column or not _is_column(questions):
+        if isinstance(questions, str) or self.shape.bare_value_column or not _is_column(questions):
             return [self._make_row(cells, where, place, key)]
         return [
             self._make_row(row_cells, f"{where}, question {number}", place, key)

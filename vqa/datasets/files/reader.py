@@ -10,6 +10,7 @@ from vqa.datasets.files.parquet_rows import parquet_rows
 from vqa.datasets.files.record_shapes import RecordShape
 from vqa.datasets.files.rows import NotAnnotationsError, Row, RowError, explain_read_errors
 from vqa.datasets.files.table_rows import RequiredColumns, table_rows
+from vqa.datasets.files.unreadable_cells import CheckedRow
 from vqa.datasets.files.workbook_rows import workbook_rows
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -68,7 +69,10 @@ def _rows_by_format(path: Path, shape: RecordShape) -> Iterator[Row]:
 def _flattened_parquet_rows(path: Path, shape: RecordShape) -> Iterator[Row]:
     """Yield the records of a Parquet file, whose cells may hold nested records as JSON's do."""
     for row in parquet_rows(path):
-        yield from Flattener(row.path, shape).rows_of_value(row.cells, row.where, Place())
+        for inner in Flattener(row.path, shape).rows_of_value(row.cells, row.where, Place()):
+            yield CheckedRow(
+                inner.path, inner.where, inner.cells, inner.key, inner.outer_keys, inner.problem
+            )
 
 
 def _text_file_rows(path: Path, shape: RecordShape) -> Iterator[Row]:

@@ -56,7 +56,9 @@ class RecordShape:
     def is_record(self, cells: Mapping[str, Any]) -> bool:
         """Return whether an object has a record's field, and that field holds no inner records."""
         for name, value in cells.items():
-            if self.is_record_field(name) and (name in TURN_FIELDS or not self.has_records(value)):
+            if not self.is_record_field(name):
+                continue
+            if isinstance(value, str) or name in TURN_FIELDS or not self.has_records(value):
                 return True
         return self._has_dotted_field(cells)
 

@@ -18,6 +18,8 @@ from vqa.datasets.records import MAX_DIGITS, MAX_PREDICTION_CHARACTERS, MAX_TEXT
 
 MAX_UNPACKED_BYTES = 1 << 30
 MISSING = object()  # what `find_cell` returns for a column that a row does not have
+_TOO_LARGE_NUMBER = 10**MAX_DIGITS
+_WHOLE_NUMBER = re.compile(r"([0-9]+)([.,]0{1,2})?")
 # JSON can hold the first half of an emoji that was cut in two, which tokenizers reject.
 _LONE_SURROGATE = re.compile(r"[\ud800-\udbff]")
 
@@ -71,25 +73,30 @@ class Row:
 
         Lists, objects and overlong texts are refused.
         """
-        if isinstance(value, dict | list):
-            raise self.error(f"`{column_name}` should be one piece of text, not a list or object.")
-        if isinstance(value, bool):
-            value = str(value).lower()
-        elif isinstance(value, float) and math.isnan(value):  # pandas writes an empty cell as NaN.
-            value = None
-        elif isinstance(value, float) and value.is_integer():
-            value = int(value)
-        if value is None:
-            return None
-        if isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:
-            raise self.error(f"`{column_name}` is past the limit of {MAX_DIGITS} digits.")
-        text = " ".join(str(value).split())
+        if not isinstance(value, str):
+            value = self._as_text(value, column_name)
+        text = " ".join(value.split())
         if not text.isascii():
             text = _LONE_SURROGATE.sub("?", text)
         limit = MAX_PREDICTION_CHARACTERS if column_name == "prediction" else MAX_TEXT_CHARACTERS
         if len(text) > limit:
             raise self.error(f"`{column_name}` is past the limit of {limit:,} characters.")
         return text or None
+
+    def _as_text(self, value: object, column_name: str) -> str:
+        """Write a value that is no text as a CSV file would have it."""
+        if isinstance(value, dict | list):
+            raise self.error(f"`{column_name}` should be one piece of text, not a list or object.")
+        if isinstance(value, bool):
+            return str(value).lower()
+        # pandas writes an empty cell as NaN.
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return ""
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if isinstance(value, int) and abs(value) >= _TOO_LARGE_NUMBER:
+            raise self.error(f"`{column_name}` is past the limit of {MAX_DIGITS} digits.")
+        return str(value)
 
     def optional_text(self, column_name: str) -> str | None:
         """Return a cell's text, or None if the cell is empty or missing."""
@@ -154,7 +161,7 @@ def first_present(cells: Container[str], names: Iterable[str]) -> str | None:
 
 def whole_number(text: str) -> int | None:
     """Parse a non-negative integer, written as 2, 2.0 or 2,00. Return None for any other text."""
-    match = re.fullmatch(r"([0-9]+)([.,]0{1,2})?", text)
+    match = _WHOLE_NUMBER.fullmatch(text)
     return int(match[1]) if match and len(match[1]) <= MAX_DIGITS else None
 
 

@@ -172,11 +172,12 @@ def rows_under_header(
     for where, cells in lines:
         if _is_blank(cells) or _repeats_header(cells, header):
             continue
-        padded_cells = cells + [""] * (len(column_names) - len(cells))
-        row = Row(path, where, dict(zip(column_names, padded_cells, strict=False)))
-        if not _is_blank(cells[width:]):
-            row.problem = f"it has more cells than the header's {width}. {extra_cells_remedy}"
-        yield row
+        if _is_blank(cells[width:]):
+            padded_cells = cells + [""] * (len(column_names) - len(cells))
+            yield Row(path, where, dict(zip(column_names, padded_cells, strict=False)))
+        else:
+            problem = f"it has more cells than the header's {width}. {extra_cells_remedy}"
+            yield Row(path, where, {}, problem=problem)
 
 
 def _check_distinct(path: Path, column_names: list[str]) -> None:

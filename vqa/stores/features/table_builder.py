@@ -30,6 +30,8 @@ class _ColumnBuilder:
             text = encode_basestring_ascii(value)
         elif value == ():
             text = "[]"
+        elif value == {}:
+            text = "{}"
         else:
             text = to_json(value)
         self.codes.append(self.code_by_json.setdefault(text, len(self.code_by_json)))
