@@ -74,11 +74,12 @@ def guess_video_column(samples: Samples) -> str | None:
 
 def _guess_question(samples: Samples) -> str | None:
     """Return the column with question marks, or else the one with the most words."""
-    word_counts = {
-        path: sum(len(value.split()) for value in values if isinstance(value, str))
+    space_counts = {
+        path: sum(value.strip().count(" ") for value in values if isinstance(value, str))
         for path, values in samples.items()
     }
-    wordiest = max(word_counts, key=lambda path: word_counts[path], default=None)
+    with_phrases = [path for path, count in space_counts.items() if count]
+    wordiest = max(with_phrases, key=lambda path: space_counts[path], default=None)
     return _first_fitting(samples, _is_question) or wordiest
 
 

@@ -86,7 +86,7 @@ def _pair_messages(row: Row, messages: list[dict[str, Any]]) -> list[dict[str, A
     """
     turns: list[dict[str, Any]] = []
     for message in messages:
-        role = str(message.get("from") or message.get("role")).lower()
+        role = str(message.get("from") or message.get("role")).strip().lower()
         text = _message_text(row, message)
         awaits_answer = bool(turns) and "answer" not in turns[-1]
         if role in _ASKING_ROLES and awaits_answer:
@@ -100,8 +100,8 @@ def _pair_messages(row: Row, messages: list[dict[str, Any]]) -> list[dict[str, A
                 "its turns should each have a question and an answer, or be messages from `user` "
                 "and `assistant` in turn."
             )
-    if not turns:
-        raise row.error("it has no message from `user`. Add one, or delete the row.")
+    if not (turns and all(turn["question"].strip() for turn in turns)):
+        raise row.error("a question from `user` is empty or missing. Add it, or delete the row.")
     return turns
 
 
