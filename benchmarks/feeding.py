@@ -43,7 +43,7 @@ def feed(device: torch.device) -> Iterator[Row]:
         chosen = TASKS["dsr"].settings("small")
         task = (
             TASKS["dsr"]
-            .task(chosen)
+            .choose_task_class(chosen)
             .fit(TaskContext(chosen, None, Parses(store).__getitem__), table)
         )
         grids = partial(store.read, "grids")

@@ -25,11 +25,11 @@ def sheet(*names):
 def training_colours():
     """Return the colour of the video that each training record is matched to."""
     store = Store("features.zarr")
-    parts = splits.as_stored(store, "questions", DataSettings()).parts
+    parts = splits.as_stored(store, "questions", DataSettings()).by_split
     inputs = RunInputs(store, "questions", {"grids": "grids"}, parts, allow_missing=False)
     return [
         COLOURS[inputs.read("grids", record.clip).features.argmax()]
-        for record in inputs.parts["train"]
+        for record in inputs.by_split["train"]
     ]
 
 

@@ -320,7 +320,7 @@ def test_features_without_a_text_tower_are_taken_and_noted(hub, toy):
 
 
 def test_a_video_that_does_not_help_is_not_listened_to(hub, monkeypatch):
-    kind = TASKS["scga"].task(TASKS["scga"].settings("best"))
+    kind = TASKS["scga"].choose_task_class(TASKS["scga"].settings("best"))
     real = kind.validation_result
 
     def worse_with_the_video(task, sums):

@@ -88,7 +88,7 @@ def _rows(monkeypatch):
             features=("grids",),
             config=NoSettings,
             presets={"only": {}},
-            task=lambda _, task=task: task,
+            choose_task_class=lambda _, task=task: task,
             rows=[],
         )
         monkeypatch.setitem(TASKS, name, spec)

@@ -267,7 +267,7 @@ def test_agqa_protocols_and_the_seeded_subset(tmp_path):
     def load(**data):
         return splits.for_training(
             Store("features.zarr"), "agqa", settings.DataSettings(**data)
-        ).parts
+        ).by_split
 
     novel = load(protocol="novel_comp")
     assert (len(novel["train"]) + len(novel["val"]), len(novel["test"])) == (70, 30)
@@ -320,7 +320,7 @@ def test_the_cache_keeps_the_latest_videos_that_fit(toy):
         store,
         "open",
         {"grids": "grids"},
-        splits.as_stored(store, "open", settings.DataSettings()).parts,
+        splits.as_stored(store, "open", settings.DataSettings()).by_split,
         allow_missing=False,
     )
     read_video = cached_reader(inputs, inputs.plan_view(0), 1400e-9)  # A video takes 608 bytes.

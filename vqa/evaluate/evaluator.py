@@ -65,7 +65,7 @@ class Evaluator:
 
     def _evaluate(self, split: str) -> Scores | None:
         """Predict one split on all processes. The main process scores it; the others get None."""
-        table = self.inputs.parts[split]
+        table = self.inputs.by_split[split]
         self.task.precompute(table, predicting=True)
         predictions = self._predict_split(split, self.videos, f"Predicting {split}")
         controls = self._predict_controls(split)
@@ -86,7 +86,7 @@ class Evaluator:
 
     def _predict_controls(self, split: str) -> dict[str, list[Prediction]]:
         """The predictions under each control. They are made only if they can be scored."""
-        is_labelled = self.inputs.parts[split].attributes["labelled"] > 0
+        is_labelled = self.inputs.by_split[split].attributes["labelled"] > 0
         if self.videos is None or not is_labelled or not self.task.settings.eval.controls:
             return {}
         clips = self.inputs.videos([split])
@@ -100,7 +100,7 @@ class Evaluator:
         self, split: str, videos: VideoReader | None, label: str
     ) -> list[Prediction]:
         """A prediction for each record of the split. One that has no video gets the answer None."""
-        table = self.inputs.parts[split]
+        table = self.inputs.by_split[split]
         rows = np.flatnonzero(self.inputs.has_video(table))
         evaluation = EvaluationPass(
             self.world, self.task, table.take(rows), videos, predicting=True
@@ -120,7 +120,7 @@ class Evaluator:
                 self.model_hashes,
                 self.task.settings.eval.model_dump(mode="json"),
                 self.inputs.stamps([split]),
-                self.inputs.parts[split].attributes["source"],
+                self.inputs.by_split[split].attributes["source"],
                 split,
                 label,
                 Prediction._fields,

@@ -50,7 +50,7 @@ def _alternative_answers(table: Table) -> set[Any]:
     """Return every answer that a question accepts besides its first."""
     if "other_answers" not in table.columns:
         return set()
-    answer_lists = table.columns["other_answers"].used()
+    answer_lists = table.columns["other_answers"].values_in_use()
     return {_canonical(answer) for answers in answer_lists for answer in answers}
 
 
@@ -71,7 +71,7 @@ class Priors:
     @classmethod
     def from_training_split(cls, train: Table) -> "Priors":
         """Count the answers of a training split."""
-        has_options = "options" in train.columns and any(train.columns["options"].used())
+        has_options = "options" in train.columns and any(train.columns["options"].values_in_use())
         if "turns" in train.columns:
             answer_counts = _dialogue_answer_counts(train)
         else:

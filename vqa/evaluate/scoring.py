@@ -138,7 +138,7 @@ class PredictedSplit:
             file=attributes["source"]["name"],
             edition=attributes.get("edition"),
             digest=json_digest(
-                [attributes["source"]["fingerprint"], self.table.columns["id"].used()]
+                [attributes["source"]["fingerprint"], self.table.columns["id"].values_in_use()]
             ),
             content=content_digest(read_examples(self.folder, self.split), stop_words),
             benchmark=self._benchmark_name,

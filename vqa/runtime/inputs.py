@@ -54,13 +54,13 @@ class RunInputs:
         store: Store,
         dataset: str,
         sets: Mapping[str, str],
-        parts: Mapping[str, Table],
+        by_split: Mapping[str, Table],
         *,
         allow_missing: bool,
     ) -> None:
         self.store = store
         self.sets = dict(sets)
-        self.parts = self._with_stored_video_ids(dataset, parts) if sets else dict(parts)
+        self.by_split = self._with_stored_video_ids(dataset, by_split) if sets else dict(by_split)
         self.available = self._find_available_videos() if sets else None
         self.missing = self._find_missing_videos()
         if self.missing and not allow_missing:
@@ -70,7 +70,7 @@ class RunInputs:
 
     def _find_available_videos(self) -> set[str]:
         """The videos and spans that have usable features in every one of the sets."""
-        clips = {clip for table in self.parts.values() for clip in table.clips.used()}
+        clips = {clip for table in self.by_split.values() for clip in table.clips.values_in_use()}
         usable_by_set = []
         for name in self.sets.values():
             usable = ledger.usable_clips(self.store, name, clips)
@@ -82,7 +82,9 @@ class RunInputs:
             usable_by_set.append(usable)
         return set.intersection(*usable_by_set)
 
-    def _with_stored_video_ids(self, dataset: str, parts: Mapping[str, Table]) -> dict[str, Table]:
+    def _with_stored_video_ids(
+        self, dataset: str, by_split: Mapping[str, Table]
+    ) -> dict[str, Table]:
         """The splits, with each record's video called by the id that it has in the store."""
         stored = StoredVideos(self.store, self.sets.values())
         all_splits = [
@@ -91,20 +93,20 @@ class RunInputs:
         ]
         all_paths = stored_record_paths(self.store)
         names = VideoResolver(stored.members, stored.file_path, all_splits, all_paths)
-        return {split: names.with_video_ids(table) for split, table in parts.items()}
+        return {split: names.with_video_ids(table) for split, table in by_split.items()}
 
     def _find_missing_videos(self) -> dict[str, MissingVideos]:
         missing = {}
-        for split, table in self.parts.items():
+        for split, table in self.by_split.items():
             lacks_video = ~self.has_video(table)
             if lacks_video.any():
-                videos = table.take(lacks_video).clips.used()
+                videos = table.take(lacks_video).clips.values_in_use()
                 missing[split] = MissingVideos(int(lacks_video.sum()), len(table), videos)
         return missing
 
     def _describe_videos(self, name: str) -> dict[str, StoredVideo]:
         """Read the metadata of each video that the splits use, in one feature set."""
-        videos = self.videos(self.parts)
+        videos = self.videos(self.by_split)
         describe = partial(_describe_video, self.store, self.sets[name])
         progress = Progress(f"Checking {name}", len(videos), "videos", quiet=not is_first_process())
         described = {}
@@ -121,7 +123,7 @@ class RunInputs:
 
     def videos(self, splits: Iterable[str]) -> list[str]:
         """The sorted ids of these splits' videos that have features. A blind run has none."""
-        named = {video for split in splits for video in self.parts[split].clips.used()}
+        named = {video for split in splits for video in self.by_split[split].clips.values_in_use()}
         return sorted(named & (self.available or set()))
 
     def stamps(self, splits: Iterable[str]) -> Stamps:
@@ -134,7 +136,7 @@ class RunInputs:
 
     def training_stamps(self) -> Stamps:
         """The stamps of the videos that decide the weights: those of train and val."""
-        return self.stamps(split for split in ("train", "val") if split in self.parts)
+        return self.stamps(split for split in ("train", "val") if split in self.by_split)
 
     def video_files_digest(self, split: str) -> str | None:
         """A digest of the split's video files, or None if any is missing or was never a file."""
@@ -149,11 +151,11 @@ class RunInputs:
     @property
     def _leading_split(self) -> str:
         """The split that decides the features' shape and precision: train, if there is one."""
-        return "train" if "train" in self.parts else next(iter(self.parts))
+        return "train" if "train" in self.by_split else next(iter(self.by_split))
 
     def feature_precision(self) -> str | None:
         """The precision at which the first training video was extracted; None for imports."""
-        table = self.parts[self._leading_split]
+        table = self.by_split[self._leading_split]
         first_video = table.take(self.has_video(table))[0].clip
         for stored in self.stored_videos.values():
             if stored[first_video].from_video_file:

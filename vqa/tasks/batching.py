@@ -53,7 +53,7 @@ def _collect_from_sampled_videos(
     table: Table, read_vectors: Callable[[int, str], np.ndarray]
 ) -> Tensor:
     """Concatenate `read_vectors(index, clip)` over an evenly spaced sample of the videos."""
-    all_clips = sorted(table.clips.used())
+    all_clips = sorted(table.clips.values_in_use())
     clips = all_clips[:: math.ceil(len(all_clips) / MAX_SAMPLED_VIDEOS)]
     vectors = []
     quiet = not is_first_process()

@@ -43,7 +43,7 @@ class ModelSpec:
     features: tuple[Kind, ...]  # the kinds that it can read; the first names its default set
     config: type  # the class of its `model` settings
     presets: Mapping[str, Mapping[str, Any]]
-    task: Callable[[Settings[Any]], "type[AnyTask]"]  # imports and returns the task's class
+    choose_task_class: Callable[[Settings[Any]], "type[AnyTask]"]  # It imports that class.
     rows: Sequence[AblationRow]
     default_table: int | None = None  # of the paper, for `vqa ablate`
     paper_metric: str | None = None  # what the rows' `paper` scores measure

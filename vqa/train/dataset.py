@@ -85,17 +85,19 @@ class QuestionDataset(Dataset[dict[str, Any]]):
         self._feature_set = features
         self._store.kind(features)  # Refuses a set that the store lacks.
         dataset = _choose_dataset(self._store, dataset)
-        parts = splits.for_training(self._store, dataset, DataSettings()).parts
-        inputs = RunInputs(self._store, dataset, {features: features}, parts, allow_missing=False)
-        if split not in parts:
-            raise VqaError(f"{dataset} has no {split} split. It has: {', '.join(parts)}.")
+        by_split = splits.for_training(self._store, dataset, DataSettings()).by_split
+        inputs = RunInputs(
+            self._store, dataset, {features: features}, by_split, allow_missing=False
+        )
+        if split not in by_split:
+            raise VqaError(f"{dataset} has no {split} split. It has: {', '.join(by_split)}.")
         self._view = inputs.plan_view(frames=0)
-        self._table = inputs.parts[split]
+        self._table = inputs.by_split[split]
         columns = self._table.columns
         self._placeholders = {
             name: placeholder
             for name, placeholder in _PLACEHOLDERS.items()
-            if name in columns and columns[name].used() != [None]
+            if name in columns and columns[name].values_in_use() != [None]
         }
         self._latest_video: tuple[str, Grids | Objects] | None = None
 

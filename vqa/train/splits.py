@@ -27,7 +27,7 @@ from vqa.train.video_identity import Identities, identify_videos
 @dataclass
 class Splits:
     dataset: str
-    parts: dict[str, Table]  # by the split's name
+    by_split: dict[str, Table]  # each split's records
     scored: list[str]  # the names of the splits to predict and score
     fingerprints: dict[str, str]  # of the file behind each stored split
     subset_settings: dict[str, str | float]  # the settings that select a subset of the records
@@ -35,20 +35,22 @@ class Splits:
 
     def only(self, names: Sequence[str]) -> "Splits":
         """Just these splits, all of them to be scored."""
-        return replace(self, parts={name: self.parts[name] for name in names}, scored=list(names))
+        return replace(
+            self, by_split={name: self.by_split[name] for name in names}, scored=list(names)
+        )
 
     def notes(self) -> list[str]:
         """Say how these splits differ from the stored ones."""
         notes = [
             f"{split} carved from train by video"
             for split in self.plan.carved
-            if split in self.parts
+            if split in self.by_split
         ]
         for split, videos in self.plan.dropped.items():
-            if split in self.parts:
+            if split in self.by_split:
                 count = format_count(len(videos), "video")
                 notes.append(f"data.shared_videos=drop took {count} out of {split}")
-        for split, table in self.parts.items():
+        for split, table in self.by_split.items():
             skipped = table.attributes.get("skipped_rows")
             if skipped and split not in self.plan.carved and split not in self.scored:
                 notes.append(f"{format_count(skipped, 'bad row')} of the {split} file skipped")
@@ -118,26 +120,26 @@ def as_stored(
     store: Store, dataset: str, settings: DataSettings, names: Sequence[str] = ()
 ) -> Splits:
     """The data set's stored splits, or only those named. Nothing is carved."""
-    parts, fingerprints = {}, {}
+    by_split, fingerprints = {}, {}
     for split, table in tables.read_dataset(store, dataset, names).items():
         selected = _select_protocol(table, split, settings.protocol)
         if not len(selected):
             raise VqaError(f"No {split} question is left under data.protocol={settings.protocol}.")
-        parts[split] = _select_fraction(selected, settings)
+        by_split[split] = _select_fraction(selected, settings)
         fingerprints[split] = table.attributes["source"]["fingerprint"]
-    tests = sorted(split for split in parts if split.startswith("test"))
+    tests = sorted(split for split in by_split if split.startswith("test"))
     subset_settings = settings.model_dump(include={"protocol", "fraction"})
-    return Splits(dataset, parts, tests, fingerprints, subset_settings)
+    return Splits(dataset, by_split, tests, fingerprints, subset_settings)
 
 
 def _papers_score_val(stored: Splits) -> bool:
     """Whether the benchmark hides its test's answers, so that papers report its val split."""
-    attributes = stored.parts["train"].attributes
+    attributes = stored.by_split["train"].attributes
     return find_benchmark(attributes["benchmark"], attributes["kind"]).scored_on_val
 
 
 def _has_labelled_test(splits: Splits) -> bool:
-    return any(splits.parts[split].attributes["labelled"] for split in splits.scored)
+    return any(splits.by_split[split].attributes["labelled"] for split in splits.scored)
 
 
 def is_about(table: Table, videos: Collection[str]) -> np.ndarray:
@@ -148,20 +150,20 @@ def is_about(table: Table, videos: Collection[str]) -> np.ndarray:
 
 def apply_plan(stored: Splits, plan: SplitPlan) -> Splits:
     """Make a run's splits from the stored ones."""
-    parts = dict(stored.parts)
-    if plan.val_is_test and "val" in parts:
-        parts[VAL_AS_TEST] = parts.pop("val")
+    by_split = dict(stored.by_split)
+    if plan.val_is_test and "val" in by_split:
+        by_split[VAL_AS_TEST] = by_split.pop("val")
     for split, videos in plan.dropped.items():
-        parts[split] = parts[split].take(~is_about(parts[split], videos))
+        by_split[split] = by_split[split].take(~is_about(by_split[split], videos))
     for split, videos in plan.carved.items():
-        is_carved = is_about(parts["train"], videos)
+        is_carved = is_about(by_split["train"], videos)
         # If the store has since gained a test of this name, that one is scored instead.
-        if not len(parts.get(split, ())):
-            parts[split] = parts["train"].take(is_carved)
-        parts["train"] = parts["train"].take(~is_carved)
-    tests = [split for split in parts if split.startswith("test")]
+        if not len(by_split.get(split, ())):
+            by_split[split] = by_split["train"].take(is_carved)
+        by_split["train"] = by_split["train"].take(~is_carved)
+    tests = [split for split in by_split if split.startswith("test")]
     tests.sort(key=lambda split: (split != VAL_AS_TEST, split))
-    splits = replace(stored, parts=parts, scored=tests, plan=plan)
+    splits = replace(stored, by_split=by_split, scored=tests, plan=plan)
     if not _has_labelled_test(splits):  # Only a run that kept no plan can lack one.
         splits.scored.append("val")
     return splits
@@ -193,9 +195,9 @@ def plan_of_run(run: RunFolder, stored: Splits) -> SplitPlan:
     recorded = run.read(run.inputs_file).get("splits") if manifest.inputs else None
     if recorded:
         return SplitPlan(**recorded)
-    has_val = "val" in stored.parts
+    has_val = "val" in stored.by_split
     return plan_of_unrecorded_run(
-        stored.parts["train"].columns["video"].used(),
+        stored.by_split["train"].columns["video"].values_in_use(),
         DataSettings(**manifest.settings["data"]),
         val_is_test=has_val and _papers_score_val(stored),
         test_carved=manifest.test_carved,
@@ -206,5 +208,5 @@ def plan_of_run(run: RunFolder, stored: Splits) -> SplitPlan:
 def for_training(store: Store, dataset: str, settings: DataSettings) -> Splits:
     """The splits that a new run without `--init` would get."""
     stored = read_with_train(store, dataset, settings)
-    videos = identify_videos(store, stored.parts)
+    videos = identify_videos(store, stored.by_split)
     return apply_plan(stored, plan_new_run(stored, videos, settings, SeenVideos()))

@@ -42,7 +42,7 @@ def _identify_stored_video(store: Store, arrays: list[tuple[str, str]]) -> Ident
 def _find_stored_ids(table: Table, resolver: VideoResolver) -> dict[str, tuple[str | None, str]]:
     """For each video name in the table: its id in the store or None, and its path or name."""
     stored_ids = {}
-    for name, alias, path in table.combined("video", "alias", "path").used():
+    for name, alias, path in table.combined("video", "alias", "path").values_in_use():
         stored_id = None
         with suppress(AmbiguousVideoError):  # A run that reads the features will report it.
             stored_id = resolver.resolve(name, alias, path)

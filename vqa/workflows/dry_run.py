@@ -86,7 +86,7 @@ def _estimate_pass_seconds(loop: TrainingLoop, *, predicting: bool) -> float:
 
 def _estimate_prediction_seconds(job: TrainingJob, loop: TrainingLoop) -> float:
     """The time to predict the test splits, scaled from val so that no test record is touched."""
-    test_records = sum(len(job.inputs.parts[split]) for split in job.data.splits.scored)
+    test_records = sum(len(job.inputs.by_split[split]) for split in job.data.splits.scored)
     passes = PASSES_WITH_CONTROLS if loop.videos and job.settings.eval.controls else 1
     return passes * test_records / len(job.val) * _estimate_pass_seconds(loop, predicting=True)
 

@@ -39,7 +39,7 @@ def evaluation_differences(
         return ["it was made on other records"]
     if stored.inputs != requested.inputs:
         stored_stamps = folder.read(folder.inputs_file)["stamps"]
-        changed = describe_feature_changes(stored_stamps, inputs.stamps(inputs.parts))
+        changed = describe_feature_changes(stored_stamps, inputs.stamps(inputs.by_split))
         return changed or ["it had other videos"]
     return []
 

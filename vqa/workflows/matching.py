@@ -76,7 +76,7 @@ def find_priors(run: TrainedRun, store: Store) -> Priors | None:
             candidate = Store(path)
             for dataset in tables.datasets(candidate):
                 if run_splits := training_splits(candidate, run, dataset):
-                    return Priors.from_training_split(run_splits.parts["train"])
+                    return Priors.from_training_split(run_splits.by_split["train"])
     return None
 
 

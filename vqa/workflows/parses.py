@@ -19,8 +19,8 @@ def stored_parser(
     """A function that looks up a text's parse. Raises unless all texts of the splits have one."""
     texts: set[str] = set()
     for table in splits.values():
-        texts.update(table.columns["question"].used())
-        for options in table.columns["options"].used():
+        texts.update(table.columns["question"].values_in_use())
+        for options in table.columns["options"].values_in_use():
             texts.update(option for option in options if option)
     parses = Parses(store)
     missing = sum(1 for text in texts if text not in parses)

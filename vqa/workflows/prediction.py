@@ -130,7 +130,7 @@ def _choose_splits(
 ) -> splits.Splits:
     """Read the splits to predict. `new_splits` are those that this command has just extracted."""
     run_splits = matching.training_splits(store, run, dataset)
-    available = list(run_splits.parts) if run_splits else tables.splits(store, dataset)
+    available = list(run_splits.by_split) if run_splits else tables.splits(store, dataset)
     if request.split:
         names = [_named_split(request.split, dataset, available)]
     else:
@@ -149,7 +149,7 @@ def _find_parser(run: TrainedRun, store: Store, data: splits.Splits) -> Parser |
     run_recipe = run.manifest.recipes.get("parses")
     if not run_recipe:
         return None
-    parser = stored_parser(store, data.dataset, data.parts)
+    parser = stored_parser(store, data.dataset, data.by_split)
     remedy = "Extract these records into a store with the run's --parser."
     require_same_recipe("parses", run_recipe, store.recipe("parses") or {}, str(store.path), remedy)
     return parser
@@ -160,7 +160,7 @@ def _notes_on_changed_features(run: TrainedRun, dataset: str, inputs: RunInputs)
     if not run.manifest.inputs or dataset != run.manifest.dataset:
         return []
     run_stamps = run.folder.read(run.folder.inputs_file)["stamps"]
-    changes = describe_feature_changes(run_stamps, inputs.stamps(inputs.parts))
+    changes = describe_feature_changes(run_stamps, inputs.stamps(inputs.by_split))
     return [f"since training, {change}" for change in changes]
 
 
@@ -200,9 +200,9 @@ def _make_manifest(
         eval=run.settings.eval.model_dump(mode="json"),
         scored={
             split: table.attributes["source"]["fingerprint"]
-            for split, table in inputs.parts.items()
+            for split, table in inputs.by_split.items()
         },
-        inputs=json_digest(inputs.stamps(inputs.parts)),
+        inputs=json_digest(inputs.stamps(inputs.by_split)),
         data=data.subset_settings,
         code=run.spec.code,
         notes=[
@@ -217,8 +217,8 @@ def _make_manifest(
 
 def _priors_apply(priors: Priors, inputs: RunInputs) -> bool:
     """The commonest option's number is no baseline for open questions, nor the reverse."""
-    columns = next(iter(inputs.parts.values())).columns
-    return "options" not in columns or priors.choices == any(columns["options"].used())
+    columns = next(iter(inputs.by_split.values())).columns
+    return "options" not in columns or priors.choices == any(columns["options"].values_in_use())
 
 
 def _write_description(
@@ -227,7 +227,7 @@ def _write_description(
     """Write inputs.json and evaluation.json. The caller holds the folder's lock."""
     if folder.finished or evaluation_differences(folder, manifest, inputs):
         raise VqaError(f"Another job has just written {folder.path}. Run this again.")
-    write_json(folder.inputs_file, {"stamps": inputs.stamps(inputs.parts)})
+    write_json(folder.inputs_file, {"stamps": inputs.stamps(inputs.by_split)})
     manifest.files = folder.hashes([folder.inputs_file])
     write_with_checksum(folder.manifest_file, manifest)
     for note in manifest.notes:
@@ -244,13 +244,13 @@ def _evaluate(
 ) -> None:
     """Load the run's model, and fill the folder with its predictions and scores."""
     task, model = run.load(parser, world.device)
-    manifest.notes += task.check_splits(inputs.parts)
+    manifest.notes += task.check_splits(inputs.by_split)
     priors = matching.find_priors(run, inputs.store)
     if priors is None:
         manifest.notes.append("no commonest answers: the run's training records were not found")
     elif not _priors_apply(priors, inputs):
         priors = None
-    for table in inputs.parts.values():
+    for table in inputs.by_split.values():
         task.precompute(table, predicting=True)
     evaluator = Evaluator(
         world=world,
@@ -288,11 +288,13 @@ def predict(request: PredictionRequest) -> EvaluationFolder:
     data = _choose_splits(request, run, store, dataset, new_splits)
     data, leak_notes = settle_seen_videos(run, store, data)
     inputs = RunInputs(
-        store, dataset, feature_sets, data.parts, allow_missing=request.allow_missing
+        store, dataset, feature_sets, data.by_split, allow_missing=request.allow_missing
     )
     if "val" in inputs.missing and parents.was_trained_on(run.manifest, store, dataset):
         # Training left these records out of its validation score, and the two must agree.
-        inputs.parts["val"] = inputs.parts["val"].take(inputs.has_video(inputs.parts["val"]))
+        inputs.by_split["val"] = inputs.by_split["val"].take(
+            inputs.has_video(inputs.by_split["val"])
+        )
     matching.check_reading_rules(run, inputs)
     parser = _find_parser(run, store, data)
 

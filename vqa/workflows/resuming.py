@@ -57,7 +57,7 @@ def _feature_differences(
     if not stored.inputs:  # The run did not record them.
         return []
     stored_stamps = folder.read(folder.inputs_file)["stamps"]
-    stamps = inputs.stamps(inputs.parts) if folder.finished else inputs.training_stamps()
+    stamps = inputs.stamps(inputs.by_split) if folder.finished else inputs.training_stamps()
     if changed := describe_feature_changes(stored_stamps, stamps):
         return changed
     if stored.inputs != requested.inputs:

@@ -39,7 +39,7 @@ class RunData:
         for split, missing in self.dropped.items():
             notes.append(f"{missing.records:,} {split} records dropped: no video")
         for split in self.learning_splits:
-            unlabelled = int((~self.inputs.parts[split].labelled()).sum())
+            unlabelled = int((~self.inputs.by_split[split].labelled()).sum())
             if unlabelled:
                 notes.append(f"{unlabelled:,} {split} records dropped: no label")
         return notes
@@ -101,7 +101,7 @@ def _choose_feature_sets(request: TrainingRequest, store: Store) -> list[str]:
 
 def _usable_records(inputs: RunInputs, split: str) -> Table:
     """The split's records that have both a video and an answer. There must be some."""
-    table = inputs.parts[split]
+    table = inputs.by_split[split]
     usable = table.take(inputs.has_video(table) & table.labelled())
     if not len(usable):
         needed = " and ".join(inputs.sets) or "text"
@@ -123,7 +123,7 @@ def load_run_data(
         store,
         dataset,
         {name: name for name in feature_sets},
-        chosen_splits.parts,
+        chosen_splits.by_split,
         allow_missing=request.allow_missing,
     )
     learning_splits = {}

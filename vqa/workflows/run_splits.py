@@ -17,7 +17,7 @@ def _refuse_if_test_lies_elsewhere(store: Store, stored: Splits) -> None:
     """A data set without a test may have lost it to another, named after the test's own file."""
     if stored.scored:
         return
-    record_kind = stored.parts["train"].attributes["kind"]
+    record_kind = stored.by_split["train"].attributes["kind"]
     for other, other_splits in tables.datasets(store).items():
         test = other_splits.get("test")
         if test and test["kind"] == record_kind and "train" not in other_splits:
@@ -50,11 +50,11 @@ def _plan_to_resume(
 
 def _videos_learned_from(stored: Splits, plan: SplitPlan, videos: Identities) -> SeenVideos:
     """The hashes of the videos that a run with this plan trains and validates on."""
-    parts = splits.apply_plan(stored, plan).parts
+    by_split = splits.apply_plan(stored, plan).by_split
 
     def hashes_in(split: str) -> frozenset[str]:
         identities = videos["train" if split in plan.carved else split]
-        names = parts[split].columns["video"].used()
+        names = by_split[split].columns["video"].values_in_use()
         return frozenset().union(*(identities[name] for name in names))
 
     return SeenVideos(trained=hashes_in("train"), validated=hashes_in("val"))
@@ -80,7 +80,7 @@ def choose_training_splits(
 ) -> tuple[Splits, SeenVideos]:
     """The run's splits, and the videos that it or any ancestor will have learned from."""
     stored = splits.read_with_train(store, dataset, settings)
-    videos = identify_videos(store, stored.parts)
+    videos = identify_videos(store, stored.by_split)
     seen_by_parent = _videos_seen_by_parent(request.parent, store, stored, videos)
     plan = _plan_to_resume(request.folder(), store, stored, settings)
     if plan is None:
@@ -101,4 +101,4 @@ def choose_scoring_splits(store: Store, dataset: str, settings: DataSettings) ->
         chosen.plan.kept_shared = 0
     else:
         chosen = splits.as_stored(store, dataset, settings)
-    return chosen.only(chosen.scored or list(chosen.parts))
+    return chosen.only(chosen.scored or list(chosen.by_split))

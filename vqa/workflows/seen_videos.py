@@ -22,10 +22,10 @@ def settle_seen_videos(run: TrainedRun, store: Store, splits: Splits) -> tuple[S
     if not seen.trained:
         return splits, []
     policy = run.settings.data.shared_videos
-    parts = dict(splits.parts)
+    by_split = dict(splits.by_split)
     notes = []
-    for split, videos in identify_videos(store, splits.parts).items():
-        table = parts[split]
+    for split, videos in identify_videos(store, splits.by_split).items():
+        table = by_split[split]
         is_new_test = (
             split.startswith("test")
             and table.attributes["labelled"] > 0
@@ -42,7 +42,7 @@ def settle_seen_videos(run: TrainedRun, store: Store, splits: Splits) -> tuple[S
         if not is_new_test or policy == "keep":
             notes.append(f"the run trained on {len(names):,} of these {split} videos")
         elif policy == "drop" and len(names) < len(videos):
-            parts[split] = table.take(~is_about(table, names))
+            by_split[split] = table.take(~is_about(table, names))
             notes.append(f"data.shared_videos=drop took {count} out of {split}")
         else:
             drop_advice = "Leave them out with --set data.shared_videos=drop"
@@ -51,4 +51,4 @@ def settle_seen_videos(run: TrainedRun, store: Store, splits: Splits) -> tuple[S
                 f"{split} is not unseen: the run learned from {count} of it "
                 f"({list_first_few(names, 3)}). {first_remedy}, or score them with {KEEP_ADVICE}."
             )
-    return replace(splits, parts=parts), notes
+    return replace(splits, by_split=by_split), notes

@@ -53,7 +53,7 @@ class TrainingJob:
         self._announce()
 
         self.store = Store(request.store)
-        self.task_class = self.spec.task(self.settings)
+        self.task_class = self.spec.choose_task_class(self.settings)
         trains = issubclass(self.task_class, TrainableTask)
         self.data = load_run_data(request, self.store, self.settings.data, trains=trains)
         self.inputs = self.data.inputs
@@ -107,7 +107,7 @@ class TrainingJob:
         switch = f"model.{self.spec.parse_switch}"
         other_remedy = f", or train with --set {switch}=false"
         try:
-            return stored_parser(self.store, self.dataset, self.data.splits.parts, other_remedy)
+            return stored_parser(self.store, self.dataset, self.data.splits.by_split, other_remedy)
         except MissingParses:
             if self.store.recipe("parses") and not parses.is_parsing_off(self.store, self.dataset):
                 raise
@@ -128,7 +128,7 @@ class TrainingJob:
             parent_weights = sha256(self.parent.weights_file)
             parent = Parent(run=str(self.parent.path), weights_sha256=parent_weights)
         fingerprints = [splits.fingerprints.get("train"), splits.fingerprints.get("val")]
-        scored = {split: self.inputs.parts[split].attributes for split in splits.scored}
+        scored = {split: self.inputs.by_split[split].attributes for split in splits.scored}
         return Manifest(
             vqa_run_version=RUN_FORMAT,
             vqa_version=__version__,
@@ -162,7 +162,7 @@ class TrainingJob:
     def build(self) -> BuiltModel:
         """Make the task and its model, as they are before training starts or resumes."""
         task = self._make_task()
-        self.manifest.notes += task.check_splits(self.inputs.parts)
+        self.manifest.notes += task.check_splits(self.inputs.by_split)
         self.manifest.facts = dict(task.protocol())
         if shared_count := self.data.splits.plan.kept_shared:
             self.manifest.facts |= {"shared_videos": "keep", "shared_video_count": shared_count}
@@ -189,7 +189,7 @@ class TrainingJob:
 
     def _print_data_summary(self, view: FeatureView | None) -> None:
         """Print the number of records in each split, the features, and the run's notes."""
-        scored = {split: self.inputs.parts[split] for split in self.data.splits.scored}
+        scored = {split: self.inputs.by_split[split] for split in self.data.splits.scored}
         tables = self.data.learning_splits | scored
         counts = ", ".join(f"{len(table):,} {split}" for split, table in tables.items())
         features = f", with {' and '.join(view.sets)}" if view else ""
@@ -238,7 +238,7 @@ class TrainingJob:
                 write_with_checksum(folder.manifest_file, self.resumed)
 
         inputs_record = {
-            "stamps": self.inputs.stamps(self.inputs.parts),
+            "stamps": self.inputs.stamps(self.inputs.by_split),
             "trained_on": sorted(self.data.seen.trained),
             "validated_on": sorted(self.data.seen.validated),
             "splits": asdict(self.data.splits.plan),

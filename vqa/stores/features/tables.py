@@ -54,7 +54,7 @@ class Column:
             decoded += json.loads(_json_list(self.values[start : start + _VALUES_DECODED_AT_ONCE]))
         return decoded
 
-    def used(self) -> list[Any]:
+    def values_in_use(self) -> list[Any]:
         """Return the distinct decoded values that at least one record has."""
         return Column(self.codes, self.values[np.unique(self.codes)]).distinct()
 

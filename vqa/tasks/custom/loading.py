@@ -117,7 +117,7 @@ def _make_spec(name: str, model_class: object, other_files: Iterable[Path]) -> M
         features=_READABLE_KINDS[model.features],
         config=_make_config_class(model),
         presets={"own": {key: value for key, value in model.defaults.items() if "." in key}},
-        task=lambda _: task,
+        choose_task_class=lambda _: task,
         rows=[
             AblationRow("full", {}, main=True),
             *ablations,

@@ -61,7 +61,7 @@ class AnswerSet:
 
     def check_split(self, split: str, table: Table) -> None:
         """Raise unless all of the split's questions are of the run's type: open or with options."""
-        has_options = {bool(options) for options in table.columns["options"].used()}
+        has_options = {bool(options) for options in table.columns["options"].values_in_use()}
         if has_options == {self.is_multiple_choice}:
             return
         if self.is_multiple_choice:

@@ -105,7 +105,7 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
         if self.answer_embedder:
             self.answer_embedder.precompute({*options_in(table), *self.answers.extra})
         if self.question_encoder:
-            self.question_encoder.precompute(table.columns["question"].used())
+            self.question_encoder.precompute(table.columns["question"].values_in_use())
 
     def fit_answer_scorer(
         self, scorer: answers.AnswerScorer | released_layers.ReleasedAnswerScorer, train: Table

@@ -66,7 +66,7 @@ def _count_bert_positions(bert: BertInfo) -> int:
 def _has_unsuitable_parser(context: TaskContext, train: Table) -> bool:
     if context.parser is None:
         return False
-    questions = scripts.sample_evenly(train.columns["question"].used())
+    questions = scripts.sample_evenly(train.columns["question"].values_in_use())
     return not scripts.parser_suits(questions, context.parser_name)
 
 

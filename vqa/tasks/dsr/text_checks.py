@@ -103,7 +103,7 @@ class TextChecks:
                 "language"
             )
         else:
-            questions = scripts.sample_evenly(table.columns["question"].used())
+            questions = scripts.sample_evenly(table.columns["question"].values_in_use())
             notes += scripts.parser_warnings(questions, parser_name)
         return notes
 

@@ -66,7 +66,7 @@ AnyDsrVocabulary = DsrVocabulary | PhraseVocabulary
 
 def collect_answers(train: Table) -> AnswerVocabulary:
     """Collect the distinct answers of open questions. Questions with options have no such list."""
-    if any(train.columns["options"].used()):
+    if any(train.columns["options"].values_in_use()):
         return AnswerVocabulary(answers=None)
     column = train.combined("answer", "other_answers")
     record_counts = np.bincount(column.codes).tolist()
@@ -80,8 +80,8 @@ def collect_answers(train: Table) -> AnswerVocabulary:
 
 def options_in(table: Table) -> list[str]:
     """List the options that the table's questions offer. An option may appear several times."""
-    return [option for options in table.columns["options"].used() for option in options]
+    return [option for options in table.columns["options"].values_in_use() for option in options]
 
 
 def questions_and_options(table: Table) -> list[str]:
-    return [*table.columns["question"].used(), *options_in(table)]
+    return [*table.columns["question"].values_in_use(), *options_in(table)]

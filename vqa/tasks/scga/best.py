@@ -69,7 +69,7 @@ def _commonest_tokens(train: Table, prompts: PromptBuilder) -> list[int]:
 
 
 def _count_distinct_turns(table: Table) -> int:
-    return len({tuple(turn) for turns in table.columns["turns"].used() for turn in turns})
+    return len({tuple(turn) for turns in table.columns["turns"].values_in_use() for turn in turns})
 
 
 class BestScgaTask(LanguageModelTask[VideoLogits]):

@@ -109,7 +109,7 @@ def longest_answer(table: Table, count_tokens: Callable[[str], int]) -> int:
 
 def uses_captions(settings: Settings[ScgaConfig], train: Table) -> bool:
     """Whether a new run reads captions: the settings allow it, and the training data has some."""
-    return settings.data.captions and any(train.columns["caption"].used())
+    return settings.data.captions and any(train.columns["caption"].values_in_use())
 
 
 def perplexity_result(loss: float, **other_scores: float) -> ValidationResult:

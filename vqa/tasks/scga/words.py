@@ -52,7 +52,7 @@ def _as_written(text: str) -> str:
 def _count_written_words(train: Table, *, captions: bool) -> Counter[str]:
     """Count each spelling of each word in the subtitles, the turns and perhaps the captions."""
     counts = Counter[str]()
-    for subtitles in train.columns["context"].used():
+    for subtitles in train.columns["context"].values_in_use():
         counts.update(_split_unspaced(_as_written(" ".join(subtitles))))
     for dialogue in with_progress(train, "Counting words"):
         texts = [dialogue.caption if captions else None, *chain(*dialogue.turns)]
