@@ -230,11 +230,17 @@ def predictions_by_id(
     entries = file.entries
     if file.lone_questions and any(map(_has_earlier_turns, records)):
         entries = _restore_dialogue_ids(file, records)
-    matches = _match(file.path, entries, records)
-    _require_one_entry_each(file, records, matches, hints.spare_predictions)
-    values = {
-        record.id: entry.value for record, entry in zip(matches, entries, strict=True) if record
-    }
+    values = {entry.id: entry.value for entry in entries}
+    ids_suffice = (
+        len(values) == len(entries) == len(records)
+        and all(record.id in values for record in records)
+        and not any(entry.question for entry in entries)
+    )
+    if not ids_suffice:
+        matches = _match(file.path, entries, records)
+        _require_one_entry_each(file, records, matches, hints.spare_predictions)
+        pairs = zip(matches, entries, strict=True)
+        values = {record.id: entry.value for record, entry in pairs if record}
     return count_from_zero(
         file, records, values, references_count_from_one=hints.options_count_from_one
     )
