@@ -126,7 +126,7 @@ def test_a_long_text_pads_no_other_and_changes_no_result(toy, options, monkeypat
 
     def results():
         batch = scga.batch(records, videos, predicting=True)
-        parts = batch.by_split() if preset == "best" else batch.values()
+        parts = batch.parts() if preset == "best" else batch.values()
         ids = [part.text.ids if preset == "best" else part.inputs.question for part in parts]
         losses = torch.tensor(scga.reply_losses(model, batch))
         return ids, (scga.loss(model, batch)["loss"], losses), scga.predict(model, batch)
