@@ -3,8 +3,9 @@
 from functools import partial
 
 from vqa.datasets.benchmark import Answered, Benchmark
+from vqa.datasets.files.rows import Row
 from vqa.datasets.records import Question, video_id_from_path
-from vqa.datasets.source import AnnotationFile, AnnotationSource, SplitRecords
+from vqa.datasets.source import AnnotationFile, AnnotationSource
 
 _OPTION_COLUMNS = ("a0", "a1", "a2", "a3", "a4")
 # The official scorer merges TP into TN, and also reports causal, temporal and descriptive totals.
@@ -24,23 +25,21 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
     """Return a source if the file has NExT-QA's columns, or else an empty list."""
     if not file.has_columns("video", "frame_count", "qid", "a0", "a4"):
         return []
-    return [AnnotationSource("nextqa", file.path, partial(_read_questions, file))]
+    return [AnnotationSource("nextqa", file.path, partial(file.parse_rows, _parse_question))]
 
 
-def _read_questions(file: AnnotationFile) -> SplitRecords:
-    """Yield the multiple-choice question in each row of a NExT-QA file."""
-    for row in file.read_rows():
-        video = video_id_from_path(row.name("video"))
-        question_type = row.optional_text("type")
-        question = Question(
-            id=f"{video}_{row.text('qid')}",  # `qid` is unique only within a video.
-            video=video,
-            question=row.text("question"),
-            options=tuple(row.text(name) for name in _OPTION_COLUMNS),
-            choice=row.optional_index("answer", len(_OPTION_COLUMNS)),
-            tags={"type": [question_type.upper()]} if question_type else {},
-        )
-        yield None, question
+def _parse_question(row: Row) -> Question:
+    """Build the multiple-choice question in a row of a NExT-QA file."""
+    video = video_id_from_path(row.name("video"))
+    question_type = row.optional_text("type")
+    return Question(
+        id=f"{video}_{row.text('qid')}",  # `qid` is unique only within a video.
+        video=video,
+        question=row.text("question"),
+        options=tuple(row.text(name) for name in _OPTION_COLUMNS),
+        choice=row.optional_index("answer", len(_OPTION_COLUMNS)),
+        tags={"type": [question_type.upper()]} if question_type else {},
+    )
 
 
 def _submission(answered: Answered) -> dict[str, dict[str, int | None]]:

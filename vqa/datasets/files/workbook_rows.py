@@ -54,7 +54,7 @@ def workbook_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row
                 for row in rows:
                     if split_named_by(title):
                         row.cells.setdefault("split", title)
-                    yield CheckedRow(row.path, row.where, row.cells)
+                    yield CheckedRow(row.path, row.where, row.cells, problem=row.problem)
     except _DAMAGE_ERRORS as error:
         raise NotAnnotationsError(
             f"{path} is not a whole workbook, or has a password ({error!s:.100}). Save it again."
