@@ -49,12 +49,15 @@ class Dropout(nn.Module):
         self.probability = probability
 
     def forward(self, x: Tensor) -> Tensor:
+        """In training, zero each entry with `probability`, and scale the others up to match."""
         is_active = self.training and self.probability > 0
         if not is_active or x.device.type != "cpu":
             return functional.dropout(x, self.probability, self.training)
+        # Random draws are slow on a CPU, so each 64-bit draw is cut into four 16-bit numbers.
         random_int64 = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64)
         random_int64.random_(torch.iinfo(torch.int64).min, None)
         random_int16 = random_int64.view(torch.int16)[: x.numel()].view(x.shape)
+        # A uniform int16 is below this threshold with the dropout's probability.
         threshold = min(INT16.min + round(2**16 * self.probability), INT16.max)
         keep_mask = random_int16.ge_(threshold)
         return x * keep_mask.float().div_(1 - self.probability).to(x.dtype)

@@ -129,9 +129,10 @@ class Task(ABC, Generic[RecordT, ModelT, BatchT]):
     def answer(self, model: ModelT, batch: BatchT, record: RecordT) -> Answer:
         """Answer a batch of one record, for `vqa ask`."""
         (prediction,) = self.predict(model, batch)
+        # A multiple-choice prediction is the number of an option.
         if isinstance(record, Question) and isinstance(prediction.answer, int):
-            return Answer(record.options[prediction.answer], {})
-        return Answer(str(prediction.answer), {})
+            return Answer(text=record.options[prediction.answer], probabilities={})
+        return Answer(text=str(prediction.answer), probabilities={})
 
 
 # For code that serves every model, and only passes its batches along.

@@ -35,6 +35,7 @@ def sample_feature_vectors(table: Table, videos: VideoReader) -> Tensor:
     """Return a repeatable random sample (n, C) of the cells or objects in the table's videos."""
 
     def random_vectors(seed: int, clip: str) -> np.ndarray:
+        """Pick up to `MAX_VECTORS_PER_VIDEO` of a clip's feature vectors at random."""
         video = videos(clip)
         features = video.features[video.valid] if isinstance(video, Objects) else video.features
         vectors = features.reshape(-1, features.shape[-1])
@@ -57,7 +58,9 @@ def _collect_from_sampled_videos(
     clips = all_clips[:: math.ceil(len(all_clips) / MAX_SAMPLED_VIDEOS)]
     vectors = []
     quiet = not is_first_process()
-    with Progress("Measuring feature statistics", len(clips), "videos", quiet=quiet) as progress:
+    with Progress(
+        "Measuring feature statistics", total=len(clips), unit="videos", quiet=quiet
+    ) as progress:
         for index, clip in enumerate(clips):
             vectors.append(read_vectors(index, clip))
             progress.advance()

@@ -43,11 +43,11 @@ class FeatureView:
         Each set spans the whole video, so the same share of each one's length is the same moment.
         """
         parts = [_vectors_as_grids(stored[name]) for name in self.sets]
-        if len(parts) == 1 and parts[0].features.shape == self.shape:
+        if len(parts) == 1 and parts[0].features.shape == self.shape:  # Nothing needs to change.
             return parts[0]
         # The objects, or else the first set, supply the timestamps and any boxes.
         objects = [part for part in parts if isinstance(part, Objects)]
-        leader = _select_frames(objects[0] if objects else parts[0], self.shape[0])
+        leader = _select_frames(objects[0] if objects else parts[0], count=self.shape[0])
         channels = [
             leader.features if isinstance(part, Objects) else self._resample_grids(part.features)
             for part in parts
@@ -58,7 +58,7 @@ class FeatureView:
         return Grids(features, leader.seconds, self._resample_pooled(stored))
 
     def _resample_grids(self, grids: np.ndarray) -> np.ndarray:
-        """Bring every axis but the channels to the view's shape."""
+        """Resample grids (frames, height, width, channels) to `self.shape`, keeping channels."""
         if self.has_boxes:  # Every object of a frame gets the mean of that frame's grid.
             grids = grids.mean((1, 2), np.float32)[:, None]
         for axis, length in enumerate(self.shape[:-1]):
@@ -73,7 +73,7 @@ class FeatureView:
         grids = stored[set_name]
         if not isinstance(grids, Grids) or grids.pooled is None:
             return None
-        return _resample_axis(grids.pooled, 0, self.shape[0]).astype(np.float16)
+        return _resample_axis(grids.pooled, axis=0, length=self.shape[0]).astype(np.float16)
 
 
 def evenly_spaced_rows(length: int, count: int) -> np.ndarray:
@@ -102,6 +102,7 @@ def _resample_axis(array: np.ndarray, axis: int, length: int) -> np.ndarray:
         return array
     if old_length < length:
         return array.take(evenly_spaced_rows(old_length, length), axis)
+    # Each new entry is the mean of a run of consecutive old ones.
     starts = np.arange(length) * old_length // length
     counts = np.diff(starts, append=old_length).astype(np.float32)
     sums = np.add.reduceat(array, starts, axis, np.float32)
@@ -109,7 +110,11 @@ def _resample_axis(array: np.ndarray, axis: int, length: int) -> np.ndarray:
 
 
 def _default_frames(kind: Kind, shapes: Sequence[Shape]) -> int:
-    """The number of time steps for a feature set whose videos have these shapes."""
+    """Choose how many time steps to resample a feature set to, given each video's array shape.
+
+    Videos of one common length keep it. Otherwise, and for vectors, the longest is used, up to
+    `MAX_DEFAULT_FRAMES`.
+    """
     if kind == "vectors":  # They may have an axis of clips and one of frames.
         return min(max(prod(shape[:-1]) for shape in shapes), MAX_DEFAULT_FRAMES)
     lengths = {shape[0] for shape in shapes}
@@ -119,7 +124,10 @@ def _default_frames(kind: Kind, shapes: Sequence[Shape]) -> int:
 def _choose_pooled(
     widths: Mapping[str, int], recipes: Mapping[str, Recipe]
 ) -> tuple[str, int] | None:
-    """Among the sets with pooled vectors, prefer one whose backbone can also encode text."""
+    """Choose the feature set whose pooled frame vectors the model gets; return its name and width.
+
+    `widths` lists the sets that have such vectors. One whose backbone also encodes text is best.
+    """
     with_text_tower = [name for name in widths if recipes[name].get("text_tower")]
     candidates = with_text_tower or list(widths)
     return (candidates[0], widths[candidates[0]]) if candidates else None
@@ -137,7 +145,8 @@ def plan_view(
     Objects keep their shape. Otherwise the view has the longest time axis and the finest grid of
     any set. `frames`, unless it is 0, sets the length of the time axis instead.
     """
-    channels = sum(shapes[name][0][-1] for name in sets)
+    first_shapes = {name: shapes[name][0] for name in sets}  # A set's videos differ only in length.
+    channels = sum(shape[-1] for shape in first_shapes.values())
     object_sets = [name for name, kind in sets.items() if kind == "objects"]
     if len(object_sets) > 1:
         raise VqaError(
@@ -146,9 +155,10 @@ def plan_view(
     if object_sets:
         object_shapes = shapes[object_sets[0]]
         frames = frames or _default_frames("objects", object_shapes)
-        return FeatureView(sets, recipes, (frames, object_shapes[0][1], channels))
+        objects_per_frame = object_shapes[0][1]
+        return FeatureView(sets, recipes, shape=(frames, objects_per_frame, channels))
     frames = frames or max(_default_frames(kind, shapes[name]) for name, kind in sets.items())
-    grid_sizes = [shapes[name][0][1:3] for name, kind in sets.items() if kind == "grids"]
+    grid_sizes = [first_shapes[name][1:3] for name, kind in sets.items() if kind == "grids"]
     height, width = max(grid_sizes, key=prod, default=(1, 1))
     shape = frames, height, width, channels
     return FeatureView(sets, recipes, shape, _choose_pooled(pooled_widths, recipes))

@@ -69,7 +69,8 @@ class PinnedModel:
         return hub.source_with_weights(self.source, self.sha256)
 
     def _has_recorded_tokenizer(self, folder: Path) -> bool:
-        if self.tokenizer_sha256 is None:
+        """Whether the folder's tokenizer and config match the hash that the run recorded."""
+        if self.tokenizer_sha256 is None:  # An old run recorded no hash.
             return True
         if hub.is_local_path(self.source):
             return folders.tokenizer_hash(folder) == self.tokenizer_sha256
@@ -124,11 +125,12 @@ class FrozenTexts:
     ) -> None:
         self.name = name
         self.device = device
-        self._network = lru_cache(maxsize=1)(load_network)
+        self._network = lru_cache(maxsize=1)(load_network)  # loaded at the first call
         self._network_lock = threading.Lock()  # Several threads prepare batches.
         folder = hub.cache_folder() / "texts" / json_digest(cache_key)
         self._parts = [TextCache(folder / str(number)) for number in range(CACHE_PARTS)]
-        self._locations: dict[TokenIds, Location] = {}
+        self._locations: dict[TokenIds, Location] = {}  # where each precomputed text's states are
+        # A text that was not precomputed is encoded alone, and kept only in memory.
         self._encode_one = lru_cache(maxsize=256)(lambda ids: next(self._encode([ids])))
 
     def states(self, ids: TokenIds) -> Tensor:
@@ -143,10 +145,11 @@ class FrozenTexts:
         texts_by_part: dict[TextCache, _TextByKey] = defaultdict(dict)
         for ids in set(texts):
             if ids not in self._locations:
-                texts_by_part[self._parts[len(ids) % CACHE_PARTS]][text_key(ids)] = ids
+                part = self._parts[len(ids) % CACHE_PARTS]  # The cache is divided by text length.
+                texts_by_part[part][text_key(ids)] = ids
         total = sum(map(len, texts_by_part.values()))
         label = f"Encoding with {self.name}"
-        with Progress(label, total, "texts", quiet=not is_first_process()) as progress:
+        with Progress(label, total=total, unit="texts", quiet=not is_first_process()) as progress:
             # A part that another job is filling is left until last, so that jobs share the work.
             for wait in (False, True):
                 for part, text_by_key in list(texts_by_part.items()):
@@ -157,7 +160,10 @@ class FrozenTexts:
     def _fill_part(
         self, part: TextCache, text_by_key: _TextByKey, wait: bool, progress: Progress
     ) -> bool:
-        """Locate these texts, and encode any that are new. Return False if the part is busy."""
+        """Record where one part of the disk cache holds these texts, first encoding any it lacks.
+
+        If another job is writing to the part and `wait` is false, return False instead.
+        """
         part.load(text_by_key)
         if text_by_key.keys() <= part.locations.keys():
             progress.advance(len(text_by_key))
@@ -172,7 +178,7 @@ class FrozenTexts:
         return True
 
     def _encode_missing(self, part: TextCache, text_by_key: _TextByKey, progress: Progress) -> None:
-        """Encode and store the texts that the part lacks, a block at a time."""
+        """Encode the texts that this part of the disk cache lacks, and store them in blocks."""
         missing = [ids for key, ids in text_by_key.items() if key not in part.locations]
         missing.sort(key=lambda ids: (len(ids), ids))
         progress.advance(len(text_by_key) - len(missing))

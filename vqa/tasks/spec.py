@@ -74,10 +74,12 @@ class ModelSpec:
     def settings_at(
         self, preset: str, version: int, *overrides: Mapping[str, Any]
     ) -> Settings[Any]:
-        """Like `settings`, but starting from the values that this version of the preset had."""
+        """Return the settings that one version of a preset had, with each override applied."""
         if version >= self.preset_version(preset):
             return self.settings(preset, *overrides)
-        return self.settings(None, EARLIER_PRESETS[self.name, preset][version - 1], *overrides)
+        earlier_versions = EARLIER_PRESETS[self.name, preset]
+        preset_values = earlier_versions[version - 1]  # Versions count from 1.
+        return self.settings(None, preset_values, *overrides)  # None: start from the defaults.
 
     def effective_changes(
         self, base: Settings[Any], chosen: Settings[Any]

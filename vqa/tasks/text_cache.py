@@ -43,7 +43,10 @@ class TextCache:
         self.locations: dict[bytes, Location] = {}  # of the texts in the blocks read so far
 
     def load(self, keys: Collection[bytes]) -> None:
-        """Add to `locations` those of these texts that are stored. Other blocks are not read."""
+        """Find the texts with these hashes in the cache's files, and add them to `locations`.
+
+        A file that holds none of them is not loaded.
+        """
         missing_keys = {key for key in keys if key not in self.locations}
         for path in sorted(self.folder.glob("*.safetensors")):
             if not missing_keys:
@@ -56,10 +59,14 @@ class TextCache:
                     missing_keys.difference_update(block_keys)
 
     def _load_block(self, path: Path) -> None:
+        """Read one cache file, and record in `locations` which rows hold each text's states."""
         tensors, _ = tensor_files.read(path, "Run the same command again.")
+        # "states" has all texts' rows, one text after another. "ends" says where each text ends.
         start = 0
         for key, end in zip(_split_keys(tensors["keys"]), tensors["ends"].tolist(), strict=True):
-            self.locations.setdefault(key, Location(tensors["states"], start, end))
+            self.locations.setdefault(
+                key, Location(block_states=tensors["states"], start=start, end=end)
+            )
             start = end
 
     def add(self, keys: Sequence[bytes], states: Sequence[Tensor]) -> None:

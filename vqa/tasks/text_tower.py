@@ -28,10 +28,11 @@ class TextTower:
     """
 
     def __init__(self, recipe: Recipe, device: torch.device, as_pretrained: bool = False) -> None:
+        """Prepare to embed texts with the backbone that a feature set's `recipe` records."""
         self.device = device
         self._as_pretrained = as_pretrained
         self._backbone = PinnedModel(
-            recipe["sources"]["weights"], recipe["weights_sha256"], "--weights"
+            source=recipe["sources"]["weights"], sha256=recipe["weights_sha256"], option="--weights"
         )
         self._token_ids = lru_cache(maxsize=50_000)(self._tokenize)
         self._texts = FrozenTexts(

@@ -13,13 +13,13 @@ class Vocabulary(BaseModel):
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
+        """Load a run's vocabulary.json, and report it as damaged if a field is invalid."""
         try:
             return cls.model_validate(folder.vocabulary())
         except ValidationError as error:
-            first = error.errors()[0]
-            raise damage_error(
-                folder.vocabulary_file, f"{first['loc'][0]}: {first['msg']}"
-            ) from None
+            problem = error.errors()[0]
+            field = problem["loc"][0]
+            raise damage_error(folder.vocabulary_file, f"{field}: {problem['msg']}") from None
 
     def write(self, folder: RunFolder) -> None:
         write_json(folder.vocabulary_file, self.model_dump(exclude_unset=True))
@@ -33,7 +33,7 @@ class Vocabulary(BaseModel):
             return self
         inherited = parent.vocabulary()
         merged = {}
-        for name, value in self:
+        for name, value in self:  # A pydantic model yields its fields.
             if isinstance(value, list) and isinstance(inherited.get(name), list):
                 merged[name] = list(dict.fromkeys([*inherited[name], *value]))
             elif isinstance(value, dict) and name in self.model_fields_set:

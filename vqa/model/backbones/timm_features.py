@@ -14,6 +14,7 @@ class TimmFeatureMap(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the images' last feature map (N, C, h, w), whichever layout timm gives it in."""
         features = self.model.forward_features(images)
         if features.ndim == 3:  # A transformer's tokens, which start with its class tokens.
             patches = features[:, getattr(self.model, "num_prefix_tokens", 0) :]

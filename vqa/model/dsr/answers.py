@@ -59,7 +59,10 @@ class AnswerScorer(nn.Module):
     centre: Tensor  # (E + D,): subtracted from every text embedding
 
     def __init__(self, width: int, text_widths: tuple[int, int], answer_count: int) -> None:
-        """`answer_count` is the number of training answers, and is 0 for multiple choice."""
+        """Build a projection onto the answers' text embeddings, and weights for each answer.
+
+        `answer_count` is the number of training answers, and is 0 for multiple choice.
+        """
         super().__init__()
         self.text_widths = text_widths
         text_width = sum(text_widths)
@@ -118,6 +121,7 @@ class FrameSimilarity(nn.Module):
         whole_video_gate, sampled_gate = functional.softplus(self.gates(question)).split(1, 1)
         frame_weights = whole_video_gate.expand(-1, frame_count) / frame_count
         if samples is not None:
+            # Each sampled point gives its weight to the two frames nearest to it in time.
             point_times = samples.points[..., 0]
             point_to_frame = interpolation_weights(point_times, frame_count)  # (N, Q, M, K, T)
             sampled_weights = point_to_frame * samples.weights[..., None]

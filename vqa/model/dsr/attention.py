@@ -72,7 +72,9 @@ class DependencyAttention(SelfAttention):
     ) -> Tensor:
         """The first head copies the value of each token's governor. The others attend as usual."""
         assert governors is not None
-        learned_heads = super().attend_heads(queries, keys, values[:, 1:], token_mask, None)
+        learned_heads = super().attend_heads(
+            queries, keys, values[:, 1:], token_mask, governors=None
+        )
         parse_head = values[:, :1].take_along_dim(governors[:, None, :, None], 2)
         return torch.cat([parse_head, learned_heads], 1)
 

@@ -58,6 +58,7 @@ def _standard_name(name: str) -> str:
 def _embedding_weights(model: Dsr, bert: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Return BERT's embeddings and their layer norm, keyed by the model's parameter names."""
     positions = bert[_POSITIONS][: model.config.max_tokens]
+    # Every word has BERT's first token type, so that embedding is folded into the positions.
     text_type = bert["embeddings.token_type_embeddings.weight"][0]
     weights = {
         "question.words.weight": bert["embeddings.word_embeddings.weight"],

@@ -117,7 +117,9 @@ class PhraseDsr(nn.Module):
         phrases = self.phrases(tokens, governors, inputs.states)
         question = phrases.question
         if grids is None:
-            return DsrOutput(self._score_answers(question, answers), None, None)
+            return DsrOutput(
+                logits=self._score_answers(question, answers), diversity=None, samples=None
+            )
 
         # 2. Locate each phrase in the video.
         videos = self.video(grids)

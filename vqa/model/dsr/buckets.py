@@ -33,4 +33,4 @@ def logits_by_length(model: Dsr, inputs: DsrInput) -> Tensor:
                 word_states[rows, :longest], token_mask[rows, :longest], visual.tokens[rows]
             )
             chunk_logits.append(logits)
-    return torch.cat(chunk_logits)[order.argsort()]
+    return torch.cat(chunk_logits)[order.argsort()]  # back in the batch's order

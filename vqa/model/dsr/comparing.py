@@ -18,6 +18,7 @@ class Comparison(nn.Module):
     pairs: Tensor  # (2, pairs): the indices of every two different phrases
 
     def __init__(self, width: int, phrase_count: int) -> None:
+        """Build the layers that embed the measurements of each phrase and each pair of phrases."""
         super().__init__()
         pairs = torch.triu_indices(phrase_count, phrase_count, 1)
         self.register_buffer("pairs", pairs, persistent=False)

@@ -121,9 +121,10 @@ class PhraseLocator(nn.Module):
         cell_matches = match_cells(appearances[:, :, None], videos.cells[..., None, :], grouping)
         appearance_scores = CELL_SCALE * at_least_fp32(cell_matches[:, :, 0])  # (N, P, T, h, w)
         scores = appearance_scores + positions.match(self.position_query(phrases.meanings))
-        times = scores.flatten(3).logsumexp(-1).softmax(-1)
+        times = scores.flatten(3).logsumexp(-1).softmax(-1)  # (N, P, T): a distribution over frames
 
         flat_scores = appearance_scores.flatten(2)
+        # The log of the mean of exp is a soft maximum over the cells.
         best_match = flat_scores.logsumexp(-1) - math.log(flat_scores.shape[-1])
         video_mean = videos.mean.index_select(0, grouping.video)
         presence = at_least_fp32(appearances @ video_mean[..., None])[..., 0]

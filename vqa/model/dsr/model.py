@@ -69,6 +69,7 @@ class Dsr(nn.Module):
         answer_count: int,
         grid_shape: tuple[int, ...] | None,  # (T, h, w, C), or None for a blind model
     ) -> None:
+        """Build the question encoder, any visual sampler, the transformer and the classifier."""
         super().__init__()
         self.config = config
         width = config.width
@@ -104,7 +105,7 @@ class Dsr(nn.Module):
         token_mask = inputs.tokens != PAD
         word_states = self.question(inputs.tokens, token_mask, inputs.governors)
         if self.visual is None:
-            return Encoded(word_states, token_mask, None)
+            return Encoded(word_states, token_mask, visual=None)
         context = self.question_context(inputs.tokens, word_states, token_mask)
         visual = self.visual(inputs.grids, context, inputs.grouping)
         visual_tokens = self.visual_norm(visual.tokens + self.visual_type)

@@ -31,7 +31,10 @@ class PhraseFinder(nn.Module):
     """
 
     def __init__(self, config: DsrConfig, vocabulary_size: int, state_width: int) -> None:
-        """`state_width` is the frozen question encoder's width E, or 0 if there is no encoder."""
+        """Build the layers that encode a question, assign its tokens to phrases and summarise it.
+
+        `state_width` is the frozen question encoder's width, or 0 if there is no encoder.
+        """
         super().__init__()
         width = config.width
         self.encoder = QuestionEncoder(config, vocabulary_size)
@@ -59,6 +62,7 @@ class PhraseFinder(nn.Module):
         phrase_logits = self.assign(word_states) + self._position_prior(token_mask)
         membership = (phrase_logits.softmax(-1) * token_mask[..., None]).mT
         phrase_sums = membership @ self.dropout(embeddings)
+        # At a length of sqrt(d), a vector's entries have about unit size.
         meanings = functional.normalize(phrase_sums, dim=-1) * phrase_sums.shape[-1] ** 0.5
         summary_input = torch.cat([meanings.flatten(1), masked_mean(word_states, token_mask)], 1)
         return Phrases(membership, meanings, self.summarise(summary_input))

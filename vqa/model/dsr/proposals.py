@@ -55,6 +55,7 @@ class Offsets(nn.Module):
     unit: Tensor  # (3,): the length in cells of an offset of 1 along each axis
 
     def __init__(self, width: int, heads: int, points: int, sides: tuple[int, ...]) -> None:
+        """Build the layers that predict each head's offsets and weights from a query."""
         super().__init__()
         self.heads = heads
         self.points = points

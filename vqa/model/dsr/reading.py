@@ -92,7 +92,9 @@ class PointSampler(nn.Module):
             self.references = QuestionReferences(config)
         else:
             self.references = LearnedReferences(config, sides)
-        self.offsets = Offsets(config.width, config.queries, config.points, sides)
+        self.offsets = Offsets(
+            config.width, heads=config.queries, points=config.points, sides=sides
+        )
 
     def forward(
         self,

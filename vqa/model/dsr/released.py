@@ -119,7 +119,11 @@ class ReleasedDsr(Dsr):
         word_states = self._encode_words(inputs, token_mask, descriptions)
         if self.visual is None:
             cls_state = self.fuse(word_states, token_mask)
-            return DsrOutput(self._score_answers(inputs, cls_state, None), None, None)
+            return DsrOutput(
+                logits=self._score_answers(inputs, cls_state, frame_tokens=None),
+                diversity=None,
+                samples=None,
+            )
 
         question_context = masked_mean(word_states, token_mask)
         visual = self.visual(inputs.base.grids, question_context, inputs.base.grouping)
@@ -127,7 +131,7 @@ class ReleasedDsr(Dsr):
         frame_tokens = None
         if self._has_frame_tokens:
             frame_tokens = self._embed_pooled_frames(inputs, word_states)
-            if self.frame_words is not None:
+            if self.frame_words is not None:  # Some questions see only the frames' descriptions.
                 keep = self._feature_keep_weight(frame_tokens)
                 visual_tokens = keep[:, None] * visual_tokens + (1 - keep[:, None]) * self.unseen
                 frame_tokens = keep * frame_tokens + self.frame_words(descriptions)

@@ -152,6 +152,7 @@ class SamplerLayer(nn.Module):
                 tokens, samples = self.deformable(states, reference_points, volume, grouping)
             return tokens
 
+        # Each residual wraps its sublayer in a skip connection, dropout and layer normalisation.
         queries = self.residuals[0](queries, self.among_queries)
         queries = self.residuals[1](queries, deformable_attention)
         queries = self.residuals[2](queries, self.feed_forward)

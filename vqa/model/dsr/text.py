@@ -17,6 +17,7 @@ class QuestionEncoder(nn.Module):
     """Embeds a question, and encodes it with layers of which the first follows its parse."""
 
     def __init__(self, config: DsrConfig, vocabulary_size: int) -> None:
+        """Build the word and position embeddings, and the layers that encode a question."""
         super().__init__()
         self.words = nn.Embedding(vocabulary_size, config.width)
         # BERT's token type embedding is the same for every word, so it is part of these.

@@ -18,6 +18,7 @@ class GridEncoder(nn.Module):
     """ClipBERT's grid encoder (convolution, max pooling, ReLU), with position embeddings added."""
 
     def __init__(self, config: DsrConfig, grid_shape: tuple[int, ...]) -> None:
+        """Build the convolution over each frame, and embeddings of the rows, columns and times."""
         super().__init__()
         frames, rows, columns, channels = grid_shape
         self.pool_size = 2 if min(rows, columns) >= MIN_SIDE_TO_POOL else 1

@@ -127,6 +127,7 @@ def beam_search(
             break
         beams, parent_rows = _extend_beams(beams, log_probabilities, beam_size)
 
+        # A dialogue is finished once its best beam has no prospect of beating its best answer.
         prospects = rule.prospect(beams.log_probabilities[:, 0], length + 1, max_length)
         unfinished = (prospects > best.scores[beams.dialogues]).nonzero()[:, 0]
         if len(unfinished) == 0:
@@ -171,4 +172,5 @@ def _extend_beams(beams: Beams, log_probabilities: Tensor, beam_size: int) -> tu
     parents = chosen // words_per_beam
     new_words = candidate_words.flatten(1).gather(1, chosen)
     words = torch.cat([beams.words[rows, parents], new_words[..., None]], 2)
-    return Beams(beams.dialogues, words, scores), rows * old_beam_count + parents
+    parent_rows = rows * old_beam_count + parents
+    return Beams(beams.dialogues, words, scores), parent_rows

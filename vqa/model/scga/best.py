@@ -149,7 +149,7 @@ class VideoLogits(nn.Module):
         return evidence, resolved
 
     def forward(self, decoder_states: Tensor, evidence: Evidence, is_first: Tensor) -> Tensor:
-        """Return the weighted sum (N, L, W) of both terms, to add to the reply words' logits."""
+        """Return what the video adds to the logits (N, L, W): a graph term and a word prior."""
         graph_logits = self.graph_logits(decoder_states, evidence, is_first)
         return self.graph_weight * graph_logits + self.prior_weight * evidence.prior[:, None]
 
@@ -220,11 +220,21 @@ class BlindTokens(NamedTuple):
     def from_log_probabilities(
         cls, log_probabilities: Tensor, targets: Tensor, bridge: VideoLogits
     ) -> "BlindTokens":
-        """Reduce log probabilities (P, vocabulary) and true tokens (P,) to the fields above."""
+        """Keep what is needed to recompute the loss once the video changes some words' logits.
+
+        It takes the language model's log probabilities (P, vocabulary) and the true tokens (P,).
+        `bridge.words` are the tokens that may change, and `bridge.column` is each token's index
+        among those.
+        """
         losses = -log_probabilities.gather(1, targets[:, None])[:, 0]
         word_log_probabilities = log_probabilities.index_select(1, bridge.words)
         other_probability = (1 - word_log_probabilities.exp().sum(1)).clamp(min=1e-12)
-        return cls(losses, word_log_probabilities, other_probability.log(), bridge.column[targets])
+        return cls(
+            losses=losses,
+            word_log_probabilities=word_log_probabilities,
+            other_log_probability=other_probability.log(),
+            target_columns=bridge.column[targets],
+        )
 
     def losses_with(self, video_logits: Tensor) -> Tensor:
         """Return each token's cross-entropy (P,) after adding (P, W) to the reply words' logits."""

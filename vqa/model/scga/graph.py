@@ -18,7 +18,10 @@ class GraphAttention(nn.Module):
     """Multi-head graph attention with a residual connection, as in the paper or as in GATv2."""
 
     def __init__(self, config: ScgaConfig, *, gated: bool = False) -> None:
-        """If `gated`, a node's update is also multiplied by the node before it is added."""
+        """Build the projections and the attention vector of a multi-head graph attention layer.
+
+        If `gated`, a node's update is multiplied by (1 + the node) before it is added.
+        """
         super().__init__()
         self.head_width = config.width // config.heads
         self.is_v2 = config.gat == "v2"
@@ -77,6 +80,7 @@ def video_edges(
     """
     frame_count, objects_per_frame = labels.shape[-2:]
     centres = (boxes_xywh[..., :2] + boxes_xywh[..., 2:] / 2).flatten(-3, -2)
+    # The distance between two centres is the larger of their gaps in x and in y.
     distance = (centres[..., None, :] - centres[..., None, :, :]).abs().amax(-1)
     object_indices = torch.arange(frame_count * objects_per_frame, device=boxes_xywh.device)
     frame = object_indices // objects_per_frame
@@ -92,7 +96,7 @@ def video_edges(
 
 def neighbourhoods(edges: Tensor, hops: tuple[int, ...]) -> Tensor:
     """Eq. 14: for each head k, mark the nodes within `hops[k]` edges of each node (V, K, n, n)."""
-    reachable = {1: edges}
+    reachable = {1: edges}  # Every node has an edge to itself, so longer paths include shorter.
     for distance in range(2, max(hops) + 1):
         reachable[distance] = reachable[distance - 1].float() @ edges.float() > 0
     return torch.stack([reachable[distance] for distance in hops], 1)

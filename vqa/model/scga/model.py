@@ -91,6 +91,7 @@ class Scga(nn.Module):
         """
         sources = self.resolve(inputs).sources  # Eq. 1 to 15
         memories_by_layer, pointer_keys = self.project_sources(sources)
+        # `places` index the flattened (answer, position) grid.
         positions_in_answer = packing.places % packing.length
         hidden_states = self.text(previous_words, positions_in_answer)
         for layer, memories in zip(self.layers, memories_by_layer, strict=True):

@@ -57,6 +57,7 @@ class Resolvers(nn.Module):
     def __init__(
         self, config: ScgaConfig, language_width: int, object_shape: tuple[int, ...]
     ) -> None:
+        """Build the co-reference resolvers and the video reasoner that the config switches on."""
         super().__init__()
         self.config = config
         width = config.width
@@ -91,7 +92,14 @@ class Resolvers(nn.Module):
         node_mask = videos.valid[videos.video]
         has_objects = node_mask.any(1, keepdim=True)
         node_mask = node_mask | ~has_objects  # A softmax over no nodes would be NaN.
-        return Resolved(word_states, self.node_norm(nodes), node_mask, has_objects, turn, attention)
+        return Resolved(
+            words=word_states,
+            nodes=self.node_norm(nodes),
+            valid=node_mask,
+            has_objects=has_objects,
+            turn=turn,
+            text_attention=attention,
+        )
 
     def _resolve_question(
         self, word_states: Tensor, text: PromptBatch

@@ -106,22 +106,25 @@ def _files_of_package(module_name: str) -> list[Path]:
 def _make_spec(name: str, model_class: object, other_files: Iterable[Path]) -> ModelSpec:
     """Describe a custom model in the same way as the built-in ones."""
     model = _check_model_class(name, model_class)
+    # Make a subclass of CustomTask that trains this model.
     task = type(f"{model.__name__}Task", (CustomTask,), {"model_class": model})
     ablations = [
         AblationRow(row.lower(), dict(settings), main=True)
         for row, settings in model.ablations.items()
     ]
+    # A dotted key, such as train.epochs, is one of vqa's settings rather than the model's own.
+    shared_defaults = {key: value for key, value in model.defaults.items() if "." in key}
     return ModelSpec(
         name=name,
         record_kinds=(cast(RecordKind, model.records),),
         features=_READABLE_KINDS[model.features],
         config=_make_config_class(model),
-        presets={"own": {key: value for key, value in model.defaults.items() if "." in key}},
+        presets={"own": shared_defaults},
         choose_task_class=lambda _: task,
         rows=[
-            AblationRow("full", {}, main=True),
+            AblationRow(name="full", settings={}, main=True),
             *ablations,
-            AblationRow("blind", {}, main=True, blind=True),
+            AblationRow(name="blind", settings={}, main=True, blind=True),
         ],
         unused=lambda _: (*GENERATION_SETTINGS, *DIALOGUE_SETTINGS, *BERT_SETTINGS),
         code=_hash_code(Path(inspect.getfile(model)), other_files),

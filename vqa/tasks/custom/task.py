@@ -51,10 +51,10 @@ def _without_answer(record: Record) -> Record:
 
 
 def _about_clip(record: Record, clip: str) -> Record:
-    """A copy of the record that names another video, or a span of one."""
+    """Copy the record so that it is about `clip`: another video, or a span of one."""
     video, span = parse_clip_id(clip)
     start, end = span or (None, None)
-    if isinstance(record, Question):
+    if isinstance(record, Question):  # These two would still name the original video.
         record = replace(record, alias=None, path=None)
     return replace(record, video=video, start=start, end=end)
 
@@ -96,7 +96,7 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
     ) -> CustomBatch:
         """Pair the records with their videos' arrays, stacked with a row for each record."""
         if videos is None:
-            return CustomBatch(list(records), None)
+            return CustomBatch(records=list(records), videos=None)
         clips = {record.clip for record in records}
         arrays_by_clip = {clip: arrays_of(videos(clip)) for clip in clips}
         rows = [arrays_by_clip[record.clip] for record in records]

@@ -48,7 +48,10 @@ def sequence_per_option(records: Sequence[Question]) -> list[TextSequence]:
 
 
 def option_rows(records: Sequence[Question]) -> Tensor | None:
-    """Return the index of each option's sequence in `sequence_per_option`, or None if open."""
+    """Number all questions' options in turn, and return each question's numbers as a padded row.
+
+    The numbers index a batch that has a sequence for each option. Open questions give None.
+    """
     rows = []
     start = 0
     for record in records:
@@ -87,7 +90,10 @@ def group_by_clip(clips: Sequence[str]) -> tuple[list[str], Grouping]:
 def encode_sequences(
     sequences: Sequence[TextSequence], word_pieces: WordPieces, videos: VideoReader | None
 ) -> DsrInput:
-    """Build the model's input: padded tokens, their governors, and each distinct clip's grids."""
+    """Build the model's input: padded tokens, their governors, and each distinct clip's grids.
+
+    A token's governor is the position of its head in the dependency parse.
+    """
     texts = [word_pieces.encode(sequence.question, sequence.option) for sequence in sequences]
     tokens = pad([text.rows for text in texts])
     governors = pad([text.governors for text in texts])
@@ -97,4 +103,9 @@ def encode_sequences(
     grids = None
     if videos is not None:
         grids = torch.from_numpy(np.stack([videos(clip).features for clip in clips]))
-    return DsrInput(torch.from_numpy(tokens), torch.from_numpy(governors), grids, grouping)
+    return DsrInput(
+        tokens=torch.from_numpy(tokens),
+        governors=torch.from_numpy(governors),
+        grids=grids,
+        grouping=grouping,
+    )

@@ -22,9 +22,12 @@ from vqa.tasks.settings import TrainSettings
 
 
 def pin_bert(settings: TrainSettings, parent: RunFolder | None) -> tuple[BertInfo, Tokenizer]:
-    """Return what a new run records about its BERT, and the tokenizer."""
+    """Return the source and file hashes of a new run's BERT, and its tokenizer.
+
+    If the run starts from a `parent` run that named the same BERT, the parent's copy is used.
+    """
     if parent and parent.manifest().settings["train"]["bert"] == settings.bert:
-        tokenizer_file = parent.checked(parent.tokenizer_file)
+        tokenizer_file = parent.checked(parent.tokenizer_file)  # This verifies its checksum.
         tokenizer = load_tokenizer(tokenizer_file)
         info = DsrVocabulary.read(parent).bert
         if info is None:  # The parent is from an earlier release.
@@ -52,6 +55,7 @@ def _pin_tokenizer(bert: str) -> tuple[BertInfo, Tokenizer]:
 
 
 def _require_parents_tokenizer(tokenizer: Tokenizer, parent: RunFolder) -> None:
+    """Raise unless the tokenizer has the same vocabulary as that of the run named by `--init`."""
     if tokenizer.get_vocab() != load_tokenizer(parent.tokenizer_file).get_vocab():
         raise VqaError(
             f"{parent.path} was trained with another tokenizer. Use that run's train.bert, or "

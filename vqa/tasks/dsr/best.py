@@ -55,12 +55,13 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
         return cls(context, vocabulary.extending(parent), tokenizer)
 
     def build_model(self) -> PhraseDsr:
+        """Build an untrained model, sized for this run's word pieces, answers and features."""
         return PhraseDsr(
             self.config,
-            self.word_pieces.row_count,
-            self._answer_tokens(self.answers.trained),
-            self.grid_shape,
-            self.widths,
+            vocabulary_size=self.word_pieces.row_count,
+            answer_tokens=self._answer_tokens(self.answers.trained),
+            grid_shape=self.grid_shape,
+            widths=self.widths,
         )
 
     @torch.no_grad()
@@ -89,7 +90,7 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
         its questions' options or, when predicting open questions, the extra answers.
         """
         added_answers = None
-        columns = None
+        columns = None  # for each question, where its options are among the model's logits
         if options := distinct_options(records):
             added_answers = self._encode_answers(options)
             columns = option_columns(records, options, start=len(self.answers.trained))
@@ -102,7 +103,7 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
             pooled=self.pooled_frames(records, videos) if self.text_tower else None,
             answers=added_answers,
         )
-        return DsrBatch(inputs, columns, self.answers.targets(records))
+        return DsrBatch(inputs, options=columns, targets=self.answers.targets(records))
 
     def training_batch(
         self,
@@ -110,14 +111,19 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
         videos: VideoReader | None,
         other_clips: Callable[[], list[str]],
     ) -> DsrBatch[PhraseInput]:
-        """Add the mean features of the step's other videos, which the mention loss compares."""
+        """Build the batch for one part of a training step, with negatives for the mention loss.
+
+        That loss picks each question's video among all videos of the step. So the batch also gets
+        the mean feature of each of `other_clips`, which only the step's other parts have.
+        """
         batch = self.batch(records, videos)
         if videos is None or not self.settings.model.mention_weight:
             return batch
         means = [self._mean_feature(clip, videos) for clip in other_clips()]
         if not means:
             return batch
-        return batch._replace(inputs=batch.inputs._replace(other_videos=torch.stack(means)))
+        inputs = batch.inputs._replace(other_videos=torch.stack(means))
+        return batch._replace(inputs=inputs)
 
     def _answer_tokens(self, texts: Sequence[str]) -> Tensor:
         """Return the padded rows (A, L) of the texts' pieces, without those new since training."""
@@ -132,7 +138,7 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
         else:
             embeddings = torch.zeros(len(texts), 0)
         indices = torch.tensor(self.answers.indices(texts))
-        return Answers(self._answer_tokens(texts), embeddings, indices)
+        return Answers(tokens=self._answer_tokens(texts), texts=embeddings, rows=indices)
 
     def _mean_feature(self, clip: str, videos: VideoReader) -> Tensor:
         """Return the power mean (C,) of a clip's cells.

@@ -38,6 +38,7 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
     def __init__(
         self, context: TaskContext, vocabulary: AnyDsrVocabulary, tokenizer: Tokenizer
     ) -> None:
+        """Set up the frozen text encoders that the run uses. Each of the others is None."""
         super().__init__(context, vocabulary, tokenizer)
         self.answers.set_extra(self.settings.eval.answers)
         self.question_encoder: FrozenQuestionEncoder | None = None
@@ -45,10 +46,13 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
         self.answer_embedder: AnswerEmbedder | None = None
         if vocabulary.encoder:
             self.question_encoder = FrozenQuestionEncoder(
-                vocabulary.encoder, tokenizer, vocabulary.text_rules, context
+                info=vocabulary.encoder,
+                tokenizer=tokenizer,
+                rules=vocabulary.text_rules,
+                context=context,
             )
         if self.config.answer_embeddings:
-            is_new_run = vocabulary.text_rules is not None
+            is_new_run = vocabulary.text_rules is not None  # Earlier releases recorded no rules.
             self.text_tower = TextTower.for_view(
                 self.view, context.device, as_pretrained=is_new_run
             )
@@ -68,12 +72,12 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
         )
 
     def protocol(self) -> dict[str, str | bool]:
-        """Name the frozen pretrained networks that the run uses, if any."""
+        """Return entries for the report that name the run's frozen pretrained networks, if any."""
         protocol = super().protocol()
         networks = []
         if self.question_encoder:
             networks.append(name_without_folder(self.config.question_encoder))
-            if self.vocabulary.text_rules:
+            if self.vocabulary.text_rules:  # Runs of earlier releases lack this entry.
                 protocol["pretrained"] = self.question_encoder.description()
         if self.text_tower:
             networks.append("the backbone's text tower")
@@ -82,7 +86,7 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
         return protocol
 
     def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
-        """Also refuse extra answers that cannot be scored, and warn of a missing text tower."""
+        """Raise if the model cannot take the splits or score `eval.answers`. Return warnings."""
         warnings = super().check_splits(splits)
         if self.answers.extra and not (self.answer_embedder and self.answers.trained):
             raise VqaError("eval.answers needs a run on open questions with answer_embeddings.")

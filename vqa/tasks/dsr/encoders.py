@@ -25,7 +25,7 @@ MOVED_ENCODER_OPTION = "--text-model FOLDER"
 def pin_question_encoder(
     name: str, parent: RunFolder | None
 ) -> tuple[QuestionEncoderInfo, Tokenizer, int]:
-    """Return what a new run records about a pretrained encoder, its tokenizer and token limit."""
+    """Return a pretrained encoder's source and hashes, its tokenizer, and its token limit."""
     model = PinnedModel.pin(_source_of(name, parent), ENCODER_OPTION)
     tokenizer = load_tokenizer(hub.require_file(model.folder() / "tokenizer.json", ENCODER_OPTION))
     config = model.load_config()
@@ -39,7 +39,10 @@ def pin_question_encoder(
 
 
 def _source_of(name: str, parent: RunFolder | None) -> str:
-    """Return the parent's source, which has its commit, if the parent named the same encoder."""
+    """Return the hub name or absolute folder from which to load the encoder `name`.
+
+    If the `parent` run named the same hub model, the commit that it used is kept.
+    """
     if parent and parent.manifest().settings["model"].get("question_encoder") == name:
         parent_encoder = DsrVocabulary.read(parent).encoder
         if parent_encoder and not hub.is_local_path(name):
@@ -74,17 +77,23 @@ class FrozenQuestionEncoder:
         rules: TextRules | None,
         context: TaskContext,
     ) -> None:
+        """Prepare to encode texts with the run's recorded model, or its copy at `--text-model`."""
         config = context.settings.model
         self.device = context.device
         source = hub.absolute_if_local(context.text_model) if context.text_model else info.source
-        self._model = PinnedModel(source, info.sha256, MOVED_ENCODER_OPTION, info.tokenizer_sha256)
+        self._model = PinnedModel(
+            source, info.sha256, option=MOVED_ENCODER_OPTION, tokenizer_sha256=info.tokenizer_sha256
+        )
         if context.text_model:  # A wrong model is refused even if the cache has every text.
             self._model.load_model("AutoModel")
         self._all_pieces = WordPieces(
             tokenizer, pieces=None, parser=None, max_tokens=config.max_tokens, rules=rules
         )
         self._texts = FrozenTexts(
-            config.question_encoder, f"states {info.sha256}", self._load_network, self.device
+            name=config.question_encoder,
+            cache_key=f"states {info.sha256}",
+            load_network=self._load_network,
+            device=self.device,
         )
 
     def description(self) -> str:

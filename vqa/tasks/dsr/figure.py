@@ -105,7 +105,7 @@ def _draw_frame_row(panel: SubFigure, frames: "Frames", title: str) -> list[Axes
 def _draw_points(frame_axes: list[Axes], points: SampledPoints) -> None:
     """Draw the points as dots on their nearest frames. Points that overlap add up to one dot."""
     times, rows, columns = points.positions.T
-    rounded = [
+    rounded = [  # each point's frame, and its row and column on a coarse grid
         np.floor(times * len(frame_axes)),
         (DOTS_PER_SIDE * rows).round(),
         (DOTS_PER_SIDE * columns).round(),

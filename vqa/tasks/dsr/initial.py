@@ -30,11 +30,15 @@ from vqa.tasks.settings import Settings
 def fit_shared_fields(
     context: TaskContext, train: Table, parent: RunFolder | None
 ) -> tuple[dict[str, Any], Tokenizer]:
-    """Return every field of a new run's vocabulary except the pieces, and the run's tokenizer."""
+    """Return the fields of a new run's vocabulary, other than its word pieces, and its tokenizer.
+
+    They are the training answers, the pinned question encoder or BERT, and the rules for reading
+    text. `parent` is the run whose weights this one starts from, if any.
+    """
     settings = context.settings
     fields = collect_answers(train).model_dump(exclude_unset=True)
     token_limit = MAX_TOKENS
-    positions = None
+    positions = None  # the number of position embeddings; None means `model.max_tokens`
     if encoder_name := settings.model.question_encoder:
         fields["encoder"], tokenizer, token_limit = pin_question_encoder(encoder_name, parent)
     else:
@@ -42,9 +46,10 @@ def fit_shared_fields(
     if settings.train.pretrained:
         token_limit = _count_bert_positions(fields["bert"])
         checks = TextChecks(tokenizer, settings.model)
-        if len(checks.lengths_over(settings.model.max_tokens, train)):
-            positions = token_limit  # BERT's own are better than combinations of the first few.
-    if parent:  # The table keeps its size, so that the parent's embeddings carry over.
+        has_longer_texts = len(checks.lengths_over(settings.model.max_tokens, train)) > 0
+        if has_longer_texts:  # Keep all of BERT's positions, rather than combine its first few.
+            positions = token_limit
+    if parent:  # Keep the parent's number of positions, so that its embeddings carry over.
         parent_rules = DsrVocabulary.read(parent).text_rules
         positions = parent_rules.positions if parent_rules else None
     fields["text_rules"] = TextRules(
@@ -56,7 +61,7 @@ def fit_shared_fields(
 
 
 def _count_bert_positions(bert: BertInfo) -> int:
-    """Count the positions of BERT's that DSR can use."""
+    """Count BERT's position embeddings, up to the most that DSR can use."""
     try:
         return min(count_positions(read_bert_weights(bert)), MAX_POSITIONS)
     except ValueError as error:
@@ -64,6 +69,7 @@ def _count_bert_positions(bert: BertInfo) -> int:
 
 
 def _has_unsuitable_parser(context: TaskContext, train: Table) -> bool:
+    """Whether an English parser was used on training questions that do not look English."""
     if context.parser is None:
         return False
     questions = scripts.sample_evenly(train.columns["question"].values_in_use())
@@ -98,7 +104,8 @@ def initialise_fusion_model(
 ) -> None:
     """Fit the feature statistics and load BERT's weights, each if the settings ask for it."""
     if videos and model.visual is not None and settings.model.standardise:
-        model.visual.encoder.input.fit(sample_feature_vectors(train, videos))
+        feature_input = model.visual.encoder.input  # the layer that standardises the features
+        feature_input.fit(sample_feature_vectors(train, videos))
     if bert and settings.train.pretrained:
         _load_bert_weights(model, bert)
 
@@ -114,6 +121,7 @@ def _load_bert_weights(model: Dsr, bert: BertInfo) -> None:
 
 
 def _misfit(bert: BertInfo, error: ValueError) -> VqaError:
+    """Make the error for a BERT whose weights do not fit the model's layers."""
     return VqaError(
         f"{bert.source} does not fit these sizes: {error}. Keep BERT's sizes, or start from "
         "scratch with --set train.pretrained=false."

@@ -48,12 +48,13 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
             self.question_encoder.precompute_pairs(pairs)
 
     def build_model(self) -> ReleasedDsr:
+        """Build an untrained model, sized for this run's word pieces, answers and features."""
         return ReleasedDsr(
             self.config,
-            self.word_pieces.row_count,
-            len(self.answers.trained),
-            self.grid_shape,
-            self.widths,
+            vocabulary_size=self.word_pieces.row_count,
+            answer_count=len(self.answers.trained),
+            grid_shape=self.grid_shape,
+            widths=self.widths,
         )
 
     @torch.no_grad()
@@ -81,8 +82,8 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
         self, records: Sequence[Question], videos: VideoReader | None, *, predicting: bool = False
     ) -> DsrBatch[ReleasedInput]:
         """Build a sequence for each question or, without answer embeddings, for each option."""
-        options: Tensor | None = None
-        candidates = None
+        options: Tensor | None = None  # for each question, where its options' logits are
+        candidates = None  # the texts to score, if they are not just the training answers
         if self.answer_embedder is None:
             sequences = sequence_per_option(records)
             options = option_rows(records)
@@ -90,7 +91,8 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
             sequences = sequence_per_question(records)
             if option_texts := distinct_options(records):
                 options = option_columns(records, option_texts)
-                candidates = self._encode_candidates(option_texts)._replace(offered=options)
+                candidates = self._encode_candidates(option_texts)
+                candidates = candidates._replace(offered=options)
             elif predicting and self.answers.extra:
                 candidates = self._encode_candidates(self.answers.extra)
         inputs = ReleasedInput(
@@ -110,7 +112,7 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
     def run_model(self, model: ReleasedDsr, inputs: ReleasedInput) -> DsrOutput:
         """Run the model. If the batch has extra answers, put the training answers before them."""
         extra = inputs.candidates
-        if extra is None or extra.offered is not None:
+        if extra is None or extra.offered is not None:  # Offered candidates are options instead.
             return model(inputs)
         assert model.scorer is not None and extra.rows is not None
         trained_rows = torch.arange(len(self.answers.trained), device=extra.rows.device)

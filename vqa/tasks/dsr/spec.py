@@ -100,31 +100,36 @@ def _baseline(
 
     Such a baseline feeds the cross-modal transformer, so `best`, which has none, cannot run it.
     """
-    return AblationRow(name, settings, (table,), paper, main=main, not_for=("best",))
+    return AblationRow(name, settings, tables=(table,), paper=paper, main=main, not_for=("best",))
 
 
 ROWS = [
-    AblationRow("full", {}, (3, 4, 5), 0.5324, main=True),
-    _baseline("dense-2", 3, 0.5021, sampling="dense", dense_frames=2),
-    _baseline("dense-4", 3, 0.5120, sampling="dense", dense_frames=4),
-    _baseline("dense-8", 3, 0.5075, sampling="dense", dense_frames=8),
-    _baseline("sparse-1", 4, 0.5057, sampling="sparse", sparse_clips=1),
-    _baseline("sparse-2", 4, 0.5217, sampling="sparse", sparse_clips=2),
-    _baseline("sparse-4", 4, 0.5280, main=True, sampling="sparse", sparse_clips=4),
-    _baseline("sparse-16", 4, 0.5293, sampling="sparse", sparse_clips=16),
-    AblationRow("no-dependency", {"dependency": False}, (5,), 0.5226, main=True),
-    AblationRow("queries-5", {"queries": 5}, (5,), 0.4755),
-    AblationRow("queries-10", {"queries": 10}, (5,), 0.5129),
-    AblationRow("queries-50", {"queries": 50}, (5,), 0.5204),
-    AblationRow("global-only", {"tokens": "global"}, (5,), 0.5064, main=True),
-    AblationRow("local-only", {"tokens": "local"}, (5,), 0.4572, main=True),
+    AblationRow("full", {}, tables=(3, 4, 5), paper=0.5324, main=True),
+    _baseline("dense-2", table=3, paper=0.5021, sampling="dense", dense_frames=2),
+    _baseline("dense-4", table=3, paper=0.5120, sampling="dense", dense_frames=4),
+    _baseline("dense-8", table=3, paper=0.5075, sampling="dense", dense_frames=8),
+    _baseline("sparse-1", table=4, paper=0.5057, sampling="sparse", sparse_clips=1),
+    _baseline("sparse-2", table=4, paper=0.5217, sampling="sparse", sparse_clips=2),
+    _baseline("sparse-4", table=4, paper=0.5280, main=True, sampling="sparse", sparse_clips=4),
+    _baseline("sparse-16", table=4, paper=0.5293, sampling="sparse", sparse_clips=16),
+    AblationRow("no-dependency", {"dependency": False}, tables=(5,), paper=0.5226, main=True),
+    AblationRow("queries-5", {"queries": 5}, tables=(5,), paper=0.4755),
+    AblationRow("queries-10", {"queries": 10}, tables=(5,), paper=0.5129),
+    AblationRow("queries-50", {"queries": 50}, tables=(5,), paper=0.5204),
+    AblationRow("global-only", {"tokens": "global"}, tables=(5,), paper=0.5064, main=True),
+    AblationRow("local-only", {"tokens": "local"}, tables=(5,), paper=0.4572, main=True),
     AblationRow(
-        "no-regulariser", {"regulariser": "none"}, (5,), 0.5097, main=True, not_for=("best",)
+        "no-regulariser",
+        {"regulariser": "none"},
+        tables=(5,),
+        paper=0.5097,
+        main=True,
+        not_for=("best",),
     ),
-    AblationRow("contrastive", {"regulariser": "contrastive"}, (5,), 0.4984),
-    AblationRow("mcr", {"regulariser": "mcr"}, (5,), 0.5106),
-    _baseline("random-57", 5, 0.5181, main=True, sampling="random", random_cells=57),
-    AblationRow("blind", {}, (), None, main=True, blind=True),
+    AblationRow("contrastive", {"regulariser": "contrastive"}, tables=(5,), paper=0.4984),
+    AblationRow("mcr", {"regulariser": "mcr"}, tables=(5,), paper=0.5106),
+    _baseline("random-57", table=5, paper=0.5181, main=True, sampling="random", random_cells=57),
+    AblationRow("blind", {}, main=True, blind=True),
     AblationRow(
         "printed-sampler", {"reference_points": "learned"}, main=True, not_for=("paper", "best")
     ),

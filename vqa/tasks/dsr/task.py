@@ -45,6 +45,7 @@ OUTPUT_LAYER = "head.3."  # of the fusion architecture
 
 def answer_losses(logits: Tensor, targets: Tensor) -> Tensor:
     """Return each question's cross-entropy (Eq. 1). Several right answers add up as one."""
+    # `targets` is padded with NO_INDEX, which is negative. relu makes that a valid index.
     log_probabilities = logits.log_softmax(1).gather(1, targets.relu())
     if targets.shape[1] == 1:
         return -log_probabilities[:, 0]
@@ -59,7 +60,7 @@ def _sampling_spread(points: Tensor) -> dict[str, Tensor]:
 
 
 def _fitted_config(config: DsrConfig, rules: TextRules | None) -> DsrConfig:
-    """Return the `model` settings with the changes that the run's training text called for."""
+    """Adapt the `model` settings to the training text: more positions, or no use of parses."""
     if rules and rules.positions:
         config = replace(config, max_tokens=max(config.max_tokens, rules.positions))
     if rules and rules.ignores_parses:
@@ -80,6 +81,7 @@ class BaseDsrTask(
     def __init__(
         self, context: TaskContext, vocabulary: AnyDsrVocabulary, tokenizer: Tokenizer
     ) -> None:
+        """Set up the run's answers, and the tools that check and tokenize its questions."""
         super().__init__(context, vocabulary)
         if context.text_model and not vocabulary.encoder:
             raise VqaError("This run has no question encoder. Leave --text-model out.")
@@ -88,13 +90,18 @@ class BaseDsrTask(
         self.answers = AnswerSet(vocabulary)
         self.text_checks = TextChecks(tokenizer, self.config, rules)
         self.word_pieces = WordPieces(
-            tokenizer, vocabulary.pieces, context.parser, self.config.max_tokens, rules
+            tokenizer,
+            pieces=vocabulary.pieces,
+            parser=context.parser,
+            max_tokens=self.config.max_tokens,
+            rules=rules,
         )
         self.grid_shape = self.view.shape if self.view else None
         self._parent_vocabulary = cache(DsrVocabulary.read)
 
     @classmethod
     def restore(cls, context: TaskContext, folder: RunFolder) -> Self:
+        """Make the task of an existing run from its saved vocabulary and tokenizer."""
         tokenizer = load_tokenizer(folder.checked(folder.tokenizer_file))
         return cls(context, cls.vocabulary_type.read(folder), tokenizer)
 
@@ -111,12 +118,13 @@ class BaseDsrTask(
         return parent_is_multiple_choice == self.answers.is_multiple_choice
 
     def protocol(self) -> dict[str, str | bool]:
-        """Name the files that the run took from BERT, and say if it ignores the parses."""
+        """Return entries for the report: what the run took from BERT, and if it ignores parses."""
         protocol: dict[str, str | bool] = {}
         if self.vocabulary.bert:
             protocol["pretrained"] = describe_bert(self.vocabulary.bert)
         if self.settings.train.pretrained:
             protocol["initial_weights"] = name_without_folder(self.settings.train.bert)
+        # The settings asked for parses, but the parser did not suit the training text's language.
         if self.settings.model.dependency and not self.config.dependency:
             protocol["dependency_head"] = False
         return protocol
@@ -127,7 +135,8 @@ class BaseDsrTask(
             self.answers.check_split(split, table)
             self.text_checks.check_split(split, table)
         parser_name = self.context.parser_name if self.context.parser else ""
-        return self.text_checks.language_notes(next(iter(splits.values())), parser_name)
+        first_split = next(iter(splits.values()))
+        return self.text_checks.language_notes(first_split, parser_name)
 
     def check_options(self, options: Sequence[str]) -> None:
         self.answers.check_options(options)
@@ -147,6 +156,7 @@ class BaseDsrTask(
         logits = at_least_fp32(output.logits)
         if batch.options is None:
             return logits
+        # `batch.options` says where each option's logit is. Its padding, NO_INDEX, is masked last.
         has_sequence_per_option = len(logits) > len(batch.options)
         if has_sequence_per_option:
             option_logits = logits[:, 0][batch.options]
@@ -187,7 +197,9 @@ class BaseDsrTask(
         total_loss, loss_count, right_count, question_count = sums
         loss = total_loss / max(1, loss_count)
         accuracy = right_count / question_count
-        return ValidationResult({"val_accuracy": accuracy, "val_loss": loss}, [accuracy, -loss])
+        return ValidationResult(
+            {"val_accuracy": accuracy, "val_loss": loss}, rank=[accuracy, -loss]
+        )
 
     def predict(self, model: DsrModelT, batch: DsrBatch[InputT]) -> list[Prediction]:
         """Predict each question's most likely option by its number, or answer by its text."""
@@ -199,7 +211,7 @@ class BaseDsrTask(
 
     def answer(self, model: DsrModelT, batch: DsrBatch[InputT], record: Question) -> Answer:
         """Answer one question, with the probability of every option or answer."""
-        self.text_checks.require_known_script([record], "the")
+        self.text_checks.require_known_script([record], what="the")  # as in "the questions"
         (logits,) = self.logits(self.forward(model, batch), batch)
         texts = record.options or self.answers.texts()
         pairs = zip(texts, logits.softmax(0).tolist(), strict=True)
@@ -213,14 +225,15 @@ class BaseDsrTask(
         """Draw the likeliest answers, the points that the model sampled, and the parse."""
         from vqa.tasks.dsr import figure  # Importing matplotlib is slow.
 
-        question = answered.record.question
+        record = answered.record
+        question = record.question
         points = None
         if samples_by_layer := model(answered.batch.inputs).samples:
             samples = samples_by_layer[-1]
             row = 0
             if len(samples.points) > 1:  # Each option has a sequence. Show the chosen one's.
-                row = answered.record.options.index(answered.answer.text)
-            points = figure.SampledPoints.from_samples(samples, row, model.sides)
+                row = record.options.index(answered.answer.text)
+            points = figure.SampledPoints.from_samples(samples, row, grid_sides=model.sides)
         parse = self.word_pieces.parser(question) if self.word_pieces.parser else None
         figure.draw_dsr(path, question, answered.answer, parse, answered.frames, points)
 
@@ -232,12 +245,19 @@ class DsrTask(BaseDsrTask[Dsr, DsrInput]):
 
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        """Make the task of a new run, with the answers and word pieces of the training split."""
         vocabulary, tokenizer = initial.fit_fusion_vocabulary(context, train, parent)
         return cls(context, vocabulary, tokenizer)
 
     def build_model(self) -> Dsr:
+        """Build the paper's DSR, untrained, sized for this run's pieces, answers and features."""
         logit_count = max(1, len(self.answers.trained))  # An option's sequence has one logit.
-        return Dsr(self.config, self.word_pieces.row_count, logit_count, self.grid_shape)
+        return Dsr(
+            self.config,
+            vocabulary_size=self.word_pieces.row_count,
+            answer_count=logit_count,
+            grid_shape=self.grid_shape,
+        )
 
     def initialise(self, model: Dsr, train: Table, videos: VideoReader | None) -> None:
         initial.initialise_fusion_model(model, self.settings, self.vocabulary.bert, train, videos)
@@ -245,8 +265,9 @@ class DsrTask(BaseDsrTask[Dsr, DsrInput]):
     def batch(
         self, records: Sequence[Question], videos: VideoReader | None, *, predicting: bool = False
     ) -> DsrBatch[DsrInput]:
+        """Build a batch with one sequence for each option, or for each open question."""
         inputs = encode_sequences(sequence_per_option(records), self.word_pieces, videos)
-        return DsrBatch(inputs, option_rows(records), self.answers.targets(records))
+        return DsrBatch(inputs, options=option_rows(records), targets=self.answers.targets(records))
 
     def run_model(self, model: Dsr, inputs: DsrInput) -> DsrOutput:
         """Run the model. Evaluation on a CPU groups sequences by length, to skip the padding."""

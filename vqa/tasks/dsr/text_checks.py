@@ -57,6 +57,7 @@ class TextChecks:
         return SPECIAL_TOKEN_COUNT + questions + options
 
     def _count_tokens(self, texts: Sequence[str]) -> dict[str, int]:
+        """Map each text to its number of tokens, not counting the special ones."""
         counts = {}
         with working("Measuring the length of the texts", quiet=not is_first_process()):
             for start in range(0, len(texts), TEXTS_PER_BATCH):
@@ -77,8 +78,11 @@ class TextChecks:
             )
 
     def require_known_script(self, records: Sequence[Question], what: str) -> None:
-        """Raise if the tokenizer cannot read these questions or their options."""
-        if self.rules is None:
+        """Raise if the tokenizer cannot read these questions or their options.
+
+        `what` begins their name in the error: "the val" gives "the val questions".
+        """
+        if self.rules is None:  # A run of an earlier release refuses no text.
             return
         texts_by_role = {
             "questions": [record.question for record in records],

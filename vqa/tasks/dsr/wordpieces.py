@@ -84,6 +84,7 @@ def _find_special_ids(tokenizer: Tokenizer) -> SpecialIds | None:
 
 
 def _named_special_ids(tokenizer: Tokenizer) -> SpecialIds:
+    """Return the ids of the padding, unknown, start and end tokens, looked up by their names."""
     special_ids = _find_special_ids(tokenizer)
     assert special_ids is not None, "load_tokenizer has checked for them."
     return special_ids
@@ -145,6 +146,7 @@ class WordPieces:
         max_tokens: int,
         rules: TextRules | None = None,
     ) -> None:
+        """Give each of the tokenizer's ids in `pieces`, or all if None, an embedding row."""
         self.tokenizer = tokenizer
         self.parser = None if rules and rules.ignores_parses else parser
         self.cuts_text = rules is None
@@ -187,7 +189,9 @@ class WordPieces:
         An old run cuts the question instead, to no less than half of the room, and then the option.
         """
         question_text = self._cached_encode_text(question)
-        option_text = self._cached_encode_text(option) if option else EncodedText([], [])
+        option_text = (
+            self._cached_encode_text(option) if option else EncodedText(rows=[], governors=[])
+        )
         length = len(question_text.rows) + len(option_text.rows) + SPECIAL_TOKEN_COUNT
         if length > self.max_tokens and not self.cuts_text:
             raise VqaError(

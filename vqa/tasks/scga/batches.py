@@ -47,20 +47,25 @@ def pad_histories(histories: list[list[list[int]]]) -> Tensor:
 
 
 def pack_answers(answers: list[list[int]]) -> tuple[Tensor, Tensor, Packing]:
-    """Return the decoder's inputs (P,) and targets (P,) without padding, and their packing."""
+    """Join the answers' word ids, unpadded, into the decoder's inputs (P,) and targets (P,).
+
+    The packing that is also returned says where each word lies in a padded batch.
+    """
     previous = pad([[START, *answer] for answer in answers])
     targets = pad([[*answer, END] for answer in answers])
-    places = np.flatnonzero(targets != PAD)
+    places = np.flatnonzero(targets != PAD)  # of the real words, in the flattened array
+    answer_count, padded_length = targets.shape
     return (
         torch.from_numpy(previous.ravel()[places]),
         torch.from_numpy(targets.ravel()[places]),
-        Packing(torch.from_numpy(places), *targets.shape),
+        Packing(places=torch.from_numpy(places), rows=answer_count, length=padded_length),
     )
 
 
 def teacher_forced_logits(model: Scga, batch: ScgaBatch) -> Logits:
     """Score each answer word, given the words before it that `batch.previous` holds."""
     vocabulary_logits, pointer_logits = model(batch.inputs, batch.previous, batch.packing)
+    # `places` index the flattened (question, position) grid, so dividing gives each word's row.
     question_of_word = batch.packing.places // batch.packing.length
     return Logits(vocabulary_logits, pointer_logits, batch.inputs.question[question_of_word])
 
@@ -75,7 +80,7 @@ def find_copied_words(model: Scga, batch: ScgaBatch, answer: list[int]) -> list[
     """For each word of the batch's one answer, tell whether copying outscored generating it."""
     device = batch.previous.device
     previous = torch.tensor([START, *answer[:-1]], device=device)
-    packing = Packing(torch.arange(len(answer), device=device), 1, len(answer))
+    packing = Packing(places=torch.arange(len(answer), device=device), rows=1, length=len(answer))
     logits = teacher_forced_logits(model, batch._replace(previous=previous, packing=packing))
     is_copied = []
     for position, word in enumerate(answer):

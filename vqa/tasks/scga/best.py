@@ -84,7 +84,7 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
         """Pin the language model, and take the commonest training tokens as the reply words."""
-        # A repeated turn gives the encoder no more text to learn from.
+        # The count decides whether the encoder is tuned. A repeated turn adds no text to learn.
         turn_count = _count_distinct_turns(train)
         pinned, tokenizer = pin_language_model(context.settings, train, turn_count, parent)
         prompts = PromptBuilder(tokenizer, captions=False)
@@ -96,16 +96,17 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         return cls(context, vocabulary)
 
     def build_bridge(self, language_width: int, node_shape: Shape) -> VideoLogits:
+        """Build the module that reads the video and adds to the logits of the reply words."""
         ids = self.tokenizer.convert_tokens_to_ids(self.vocabulary.reply_words)
         texts = self.tokenizer.batch_decode([[token] for token in ids])
         reply_words = list(zip(ids, texts, strict=True))
         return VideoLogits(
-            self.settings.model,
-            language_width,
-            node_shape,
-            len(self.tokenizer),
-            reply_words,
-            self.text_tower_width,
+            config=self.settings.model,
+            language_width=language_width,
+            object_shape=node_shape,
+            vocabulary_size=len(self.tokenizer),
+            reply_words=reply_words,
+            aligned_width=self.text_tower_width,
         )
 
     def initialise(self, model: BestModel, train: Table, videos: VideoReader | None) -> None:
@@ -123,11 +124,14 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         tokens_by_clip: dict[str, set[int]] = defaultdict(set)
         for dialogue in with_progress(train, "Collecting each video's words"):
             tokens_by_clip[dialogue.clip].update(_dialogue_tokens(dialogue, self.prompts))
-        clips = sorted(tokens_by_clip)[:: math.ceil(len(tokens_by_clip) / MAX_PRIOR_VIDEOS)]
+        stride = math.ceil(len(tokens_by_clip) / MAX_PRIOR_VIDEOS)
+        clips = sorted(tokens_by_clip)[::stride]
         mean_features = []
-        words_used = []
+        words_used = []  # for each video, whether its dialogues use each of the bridge's words
         quiet = not is_first_process()
-        with Progress("Fitting the word prior", len(clips), "videos", quiet=quiet) as progress:
+        with Progress(
+            "Fitting the word prior", total=len(clips), unit="videos", quiet=quiet
+        ) as progress:
             for clip in clips:
                 nodes = graphs.nodes_of(videos(clip), self.view)
                 if nodes.valid.any():
@@ -158,6 +162,11 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
             yield from self._score_part(model, part)
 
     def _score_part(self, model: BestModel, batch: LanguageBatch) -> Iterator[ScoredChunk]:
+        """Decode the true replies a few rows at a time, and yield each chunk's token losses.
+
+        The losses are blind: they are the language model's alone. Each chunk also has the terms
+        that the video would add to the logits, so that any weighting of those can be scored.
+        """
         bridge = model.bridge
         states = encoder_states(model.language, batch)
         if bridge is not None:
@@ -171,17 +180,19 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
                 video_terms = None
                 if bridge is not None:
                     positions = torch.arange(targets.shape[1], device=targets.device)
+                    # A reply's first word follows the tokenizer's special prefix.
                     is_first_word = positions == len(self.prompts.prefix)
                     chunk_evidence = evidence.take(rows)
                     true_tokens = targets.flatten().relu()  # Padding becomes a valid token.
+                    blind_tokens = BlindTokens.from_log_probabilities(
+                        log_probabilities.detach(), true_tokens, bridge
+                    )
                     video_terms = VideoTerms(
-                        BlindTokens.from_log_probabilities(
-                            log_probabilities.detach(), true_tokens, bridge
-                        ),
+                        blind_tokens=blind_tokens,
                         graph=bridge.graph_logits(decoder.states, chunk_evidence, is_first_word),
                         prior=chunk_evidence.prior[:, None],
                     )
-                yield ScoredChunk(blind_losses, targets != IGNORED, video_terms)
+                yield ScoredChunk(blind_losses, token_mask=targets != IGNORED, video=video_terms)
 
     def loss(self, model: BestModel, batch: LanguageBatch) -> dict[str, Tensor]:
         """Train the language model on its blind loss, and the bridge on the loss with the graph.
@@ -199,7 +210,7 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         return {"loss": graph_loss + blind_loss - blind_loss.detach(), "blind_loss": blind_loss}
 
     def validation_sums(self, model: BestModel, batch: LanguageBatch) -> Tensor:
-        """Return the number of tokens, and then their summed loss under each of the weights."""
+        """Return the number of tokens, then their total loss under each weighting of the video."""
         candidates = [BLIND] if model.bridge is None else CANDIDATE_WEIGHTS
         sums_by_chunk = []
         for chunk in self._score_chunks(model, batch):
@@ -208,11 +219,14 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         return torch.stack(sums_by_chunk).sum(0)
 
     def validation_result(self, sums: list[float]) -> ValidationResult:
-        """Report the best candidate weights, their loss, and its gain over the blind loss."""
+        """Report the best weights for the video's terms, their loss, and the gain over no video.
+
+        `sums` holds the number of tokens, and then the total loss under each candidate weighting.
+        """
         token_count, *total_losses = sums
         losses = [total / token_count for total in total_losses]
-        blind_loss = losses[0]
-        if len(losses) == 1:
+        blind_loss = losses[0]  # The first candidate gives the video no weight.
+        if len(losses) == 1:  # A blind model has no other candidates.
             return perplexity_result(blind_loss)
         best_loss = min(losses)
         best_weights = CANDIDATE_WEIGHTS[losses.index(best_loss)]
@@ -253,6 +267,8 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
         evidence, _ = bridge.gather_evidence(batch.text, states, batch.videos)
 
         def add_video_terms(generated: Tensor, scores: Tensor) -> Tensor:
+            """Add the video's logits to each beam's next-token scores, and normalise again."""
+            # `decoder` is the recording opened below, which has this step's hidden states.
             # The bridge takes a dialogue's beams as if they were the tokens of one reply.
             beam_states = decoder.states[:, -1].unflatten(0, (len(states), -1))
             beam_count = beam_states.shape[1]
@@ -266,6 +282,7 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
             return self.generate_replies(model, batch, states, add_video_terms)
 
     def resolve(self, model: BestModel, batch: LanguageBatch) -> Resolved | None:
+        """Run the co-reference resolvers, to show what they attend to. A blind model gives None."""
         if model.bridge is None or batch.videos is None:
             return None
         states = encoder_states(model.language, batch)

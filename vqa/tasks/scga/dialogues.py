@@ -74,7 +74,9 @@ def sample_texts(table: Table, *, captions: bool) -> dict[str, list[str]]:
 
 def with_progress(table: Table, label: str) -> Iterator[Dialogue]:
     """Yield the table's dialogues, while the first process shows how many are done."""
-    with Progress(label, len(table), "dialogues", quiet=not is_first_process()) as progress:
+    with Progress(
+        label, total=len(table), unit="dialogues", quiet=not is_first_process()
+    ) as progress:
         for dialogue in table:
             yield dialogue
             progress.advance()

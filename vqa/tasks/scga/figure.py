@@ -143,7 +143,7 @@ def _draw_boxes(frame_axes: list[Axes], objects: Objects, detector_recipe: Recip
 def _draw_edges(panel: SubFigure, frame_axes: list[Axes], graph: DrawnGraph) -> None:
     """Join the centres of linked nodes: in red within a frame, and in blue between frames."""
     boxes = graph.nodes.boxes
-    centres = (boxes[..., :2] + boxes[..., 2:] / 2).reshape(-1, 2)
+    centres = (boxes[..., :2] + boxes[..., 2:] / 2).reshape(-1, 2)  # A box is x, y, width, height.
     nodes_per_frame = boxes.shape[1]
     node_count = len(frame_axes) * nodes_per_frame
     edges_once = np.triu(graph.edges[:node_count, :node_count], 1)

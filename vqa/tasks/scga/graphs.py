@@ -92,7 +92,10 @@ def sample_node_features(train: Table, videos: VideoReader, view: FeatureView | 
 def batch(
     clips: list[str], videos: VideoReader | None, view: FeatureView | None, config: ScgaConfig
 ) -> VideoGraphs | None:
-    """Build each distinct clip's graph, given each question's clip. A blind model gets None."""
+    """Build a graph for each distinct clip in `clips`, which lists each question's clip.
+
+    Its nodes are the objects of all frames. A blind model, whose `videos` is None, gets None.
+    """
     if videos is None:
         return None
     index_of_clip = {clip: index for index, clip in enumerate(dict.fromkeys(clips))}

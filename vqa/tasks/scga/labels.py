@@ -24,7 +24,7 @@ def label_name(detector_recipe: Recipe, label: int) -> str:
     weights = detector_recipe["sources"]["weights"]
     if detector == "detr" and HubName.parse(weights).repository == "facebook/detr-resnet-50":
         return names[label] or f"class {label}"
-    if detector == "faster-rcnn" and weights is None:
+    if detector == "faster-rcnn" and weights is None:  # Its default weights skip the unused ids.
         names_in_use = [name for name in names if name]
         return names_in_use[label]
     return f"class {label}"

@@ -89,7 +89,7 @@ def adapt(language: Any, config: ScgaConfig, *, encoder_is_cached: bool) -> None
     for module in list(language.modules()):
         if isinstance(module, nn.Dropout):
             module.p = config.dropout
-        elif isinstance(getattr(module, "dropout", None), float):
+        elif isinstance(getattr(module, "dropout", None), float):  # Some layers keep only a rate.
             module.dropout = config.dropout
         if type(getattr(module, "act", None)).__name__ == "NewGELUActivation":
             module.act = nn.GELU("tanh")  # The same function, as one operator in place of eight.
@@ -169,7 +169,7 @@ def _run_encoder_in_chunks(language: Any, ids: Tensor, token_mask: Tensor) -> Te
         longest = int(lengths[rows].max())
         states = _run_encoder(language, ids[rows, :longest], token_mask[rows, :longest])
         chunks.append(functional.pad(states, (0, 0, 0, ids.shape[1] - longest)))
-    return torch.cat(chunks)[order.argsort()]
+    return torch.cat(chunks)[order.argsort()]  # back in the batch's order
 
 
 def teacher_forced(language: Any, batch: LanguageBatch, states: Tensor) -> Iterator[DecodedChunk]:
@@ -190,7 +190,7 @@ def teacher_forced(language: Any, batch: LanguageBatch, states: Tensor) -> Itera
                 decoder_input_ids=previous_tokens,
                 use_cache=False,
             ).logits
-        yield DecodedChunk(rows, at_least_fp32(logits), targets)
+        yield DecodedChunk(rows, logits=at_least_fp32(logits), targets=targets)
 
 
 def generate(

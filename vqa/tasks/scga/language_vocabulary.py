@@ -28,7 +28,9 @@ class LanguageModelInfo(BaseModel):
     def pinned(self, moved_to: str | None) -> PinnedModel:
         """Return the model from its recorded source, or from where `--text-model` says it is."""
         source = hub.absolute_if_local(moved_to) if moved_to else self.source
-        return PinnedModel(source, self.sha256, MOVED_MODEL_OPTION, self.tokenizer_sha256)
+        return PinnedModel(
+            source, self.sha256, option=MOVED_MODEL_OPTION, tokenizer_sha256=self.tokenizer_sha256
+        )
 
 
 class LanguageVocabulary(DialogueVocabulary):

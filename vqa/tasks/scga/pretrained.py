@@ -71,31 +71,36 @@ class LanguageModelTask(
     vocabulary: LanguageVocabulary
 
     def __init__(self, context: TaskContext, vocabulary: LanguageVocabulary) -> None:
+        """Load the tokenizer, and set up the prompts, the beam search and any frozen encoders."""
         super().__init__(context, vocabulary)
         config = self.settings.model
         info = vocabulary.language_model
-        self._pinned_model = info.pinned(context.text_model)
+        self._pinned_model = info.pinned(moved_to=context.text_model)
         self.tokenizer = self._pinned_model.load_tokenizer()
         self.prompts = vocabulary.prompt_builder(self.tokenizer, self.settings)
         self._checks: PromptChecks | None = None
-        if not vocabulary.cuts_texts:
+        if not vocabulary.cuts_texts:  # An old run cuts long texts, where a new one refuses them.
             language_config = self._pinned_model.load_config()
             self._checks = PromptChecks(self.prompts, language_config, config.max_tokens)
         cut_length = config.max_tokens if vocabulary.cuts_texts else None
+        # Two runs' reply losses are comparable only if this digest is the same.
         self.reply_tokens = json_digest([sorted(self.tokenizer.get_vocab().items()), cut_length])
         options = self.settings.eval
         self._search = Search(
-            options.beam,
-            reply_limit(options, vocabulary, config.max_tokens),
-            options.length_penalty,
+            beam=options.beam,
+            max_length=reply_limit(options, vocabulary, config.max_tokens),
+            length_penalty=options.length_penalty,
             stops_early=vocabulary.cuts_texts,
         )
         self._parent_vocabulary = cache(ParentVocabulary.read)
 
         self._frozen_encoder: FrozenTexts | None = None
-        if not vocabulary.own_encoder:
+        if not vocabulary.own_encoder:  # The encoder is not tuned, so its outputs can be cached.
             self._frozen_encoder = FrozenTexts(
-                config.language_model, f"encoder {info.sha256}", self._load_encoder, context.device
+                name=config.language_model,
+                cache_key=f"encoder {info.sha256}",
+                load_network=self._load_encoder,
+                device=context.device,
             )
         self._word_embedder: WordEmbedder | None = None
         tower = TextTower.for_view(self.view, context.device, vocabulary.as_pretrained)
@@ -124,11 +129,12 @@ class LanguageModelTask(
             "initial_weights": f"{name}, its encoder frozen" if self._frozen_encoder else name,
             **graphs.protocol(self.view),
         }
-        if info.tokenizer_sha256:
+        if info.tokenizer_sha256:  # An old run recorded none.
             protocol["pretrained"] = self._pinned_model.description()
         return protocol
 
     def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
+        """Raise if the language model cannot read some text whole. There are never warnings."""
         if self._checks:
             self._checks.check_splits(splits)
         return []
@@ -162,7 +168,7 @@ class LanguageModelTask(
             raise VqaError(
                 "A blind run with language_rate=0 has nothing to learn. Set language_rate above 0."
             )
-        return ReplyModel(language, None)
+        return ReplyModel(language, bridge=None)
 
     def fit_feature_statistics(
         self,
@@ -211,7 +217,7 @@ class LanguageModelTask(
             prompts.sort(key=lambda prompt: len(self.prompts.target(prompt.answer)))
         targets = [torch.tensor(self.prompts.target(prompt.answer)) for prompt in prompts]
         clips = [prompt.clip for prompt in prompts]
-        mentions = None
+        mentions = None  # embeddings of the prompts' words, to look for them in the video
         if self._word_embedder:
             mentions = self._word_embedder.batch([prompt.ids for prompt in prompts])
         return LanguageBatch(
@@ -235,6 +241,7 @@ class LanguageModelTask(
         """Return each true reply's summed cross-entropy (N,), using the video as `predict` does."""
 
     def reply_losses(self, model: ReplyModel[BridgeT], batch: LanguageBatch) -> list[ReplyLoss]:
+        """Return each true reply's summed cross-entropy in nats, with its number of tokens."""
         losses = self.summed_reply_losses(model, batch).tolist()
         pairs = zip(losses, batch.target_lengths, strict=True)
         return [ReplyLoss(nats, token_count) for nats, token_count in pairs]
@@ -247,6 +254,7 @@ class LanguageModelTask(
         return [reply for part in batch.parts() for reply in self.predict_part(model, part)]
 
     def answer(self, model: ReplyModel[BridgeT], batch: LanguageBatch, record: Dialogue) -> Answer:
+        """Reply to one dialogue for `vqa ask`. Raise if the tokenizer cannot read its question."""
         if self._checks:
             self._checks.require_readable([dialogues.last_question(record)], "the questions")
         return super().answer(model, batch, record)

@@ -15,6 +15,7 @@ from vqa.tasks.scga.spec import MULTILINGUAL_OPTION
 
 class PromptChecks:
     def __init__(self, prompts: PromptBuilder, language_config: Any, max_tokens: int) -> None:
+        """Keep the run's limit on tokens, and find the limit of the language model itself."""
         self._prompts = prompts
         self._max_tokens = max_tokens
         # BART has an embedding for each position. T5's positions are relative, and have no limit.
@@ -22,6 +23,7 @@ class PromptChecks:
         self._model_limit = min(position_count, MAX_TOKENS)
 
     def check_splits(self, splits: Mapping[str, Table]) -> None:
+        """Raise if a split has text that the tokenizer cannot read, or that is too long."""
         for split, table in splits.items():
             for kind, texts in sample_texts(table, captions=self._prompts.uses_captions).items():
                 self.require_readable(texts, f"the {split} split's {kind}")

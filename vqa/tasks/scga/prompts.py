@@ -37,11 +37,11 @@ def pad_prompts(prompts: list[Prompt], mentions: Mentions | None) -> PromptBatch
     turns = [torch.tensor(prompt.turns) for prompt in prompts]
     history_lengths = [len(prompt.history) for prompt in prompts]
     return PromptBatch(
-        pad_sequence(ids, batch_first=True),
-        pad_sequence(turns, batch_first=True, padding_value=PADDING),
-        torch.tensor(history_lengths),
-        max(history_lengths),
-        mentions,
+        ids=pad_sequence(ids, batch_first=True),
+        turns=pad_sequence(turns, batch_first=True, padding_value=PADDING),
+        turn_counts=torch.tensor(history_lengths),
+        max_turns=max(history_lengths),
+        mentions=mentions,
     )
 
 
@@ -67,6 +67,7 @@ class PromptBuilder:
 
     def _find_special_tokens(self) -> tuple[TokenIds, TokenIds]:
         """Return the special tokens that the tokenizer puts before a text, and those after it."""
+        # Tokenize one word with and without them, and see what surrounds it.
         wrapped = tuple(self.tokenizer("a")["input_ids"])
         bare = self.tokenize("a")
         start = next(
@@ -93,6 +94,7 @@ class PromptBuilder:
     def _build_prompt(
         self, clip: str, caption: str, earlier_texts: list[str], turn: Turn
     ) -> Prompt:
+        """Tokenize the caption, the earlier texts and the turn's question into one uncut prompt."""
         history = [caption, *earlier_texts]
         history_ids = [self.tokenize(text) for text in history]
         return self._join(clip, history, history_ids, self._tokenize_question(turn), turn.answer)
@@ -108,7 +110,10 @@ class PromptBuilder:
         question_ids: TokenIds,
         answer: str | None,
     ) -> Prompt:
-        """Join the tokens of the history and the question, between the special tokens."""
+        """Join the tokens of the history and the question, between the special tokens.
+
+        Each token is labelled with the index of its text in `history`, or with QUESTION.
+        """
         turn_of_token = [0] * len(self.prefix)
         for index, ids in enumerate(history_ids):
             turn_of_token += [index] * len(ids)

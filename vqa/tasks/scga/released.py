@@ -78,17 +78,19 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
         return cls(context, vocabulary.extending(parent))
 
     def build_bridge(self, language_width: int, node_shape: Shape) -> ReleasedBridge:
+        """Build the module that adds the video to the encoder's states and first-word logits."""
         first_words = self.tokenizer.batch_decode(self._first_word_ids[:, None].tolist())
         return ReleasedBridge(
-            self.settings.model,
-            language_width,
-            node_shape,
-            len(self.tokenizer),
-            first_words,
-            self.text_tower_width,
+            config=self.settings.model,
+            language_width=language_width,
+            object_shape=node_shape,
+            vocabulary_size=len(self.tokenizer),
+            first_words=first_words,
+            aligned_width=self.text_tower_width,
         )
 
     def initialise(self, model: ReleasedModel, train: Table, videos: VideoReader | None) -> None:
+        """Fit the statistics of the layers that read the features to the training videos."""
         if videos and model.bridge is not None:
             self.fit_feature_statistics(model.bridge.objects, model.bridge.likeness, train, videos)
 
@@ -118,6 +120,7 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
         return torch.cat(sums)
 
     def summed_reply_losses(self, model: ReleasedModel, batch: LanguageBatch) -> Tensor:
+        """Return each true reply's summed cross-entropy (N,), using the video if there is one."""
         losses = []
         for part in batch.parts():
             states = encoder_states(model.language, part)
@@ -135,11 +138,12 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
         return torch.stack([self._validate_part(model, part) for part in batch.parts()]).sum(0)
 
     def _validate_part(self, model: ReleasedModel, batch: LanguageBatch) -> Tensor:
+        """Return the summed loss without the video, the token count, and any loss with video."""
         states = encoder_states(model.language, batch)
         blind_loss = self._decoder_losses(model, batch, DecoderInput(states)).sum()
         sums = [blind_loss, torch.full_like(blind_loss, sum(batch.target_lengths))]
         if model.bridge is not None:
-            model.bridge.uses_video.fill_(True)
+            model.bridge.uses_video.fill_(True)  # An earlier validation may have switched it off.
             sums.append(self._decoder_losses(model, batch, _add_video(model, batch, states)).sum())
         return torch.stack(sums)
 
@@ -169,6 +173,7 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
         states, first_word_logits = _add_video(model, batch, encoder_states(model.language, batch))
 
         def adjust_first_word(generated: Tensor, scores: Tensor) -> Tensor:
+            """Add the video's logits to the beams' scores, only at a reply's first word."""
             if first_word_logits is None or not self.is_at_first_word(generated):
                 return scores
             logits_by_beam = first_word_logits.repeat_interleave(self.settings.eval.beam, 0)
@@ -177,7 +182,9 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
         return self.generate_replies(model, batch, states, adjust_first_word)
 
     def resolve(self, model: ReleasedModel, batch: LanguageBatch) -> Resolved | None:
+        """Run the co-reference resolvers, to show what they attend to. A blind model gives None."""
         if model.bridge is None:
             return None
         states = encoder_states(model.language, batch)
-        return model.bridge(batch.text, states, batch.videos).resolved
+        bridged = model.bridge(batch.text, states, batch.videos)
+        return bridged.resolved

@@ -82,23 +82,29 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 ROWS = [
-    AblationRow("full", {}, (1, 2), 1.201, main=True),
-    AblationRow("no-caption", {"captions": False}, (1,), 1.059),
-    AblationRow("no-textual-resolver", {"textual_resolver": False}, (2,), 1.161, main=True),
-    AblationRow("no-visual-resolver", {"visual_resolver": False}, (2,), 1.189, main=True),
+    AblationRow("full", {}, tables=(1, 2), paper=1.201, main=True),
+    AblationRow("no-caption", {"captions": False}, tables=(1,), paper=1.059),
+    AblationRow(
+        "no-textual-resolver", {"textual_resolver": False}, tables=(2,), paper=1.161, main=True
+    ),
+    AblationRow(
+        "no-visual-resolver", {"visual_resolver": False}, tables=(2,), paper=1.189, main=True
+    ),
     AblationRow(
         "no-resolver",
         {"textual_resolver": False, "visual_resolver": False},
-        (2,),
-        1.152,
+        tables=(2,),
+        paper=1.152,
         main=True,
     ),
-    AblationRow("no-video-reasoner", {"video_reasoner": False}, (2,), 1.167, main=True),
-    AblationRow("hops-1", {"hops": [1] * 8}, (2,), 1.182, main=True),
-    AblationRow("hops-1-2", {"hops": [1, 1, 1, 1, 2, 2, 2, 2]}, (2,), 1.194),
-    AblationRow("hops-1-6", {"hops": [1, 2, 3, 4, 5, 5, 6, 6]}, (2,), 1.197),
-    AblationRow("hops-1-8", {"hops": [1, 2, 3, 4, 5, 6, 7, 8]}, (2,), 1.187),
-    AblationRow("blind", {}, (), None, main=True, blind=True),
+    AblationRow(
+        "no-video-reasoner", {"video_reasoner": False}, tables=(2,), paper=1.167, main=True
+    ),
+    AblationRow("hops-1", {"hops": [1] * 8}, tables=(2,), paper=1.182, main=True),
+    AblationRow("hops-1-2", {"hops": [1, 1, 1, 1, 2, 2, 2, 2]}, tables=(2,), paper=1.194),
+    AblationRow("hops-1-6", {"hops": [1, 2, 3, 4, 5, 5, 6, 6]}, tables=(2,), paper=1.197),
+    AblationRow("hops-1-8", {"hops": [1, 2, 3, 4, 5, 6, 7, 8]}, tables=(2,), paper=1.187),
+    AblationRow("blind", {}, main=True, blind=True),
     AblationRow("frozen-encoder", {"tune_encoder_from": 0}, preset="best"),
     AblationRow("frozen-decoder", {"language_rate": 0.0}, preset="best"),
     AblationRow("no-first-word", {"first_word_weight": 0.0}, preset="best"),

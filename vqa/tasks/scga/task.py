@@ -65,6 +65,7 @@ class ScgaTask(
     vocabulary: WordVocabulary
 
     def __init__(self, context: TaskContext, vocabulary: WordVocabulary) -> None:
+        """Index the vocabulary's words, and work out the limits on the length of texts."""
         super().__init__(context, vocabulary)
         if context.text_model:
             raise VqaError("This run has no language model. Leave --text-model out.")
@@ -75,10 +76,12 @@ class ScgaTask(
         self._reply_limit = lengths.reply_limit(self.settings.eval, vocabulary, max_tokens)
         # Making a batch splits each text twice: to measure it, and to encode it.
         self._split = lru_cache(maxsize=10_000)(self._split_text)
+        # Two runs' reply losses are comparable only if this digest is the same.
         self.reply_tokens = json_digest([self.words, self._cut_length])
 
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
+        """Make the task of a new run, with the training words added to any parent run's words."""
         min_count = context.settings.data.min_word_count
         captions = dialogues.uses_captions(context.settings, train)
         vocabulary = WordVocabulary.fit(train, min_count, captions=captions)
@@ -89,10 +92,12 @@ class ScgaTask(
         return {"captions": self.vocabulary.captions, **graphs.protocol(self.view)}
 
     def check_splits(self, splits: Mapping[str, Table]) -> list[str]:
+        """Raise if a dialogue is too long to be read whole. There are never warnings."""
         self._require_within_limit(dialogues.of_all_splits(splits))
         return []
 
     def _require_within_limit(self, records: Iterable[Dialogue]) -> None:
+        """Raise if a text has more than `max_tokens` words, unless this run cuts such texts."""
         if not self.vocabulary.cuts_texts:
             lengths.require_within_limit(
                 records, self._count_longest_text, self.settings.model.max_tokens
@@ -105,7 +110,12 @@ class ScgaTask(
         return max(len(self._split(text)) for text in texts)
 
     def build_model(self) -> Scga:
-        return Scga(self.settings.model, len(self.words), graphs.node_shape(self.view))
+        """Build the paper's SCGA, untrained, sized for this run's words and video graphs."""
+        return Scga(
+            config=self.settings.model,
+            vocabulary_size=len(self.words),
+            object_shape=graphs.node_shape(self.view),
+        )
 
     def initialise(self, model: Scga, train: Table, videos: VideoReader | None) -> None:
         """Fit the statistics that standardise the graph's features, if the settings ask for it."""
@@ -139,10 +149,15 @@ class ScgaTask(
         return history
 
     def _encode_turn(self, turn: dialogues.Turn) -> _EncodedTurn:
-        """Turn a question and its answer into word ids, with ids for copying unknown words."""
+        """Turn a question and its answer into word ids.
+
+        A question's word that the vocabulary lacks gets a temporary id past the vocabulary's end,
+        which says where in the question it is. The answer can then copy the word by that id.
+        """
         question = self._split(turn.question)
+        first_copy_id = len(self.words)  # `_word_ids` maps each of `words` to its index.
         copy_ids = {
-            word: len(self.words) + question.index(word)
+            word: first_copy_id + question.index(word)
             for word in question
             if word not in self._word_ids
         }
@@ -159,7 +174,10 @@ class ScgaTask(
     def batch(
         self, records: Sequence[Dialogue], videos: VideoReader | None, *, predicting: bool = False
     ) -> ScgaParts:
-        """Encode the dialogues together, apart from each one that has a long text."""
+        """Encode the dialogues in separately padded parts, keyed by each part's first index.
+
+        A dialogue with a long text is a part by itself, so that it does not lengthen the others.
+        """
         self._require_within_limit(records)
         longest_texts = [self._count_longest_text(dialogue) for dialogue in records]
         return {
@@ -194,6 +212,7 @@ class ScgaTask(
         return ScgaBatch(inputs, question_words, previous, targets, packing)
 
     def loss(self, model: Scga, batch: ScgaParts) -> dict[str, Tensor]:
+        """Return the mean loss per answer word, over all the separately padded parts of a batch."""
         word_count = sum(len(part.targets) for part in batch.values())
         weighted_losses = []
         for part in batch.values():
@@ -211,8 +230,10 @@ class ScgaTask(
         return dialogues.perplexity_result(total_loss / word_count)
 
     def reply_losses(self, model: Scga, batch: ScgaParts) -> list[ReplyLoss]:
+        """Return each true reply's summed cross-entropy in nats, with its number of words."""
         losses_by_reply: list[Tensor] = []
         for part in batch.values():
+            # `places` index the flattened (reply, position) grid, so dividing gives the reply.
             reply_of_word = part.packing.places // part.packing.length
             reply_lengths = reply_of_word.bincount().tolist()
             losses_by_reply += word_losses(model, part).cpu().split(reply_lengths)
@@ -237,11 +258,13 @@ class ScgaTask(
             if word_id < len(self.words):
                 word = self.words[word_id]
                 words.append(self.vocabulary.spellings.get(word, word))
-            else:
-                words.append(question_words[word_id - len(self.words)])
+            else:  # An id past the vocabulary's end stands for a position in the question.
+                position = word_id - len(self.words)
+                words.append(question_words[position])
         return words
 
     def predict(self, model: Scga, batch: ScgaParts) -> list[Prediction]:
+        """Generate each dialogue's reply by beam search, and turn its word ids into text."""
         predictions = []
         for part in batch.values():
             replies = self._generate(model, part)
@@ -258,7 +281,8 @@ class ScgaTask(
 
         (batch,) = answered.batch.values()
         (question_words,) = batch.question_words
-        answer_ids = self._generate(model, batch)[0].word_ids
+        reply = self._generate(model, batch)[0]
+        answer_ids = reply.word_ids
         resolved = model.resolve(batch.inputs)
         history = self.history(answered.record)
         chosen_turn = int(resolved.turn[0])

@@ -91,6 +91,7 @@ class WordVocabulary(DialogueVocabulary):
         )
 
     def _split_normalised(self, text: str) -> list[str]:
+        """Split text into words and punctuation, by the rule that this run was trained with."""
         if self.splits_unspaced_scripts:
             return _split_unspaced(text)
         pattern = _WORD_WITHOUT_COMBINING_MARKS if self.splits_at_combining_marks else _WORD
