@@ -49,6 +49,7 @@ app.add_typer(store.app, name="store")
 
 
 def _print_version_and_exit(requested: bool) -> None:
+    """Handle `--version`. Typer calls this on every command, with False if the flag is absent."""
     if requested:
         say(f"vqa {__version__}")
         raise typer.Exit

@@ -35,11 +35,12 @@ if TYPE_CHECKING:
 
 
 def _print_table(table: "AblationTable", as_json: bool, output_format: Format | None) -> None:
+    """Print an ablation's table as JSON, as CSV, or in another format for reading."""
     from vqa.report import formats
     from vqa.report.local_paths import PathShortener
     from vqa.tasks.settings import flatten
 
-    paths = PathShortener(table.results)
+    paths = PathShortener(table.results)  # hides this machine's folders in tables to pass on
     if as_json:
         print_json(table.to_json())
     elif output_format is Format.csv:
@@ -91,8 +92,8 @@ def ablate(
 
     request = build_training_request(
         assignments,
-        None,  # Each run gets its own seed.
-        features,
+        seed=None,  # Each run gets its own seed.
+        features=features,
         model=model,
         preset=preset,
         config=config,

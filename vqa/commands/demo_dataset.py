@@ -79,13 +79,19 @@ def _write_video(path: Path, balls: list[Ball], rng: random.Random) -> None:
 def _make_questions(balls: list[Ball]) -> Iterator[DemoQuestion]:
     """Yield questions about the order and places of two balls, and about which colours appear."""
     for position, ball in zip(("first", "last"), balls, strict=True):
-        yield DemoQuestion(f"What colour came {position}?", ball.colour, "order")
-        yield DemoQuestion(f"Where was the ball that came {position}?", ball.corner, "place")
-        yield DemoQuestion(f"Where was the {ball.colour} ball?", ball.corner, "place")
+        yield DemoQuestion(
+            question=f"What colour came {position}?", answer=ball.colour, type="order"
+        )
+        yield DemoQuestion(
+            question=f"Where was the ball that came {position}?", answer=ball.corner, type="place"
+        )
+        yield DemoQuestion(
+            question=f"Where was the {ball.colour} ball?", answer=ball.corner, type="place"
+        )
     visible_colours = {ball.colour for ball in balls}
     for colour in RGB_BY_COLOUR:
         answer = "yes" if colour in visible_colours else "no"
-        yield DemoQuestion(f"Was there a {colour} ball?", answer, "exists")
+        yield DemoQuestion(question=f"Was there a {colour} ball?", answer=answer, type="exists")
 
 
 def _make_dialogue(video_id: str, colour: str, balls: list[Ball]) -> dict[str, Any]:
@@ -106,7 +112,7 @@ def write_dataset(folder: Path) -> None:
     rng = random.Random(0)
     question_rows = [("video", "split", *DemoQuestion._fields)]
     folder.mkdir(parents=True, exist_ok=True)
-    with Progress("Drawing", sum(VIDEOS_PER_SPLIT.values()), "videos") as progress:
+    with Progress("Drawing", total=sum(VIDEOS_PER_SPLIT.values()), unit="videos") as progress:
         for split, video_count in VIDEOS_PER_SPLIT.items():
             dialogues = []
             for index in range(video_count):

@@ -86,8 +86,8 @@ def run(
     request.settings()  # Reports a mistyped setting before the hours of extraction.
 
     # With --devices, `train` reruns this command in child processes, after extraction is over.
-    place = find_process_layout(devices, nodes=1)
-    is_child_process = place.launcher == "vqa" and place.rank > 0
+    layout = find_process_layout(devices, nodes=1)
+    is_child_process = layout.launcher == "vqa" and layout.rank > 0
     some_videos_failed = False
     if not is_child_process:
         needs_only_questions = blind and annotations
@@ -95,7 +95,7 @@ def run(
             None if needs_only_questions else videos,
             annotations or (),
             store,
-            features=request.spec.features[0],
+            features=request.spec.features[0],  # the kind that the model reads by default
             detector=detector.value,
             parser=parser,
             dataset=dataset if annotations else None,
@@ -107,7 +107,7 @@ def run(
         some_videos_failed = bool(extraction.failed)
 
     run_folder = train(request)
-    if place.world_size == 1 or is_first_process():
+    if layout.world_size == 1 or is_first_process():
         report([run_folder.path])
     if some_videos_failed:
         raise typer.Exit(SOME_VIDEOS_FAILED)

@@ -55,7 +55,7 @@ class _Reply(NamedTuple):
 
 def _error_location(path: Path, record: Record) -> Row:
     """Return an empty row, whose errors name this file and this record."""
-    return Row(path, f"record {record.id}", {})
+    return Row(path, where=f"record {record.id}", cells={})
 
 
 def _replies(path: Path, records: Sequence[Record], values: Mapping[str, Any]) -> Iterator[_Reply]:
@@ -82,7 +82,7 @@ def _options_of_numbers(path: Path, replies: Sequence[_Reply]) -> dict[int, int 
     decides. If it holds only numbers, all are read in one way. Otherwise an option's text wins.
     """
     numbers = {index: reply for index, reply in enumerate(replies) if reply.number is not None}
-    texts = {}
+    texts = {}  # each reply's option, if the number is read as an option's text
     for index, reply in numbers.items():
         option = read_option_text(str(reply.number), reply.options) if reply.is_quoted else None
         if option is not None:
@@ -90,8 +90,8 @@ def _options_of_numbers(path: Path, replies: Sequence[_Reply]) -> dict[int, int 
 
     from_zero = {index: reply.option_numbered() for index, reply in numbers.items()}
     if any(reply.options and reply.text and reply.number is None for reply in replies):
-        return from_zero | texts
-    if len(texts) < len(numbers):
+        return from_zero | texts  # Some replies are words, so the texts win.
+    if len(texts) < len(numbers):  # Some number is no option's text, so all count the options.
         return from_zero
     if None not in from_zero.values() and from_zero != texts:
         raise VqaError(
@@ -104,7 +104,10 @@ def _options_of_numbers(path: Path, replies: Sequence[_Reply]) -> dict[int, int 
 def exact_answers(
     path: Path, records: Sequence[Record], values: Mapping[str, Any]
 ) -> list[Reading]:
-    """Return each record's predicted text, or the number of the option that it names exactly."""
+    """Return each record's predicted text, or the number of the option that it names exactly.
+
+    `values` are the predictions by record id, from the file `path`.
+    """
     replies = list(_replies(path, records, values))
     numbered_options = _options_of_numbers(path, replies)
     readings = []
@@ -135,7 +138,11 @@ def _worded_as_label(answer: str, question: Question) -> str:
 
 
 def _read_open(text: str, question: Question, candidates: Candidates) -> Reading:
-    """Read a reply to an open question. One that is a candidate is left as it is."""
+    """Find the answer in a reply to an open question. `candidates` are all known answers.
+
+    A reply that is itself a candidate is left as it is. `said` keeps the whole reply, if it holds
+    more than the answer.
+    """
     if text in candidates:
         return Reading(" ".join(text.split()))
     answer = read_reply(text, question.question, candidates)
@@ -154,7 +161,11 @@ def _read_choice(reply: _Reply, text: str, question: Question) -> Reading:
 def relaxed_answers(
     path: Path, questions: Sequence[Question], values: Mapping[str, Any]
 ) -> list[Reading]:
-    """Return the answer that each question's reply gives, as `read_reply` finds it."""
+    """Find the answer in each question's free-form reply, such as a whole sentence.
+
+    `values` are the predictions by id, from the file `path`. A reading's `said` keeps the reply if
+    it was not a bare answer.
+    """
     open_questions = [question for question in questions if not question.options]
     candidates = Candidates(label for item in open_questions for label in item.right_answers)
     replies = list(_replies(path, questions, values))

@@ -12,7 +12,11 @@ from vqa.tasks.base import SwappedVideos, VideoReader
 
 
 def _group_clips_by_video(clips: Iterable[str], spare_clips: Iterable[str]) -> list[list[str]]:
-    """The clips of each video. If they are all of one video, a spare clip joins as a second."""
+    """Group clips, which are whole videos or parts of them, by their video.
+
+    Swapping videos needs two groups. So if there is only one, a spare clip of another video is
+    added as a second.
+    """
     by_video = defaultdict(list)
     for clip in sorted(clips):
         video, _ = parse_clip_id(clip)
@@ -20,7 +24,8 @@ def _group_clips_by_video(clips: Iterable[str], spare_clips: Iterable[str]) -> l
     if len(by_video) == 1:
         others = [clip for clip in spare_clips if parse_clip_id(clip)[0] not in by_video]
         if others:
-            by_video[min(others)].append(min(others))
+            spare_clip = min(others)
+            by_video[spare_clip].append(spare_clip)
     return [by_video[video] for video in sorted(by_video)]
 
 
@@ -49,6 +54,7 @@ def shuffled_frames(videos: VideoReader) -> VideoReader:
     """A reader that gives each video's frames in a random order, seeded by the video's id."""
 
     def read_shuffled(video: str) -> Grids | Objects:
+        """Read a video's features, and permute their frames in the same way on every call."""
         features = videos(video)
         generator = np.random.default_rng(zlib.crc32(video.encode(errors="surrogatepass")))
         order = generator.permutation(len(features.features))

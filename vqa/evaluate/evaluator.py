@@ -85,7 +85,10 @@ class Evaluator:
         ).write_and_score()
 
     def _predict_controls(self, split: str) -> dict[str, list[Prediction]]:
-        """The predictions under each control. They are made only if they can be scored."""
+        """Predict the split again under each control, such as swapped videos or shuffled frames.
+
+        This is skipped for a blind model, for a split without answers, and if controls are off.
+        """
         is_labelled = self.inputs.by_split[split].attributes["labelled"] > 0
         if self.videos is None or not is_labelled or not self.task.settings.eval.controls:
             return {}
@@ -99,7 +102,10 @@ class Evaluator:
     def _predict_split(
         self, split: str, videos: VideoReader | None, label: str
     ) -> list[Prediction]:
-        """A prediction for each record of the split. One that has no video gets the answer None."""
+        """A prediction for each record of the split. One that has no video gets the answer None.
+
+        `label` names this pass in the progress bar and in the journal that lets it resume.
+        """
         table = self.inputs.by_split[split]
         rows = np.flatnonzero(self.inputs.has_video(table))
         evaluation = EvaluationPass(
@@ -107,14 +113,18 @@ class Evaluator:
         )
         batches = evaluation.plan_batches()
         by_batch = self._predict_batches(evaluation, batches, self._journal(split, label), label)
-        predictions = [Prediction(None)] * len(table)
+        predictions = [Prediction(answer=None)] * len(table)
         for index, batch in enumerate(batches):
             for row, prediction in zip(rows[batch].tolist(), by_batch[index], strict=True):
                 predictions[row] = prediction
         return predictions
 
     def _journal(self, split: str, label: str) -> journal.Journal:
-        """The journal of one pass over a split, under a key of all that decides its predictions."""
+        """Open the journal that saves each batch's predictions, so that a killed job can resume.
+
+        Its key is a digest of all that decides the predictions, so stale ones are never read.
+        `label` tells the ordinary pass over the split from each control's.
+        """
         key = json_digest(
             [
                 self.model_hashes,
@@ -135,8 +145,13 @@ class Evaluator:
         progress_journal: journal.Journal,
         label: str,
     ) -> dict[int, list[Prediction]]:
-        """Share out the batches that the journal lacks. Returns every batch's predictions."""
+        """Predict the batches, shared among the processes, and return all of them by index.
+
+        Batches that an interrupted job saved in the journal are not predicted again. `label` is the
+        text of the progress bar.
+        """
         world = self.world
+        # Only the main process, rank 0, reads the journal, so that all agree on what is left.
         finished = world.all_gather(progress_journal.read() if world.is_main else {})[0]
         if finished and world.is_main:
             say(f"{label}: resuming after {len(finished):,} of {len(batches):,} batches.")
@@ -147,9 +162,10 @@ class Evaluator:
         predict = partial(self._predict_batch, is_labelled=is_labelled)
         outputs = evaluation.run([batches[index] for index in indices], predict)
         predicted_here = {}
-        progress = Progress(label, len(indices), "batches", quiet=not world.is_main)
+        progress = Progress(label, total=len(indices), unit="batches", quiet=not world.is_main)
         with progress, autocast(world.device, self.task.settings.eval.eval_precision):
             for index, parts in zip(indices, outputs, strict=True):
+                # A batch comes in several parts if it had to be split to fit in memory.
                 predicted_here[index] = list(chain(*parts))
                 progress_journal.write(index, predicted_here[index])
                 progress.advance()

@@ -30,7 +30,10 @@ class Journal:
         self.path = folder / f"{key}-{rank}.jsonl"
 
     def read(self) -> dict[int, list[Prediction]]:
-        """All processes' predictions, by batch. A damaged line is skipped, and so is done again."""
+        """Read the predictions that all processes have saved, by batch index.
+
+        A damaged line is skipped, so its batch is predicted again.
+        """
         finished = {}
         for path in self.folder.glob(f"{self.key}-*.jsonl"):
             for line in path.read_bytes().split(b"\n"):

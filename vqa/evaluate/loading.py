@@ -26,6 +26,7 @@ def _require_same_training_settings(trained: Settings[Any], requested: Settings[
         for key in changed_settings_between(trained, requested)
         if not key.startswith(("eval.", "data.shared_videos"))
     ]
+    # `changed_settings_between` ignores the seed.
     if trained.train.seed != requested.train.seed:
         fixed.append("train.seed")
     if fixed:
@@ -53,7 +54,11 @@ class TrainedRun:
         overrides: Mapping[str, Any] | None = None,
         text_model: str | os.PathLike[str] | None = None,
     ) -> "TrainedRun":
-        """`model_file` is the Python file of a custom model, and `overrides` are from `--set`."""
+        """Open a trained run's folder and read its settings, without loading its weights.
+
+        `model_file` is the Python file of a custom model, `overrides` are from `--set`, and
+        `text_model` is where the run's pretrained text model is now, if it has moved.
+        """
         folder = RunFolder(os.fspath(path))
         manifest = folder.manifest()
         if not folder.trained:

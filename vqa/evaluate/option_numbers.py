@@ -47,7 +47,11 @@ def _as_number(value: Any) -> int | None:
 def _infer_first_number(
     file: PredictionFile, numbered: list[tuple[Question, int]], references_count_from_one: bool
 ) -> int:
-    """Tell the first option's number from the numbers that occur, or refuse if they cannot."""
+    """Tell whether the predictions count the options from 0 or from 1. Raise if it is unclear.
+
+    `numbered` pairs each question with its predicted number. A 0 can occur only when counting from
+    0, and a number equal to the count of options only when counting from 1.
+    """
     if all(str(number) in question.options for question, number in numbered):
         return 0  # They may be the options' texts, which the reader of answers decides.
     zero_count = sum(number == 0 for _, number in numbered)

@@ -24,6 +24,7 @@ from vqa.stores.runs.folders import folder_of_predictions
 
 
 def _check_control_names(names: Iterable[str]) -> None:
+    """Raise unless the name of each `--control` is one short word."""
     for name in names:
         if not re.fullmatch(r"\w{1,40}", name):
             raise VqaError(
@@ -50,7 +51,10 @@ def _read_verified(path: Path, request: ScoringRequest) -> PredictionFile:
 
 
 def _read_answers(file: PredictionFile, references: References, match: str) -> list[Reading]:
-    """Return the answer to score for each record."""
+    """Return the answer to score for each record.
+
+    With `match` "relaxed", it is found within a free-form reply. Otherwise it is the whole reply.
+    """
     records = references.records
     values = predictions_by_id(file, records, references.hints)
     if match == "relaxed":
@@ -76,7 +80,7 @@ def _make_examples(
     for index, (record, reading) in enumerate(zip(references.records, readings, strict=True)):
         controls = {name: column[index].answer for name, column in readings_by_control.items()}
         example = make_example(record, reading.answer, controls)
-        if reading.said is not None:
+        if reading.said is not None:  # the whole reply, if it was not a bare answer
             example["said"] = reading.said
         examples.append(example)
     return examples
@@ -94,7 +98,11 @@ def _choose_stop_words(request: ScoringRequest) -> list[str]:
 
 
 def _refuse_gold_column(file: PredictionFile, values: Mapping[str, float | None]) -> None:
-    """Raise if a guessed column scores perfectly, as it then probably holds the gold answers."""
+    """Raise if a guessed column scores perfectly, as it then probably holds the gold answers.
+
+    `values` are the scores by metric, and `rival_columns` are the file's other columns that could
+    hold the predictions.
+    """
     is_perfect = any(
         values[metric.key] == 1 for metric in metrics_in(values) if metric.counts_exact_answers
     )
@@ -134,7 +142,7 @@ def score(request: ScoringRequest) -> dict[str, Any]:
     if request.save:
         OutsideRun(request, references, examples, figures).save(request.save)
 
-    del figures["by_video"]
+    del figures["by_video"]  # Only a saved run needs the scores of each video.
     return {
         "run": str(request.predictions),
         "model": None,

@@ -46,7 +46,7 @@ class OutsideRun:
             self._write_results(folder, scores)
 
     def _scores(self) -> Scores:
-        """Join the figures with the description of the test set that a run keeps."""
+        """Return the scores, with a description of the test set that lets reports compare runs."""
         references_path = self.request.references
         content = content_digest(self.examples, self.figures.get("scorer", {}).get("stop_words"))
         source = ScoredSource(

@@ -30,7 +30,9 @@ def _dialogue_answer_counts(dialogues: Table) -> Iterator[_AnswerCount]:
     for dialogue in dialogues:
         for question, answer in dialogue.turns:
             if answer is not None:
-                yield _AnswerCount(canonical_answer(question), canonical_answer(answer), 1)
+                yield _AnswerCount(
+                    question=canonical_answer(question), answer=canonical_answer(answer), times=1
+                )
 
 
 def _question_answer_counts(table: Table, answer_column_name: str) -> Iterator[_AnswerCount]:
@@ -39,11 +41,14 @@ def _question_answer_counts(table: Table, answer_column_name: str) -> Iterator[_
     answer_column = table.columns[answer_column_name]
     questions = [canonical_answer(question) for question in question_column.distinct()]
     answers = [_canonical(answer) for answer in answer_column.distinct()]
+    # A code is an index into a column's distinct values. Pack each row's two into one integer.
     pair_codes = question_column.codes.astype(np.int64) * len(answers) + answer_column.codes
     distinct_pairs, counts = np.unique(pair_codes, return_counts=True)
     for pair_code, count in zip(distinct_pairs.tolist(), counts.tolist(), strict=True):
         question_code, answer_code = divmod(pair_code, len(answers))
-        yield _AnswerCount(questions[question_code], answers[answer_code], count)
+        yield _AnswerCount(
+            question=questions[question_code], answer=answers[answer_code], times=count
+        )
 
 
 def _alternative_answers(table: Table) -> set[Any]:
@@ -70,7 +75,7 @@ class Priors:
 
     @classmethod
     def from_training_split(cls, train: Table) -> "Priors":
-        """Count the answers of a training split."""
+        """Find the most common training answer, both overall and for each question's text."""
         has_options = "options" in train.columns and any(train.columns["options"].values_in_use())
         if "turns" in train.columns:
             answer_counts = _dialogue_answer_counts(train)
@@ -91,12 +96,14 @@ class Priors:
                 if answer != commonest:
                     to_question[question] = answer
         all_answers = sorted({*overall, *_alternative_answers(train)})
-        return cls(has_options, all_answers, commonest, to_question)
+        return cls(
+            choices=has_options, answers=all_answers, commonest=commonest, to_question=to_question
+        )
 
     def answers_for(self, record: Record) -> dict[str, Answer]:
         """Return the baselines' answers to this record, by the name of each control."""
         answers = {"commonest_answer": self.commonest}
-        if not self.choices:
+        if not self.choices:  # Multiple-choice questions have no baseline by question.
             question = record.turns[-1][0] if isinstance(record, Dialogue) else record.question
             answer = self.to_question.get(canonical_answer(question), self.commonest)
             answers["commonest_to_question"] = answer

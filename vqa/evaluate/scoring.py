@@ -61,11 +61,9 @@ class PredictedSplit:
 
     def _write_submission(self) -> None:
         """Write the predictions in the layout that the benchmark's own scorer reads."""
-        to_submission = find_benchmark(
-            self._benchmark_name, self.table.attributes["kind"]
-        ).submission
+        benchmark = find_benchmark(self._benchmark_name, self.table.attributes["kind"])
         answers = (prediction.answer for prediction in self.predictions)
-        submission = to_submission(zip(self.table, answers, strict=True))
+        submission = benchmark.submission(zip(self.table, answers, strict=True))
         write_json(self.folder.predictions_file(self.split), submission)
 
     def _make_examples(self) -> Iterator[Example]:
@@ -73,7 +71,11 @@ class PredictedSplit:
             yield self._make_example(row, record)
 
     def _make_example(self, row: int, record: Record) -> Example:
-        """Join the record in this row of the table with its prediction and its controls."""
+        """Make the stored example of one record: its labels, its prediction and its controls.
+
+        The controls are the most common training answers, and the model's answers with a wrong
+        video.
+        """
         control_answers = self.priors.answers_for(record) if self.priors else {}
         for control, predictions in self.controls.items():
             control_answers[control] = predictions[row].answer
@@ -127,6 +129,7 @@ class PredictedSplit:
             has_span = table.columns["start"].map(lambda start: start is not None, bool)
             coverage["spans"] = int(has_span.sum())
         has_questions = table.attributes["kind"] == "questions"
+        # Open questions whose answers never occurred in training.
         if is_labelled and has_questions and self.priors and not self.priors.choices:
             coverage["unseen_answers"] = _count_unseen_answers(table, set(self.priors.answers))
         return coverage
@@ -153,12 +156,14 @@ def _count_unseen_answers(questions: Table, training_answers: set[str]) -> int:
     """Count the labelled questions none of whose right answers occurred in training."""
 
     def is_unseen(answers: tuple[str | None, Sequence[str] | None]) -> bool:
+        """Whether a question is labelled, and none of its right answers occurred in training."""
         answer, other_answers = answers
         if answer is None:
             return False
         return training_answers.isdisjoint(map(canonical_answer, [answer, *(other_answers or ())]))
 
-    return int(questions.combined("answer", "other_answers").map(is_unseen, bool).sum())
+    answers_column = questions.combined("answer", "other_answers")
+    return int(answers_column.map(is_unseen, bool).sum())
 
 
 def say_scores(folder: ScoredFolder) -> None:

@@ -38,6 +38,7 @@ class DistributedContext:
     """This process's rank and device. With a single process, the collectives do nothing."""
 
     def __init__(self, devices: int = 1, nodes: int = 1, device: str | None = None) -> None:
+        """Find this process's rank among the run's processes, and choose its GPU or the CPU."""
         device_type = choose_device(device)
         self.layout = find_process_layout(devices, nodes)
         self.rank = self.layout.rank
@@ -111,7 +112,7 @@ class DistributedContext:
             raise
 
     def all_reduce_sum(self, tensors: Iterable[Tensor]) -> None:
-        """Replace each tensor, in layout, by its sum over the processes."""
+        """Replace each tensor, in place, by its sum over the processes."""
         if self.size == 1:
             return
         for bucket in _buckets(tensors):
@@ -122,7 +123,7 @@ class DistributedContext:
                 tensor.copy_(total.view(tensor.shape))
 
     def broadcast_from_main(self, tensors: Iterable[Tensor]) -> None:
-        """Replace each tensor, in layout, by the main process's."""
+        """Replace each tensor, in place, by the main process's."""
         if self.size == 1:
             return
         for tensor in tensors:
@@ -165,6 +166,7 @@ class DistributedContext:
             return
 
         def record_signal(number: int, frame: object) -> None:
+            """Remember the signal for the training loop. A second Ctrl-C interrupts at once."""
             if self.stop_signal and number == signal.SIGINT:
                 raise KeyboardInterrupt
             # A cancellation (SIGTERM) has a higher number than a warning (SIGUSR1), and must win.

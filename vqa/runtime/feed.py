@@ -87,6 +87,7 @@ def load_ahead(
     """Yield the batch of each item, in order and on the device, while threads make the next."""
 
     def make_pinned_batch(item: Item) -> Batch:
+        """Make an item's batch, in pinned memory if it is bound for a GPU."""
         if device.type != "cuda":
             return make_batch(item)
         # Only from pinned memory can a tensor be copied to the GPU without waiting.

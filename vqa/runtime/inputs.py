@@ -58,6 +58,7 @@ class RunInputs:
         *,
         allow_missing: bool,
     ) -> None:
+        """Match each record with its video's features, and refuse missing ones unless allowed."""
         self.store = store
         self.sets = dict(sets)
         self.by_split = self._with_stored_video_ids(dataset, by_split) if sets else dict(by_split)
@@ -85,30 +86,40 @@ class RunInputs:
     def _with_stored_video_ids(
         self, dataset: str, by_split: Mapping[str, Table]
     ) -> dict[str, Table]:
-        """The splits, with each record's video called by the id that it has in the store."""
+        """The splits, with each record's video called by the id that it has in the store.
+
+        Names are resolved in view of all of the data set's splits, and not only of those given.
+        """
         stored = StoredVideos(self.store, self.sets.values())
         all_splits = [
             tables.read_video_columns(self.store, dataset, split)
             for split in tables.splits(self.store, dataset)
         ]
         all_paths = stored_record_paths(self.store)
-        names = VideoResolver(stored.members, stored.file_path, all_splits, all_paths)
-        return {split: names.with_video_ids(table) for split, table in by_split.items()}
+        resolver = VideoResolver(stored.members, stored.file_path, all_splits, all_paths)
+        return {split: resolver.with_video_ids(table) for split, table in by_split.items()}
 
     def _find_missing_videos(self) -> dict[str, MissingVideos]:
+        """For each split with records whose videos have no features, count and name them."""
         missing = {}
         for split, table in self.by_split.items():
             lacks_video = ~self.has_video(table)
             if lacks_video.any():
-                videos = table.take(lacks_video).clips.values_in_use()
-                missing[split] = MissingVideos(int(lacks_video.sum()), len(table), videos)
+                affected = table.take(lacks_video)
+                missing[split] = MissingVideos(
+                    records=int(lacks_video.sum()),
+                    total_records=len(table),
+                    videos=affected.clips.values_in_use(),
+                )
         return missing
 
     def _describe_videos(self, name: str) -> dict[str, StoredVideo]:
         """Read the metadata of each video that the splits use, in one feature set."""
         videos = self.videos(self.by_split)
         describe = partial(_describe_video, self.store, self.sets[name])
-        progress = Progress(f"Checking {name}", len(videos), "videos", quiet=not is_first_process())
+        progress = Progress(
+            f"Checking {name}", total=len(videos), unit="videos", quiet=not is_first_process()
+        )
         described = {}
         with ThreadPoolExecutor(METADATA_THREADS) as pool, progress:
             for video, description in zip(videos, pool.map(describe, videos), strict=True):
@@ -127,7 +138,7 @@ class RunInputs:
         return sorted(named & (self.available or set()))
 
     def stamps(self, splits: Iterable[str]) -> Stamps:
-        """The stamp of each of these splits' videos, by feature set."""
+        """By feature set, each of these splits' videos' stamp, which changes if its features do."""
         videos = self.videos(splits)
         return {
             name: {video: stored[video].stamp for video in videos}
@@ -156,14 +167,18 @@ class RunInputs:
     def feature_precision(self) -> str | None:
         """The precision at which the first training video was extracted; None for imports."""
         table = self.by_split[self._leading_split]
-        first_video = table.take(self.has_video(table))[0].clip
+        records_with_video = table.take(self.has_video(table))
+        first_video = records_with_video[0].clip
         for stored in self.stored_videos.values():
             if stored[first_video].from_video_file:
                 return stored[first_video].precision
         return None
 
     def plan_view(self, frames: int) -> FeatureView:
-        """Decide the shape in which the model gets a video. 0 `frames` keeps the stored number."""
+        """Plan the view that brings each video's stored features to the model's input shape.
+
+        `frames` is the number of time steps to resample to, or 0 to keep the stored number.
+        """
         videos = self.videos([self._leading_split])
         kinds, recipes, shapes, pooled_widths = {}, {}, {}, {}
         for name, stored_name in self.sets.items():
@@ -188,6 +203,7 @@ class RunInputs:
 
 
 def _describe_video(store: Store, feature_set: str, video: str) -> StoredVideo:
+    """Read what the store records about one video's features, such as their shape."""
     attributes = store.attributes(feature_set, video)
     if attributes is None:  # The video seems damaged. Reading it raises an error that says how.
         features, provenance = store.read_with_provenance(feature_set, video)
@@ -197,12 +213,17 @@ def _describe_video(store: Store, feature_set: str, video: str) -> StoredVideo:
         shape=tuple(attributes["shape"]),
         precision=attributes["precision"],
         decoder=attributes.get("decoder", ""),
-        from_video_file="stamp" in attributes["source"],
+        from_video_file="stamp" in attributes["source"],  # An import's source has no such key.
     )
 
 
 def _explain_spans_without_rows(store: Store, name: str, clips: Sequence[str]) -> str | None:
-    """The message for spans that select no rows, though an imported set has their videos."""
+    """Explain why some clips have no features although their whole videos were imported.
+
+    A clip may be a span, a part of a video, which takes the rows of the set `name` that lie in its
+    time. That fails if the rows have no times, or the span is outside them. Returns None if neither
+    is the cause.
+    """
     untimed, outside = [], []
     for clip in clips:
         video, span = parse_clip_id(clip)

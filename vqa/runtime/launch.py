@@ -66,7 +66,7 @@ def _tasks_are_spread_evenly(env: Mapping[str, str]) -> bool:
 
 
 def _place_under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> ProcessLayout:
-    """Return the place of an srun task. There must be one task for each device or for each node."""
+    """Return the ranks of an srun task. There must be one task for each device or for each node."""
     task_count = int(env["SLURM_STEP_NUM_TASKS"])
     task_index = int(env["SLURM_PROCID"])
     step_nodes = int(env.get("SLURM_STEP_NUM_NODES", 1))
@@ -103,7 +103,7 @@ def _place_under_srun(devices: int, nodes: int, env: Mapping[str, str]) -> Proce
 
 
 def _place_from_rank_variables(devices: int, nodes: int, env: Mapping[str, str]) -> ProcessLayout:
-    """Return the place that torchrun, or a parent vqa process, set in RANK and WORLD_SIZE.
+    """Return the ranks that torchrun, or a parent vqa process, set in RANK and WORLD_SIZE.
 
     Raise an error if --devices and --nodes contradict the number of processes that were started.
     """

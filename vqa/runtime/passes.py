@@ -35,6 +35,7 @@ class EvaluationPass:
             # The setting counts questions, and a dialogue has several.
             questions = self.task.count_questions(self.table)
             records_per_batch = max(1, records_per_batch * len(self.table) // questions)
+        # A blind model has no view of the videos, so their number needs no limit.
         max_videos = self.task.max_videos_per_batch if self.task.view else records_per_batch
         return feed.evaluation_batches(self.table.clips.codes, records_per_batch, max_videos)
 

@@ -23,7 +23,11 @@ def load_weights(path: Path, task: AnyTask, model: nn.Module) -> None:
 
 
 def fill_model(task: AnyTask, model: nn.Module, tensors: dict[str, Tensor], path: Path) -> None:
-    """Copy into the model the tensors read from `path`. They must be just those that it saves."""
+    """Copy into the model the tensors that were read from `path`.
+
+    Raises unless they are exactly the tensors that the task saves, which may be fewer than the
+    model has.
+    """
     expected = task.tensors_to_save(model).keys()
     if missing := expected - tensors.keys():
         raise _misfit(path, f"it lacks {list_first_few(sorted(missing))}")

@@ -30,7 +30,10 @@ class Position:
 
 
 def save(path: Path, state: Optimisation, position: Position) -> None:
-    """Each tensor's name begins with "model", "average", or the index of AdamW's parameter."""
+    """Write a checkpoint: the weights, their moving average, AdamW's state and the position.
+
+    Each tensor's name begins with "model", "average", or the index of AdamW's parameter.
+    """
     groups = {
         "model": state.task.tensors_to_save(state.model),
         "average": state.average,
@@ -57,6 +60,7 @@ def load(path: Path, state: Optimisation) -> Position:
     fill_model(state.task, state.model, groups.pop("model"), path)
     for name, tensor in groups.pop("average", {}).items():
         state.average[name].copy_(tensor)
+    # Each group that is left holds AdamW's state for one parameter, under that one's index.
     state.optimizer.load_state_dict(
         {
             "state": {int(index): moments for index, moments in groups.items()},

@@ -81,6 +81,7 @@ class QuestionDataset(Dataset[dict[str, Any]]):
         dataset: str | None = None,
         features: str = "grids",
     ) -> None:
+        """Open one split of a store's data set, to be read with the feature set `features`."""
         self._store = Store(os.fspath(store))
         self._feature_set = features
         self._store.kind(features)  # Refuses a set that the store lacks.
@@ -91,9 +92,11 @@ class QuestionDataset(Dataset[dict[str, Any]]):
         )
         if split not in by_split:
             raise VqaError(f"{dataset} has no {split} split. It has: {', '.join(by_split)}.")
+        # The view brings every video's features to one shape. 0 keeps the stored frame count.
         self._view = inputs.plan_view(frames=0)
         self._table = inputs.by_split[split]
         columns = self._table.columns
+        # Values to stand in for None, in those fields that at least one record has.
         self._placeholders = {
             name: placeholder
             for name, placeholder in _PLACEHOLDERS.items()
@@ -105,12 +108,13 @@ class QuestionDataset(Dataset[dict[str, Any]]):
         return len(self._table)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
+        """Return one record's fields and its video's tensors, together in one dict."""
         record = self._table[index]
         arrays = arrays_of(self._read_video(record.clip))
         return self._fields(record) | {name: torch.tensor(array) for name, array in arrays.items()}
 
     def _read_video(self, clip: str) -> Grids | Objects:
-        """Read a video's features, unless they are the same as in the previous call."""
+        """Read a clip's features from the store, or reuse them if the last call read that clip."""
         latest = self._latest_video
         if latest is None or latest[0] != clip:
             stored = self._store.read(self._feature_set, clip)

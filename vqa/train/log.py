@@ -22,7 +22,10 @@ class MetricsLog:
             self.tensorboard = SummaryWriter(str(folder.path / "tensorboard"))
 
     def _drop_lines_after_checkpoint(self) -> None:
-        """A resumed run repeats the steps since its checkpoint, and must not log them twice."""
+        """Cut the log file back to its length at the checkpoint, and verify what is left.
+
+        A resumed run repeats the steps since its checkpoint, and must not log them twice.
+        """
         kept = self.path.read_bytes()[: self.position.log_bytes] if self.path.exists() else b""
         checksum = zlib.crc32(kept)
         if kept and self.position.log_checksum not in (None, checksum):
@@ -34,12 +37,13 @@ class MetricsLog:
         self.position.log_checksum = checksum
 
     def write(self, values: dict[str, float]) -> None:
-        """Append one line, with the current step and epoch."""
+        """Append the values to the JSON Lines log, with the step and epoch, and to TensorBoard."""
         position = self.position
         entry = {"step": position.step, "epoch": position.epoch + 1, **values}
         line = (json.dumps(entry) + "\n").encode()
         with self.path.open("ab") as file:
             file.write(line)
+        # Checkpoints save the log's length and checksum, so that resuming can verify the log.
         position.log_bytes += len(line)
         position.log_checksum = zlib.crc32(line, position.log_checksum or 0)
         if self.tensorboard is not None:

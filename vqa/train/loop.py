@@ -41,7 +41,7 @@ def _mean_losses(world: DistributedContext, steps: list[dict[str, Tensor]]) -> d
         stacked = torch.stack([torch.stack(list(losses.values())) for losses in nonempty])
         sums = dict(zip(nonempty[0], stacked.sum(0).tolist(), strict=True))
     shares = world.all_gather(sums)
-    names = max(shares, key=len)
+    names = max(shares, key=len)  # the loss names, from a process whose dict is not empty
     return {name: sum(share.get(name, 0) for share in shares) / len(steps) for name in names}
 
 
@@ -56,6 +56,7 @@ class TrainingLoop:
         val: Table,
         videos: VideoReader | None,
     ) -> None:
+        """Set up the optimiser for one model. `videos` reads features, and is None if blind."""
         self.world = world
         self.task = task
         self.settings = task.settings
@@ -94,24 +95,31 @@ class TrainingLoop:
                     steps = self.plan_epoch(self.position.epoch)
         if self.log:
             self.log.close()
+        # A signal may have reached any process after the last step.
         (stop_signal,) = self.world.all_reduce_max(self.world.stop_signal)
         self._stop_on_signal(stop_signal)
         return self._summarise_training()
 
     def plan_epoch(self, epoch: int) -> list[Step]:
-        """The steps of an epoch. They depend only on the seed and the epoch's number."""
+        """Shuffle the training records into the steps of one epoch, grouped by video.
+
+        The steps depend only on the seed and the epoch's number, so a resumed run gets the same.
+        """
         settings = self.settings.train
         return feed.epoch_steps(
-            self.train.clips.codes,
-            self.question_count,
-            settings.group,
-            settings.batch_size,
-            self.world.size,
+            video_of_row=self.train.clips.codes,  # an integer for each record's video
+            questions=self.question_count,
+            group_size=settings.group,
+            batch_size=settings.batch_size,
+            devices=self.world.size,
             seed=[settings.seed, epoch],
         )
 
     def count_total_steps(self, steps_per_epoch: int) -> int:
-        """The length of the whole run, from `epochs`, `auto_steps` and `max_steps`."""
+        """The number of steps in the whole run, from the settings `epochs` and `max_steps`.
+
+        With `epochs=auto`, the run takes the number of epochs that comes nearest to `auto_steps`.
+        """
         settings = self.settings.train
         if settings.epochs == "auto":
             epochs = min(max(round(settings.auto_steps / steps_per_epoch), 1), MAX_AUTO_EPOCHS)
@@ -126,6 +134,7 @@ class TrainingLoop:
         resuming = self.folder.checkpoint_file.exists()
         if resuming:
             self.position = checkpoint.load(self.folder.checkpoint_file, self.state)
+            # If steps had to be split to fit in memory, split them from the start this time.
             self.stepper.parts_per_step = max(self.stepper.parts_per_step, self.position.parts)
         self.world.broadcast_from_main(
             [*self.state.parameters.values(), *self.state.average.values()]
@@ -140,7 +149,7 @@ class TrainingLoop:
 
     def _check_steps_per_epoch(self, steps: int) -> None:
         """Refuse to resume with another number of steps, and warn if batches are too large."""
-        if self.position.steps_an_epoch not in (0, steps):
+        if self.position.steps_an_epoch not in (0, steps):  # It is 0 in a new run.
             raise VqaError(
                 f"{self.folder.path} began with {self.position.steps_an_epoch:,} steps an epoch, "
                 f"and these devices would make {steps:,}. Repeat its --devices and --nodes."
@@ -161,8 +170,8 @@ class TrainingLoop:
         # The bar counts the steps of the whole run, so that the time left is the whole run's.
         progress = Progress(
             f"Epoch {self.position.epoch + 1}",
-            total_steps,
-            "steps",
+            total=total_steps,
+            unit="steps",
             quiet=not self.world.is_main,
             done=self.position.step,
         )
@@ -197,6 +206,7 @@ class TrainingLoop:
             self.log.write(
                 means | {"learning_rate": self.state.learning_rate, "waiting": share_waiting}
             )
+        # One entry for each step, so that the epoch's mean weights all steps equally.
         self.epoch_losses += [means["loss"]] * len(self.unlogged_losses)
         self.unlogged_losses = []
         self.stepper.seconds_waited = 0.0
@@ -222,6 +232,7 @@ class TrainingLoop:
             self.log.write(result.scores)
         self.position.epoch += 1
         self.position.step_in_epoch = 0
+        # `rank` is a list of scores that is compared in order, and in which greater is better.
         is_best = self.position.best is None or result.rank >= self.position.best
         if is_best:
             self.position.best = result.rank
@@ -259,6 +270,7 @@ class TrainingLoop:
         )
 
     def _require_finite_weights(self) -> None:
+        """Stop the run if any trainable weight has become infinite or NaN."""
         is_finite = [parameter.isfinite().all() for parameter in self.state.parameters.values()]
         self._require_finite(bool(torch.stack(is_finite).all()), "weights")
 
@@ -267,9 +279,8 @@ class TrainingLoop:
         self._log_losses()
         self._require_finite_weights()
         if self.stepper.parts_per_step > self.settings.train.accumulate:
-            self.position.parts = (
-                self.stepper.parts_per_step
-            )  # A resumed run need not find it out again.
+            # Memory ran out, and steps were split further. A resumed run starts with that split.
+            self.position.parts = self.stepper.parts_per_step
         if self.world.is_main:
             sync(self.folder.log_file)
             checkpoint.save(self.folder.checkpoint_file, self.state, self.position)
@@ -293,7 +304,10 @@ class TrainingLoop:
             raise Stopped(latest_signal, f"saved at step {self.position.step}")
 
     def _final_validation_scores(self) -> dict[str, float]:
-        """The best weights' validation scores, at the precision that `vqa predict` would use."""
+        """The best weights' validation scores, at the precision that `vqa predict` would use.
+
+        The scores from training are reused if it ran at that precision.
+        """
         precision = resolve_precision(self.settings.eval.eval_precision, self.world.device.type)
         if precision == self.precision and self.position.best_figures:
             return validation_scores(self.position.best_figures)

@@ -28,6 +28,7 @@ class Optimisation:
     """The optimiser of a model, which must already be on its device."""
 
     def __init__(self, model: nn.Module, task: AnyTrainableTask, *, fp16: bool) -> None:
+        """Set up AdamW, gradient clipping, fp16 loss scaling and the weights' moving average."""
         self.model = model
         self.task = task
         self.settings = task.settings.train
@@ -57,7 +58,8 @@ class Optimisation:
         groups: dict[tuple[bool, float], list[Tensor]] = defaultdict(list)
         for name, parameter in self.parameters.items():
             is_vector = parameter.ndim <= 1
-            groups[is_vector, self.task.parameter_rule(name).rate].append(parameter)
+            rate = self.task.parameter_rule(name).rate  # a multiplier of the learning rate
+            groups[is_vector, rate].append(parameter)
         return [
             {
                 "params": parameters,
@@ -85,7 +87,7 @@ class Optimisation:
         """Update the weights from their gradients, and clear the gradients."""
         self.learning_rate = learning_rate(self.settings, step, total_steps)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate * group["rate"]
+            group["lr"] = self.learning_rate * group["rate"]  # "rate" is the group's multiplier.
         if self.settings.clip_norm:
             self.scaler.unscale_(self.optimizer)
             for parameters in self.clipping_groups.values():

@@ -34,6 +34,7 @@ class SeenVideos(NamedTuple):
     validated: frozenset[str] = frozenset()  # These chose its best epoch.
 
     def saw(self, video: Identity) -> bool:
+        """Whether the run trained or validated on this video, given as its set of hashes."""
         return video <= self.trained or video <= self.validated
 
     def union(self, other: "SeenVideos") -> "SeenVideos":
@@ -62,7 +63,11 @@ class SplitPlanner:
         self.plan = SplitPlan()
 
     def make_plan(self, *, has_labelled_test: bool, papers_score_val: bool) -> SplitPlan:
-        """Plan a train split, a val split that chooses the epoch, and a test that has answers."""
+        """Plan a train split, a val split that chooses the epoch, and a test that has answers.
+
+        `papers_score_val` says that the benchmark's papers report scores on its val split. To carve
+        a split is to make it from a share of the training videos.
+        """
         if "val" in self.videos and (papers_score_val or not has_labelled_test):
             self.videos[VAL_AS_TEST] = self.videos.pop("val")
             self.plan.val_is_test = True
@@ -78,7 +83,12 @@ class SplitPlanner:
         return [split for split in self.videos if split.startswith("test")]
 
     def _settle_overlaps(self) -> None:
-        """Refuse, drop or keep each video that is learned from and is also held out."""
+        """Apply the setting `shared_videos` to videos that two splits have in common.
+
+        A video leaks if it is in a test and in train or val, or in both val and train. The setting
+        says whether to refuse it, to keep and count it, or to drop it from the split that is
+        learned from.
+        """
         pairs = [(learned, test) for test in self._test_splits() for learned in ("train", "val")]
         for learned, held_out in [*pairs, ("train", "val")]:
             if learned not in self.videos or held_out not in self.videos:
@@ -110,7 +120,10 @@ class SplitPlanner:
             )
 
     def _check_parent_has_not_seen_tests(self) -> None:
-        """Dropping cannot undo what the parent has learned, so only `keep` lets such a test by."""
+        """Refuse test videos that the parent, the run that `--init` starts from, learned from.
+
+        Dropping them cannot undo that learning. With `shared_videos=keep`, they are only counted.
+        """
         for split in self._test_splits():
             seen = [name for name, video in self.videos[split].items() if self.parent.saw(video)]
             if seen and self.settings.shared_videos != "keep":
@@ -123,7 +136,10 @@ class SplitPlanner:
             self.plan.kept_shared += len(seen)
 
     def _shuffled_training_videos(self, purpose: str) -> list[Identity]:
-        """The distinct training videos in a seeded order. Copies come once, at their first name."""
+        """The distinct training videos in a seeded order. Copies come once, at their first name.
+
+        `purpose` names the split that is to be taken from them, for the error message.
+        """
         train = self.videos["train"]
         names = sorted(train, key=lambda name: shuffle_key(name, self.settings.split_seed))
         videos = list(dict.fromkeys(train[name] for name in names))
@@ -138,7 +154,10 @@ class SplitPlanner:
         return max(1, round(self.settings.holdout * len(videos)))
 
     def _carve_test(self) -> None:
-        """Carve a test from the videos that no parent has seen."""
+        """Make a test split from a share of the training videos.
+
+        It avoids videos that were seen by the parent, the run that `--init` starts from.
+        """
         videos = self._shuffled_training_videos("test")
         count = self._holdout_count(videos)
         chosen = [video for video in videos if not self.parent.saw(video)][:count]
@@ -154,8 +173,12 @@ class SplitPlanner:
         self._carve("test_carved" if "test" in self.videos else "test", chosen)
 
     def _carve_val(self) -> None:
-        """Carve a val split, if possible from videos that no parent has trained on."""
+        """Make a val split from a share of the training videos.
+
+        If possible, it avoids those that the parent, the run that `--init` names, trained on.
+        """
         videos = self._shuffled_training_videos("validation")
+        # A video is a set of hashes, so `<=` asks whether the parent trained on it.
         untrained = [video for video in videos if not video <= self.parent.trained]
         self._carve("val", (untrained or videos)[: self._holdout_count(videos)])
 
@@ -174,7 +197,11 @@ def plan_of_unrecorded_run(
     test_carved: bool,
     has_val: bool,
 ) -> SplitPlan:
-    """The plan that a run followed if it kept none: its release carved by the videos' names."""
+    """Work out the splits of a run from an earlier release, which did not record them.
+
+    That release shuffled the training videos by name, and took ("carved") first a test and then a
+    val split from the front, if they were missing.
+    """
     names = sorted(train_videos, key=lambda name: shuffle_key(name, settings.split_seed))
     plan = SplitPlan(val_is_test=val_is_test)
     for split, was_carved in (("test", test_carved), ("val", val_is_test or not has_val)):

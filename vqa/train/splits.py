@@ -52,6 +52,7 @@ class Splits:
                 notes.append(f"data.shared_videos=drop took {count} out of {split}")
         for split, table in self.by_split.items():
             skipped = table.attributes.get("skipped_rows")
+            # A carved split only repeats train's count, and a scored one reports its own.
             if skipped and split not in self.plan.carved and split not in self.scored:
                 notes.append(f"{format_count(skipped, 'bad row')} of the {split} file skipped")
         if "val" in self.scored:
@@ -93,11 +94,12 @@ def choose_dataset(
 
 def _select_protocol(table: Table, split: str, protocol: str) -> Table:
     """Apply one of AGQA's protocols, which test on flagged questions and train on the others."""
+    # "balanced" takes every question. So does a protocol for which the file was already filtered.
     if protocol in ("balanced", table.attributes.get("subset")):
         return table
     flags = None
     if "tags" in table.columns:
-        flags = table.columns["tags"].map(lambda tags: int(tags.get(protocol, -1)), int)
+        flags = table.columns["tags"].map(lambda tags: int(tags.get(protocol, -1)), int)  # -1: none
     if flags is None or (flags < 0).any():
         raise VqaError(
             f"data.protocol={protocol} needs AGQA's JSON files, in which every question has that "
@@ -111,6 +113,7 @@ def _select_fraction(table: Table, settings: DataSettings) -> Table:
     """A seeded share of the records, in their stored order."""
     if settings.fraction == 1:
         return table
+    # Each record's id is hashed with the seed, and the records with the lowest hashes are kept.
     keys = table.columns["id"].map(lambda name: shuffle_key(name, settings.split_seed), np.int64)
     count = max(1, round(settings.fraction * len(table)))
     return table.take(np.sort(keys.argsort()[:count]))
@@ -119,7 +122,10 @@ def _select_fraction(table: Table, settings: DataSettings) -> Table:
 def as_stored(
     store: Store, dataset: str, settings: DataSettings, names: Sequence[str] = ()
 ) -> Splits:
-    """The data set's stored splits, or only those named. Nothing is carved."""
+    """Read the data set's splits, or only those named, without making any that are missing.
+
+    Only the records that `settings.protocol` and `settings.fraction` select are kept.
+    """
     by_split, fingerprints = {}, {}
     for split, table in tables.read_dataset(store, dataset, names).items():
         selected = _select_protocol(table, split, settings.protocol)
@@ -129,7 +135,13 @@ def as_stored(
         fingerprints[split] = table.attributes["source"]["fingerprint"]
     tests = sorted(split for split in by_split if split.startswith("test"))
     subset_settings = settings.model_dump(include={"protocol", "fraction"})
-    return Splits(dataset, by_split, tests, fingerprints, subset_settings)
+    return Splits(
+        dataset=dataset,
+        by_split=by_split,
+        scored=tests,
+        fingerprints=fingerprints,
+        subset_settings=subset_settings,
+    )
 
 
 def _papers_score_val(stored: Splits) -> bool:
@@ -149,7 +161,11 @@ def is_about(table: Table, videos: Collection[str]) -> np.ndarray:
 
 
 def apply_plan(stored: Splits, plan: SplitPlan) -> Splits:
-    """Make a run's splits from the stored ones."""
+    """Make a run's splits from the stored ones, by renaming, dropping and moving as planned.
+
+    The plan may turn val into a test, leave videos out of splits, and "carve" new splits from the
+    training videos.
+    """
     by_split = dict(stored.by_split)
     if plan.val_is_test and "val" in by_split:
         by_split[VAL_AS_TEST] = by_split.pop("val")
@@ -162,6 +178,7 @@ def apply_plan(stored: Splits, plan: SplitPlan) -> Splits:
             by_split[split] = by_split["train"].take(is_carved)
         by_split["train"] = by_split["train"].take(~is_carved)
     tests = [split for split in by_split if split.startswith("test")]
+    # A val split that serves as the test comes first, and the other tests follow by name.
     tests.sort(key=lambda split: (split != VAL_AS_TEST, split))
     splits = replace(stored, by_split=by_split, scored=tests, plan=plan)
     if not _has_labelled_test(splits):  # Only a run that kept no plan can lack one.
@@ -190,15 +207,19 @@ def plan_new_run(
 
 
 def plan_of_run(run: RunFolder, stored: Splits) -> SplitPlan:
-    """The plan that an existing run followed. `stored` are the splits that it trained from."""
+    """Return how an existing run made its splits from `stored`, the splits in the store.
+
+    The run recorded this plan, unless it is from an earlier release. Then it is worked out again.
+    """
     manifest = run.manifest()
     recorded = run.read(run.inputs_file).get("splits") if manifest.inputs else None
     if recorded:
         return SplitPlan(**recorded)
     has_val = "val" in stored.by_split
+    train = stored.by_split["train"]
     return plan_of_unrecorded_run(
-        stored.by_split["train"].columns["video"].values_in_use(),
-        DataSettings(**manifest.settings["data"]),
+        train_videos=train.columns["video"].values_in_use(),
+        settings=DataSettings(**manifest.settings["data"]),
         val_is_test=has_val and _papers_score_val(stored),
         test_carved=manifest.test_carved,
         has_val=has_val,

@@ -87,7 +87,11 @@ class Stepper:
         warn(f"Note: a step did not fit in memory. Steps now go in {self.parts_per_step} parts.")
 
     def _split_step(self, step: Step) -> list[np.ndarray]:
-        """The rows of each of this process's parts. A group is split only if there are too few."""
+        """Split this process's share of a step into parts that fit in memory, as arrays of rows.
+
+        A step is a list of groups of rows, each about one video. Groups stay whole, unless there
+        are fewer groups than parts.
+        """
         groups = step[self.world.rank :: self.world.size]
         count = self.parts_per_step
         if count <= len(groups):
@@ -98,12 +102,17 @@ class Stepper:
         return parts
 
     def _plan_parts(self, steps: Sequence[Step]) -> Iterator[PlannedPart]:
-        """Yield this process's parts of each step, except those that add nothing to the loss."""
+        """Yield this process's parts of each step, except those that add nothing to the loss.
+
+        `loss_terms` holds, for each row, how many terms it adds to the loss. A part's weight is its
+        share of the step's terms, so the parts' gradients add up to that of the whole step.
+        """
         for step in steps:
             step_terms = sum(self.loss_terms[rows].sum() for rows in step)
             parts = [rows for rows in self._split_step(step) if self.loss_terms[rows].any()]
             if not parts:
-                yield PlannedPart(step, None, weight=0.0, ends_step=True)
+                # An empty part still ends the step, which keeps the processes together.
+                yield PlannedPart(step, rows=None, weight=0.0, ends_step=True)
             for rows in parts:
                 weight = float(self.loss_terms[rows].sum() / step_terms)
                 yield PlannedPart(step, rows, weight, ends_step=rows is parts[-1])
@@ -111,10 +120,11 @@ class Stepper:
     def _load_part(self, part: PlannedPart) -> LoadedPart:
         """Read a part's records and videos, and make its batch. This runs on a loader thread."""
         if part.rows is None:
-            return LoadedPart(None, part.weight, part.ends_step)
+            return LoadedPart(batch=None, weight=part.weight, ends_step=part.ends_step)
         records = [self.table[row] for row in part.rows]
 
         def other_clips() -> list[str]:
+            """The step's videos that are not in this part, for losses that contrast videos."""
             clips_of_step = {self.table[group[0]].clip for group in part.step}
             return sorted(clips_of_step - {record.clip for record in records})
 
@@ -129,7 +139,10 @@ class Stepper:
     def _try_backward(
         self, step: Step, parts: Iterator[LoadedPart], step_number: int
     ) -> dict[str, Tensor] | None:
-        """Run `_backward`. Returns None if memory ran out and smaller parts could help."""
+        """Compute one step's gradient from its `parts`, and return its losses.
+
+        Returns None if memory ran out and smaller parts could help.
+        """
         try:
             return self._backward(parts, step_number)
         except (RuntimeError, MemoryError) as error:

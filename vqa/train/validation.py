@@ -23,13 +23,16 @@ def validate(
     videos: VideoReader | None,
     precision: str,
 ) -> ValidationResult | None:
-    """Every process gets the same result. It is None if a signal asked the run to stop."""
+    """Score the model on the validation records in `table`, sharing batches among processes.
+
+    Every process gets the same result. It is None if a signal asked the run to stop.
+    """
     model.eval()
     world.broadcast_from_main(model.buffers())
     validation = EvaluationPass(world, task, table, videos, predicting=False)
     batches = validation.plan_batches()[world.rank :: world.size]
     batch_sums: list[Tensor] = []
-    progress = Progress("Validating", len(batches), "batches", quiet=not world.is_main)
+    progress = Progress("Validating", total=len(batches), unit="batches", quiet=not world.is_main)
     with progress, autocast(world.device, precision):
         for outputs in validation.run(batches, partial(task.validation_sums, model)):
             batch_sums += [sums.double() for sums in outputs]

@@ -21,9 +21,10 @@ Identities = dict[str, dict[str, Identity]]
 
 
 def _identify_stored_video(store: Store, arrays: list[tuple[str, str]]) -> Identity:
-    """Identify a video from its stored arrays, each given as (feature set, clip id).
+    """Return the hashes that identify a video, from its arrays' (feature set, clip id) pairs.
 
-    Imports must agree in every set, because one set alone may be equal for different videos, as
+    This is the hash of the video's file, if any array was extracted from it. Otherwise it is the
+    hashes of all the imported arrays, because one set alone may be equal for different videos, as
     the sound features of silent ones are.
     """
     import_hashes = set()
@@ -32,6 +33,7 @@ def _identify_stored_video(store: Store, arrays: list[tuple[str, str]]) -> Ident
         if provenance is None:
             continue
         content_hash = file_of(stamp_of(provenance))
+        # Only a source that is a video file has a "stamp".
         was_extracted = "stamp" in provenance["source"]
         if was_extracted:
             return frozenset([content_hash])
@@ -51,9 +53,10 @@ def _find_stored_ids(table: Table, resolver: VideoResolver) -> dict[str, tuple[s
 
 
 def identify_videos(store: Store, splits: Mapping[str, Table]) -> Identities:
-    """Identify each video of the splits. One that has no features is known only by its name.
+    """Map each split's video names to hashes of their content, so that copies can be found.
 
-    All of the store's feature sets are consulted, so a blind run gets the same answer as any other.
+    A video that has no features gets a hash of its name. All of the store's feature sets are
+    consulted, so a blind run gets the same answer as any other.
     """
     with working("Looking for copies among the videos", quiet=not is_first_process()):
         stored = StoredVideos(store, store.sets())

@@ -27,6 +27,7 @@ def _rows_by_name(model: str, rows: dict[str, AblationRow], names: str) -> list[
     groups = {"all": list(rows), "main": [name for name, row in rows.items() if row.main]}
     requested = [name.strip().lower() for name in names.split(",") if name.strip()]
     row_names = []
+    # A list of nothing but commas is refused as an unknown name.
     for name in requested or [names]:
         if name in groups:
             row_names += groups[name]

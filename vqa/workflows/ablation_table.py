@@ -76,7 +76,7 @@ def _read_seeds(base: TrainingRequest, row: AblationRow, seeds: int) -> list[Res
 
 def _unintended_differences(spec: ModelSpec, first: MeasuredRow, second: MeasuredRow) -> list[str]:
     """List how two rows' runs differ, apart from the settings that the rows are meant to change."""
-    row_keys = [*first.row.settings, *second.row.settings]
+    row_keys = [*first.row.settings, *second.row.settings]  # These may lack their section.
     ablated = {full_name(spec.config, key) or key for key in row_keys}
     first_run = first.results[0]
     second_run = second.results[0]
@@ -162,6 +162,7 @@ class AblationTable:
         return sorted(shown, key=lambda metric: metric.headline is not None)
 
     def _row_json(self, measured: MeasuredRow) -> dict[str, Any]:
+        """Describe one ablation for `--json`: its finished seeds, and its mean scores over them."""
         entry: dict[str, Any] = {
             "row": measured.row.name,
             "paper": measured.row.paper if self._shows_paper else None,
@@ -190,6 +191,7 @@ class AblationTable:
         return next(iter(self.results), None)
 
     def _title(self) -> str:
+        """The table's title. It names the data set and the split if test scores are shown."""
         title = f"{self.spec.name.upper()} ablations"
         result = self._first_result()
         if result is None or self.hide_test:
@@ -222,7 +224,8 @@ class AblationTable:
     def to_sheet(self) -> Sheet:
         """Return the table to print, with each row's means over seeds and the paper's figure."""
         result = self._first_result()
-        validation = validation_metric(next(iter(result.validation)) if result else "score")
+        validation_key = next(iter(result.validation)) if result else "score"
+        validation = validation_metric(validation_key)
         header = ["row", "seeds\ndone", f"validation\n{validation.heading}"]
         for metric in self._test_metrics():
             header += [f"mean\n{metric.heading}", "std.\ndev."]

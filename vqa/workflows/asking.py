@@ -67,6 +67,11 @@ class Run:
         parser: str | None,
         device: str | None,
     ) -> None:
+        """Load a trained run's model, with the networks that compute its input features.
+
+        `weights`, `detector_config` and `parser` say where the run's local files are now, if they
+        have moved.
+        """
         manifest = trained.manifest
         self.model: str = manifest.model
         self.is_dialogue = manifest.records == "dialogues"
@@ -101,6 +106,7 @@ class Run:
         record = self._make_record(question, options, history, caption)
         watched = self._watch(Path(video), _checked_span(start, end))
         frames, features = watched or (None, None)
+        # The task reads features through a function of a video's id. Here there is only one.
         videos = None if features is None else lambda _: features
         batch = to_device(task.batch([record], videos, predicting=True), self._device)
         with autocast(self._device, task.settings.eval.eval_precision):
@@ -127,7 +133,7 @@ class Run:
         history: Sequence[tuple[str, str]],
         caption: str | None,
     ) -> Question | Dialogue:
-        """Check that the run can take these arguments, and make a record without an answer."""
+        """Make the unanswered question or dialogue to ask, refusing arguments that do not apply."""
         question = _clean_text(question)
         if not question:
             raise VqaError("The question is empty. Type one.")
@@ -136,6 +142,7 @@ class Run:
                 raise VqaError("This run writes its own answer. Leave the options out.")
             earlier_turns = [(_clean_text(asked), _clean_text(reply)) for asked, reply in history]
             caption = _clean_text(caption) if caption else caption
+            # A turn is (question, answer), and the last is to be answered. No ids are needed.
             return Dialogue(
                 id="", video="", caption=caption, turns=(*earlier_turns, (question, None))
             )

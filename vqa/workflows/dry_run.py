@@ -34,7 +34,8 @@ def _largest_steps(steps: list[Step], table: Table) -> list[Step]:
     for name in TEXT_COLUMNS:
         if name in table.columns:
             column = table.columns[name]
-            text_lengths += np.fromiter(map(len, column.values), int)[column.codes]
+            length_of_value = np.fromiter(map(len, column.values), int)
+            text_lengths += length_of_value[column.codes]  # `codes` gives each row's value.
 
     def padded_length(step: Step) -> int:
         rows = np.concatenate(step)
@@ -56,13 +57,16 @@ def _measure_step_seconds(loop: TrainingLoop, steps: list[Step], total_steps: in
     trial_steps = warm_up + steps[:TIMED_STEPS]
     end_times = []
     loop.model.train()
-    progress = Progress("Timing", len(trial_steps), "steps", quiet=not loop.world.is_main)
-    with progress, closing(loop.stepper.gradients(trial_steps, 0)) as gradients:
+    progress = Progress(
+        "Timing", total=len(trial_steps), unit="steps", quiet=not loop.world.is_main
+    )
+    with progress, closing(loop.stepper.gradients(trial_steps, first_step=0)) as gradients:
         for index, _ in enumerate(gradients):
-            loop.state.step(index, max(total_steps, index + 1))
+            loop.state.step(index, total_steps=max(total_steps, index + 1))  # updates the weights
             end_times.append(_time_when_idle(loop.world.device))
             progress.advance()
-    return statistics.median(np.diff(end_times[len(warm_up) - 1 :]).tolist())
+    step_seconds = np.diff(end_times[len(warm_up) - 1 :])  # from the end of the warm-up
+    return statistics.median(step_seconds.tolist())
 
 
 def _estimate_pass_seconds(loop: TrainingLoop, *, predicting: bool) -> float:

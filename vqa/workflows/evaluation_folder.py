@@ -27,7 +27,7 @@ def _identity(manifest: EvaluationManifest) -> dict[str, Any]:
 def evaluation_differences(
     folder: EvaluationFolder, requested: EvaluationManifest, inputs: RunInputs
 ) -> list[str]:
-    """How the folder's evaluation differs from the requested one. An unused folder does not."""
+    """List how the evaluation in the folder differs from the requested one, if there is one."""
     if not folder.manifest_file.exists():
         if holds_foreign_files(folder.path, {folder.inputs_file}):
             raise VqaError(f"{folder.path} exists and is not an evaluation. Choose another --out.")
@@ -35,6 +35,7 @@ def evaluation_differences(
     stored = folder.manifest()
     if changed := describe_differences(_identity(stored), _identity(requested)):
         return changed
+    # `scored` has each split's file fingerprint, and `inputs` is a digest of the videos' features.
     if stored.scored != requested.scored:
         return ["it was made on other records"]
     if stored.inputs != requested.inputs:
@@ -52,10 +53,10 @@ def choose_evaluation_folder(
     *,
     named: bool,
 ) -> EvaluationFolder:
-    """The folder `out`, or else the one with the evaluation's name within the run.
+    """Choose the folder for a `vqa predict`: `out`, or else a named one within the run.
 
-    If that holds another evaluation, it is refused when the user chose it (with `out`, or `named`
-    with `--name`). Otherwise the evaluation's name gets a suffix.
+    If that folder holds a different evaluation, raise if the user chose it (`named` means that
+    `--name` was given). Otherwise add a suffix to `requested.name`, and use that folder.
     """
     folder = EvaluationFolder(out or run.evaluations_folder / requested.name)
     changed = evaluation_differences(folder, requested, inputs)

@@ -100,7 +100,10 @@ def _run_downloads(run: RunFolder) -> list[Download]:
 
 
 def _fetch_for_recipe(set_name: str, recipe: Recipe) -> Path:
-    """Download what would extract this set for a new video, and its text tower if it has one."""
+    """Download the model that computes this feature set, and return its path.
+
+    The recipe records how the set was made. If its model has a text tower, that is fetched too.
+    """
     if set_name == "parses":
         return parsing.find_parser(None, recipe).folder
     if recipe.get("text_tower"):

@@ -24,9 +24,11 @@ def stored_name(store: Store, run: TrainedRun, name: str, requested: Sequence[st
     if requested:
         candidates = [_requested_set(store, run, name, requested)]
     else:
+        # Every set is tried, beginning with the one of the same name.
         candidates = sorted(store.sets(), key=lambda candidate: candidate != name)
     for candidate in candidates:
         recipe = store.recipe(candidate) or {}
+        # Only the recipe of imported features has the key "imported", with their set's name.
         if requested and "imported" in recipe and "imported" in run_recipe:
             # By naming the set, the user says that the two imports hold the same features.
             recipe["imported"] = run_recipe["imported"]
@@ -38,6 +40,7 @@ def stored_name(store: Store, run: TrainedRun, name: str, requested: Sequence[st
     if "imported" in run_recipe:
         remedy = "If they are the same features under another name, say so with --features."
     for candidate in candidates:
+        # `manifest.features` gives the kind of each of the run's sets, such as grids.
         if requested or candidate == name or store.kind(candidate) == run.manifest.features[name]:
             owner = f"Against {run.folder.path}, {store.path}"
             require_same_recipe(candidate, run_recipe, store.recipe(candidate) or {}, owner, remedy)
@@ -55,7 +58,7 @@ def _requested_set(store: Store, run: TrainedRun, name: str, requested: Sequence
 
 
 def training_splits(store: Store, run: TrainedRun, dataset: str) -> splits.Splits | None:
-    """The splits as the run had them, carved ones too; None if it trained on another data set."""
+    """Rebuild the splits that the run trained with, or give None for another data set."""
     has_train_split = "train" in tables.splits(store, dataset)
     if not has_train_split or not parents.was_trained_on(run.manifest, store, dataset):
         return None
@@ -81,7 +84,11 @@ def find_priors(run: TrainedRun, store: Store) -> Priors | None:
 
 
 def check_reading_rules(run: TrainedRun, inputs: RunInputs) -> None:
-    """Refuse videos changed by a reading rule that the run lacks, and note the reverse."""
+    """Check that the run's videos and the store's were decoded by the same rules.
+
+    Later releases added rules for unusual videos, such as HDR ones. Raise if such a rule changed a
+    video here and the run's features predate it. Warn if it is the store that predates a rule.
+    """
     for name, stored_videos in inputs.stored_videos.items():
         run_recipe = run.manifest.recipes[name]
         store_recipe = inputs.store.recipe(inputs.sets[name]) or {}

@@ -30,6 +30,7 @@ def extract_for_run(
         specs = _specs_for_store(run, options, features, weights)
     parser = _find_parser_of_run(run, options.parser)
     precision = "fp32" if run.manifest.feature_precision == "fp32" else "auto"
+    # This gives `extract` the run's recipes, and collects the annotation files that it reads.
     run_extraction = RunExtraction(specs)
     extract(replace(options, parser=parser, precision=precision), run_extraction)
 
@@ -72,7 +73,11 @@ def _specs_for_store(
 
 
 def _with_older_recipe(spec: FeatureSpec[Any], store: Store, name: str) -> FeatureSpec[Any]:
-    """Return the run's spec, changed to refuse all the videos that the store's set refuses."""
+    """Return the run's extraction spec, with the stored set's recipe if that one is older.
+
+    An older recipe lacks some of the rules for decoding unusual videos, and so refuses those
+    videos. New videos that join the store's set `name` must be refused in the same way.
+    """
     stored_recipe = spec.extractor.parse_recipe(store.recipe(name) or {})
     if set(stored_recipe.lacking_rules) <= set(spec.recipe.lacking_rules):
         return spec

@@ -52,12 +52,16 @@ def recorded_videos(run: RunFolder) -> SeenVideos:
         return SeenVideos()
     recorded = run.read(run.inputs_file)
     return SeenVideos(
-        frozenset(recorded["trained_on"]), frozenset(recorded.get("validated_on", ()))
+        trained=frozenset(recorded["trained_on"]),
+        validated=frozenset(recorded.get("validated_on", ())),
     )
 
 
 def inherited_settings(parent: RunFolder, store: Store, dataset: str) -> dict[str, Any]:
-    """The parent's settings that a new run on this data set starts from, by their dotted names."""
+    """Return the settings, by dotted name, that a new run takes over from its `--init` run.
+
+    Those that select a subset of the data are left out if the data set is another one.
+    """
     manifest = parent.manifest()
     left_out = list(_NEVER_INHERITED)
     if not was_trained_on(manifest, store, dataset):
@@ -104,7 +108,11 @@ def _vocabulary_growth(parent: RunFolder, vocabulary: Vocabulary) -> dict[str, _
 
 
 def _fits_within(old: Tensor, new: Tensor, growth: dict[str, _Growth]) -> bool:
-    """Whether each axis of `new` equals that of `old`, or is longer by a list's new entries."""
+    """Whether the tensor `old` can be copied into the start of `new`.
+
+    Each axis must have the same size, or have grown by just as many entries as one of the
+    vocabulary's lists.
+    """
     allowed = {0, *(grown.added for grown in growth.values())}
     return old.ndim == new.ndim and all(
         new_size - old_size in allowed
@@ -114,9 +122,10 @@ def _fits_within(old: Tensor, new: Tensor, growth: dict[str, _Growth]) -> bool:
 
 @torch.no_grad()
 def copy_weights(parent: RunFolder, task: AnyTrainableTask, model: nn.Module) -> str:
-    """Copy into the model each of the parent's tensors that fits. Returns a summary for the user.
+    """Copy into the model each tensor of the `--init` run that fits, and return a summary.
 
     A vocabulary grows only at its end, so a smaller tensor goes into the first rows of a larger.
+    Layers that read the video's features are copied only if both runs' features were made alike.
     """
     parent_tensors = read_weights(parent.weights_file)
     growth = _vocabulary_growth(parent, task.vocabulary)

@@ -59,6 +59,7 @@ class PredictionRequest:
     allow_missing: bool = False
 
     def __post_init__(self) -> None:
+        """Refuse a `--name` that would not be a safe name for a folder."""
         if self.name is not None and not re.fullmatch(r"\w[\w .,=+-]{0,99}", self.name):
             raise VqaError(
                 "--name takes up to 100 letters, digits, dots and dashes. For a path, use --out."
@@ -129,6 +130,7 @@ def _choose_splits(
     new_splits: Sequence[str],
 ) -> splits.Splits:
     """Read the splits to predict. `new_splits` are those that this command has just extracted."""
+    # On the run's own data set, these are the splits as it trained with them. Otherwise None.
     run_splits = matching.training_splits(store, run, dataset)
     available = list(run_splits.by_split) if run_splits else tables.splits(store, dataset)
     if request.split:
@@ -156,7 +158,10 @@ def _find_parser(run: TrainedRun, store: Store, data: splits.Splits) -> Parser |
 
 
 def _notes_on_changed_features(run: TrainedRun, dataset: str, inputs: RunInputs) -> list[str]:
-    """Notes on videos of the run's own data set whose features have changed since it trained."""
+    """Notes on videos of the run's own data set whose features have changed since it trained.
+
+    A stamp is a value that changes whenever a video's features do.
+    """
     if not run.manifest.inputs or dataset != run.manifest.dataset:
         return []
     run_stamps = run.folder.read(run.folder.inputs_file)["stamps"]
@@ -185,8 +190,12 @@ def _make_manifest(
     inputs: RunInputs,
     leak_notes: list[str],
 ) -> EvaluationManifest:
-    """Describe the requested evaluation, as evaluation.json will."""
+    """Describe the requested evaluation, for evaluation.json.
+
+    `leak_notes` say which of its videos the run has already learned from.
+    """
     trained_settings = run.spec.settings(None, run.manifest.settings)
+    # Of the settings changed since training, some have an effect, and the others get a note.
     effective, ignored_notes = run.spec.effective_changes(trained_settings, run.settings)
     return EvaluationManifest(
         name=_evaluation_name(
@@ -216,7 +225,10 @@ def _make_manifest(
 
 
 def _priors_apply(priors: Priors, inputs: RunInputs) -> bool:
-    """The commonest option's number is no baseline for open questions, nor the reverse."""
+    """Whether the run's most common training answers are a baseline for these records.
+
+    The commonest option's number is no baseline for open questions, nor the reverse.
+    """
     columns = next(iter(inputs.by_split.values())).columns
     return "options" not in columns or priors.choices == any(columns["options"].values_in_use())
 
@@ -270,7 +282,7 @@ def _evaluate(
 
 
 def predict(request: PredictionRequest) -> EvaluationFolder:
-    """Make the requested evaluation, or finish it, and return its folder."""
+    """Do the work of `vqa predict`, or resume it, and return the folder with its results."""
     run = TrainedRun.open(request.run, request.model, request.overrides, request.text_model)
     world = DistributedContext(request.devices, request.nodes, request.device)
     store_path = _choose_store(request, run)
@@ -280,7 +292,9 @@ def predict(request: PredictionRequest) -> EvaluationFolder:
         dataset, new_splits = _extract_new_data(request, run, store_path)
 
     store = Store(store_path)
-    dataset = splits.choose_dataset(store, [run.manifest.records], dataset, run.manifest.dataset)
+    dataset = splits.choose_dataset(
+        store, record_kinds=[run.manifest.records], name=dataset, preferred=run.manifest.dataset
+    )
     feature_sets = {
         name: matching.stored_name(store, run, name, request.features)
         for name in run.manifest.features
@@ -292,9 +306,8 @@ def predict(request: PredictionRequest) -> EvaluationFolder:
     )
     if "val" in inputs.missing and parents.was_trained_on(run.manifest, store, dataset):
         # Training left these records out of its validation score, and the two must agree.
-        inputs.by_split["val"] = inputs.by_split["val"].take(
-            inputs.has_video(inputs.by_split["val"])
-        )
+        val = inputs.by_split["val"]
+        inputs.by_split["val"] = val.take(inputs.has_video(val))
     matching.check_reading_rules(run, inputs)
     parser = _find_parser(run, store, data)
 

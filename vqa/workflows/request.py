@@ -93,7 +93,7 @@ class TrainingRequest:
         return [read_toml(self.config) if self.config else {}, self.overrides]
 
     def settings(self) -> Settings[Any]:
-        """The preset's settings, overridden by the parent's, and those by the user's."""
+        """Combine the preset's settings, the `--init` run's and the user's. Later ones win."""
         preset = self.chosen_preset()
         inherited = {}
         if self.parent and self.parent.manifest().preset == preset:
@@ -107,7 +107,10 @@ class TrainingRequest:
         return settings
 
     def _seed(self) -> int:
-        """The seed alone. It names the run's folder, on which the other settings depend."""
+        """Read only the seed from the user's settings, or else from the preset.
+
+        The full settings depend on the run's folder, whose name needs the seed first.
+        """
         seed_settings = [
             {key: value}
             for layer in self._user_settings()

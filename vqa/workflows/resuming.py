@@ -28,6 +28,7 @@ def holds_foreign_files(path: Path, early_files: set[Path]) -> bool:
     if path.is_file():
         return True
     left_by_a_job = early_files if (path / ".lock").exists() else set()
+    # The pattern skips hidden files, such as the lock.
     return bool(set(path.glob("[!.]*")) - left_by_a_job)
 
 
@@ -53,13 +54,18 @@ def _identity(spec: ModelSpec, manifest: Manifest, *, finished: bool) -> dict[st
 def _feature_differences(
     folder: RunFolder, stored: Manifest, requested: Manifest, inputs: RunInputs
 ) -> list[str]:
-    """How the features in the store differ from those that the run has read."""
+    """How the features in the store differ from those that the run has read.
+
+    It compares stamps: values that change whenever a video's features do. Test videos count only
+    once the run is finished.
+    """
     if not stored.inputs:  # The run did not record them.
         return []
     stored_stamps = folder.read(folder.inputs_file)["stamps"]
     stamps = inputs.stamps(inputs.by_split) if folder.finished else inputs.training_stamps()
     if changed := describe_feature_changes(stored_stamps, stamps):
         return changed
+    # `inputs` is a digest of the training features, and `scored` has the test files' fingerprints.
     if stored.inputs != requested.inputs:
         return ["its questions now name other videos"]
     if folder.finished and stored.scored == requested.scored and stored_stamps != stamps:

@@ -67,6 +67,7 @@ def _choose_default_set(store: Store, spec: ModelSpec, *, compares_with_text: bo
         name for name in store.sets() if store.videos(name) and store.kind(name) in spec.features
     ]
     with_text_tower = [name for name in candidates if (store.recipe(name) or {}).get("text_tower")]
+    # A set with a text tower may replace the default only if it is of the same kind.
     if default in candidates:
         with_text_tower = [name for name in with_text_tower if store.kind(name) == default]
     if compares_with_text and with_text_tower and len(candidates) > 1:
@@ -83,7 +84,7 @@ def _choose_default_set(store: Store, spec: ModelSpec, *, compares_with_text: bo
 
 
 def _choose_feature_sets(request: TrainingRequest, store: Store) -> list[str]:
-    """The sets that `--features` names; or else the parent's; or else the best default."""
+    """Choose the feature sets: from `--features`, or else the `--init` run's, or a default."""
     if request.blind:
         return []
     requested = request.features or parents.inherited_feature_sets(request.parent, store)
@@ -100,7 +101,7 @@ def _choose_feature_sets(request: TrainingRequest, store: Store) -> list[str]:
 
 
 def _usable_records(inputs: RunInputs, split: str) -> Table:
-    """The split's records that have both a video and an answer. There must be some."""
+    """Return the split's records that have both a video and an answer. Raise if none has."""
     table = inputs.by_split[split]
     usable = table.take(inputs.has_video(table) & table.labelled())
     if not len(usable):
@@ -122,8 +123,8 @@ def load_run_data(
     inputs = RunInputs(
         store,
         dataset,
-        {name: name for name in feature_sets},
-        chosen_splits.by_split,
+        sets={name: name for name in feature_sets},  # A new run uses the store's own names.
+        by_split=chosen_splits.by_split,
         allow_missing=request.allow_missing,
     )
     learning_splits = {}

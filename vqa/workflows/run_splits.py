@@ -14,8 +14,11 @@ from vqa.workflows.request import TrainingRequest
 
 
 def _refuse_if_test_lies_elsewhere(store: Store, stored: Splits) -> None:
-    """A data set without a test may have lost it to another, named after the test's own file."""
-    if stored.scored:
+    """Raise if this data set has no test, while another in the store has a test but no train.
+
+    The two probably belong together, and got different names from their files.
+    """
+    if stored.scored:  # the names of its test splits
         return
     record_kind = stored.by_split["train"].attributes["kind"]
     for other, other_splits in tables.datasets(store).items():
@@ -32,7 +35,7 @@ def _refuse_if_test_lies_elsewhere(store: Store, stored: Splits) -> None:
 def _plan_to_resume(
     folder: RunFolder, store: Store, stored: Splits, settings: DataSettings
 ) -> SplitPlan | None:
-    """The plan of the run in this folder, if it has begun on these very splits and settings."""
+    """If the folder's run has begun on these records and settings, return how it split them."""
     if not (folder.manifest_file.is_file() and resuming.has_progress(folder)):
         return None
     manifest = folder.manifest()
@@ -53,6 +56,8 @@ def _videos_learned_from(stored: Splits, plan: SplitPlan, videos: Identities) ->
     by_split = splits.apply_plan(stored, plan).by_split
 
     def hashes_in(split: str) -> frozenset[str]:
+        """The hashes of the videos in one of the run's splits."""
+        # `videos` is by stored split, and a carved split's videos are stored in train.
         identities = videos["train" if split in plan.carved else split]
         names = by_split[split].columns["video"].values_in_use()
         return frozenset().union(*(identities[name] for name in names))
@@ -63,7 +68,11 @@ def _videos_learned_from(stored: Splits, plan: SplitPlan, videos: Identities) ->
 def _videos_seen_by_parent(
     parent: RunFolder | None, store: Store, stored: Splits, videos: Identities
 ) -> SeenVideos:
-    """What the `--init` run and its ancestors recorded, and what its own splits show."""
+    """The videos that the `--init` run, or any run that it started from, has learned from.
+
+    They come from that run's own record. If it trained on these very records, its splits are also
+    worked out again, as an old run may have no such record.
+    """
     if parent is None:
         return SeenVideos()
     seen = parents.recorded_videos(parent)
@@ -78,7 +87,10 @@ def _videos_seen_by_parent(
 def choose_training_splits(
     request: TrainingRequest, store: Store, dataset: str, settings: DataSettings
 ) -> tuple[Splits, SeenVideos]:
-    """The run's splits, and the videos that it or any ancestor will have learned from."""
+    """Choose the run's splits: those that it began with if it resumes, or else new ones.
+
+    Also returns the videos that it, or any run before it by `--init`, will have learned from.
+    """
     stored = splits.read_with_train(store, dataset, settings)
     videos = identify_videos(store, stored.by_split)
     seen_by_parent = _videos_seen_by_parent(request.parent, store, stored, videos)

@@ -13,10 +13,11 @@ from vqa.workflows import parents
 
 
 def settle_seen_videos(run: TrainedRun, store: Store, splits: Splits) -> tuple[Splits, list[str]]:
-    """Apply data.shared_videos to each new test with answers. Returns the splits, and notes.
+    """Check the splits to predict for videos that the run has learned from.
 
-    Any other split only gets a note: the run was scored on it before, it has no answers to score,
-    or its name says that it is no test.
+    In a new test with answers, such videos are refused, dropped or kept, as data.shared_videos
+    says. Any other split only gets a note: the run was scored on it before, it has no answers to
+    score, or its name says that it is no test. Returns the splits, and the notes.
     """
     seen = parents.recorded_videos(run.folder)
     if not seen.trained:
@@ -31,6 +32,7 @@ def settle_seen_videos(run: TrainedRun, store: Store, splits: Splits) -> tuple[S
             and table.attributes["labelled"] > 0
             and run.manifest.scored.get(split) != table.attributes["source"]["fingerprint"]
         )
+        # A video is a set of hashes. For a new test, having validated on it counts as well.
         names = sorted(
             name
             for name, video in videos.items()

@@ -44,6 +44,7 @@ class TrainingJob:
     """The constructor checks the request against the store and the run, and writes nothing."""
 
     def __init__(self, request: TrainingRequest, *, dry_run: bool = False) -> None:
+        """Find the settings, records and features of a `vqa train`, and any run to resume."""
         self.request = request
         self.spec = request.spec
         self.settings = request.settings()
@@ -60,6 +61,7 @@ class TrainingJob:
         self.dataset = self.data.splits.dataset
         self.notes = self.data.notes()
         self.parser = self._find_parser()
+        # The view brings each video's features to the model's shape. A blind run has none.
         self.view = self.inputs.plan_view(self.settings.data.frames) if self.inputs.sets else None
         self.manifest = self._make_manifest()
         self.resumed: Manifest | None = None  # the stored manifest, if this job resumes a run
@@ -111,12 +113,13 @@ class TrainingJob:
         except MissingParses:
             if self.store.recipe("parses") and not parses.is_parsing_off(self.store, self.dataset):
                 raise
+        # The user chose to extract without parses, so turn off the setting that reads them.
         self.settings = self.spec.settings(None, self.settings.model_dump(), {switch: False})
         self.notes.append(f"{self.dataset} has no dependency parses, so the model uses none")
         return None
 
     def _make_manifest(self) -> Manifest:
-        """Describe the requested run, as run.json will."""
+        """Describe the requested run, for run.json. Resuming compares this with the stored one."""
         request, view, splits = self.request, self.view, self.data.splits
         recipes = dict(view.recipes) if view else {}
         if self.parser:
@@ -142,6 +145,7 @@ class TrainingJob:
             shape=view.shape if view else None,
             feature_precision=self.inputs.feature_precision(),
             store=str(self.store.path.absolute()),
+            # `dropped` holds the train and val records whose videos are missing.
             data=json_digest([*fingerprints, self.data.dropped]),
             scored={split: about["source"]["fingerprint"] for split, about in scored.items()},
             training_records=len(self.data.learning_splits.get("train", ())),
@@ -181,7 +185,11 @@ class TrainingJob:
         """Restore the task from the run's folder if resuming, and otherwise create a new one."""
         view = FeatureView.of_run(self.resumed) if self.resumed else self.view
         context = TaskContext(
-            self.settings, view, self.parser, self.world.device, self.manifest.parser_name
+            settings=self.settings,
+            view=view,
+            parser=self.parser,
+            device=self.world.device,
+            parser_name=self.manifest.parser_name,
         )
         if self.resumed:
             return self.task_class.restore(context, self.folder)
@@ -198,6 +206,7 @@ class TrainingJob:
             warn(f"Note: {note}.")
 
     def make_loop(self, task: AnyTrainableTask, built: BuiltModel) -> TrainingLoop:
+        """Make the training loop. `task` is `built.task`, once it is known to be trainable."""
         return TrainingLoop(
             self.world, task, built.model, self.folder, self.train, self.val, built.videos
         )
@@ -209,6 +218,7 @@ class TrainingJob:
         already_trained = self.resumed is not None and self.folder.trained
         if not already_trained:
             for table in self.data.learning_splits.values():
+                # This caches what frozen networks compute, such as the encoded texts.
                 built.task.precompute(table)
         busy = f"Another job is training {self.folder.path}. Choose another --run."
         lock = lock_folder(self.folder.path, busy) if self.world.is_main else nullcontext()
@@ -227,6 +237,7 @@ class TrainingJob:
     def _write_description(self, task: AnyTask, priors: Priors | None) -> None:
         """Write the files that describe the run. run.json is last, as it holds their hashes."""
         folder, manifest = self.folder, self.manifest
+        # The folder was examined before it was locked, and may have changed since.
         if folder.finished or resuming.has_progress(folder) != (self.resumed is not None):
             raise VqaError(f"Another job has just written {folder.path}. Run this again.")
         if self.resumed:

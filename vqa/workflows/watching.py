@@ -38,6 +38,7 @@ class VideoWatcher:
         detector_config: str | None,
         device: torch.device,
     ) -> None:
+        """Load the networks that made a run's features, at the run's precision where possible."""
         precision = manifest.feature_precision or "auto"
         if precision == "fp16" and device.type == "cpu":  # Only GPUs are fast in fp16.
             precision = "fp32"
@@ -65,5 +66,7 @@ class VideoWatcher:
         object_sets = [name for name, kind in view.sets.items() if kind == "objects"]
         shown_set = object_sets[0] if object_sets else next(iter(inputs_by_set))
         frames = inputs_by_set[shown_set]
-        rows = evenly_spaced_rows(len(frames.seconds), view.shape[0])
-        return WatchedVideo(Frames(frames.pixels[rows], frames.seconds[rows]), features)
+        time_steps = view.shape[0]
+        rows = evenly_spaced_rows(len(frames.seconds), time_steps)
+        shown_frames = Frames(pixels=frames.pixels[rows], seconds=frames.seconds[rows])
+        return WatchedVideo(shown_frames, features)

@@ -27,7 +27,9 @@ def _run_check(
                 findings.append(finding)
     except Exception as error:  # A broken machine can raise anything.
         detail = str(error)[:MAX_ERROR_CHARACTERS] or type(error).__name__
-        findings.append(Finding(name, "fault", detail, remedy_if_it_raises))
+        findings.append(
+            Finding(check=name, state="fault", detail=detail, remedy=remedy_if_it_raises)
+        )
     return findings
 
 

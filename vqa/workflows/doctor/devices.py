@@ -38,15 +38,15 @@ def check_torch() -> Iterator[Finding]:
         f"{format_count(process.usable_core_count(), 'CPU core')} available."
     )
     if torch.cuda.is_available():
-        yield Finding("torch", "ok", detail)
+        yield Finding(check="torch", state="ok", detail=detail)
     elif allotted_gpus := hardware.allotted_gpus():
         detail += f" This job was given a GPU ({allotted_gpus}), but PyTorch cannot use it."
-        yield Finding("torch", "fault", detail, hardware.why_no_cuda())
+        yield Finding(check="torch", state="fault", detail=detail, remedy=hardware.why_no_cuda())
     elif driver:
         detail += " PyTorch cannot use any GPU."
-        yield Finding("torch", "warning", detail, hardware.why_no_cuda())
+        yield Finding(check="torch", state="warning", detail=detail, remedy=hardware.why_no_cuda())
     else:
-        yield Finding("torch", "ok", detail)
+        yield Finding(check="torch", state="ok", detail=detail)
 
 
 def list_gpus() -> list[str]:
@@ -86,7 +86,8 @@ def check_device(device: str) -> Iterator[Finding]:
     import torch
     from torch import nn
 
-    layers = nn.ModuleDict({"convolution": nn.Conv2d(3, 32, 3), "linear": nn.Linear(32, 64)})
+    convolution = nn.Conv2d(in_channels=3, out_channels=32, kernel_size=3)
+    layers = nn.ModuleDict({"convolution": convolution, "linear": nn.Linear(32, 64)})
     expected = _compute_gradients(layers, "cpu", "fp32")
     device_type = torch.device(device).type
     device_name = torch.cuda.get_device_name(device) if device_type == "cuda" else "The CPU"
@@ -99,8 +100,12 @@ def check_device(device: str) -> Iterator[Finding]:
         error = float((gradients - expected).norm() / expected.norm())
         measurement = f"in {precision} (relative error {error:.1e})."
         if error < MAX_RELATIVE_GRADIENT_ERROR:
-            yield Finding(device, "ok", f"{device_name} computes correct gradients {measurement}")
+            yield Finding(
+                check=device,
+                state="ok",
+                detail=f"{device_name} computes correct gradients {measurement}",
+            )
         else:
             detail = f"{device_name} computes wrong gradients {measurement}"
             remedy = "Exclude this node from your jobs, and tell its administrators."
-            yield Finding(device, "fault", detail, remedy)
+            yield Finding(check=device, state="fault", detail=detail, remedy=remedy)

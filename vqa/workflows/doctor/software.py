@@ -41,10 +41,15 @@ def check_decoders() -> Iterator[Finding]:
             grey_levels = decoded.frames[0].pixels.mean(axis=(1, 2, 3))
             if np.abs(grey_levels - SAMPLED_GREY_LEVELS).max() < GREY_LEVEL_TOLERANCE:
                 detail = f"{decoded.decoder} reads a {suffix} video correctly."
-                yield Finding("decoders", "ok", detail)
+                yield Finding(check="decoders", state="ok", detail=detail)
             else:
                 detail = f"{decoded.decoder} reads the wrong frames from a {suffix} video."
-                yield Finding("decoders", "fault", detail, "Install av and decord again.")
+                yield Finding(
+                    check="decoders",
+                    state="fault",
+                    detail=detail,
+                    remedy="Install av and decord again.",
+                )
 
 
 def check_weights() -> Iterator[Finding]:
@@ -59,7 +64,8 @@ def check_weights() -> Iterator[Finding]:
     cached = []
     missing = []
     with environment({"HF_HUB_OFFLINE": "1"}):
-        for name, fetch_model in fetching.list_downloads(detector, [], None, {}).items():
+        downloads = fetching.list_downloads(detector, backbones=[], parser=None, overrides={})
+        for name, fetch_model in downloads.items():
             try:
                 fetch_model()
             except VqaError:
@@ -67,13 +73,20 @@ def check_weights() -> Iterator[Finding]:
             else:
                 cached.append(name)
     if cached:
-        yield Finding("weights", "ok", f"Already downloaded: {', '.join(cached)}.")
+        yield Finding(
+            check="weights", state="ok", detail=f"Already downloaded: {', '.join(cached)}."
+        )
     if missing:
         remedy = (
             "If a job without internet access needs these, first run `vqa fetch` on a machine that "
             "has access, with the same HF_HOME and VQA_CACHE."
         )
-        yield Finding("weights", "warning", f"Not downloaded yet: {', '.join(missing)}.", remedy)
+        yield Finding(
+            check="weights",
+            state="warning",
+            detail=f"Not downloaded yet: {', '.join(missing)}.",
+            remedy=remedy,
+        )
 
 
 def check_java() -> Iterator[Finding]:
@@ -84,6 +97,10 @@ def check_java() -> Iterator[Finding]:
         java.ptb_tokens(["It runs."])
     except java.JavaUnavailable as error:
         remedy = "Install openjdk to get METEOR and the official dialogue scores."
-        yield Finding("java", "warning", str(error), remedy)
+        yield Finding(check="java", state="warning", detail=str(error), remedy=remedy)
     else:
-        yield Finding("java", "ok", "Java runs the tokenizer for the official dialogue scores.")
+        yield Finding(
+            check="java",
+            state="ok",
+            detail="Java runs the tokenizer for the official dialogue scores.",
+        )

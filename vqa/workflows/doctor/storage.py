@@ -71,12 +71,22 @@ def check_store(path: Path) -> Iterator[Finding]:
     if unwritable:
         detail += f" You cannot write to {', '.join(unwritable)}."
         # A store that exists is still useful, because training only reads it.
-        yield Finding("store", "warning" if store else "fault", detail, PERMISSION_ADVICE)
+        yield Finding(
+            check="store",
+            state="warning" if store else "fault",
+            detail=detail,
+            remedy=PERMISSION_ADVICE,
+        )
     elif free_bytes < MIN_FREE_BYTES:
-        yield Finding("store", "fault", detail, "Free some space, or choose another --store.")
+        yield Finding(
+            check="store",
+            state="fault",
+            detail=detail,
+            remedy="Free some space, or choose another --store.",
+        )
     elif clock_skew > MAX_CLOCK_SKEW_SECONDS:
         detail += f" The disk's clock differs from this machine's by {clock_skew:.0f} s."
         remedy = "Have the clocks synchronised, or parallel jobs may extract the same videos twice."
-        yield Finding("store", "warning", detail, remedy)
+        yield Finding(check="store", state="warning", detail=detail, remedy=remedy)
     else:
-        yield Finding("store", "ok", f"{detail} Writing to it works.")
+        yield Finding(check="store", state="ok", detail=f"{detail} Writing to it works.")
