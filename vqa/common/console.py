@@ -89,6 +89,7 @@ def _reporting(report: Callable[[], None], first_delay: float) -> Iterator[None]
     finished = threading.Event()
 
     def report_until_finished() -> None:
+        """Wait and report, again and again, until the `finished` event is set."""
         intervals = report_intervals()
         delay = first_delay
         while not finished.wait(delay):
@@ -140,6 +141,7 @@ class Progress:
     def __init__(
         self, label: str, total: int, unit: str, *, quiet: bool = False, done: int = 0
     ) -> None:
+        """Prepare to count up to `total` units, of which `done` were finished by an earlier job."""
         from rich import progress
 
         self.label = label

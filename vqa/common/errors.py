@@ -60,7 +60,10 @@ def list_first_few(names: Iterable[object], limit: int = 5) -> str:
 def describe_differences(
     old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
 ) -> list[str]:
-    """Describe each value that differs between two nested mappings: "train.seed was 0, now 1"."""
+    """Describe each value that differs between two nested mappings: "train.seed was 0, now 1".
+
+    `prefix` is the dotted path of the enclosing keys, which the recursive calls pass down.
+    """
     descriptions = []
     for key in {**old, **new}:
         old_value = old.get(key)

@@ -38,6 +38,7 @@ def _host_id() -> str:
 
 
 def _remove_file_or_folder(path: Path) -> None:
+    """Delete a file, or a folder with all that it holds. A missing path is no error."""
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
     else:

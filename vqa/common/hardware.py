@@ -31,6 +31,7 @@ def best_precision(device_type: str) -> str:
 def allotted_gpus() -> str | None:
     """Return the environment variable that gives this job GPUs, as "NAME=VALUE", or else None."""
     visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+    # Each of these values hides every GPU. SLURM sets the last in a job without one.
     if visible_devices is not None and visible_devices.strip() in ("", "-1", "NoDevFiles"):
         return None
     if os.environ.get("SLURM_GPUS_ON_NODE") == "0":

@@ -34,7 +34,7 @@ def keep_freed_memory() -> None:
     if libc_name != "glibc":
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_MMAP_MAX, 0)  # Large blocks come from the heap too, where they are reused.
     libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
     # With a heap for each thread, a cache that several threads fill takes several times its size.
     libc.mallopt(_M_ARENA_MAX, 1)

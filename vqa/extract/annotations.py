@@ -39,17 +39,22 @@ class _FileSplits(NamedTuple):
 
 
 def _is_completely_stored(store: Store, dataset: str, file: AnnotationFile) -> bool:
-    """Return whether every split of this version of a file is in the store, and is undamaged."""
+    """Return whether every split of this version of an annotation file is stored, undamaged."""
     for split in file["splits"]:
         attributes = tables.verified_attributes(store, dataset, split)
+        # A split's "source" describes the file that it was read from.
         if attributes is None or attributes["source"] != file:
             return False
     return True
 
 
 def _find_stored_copy(store: Store, dataset: str, digests: FileDigests) -> SplitAttributes | None:
-    """Return the attributes of one split of a file, if the store has all of that file's splits."""
+    """Look for an annotation file in the store, by the digest of its bytes and reading options.
+
+    Return the attributes of one of its splits if all of them are stored, and otherwise None.
+    """
     stored_splits = tables.readable_splits(store, dataset).values()
+    # Each store format turns the digest into a fingerprint in its own way.
     for fingerprint in migrations.possible_fingerprints(digests.with_options):
         matches = [
             split for split in stored_splits if split["source"]["fingerprint"] == fingerprint
@@ -62,29 +67,35 @@ def _find_stored_copy(store: Store, dataset: str, digests: FileDigests) -> Split
 def _read_unless_stored(
     store: Store | None, source: AnnotationSource, digests: FileDigests
 ) -> _FileSplits:
-    """Return a file's splits, with a table for each unless the store already has the records."""
+    """Return an annotation file's split names, and their tables unless the store has them."""
     stored = _find_stored_copy(store, source.dataset, digests) if store else None
     if stored and not migrations.may_lack_fields(stored):
-        return _FileSplits(stored["source"]["splits"], new_tables={})
+        return _FileSplits(names=stored["source"]["splits"], new_tables={})
 
+    # The file is new, or an old release stored it and may have ignored some of its columns.
     table_by_split = read_tables(source, digests)
     fingerprints = {table.attributes["source"]["fingerprint"] for table in table_by_split.values()}
-    if stored and fingerprints <= {stored["source"]["fingerprint"]}:  # No field was lacking.
-        return _FileSplits(stored["source"]["splits"], new_tables={})
+    # An unchanged fingerprint shows that the stored copy lacks nothing after all.
+    if stored and fingerprints <= {stored["source"]["fingerprint"]}:
+        return _FileSplits(names=stored["source"]["splits"], new_tables={})
     for table in table_by_split.values():
         table.attributes["path"] = str(source.path.absolute())
     new_tables = {(source.dataset, split): table for split, table in table_by_split.items()}
-    return _FileSplits(list(table_by_split), new_tables)
+    return _FileSplits(names=list(table_by_split), new_tables=new_tables)
 
 
 def _earlier_version(
     source: AnnotationSource, content: str, stored_splits: StoredSplits
 ) -> AnnotationFile | None:
-    """Return the stored file of this source's data set that it is a copy or a new version of."""
+    """Return the stored annotation file that `source` is a copy or a new version of, if any.
+
+    `content` is the digest of the bytes of the source's file.
+    """
     for (dataset, _), attributes in stored_splits.items():
         file = attributes["source"]
         if dataset != source.dataset or file["name"] != source.path.name:
             continue
+        # Old releases did not record the path, so the file's name has to do.
         may_be_same_file = "path" not in attributes or is_same_file(attributes["path"], source.path)
         if may_be_same_file or file.get("content") == content:
             return file
@@ -103,18 +114,24 @@ def _with_earlier_options(
     columns = source.reading.columns
     if source.found_among_videos and not columns:
         columns = earlier.get("columns", {})
-    options = earlier.get("reading", {}) | source.reading.remembered()
-    if options == source.reading.remembered() and columns == source.reading.columns:
+    given_options = source.reading.remembered()
+    # The options that the user gave this time override the stored ones.
+    options = earlier.get("reading", {}) | given_options
+    if options == given_options and columns == source.reading.columns:
         return source
-    options["unlabelled"] = tuple(options.get("unlabelled", ()))
-    return with_read_options(source, ReadOptions(columns, **options))
+    options["unlabelled"] = tuple(options.get("unlabelled", ()))  # JSON stored it as a list.
+    return with_read_options(source, ReadOptions(columns=columns, **options))
 
 
 def _is_stored_under_other_name(
     source: AnnotationSource, content: str, stored_splits: StoredSplits
 ) -> bool:
-    """Return whether a file with this content is stored, but as another data set or split."""
+    """Return whether a file with this content is stored, but as another data set or split.
+
+    `content` is the digest of the bytes of the annotation file.
+    """
     files = [attributes["source"] for attributes in stored_splits.values()]
+    # "given_as" is the [data set, split] that the user stored a file as.
     earlier_uses = [file["given_as"] for file in files if file.get("content") == content]
     return bool(earlier_uses) and [source.dataset, source.split] not in earlier_uses
 
@@ -139,7 +156,8 @@ def read_changed(
             source, content, stored_splits
         ):
             continue
-        source = _with_earlier_options(source, _earlier_version(source, content, stored_splits))
+        earlier_version = _earlier_version(source, content, stored_splits)
+        source = _with_earlier_options(source, earlier_version)
         splits = _read_unless_stored(store, source, file_digests(source, file_hashes))
         replaced_files = other_files_replaced(splits.new_tables, stored_splits)
         other_names = {Path(file).name for file in replaced_files} - {source.path.name}
@@ -181,8 +199,9 @@ def _describe_replacement(stored: SplitAttributes | None, table: Table) -> str:
 
 def _videos_of_split(store: Store, dataset: str, split: str) -> set[str]:
     """Return the videos that a stored split is about, each by its path if a record gives one."""
-    mentions = tables.read_video_columns(store, dataset, split).combined("video", "path")
-    return {path or video for video, path in mentions.distinct()}
+    table = tables.read_video_columns(store, dataset, split)
+    names_and_paths = table.combined("video", "path").distinct()
+    return {path or name for name, path in names_and_paths}
 
 
 def _warn_of_shared_videos(store: Store, dataset: str) -> None:
@@ -201,12 +220,16 @@ def _warn_of_shared_videos(store: Store, dataset: str) -> None:
 
 
 def write(store: Store, new_tables: Tables, *, replace: bool = False) -> None:
-    """Store the tables that `read_changed` returned, and print a line about each."""
+    """Write tables of records to the store, each as one split, and print a line about each.
+
+    They may overwrite the records of another annotation file only with `replace`.
+    """
     stored_splits = list_stored_splits(store)
     if not replace:  # Another job may have stored a file since this one made its plan.
         refuse_replacing_other_files(new_tables, stored_splits)
     for (dataset, split), table in new_tables.items():
         remark = _describe_replacement(stored_splits.get((dataset, split)), table)
+        # Remove the splits of the file's earlier version, unless they are about to be rewritten.
         for key in displaced_splits((dataset, split), table, stored_splits):
             if key not in new_tables:
                 store.remove(store.node("records", *key))

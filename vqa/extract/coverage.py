@@ -33,15 +33,19 @@ class Coverage:
 def measure(splits: Mapping[str, Table], names: VideoResolver) -> Coverage:
     """Look up the video of every record in a data set's splits."""
     first_table = next(iter(splits.values()))
-    coverage = Coverage(first_table.attributes["kind"])
+    coverage = Coverage(record_kind=first_table.attributes["kind"])
     for table in splits.values():
         _add_table(coverage, table, names)
     return coverage
 
 
 def _add_table(coverage: Coverage, table: Table, names: VideoResolver) -> None:
-    """Count one split's records into `coverage`, looking up each distinct clip only once."""
+    """Add one split to `coverage`: which records have a video, and which spans they ask for.
+
+    `names` finds the video that a record names. Each distinct clip is looked up only once.
+    """
     clips = table.combined("video", "alias", "path", "start", "end")
+    # `codes` has, for each record, the number of its clip among the distinct clips.
     _, first_rows, record_counts = np.unique(clips.codes, return_index=True, return_counts=True)
     row_labels = first_rows
     if "where" in table.columns:  # It says where a record is in its file, as in "row 7".
@@ -66,9 +70,11 @@ def _add_table(coverage: Coverage, table: Table, names: VideoResolver) -> None:
 
 def refuse_new_namesakes(dataset: str, coverage: Coverage, new_videos: Set[str]) -> None:
     """Refuse new videos that a data set's records could not tell from others of the same name."""
+    # Each error lists the videos that one name in the records could mean.
     for error in coverage.ambiguities:
         if new_videos.isdisjoint(error.videos):
             continue
+        # If none of the clashing videos is stored yet, the error already says all there is to say.
         if new_videos >= set(error.videos):
             raise error
         raise VqaError(
@@ -100,8 +106,9 @@ def report(dataset: str, coverage: Coverage, videos: Collection[str], *, may_ref
     if coverage.matched_count <= coverage.record_count / 2:
         suggestion = suggest_video_names(coverage.unmatched_names, videos)
     if suggestion is None:
-        examples = list_first_few(sorted(coverage.unmatched_names), 3)
+        examples = list_first_few(sorted(coverage.unmatched_names), limit=3)
         hint = f"Videos are named as {min(videos)}."
+        # A video has that name, so it must be the folder in the record's path that differs.
         if bare_name(min(coverage.unmatched_names)) in set(map(bare_name, videos)):
             hint = "The videos of these names are not known to be in those folders."
         warn(f"{summary} Not found: {examples}. {hint}")

@@ -72,16 +72,21 @@ def print_estimate(plan: ExtractionPlan) -> None:
 def _measure_some_clips(
     networks: "Networks", clips: Sequence[_Clip], deadline: float
 ) -> list[_Measurement]:
-    """Time the extraction of a few clips, and measure their features. Bad videos are skipped."""
+    """Time the extraction of a few clips, and measure their features. Bad videos are skipped.
+
+    `deadline` is the most seconds that decoding one clip may take.
+    """
     measurements = []
-    for clip in clips[:: max(1, len(clips) // CLIPS_TO_TRY)]:
+    evenly_spread_clips = clips[:: max(1, len(clips) // CLIPS_TO_TRY)]
+    for clip in evenly_spread_clips:
         started = time.monotonic()
         try:
-            features = networks(networks.decode(clip.path, clip.span, deadline))
+            decoded_inputs = networks.decode(clip.path, clip.span, deadline)
+            features = networks(decoded_inputs)
         except VideoError:
             continue
         disk_use = _measure_disk_use(features.values())
-        measurements.append(_Measurement(time.monotonic() - started, disk_use))
+        measurements.append(_Measurement(seconds=time.monotonic() - started, disk_use=disk_use))
         if len(measurements) == CLIPS_TO_MEASURE:
             break
     return measurements
@@ -94,4 +99,4 @@ def _measure_disk_use(features_of_sets: Iterable[Features]) -> _DiskUse:
             write_features(Path(scratch, str(index)), features, {})
         entries = list(Path(scratch).rglob("*"))
         total_bytes = sum(entry.stat().st_size for entry in entries if entry.is_file())
-    return _DiskUse(total_bytes, len(entries))
+    return _DiskUse(total_bytes=total_bytes, files=len(entries))

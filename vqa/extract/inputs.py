@@ -50,9 +50,10 @@ def group_by_decoding_pass(requests: Mapping[str, InputRequest]) -> list[list[st
 def decode_clips(
     path: Path, requests: Mapping[str, InputRequest], spans: Sequence[Span] | None, deadline: float
 ) -> Iterator[tuple[int, DecodedClip | EmptySpan]]:
-    """Yield each span's index with its inputs. Without spans, the whole video has index 0.
+    """Decode a video once, and yield each time span's index with the frames for each feature set.
 
-    The requests must be those of one group of `group_by_decoding_pass`.
+    Without spans, the whole video has index 0. `requests` are by set name, and must all have the
+    same decoding settings. `deadline` is the most seconds that decoding one clip may take.
     """
     counts = [request.count for request in requests.values()]
     settings = next(iter(requests.values())).settings
@@ -62,7 +63,12 @@ def decode_clips(
                 yield index, decoded
             else:
                 inputs = dict(zip(requests, decoded.frames, strict=True))
-                yield index, DecodedClip(inputs, decoded.decoder, decoded.cut_short)
+                yield (
+                    index,
+                    DecodedClip(
+                        inputs=inputs, decoder=decoded.decoder, cut_short=decoded.cut_short
+                    ),
+                )
 
 
 def require_one_folder_fps(requests: Iterable[InputRequest]) -> None:
@@ -75,7 +81,11 @@ def require_one_folder_fps(requests: Iterable[InputRequest]) -> None:
 
 
 def why_refused(set_name: str, lacking: Sequence[ReadingRule], clip: DecodedClip) -> str | None:
-    """Return why a set whose recipe lacks these rules cannot take a clip, or None if it can."""
+    """Return why a feature set cannot take a decoded clip, or None if it can.
+
+    `lacking` are the decoding rules, such as HDR tone mapping, that are newer than the set. A clip
+    that one of them changed would not match the set's other clips.
+    """
     for rule in rules_applied(clip.decoder):
         if rule in lacking:
             return (

@@ -30,7 +30,10 @@ class Extraction:
 
 
 def extract(options: Options, run_extraction: RunExtraction | None = None) -> Extraction:
-    """Add to the store the records, parses and features that it lacks, and print a summary."""
+    """Add to the store the records, parses and features that it lacks, and print a summary.
+
+    `run_extraction` is given when the features must match those of a trained run.
+    """
     started = time.monotonic()
     try:
         plan = make_plan(options, run_extraction)
@@ -58,7 +61,7 @@ def _describe_plan(plan: ExtractionPlan) -> Extraction:
 
 def _run_plan(plan: ExtractionPlan, store: Store) -> Extraction:
     """Write the records, and then parse questions and extract videos on a cluster."""
-    claims.sweep(store)
+    claims.sweep(store)  # Deletes the lock files and unfinished writes of killed jobs.
     ledger.drop_damaged_entries(store)
     annotations.write(store, plan.new_tables, replace=plan.options.replace)
     plan.new_tables.clear()  # Frees their memory for the workers.
@@ -74,14 +77,14 @@ def _run_plan(plan: ExtractionPlan, store: Store) -> Extraction:
     if plan.pending_videos or (parse_work and parse_work.blocks):
         tally = _run_on_cluster(plan, store, parse_work)
 
-    # Pinning again repairs a damaged recipe, also when nothing else had to be done.
+    # Storing each set's recipe again repairs a damaged one, even if there was no other work.
     if not plan.pending_videos and all(store.node(name).is_dir() for name in plan.specs):
         _register_feature_sets(plan, store)
     if parse_work and store.node("parses").is_dir():
         store.ensure_set("parses", parse_work.parser.recipe)
 
     already_done = plan.clip_count - tally.extracted - len(tally.failed)
-    return Extraction(tally.extracted, already_done, tally.failed)
+    return Extraction(extracted=tally.extracted, already_done=already_done, failed=tally.failed)
 
 
 def _remember_parser_choice(plan: ExtractionPlan, store: Store) -> None:
@@ -112,7 +115,7 @@ def _forget_unwanted_failed_spans(plan: ExtractionPlan, store: Store) -> None:
 
 
 def _register_feature_sets(plan: ExtractionPlan, store: Store) -> None:
-    """Pin each set's recipe, and record in the ledger which clips the sets should hold."""
+    """Write each feature set's recipe to the store, and record which clips it should hold."""
     for name, spec in plan.specs.items():
         store.ensure_set(name, spec.stored_recipe(), spec.extractor.kind)
     if plan.all_videos:
@@ -131,7 +134,8 @@ def _run_on_cluster(
     if videos and not options.scheduler:  # Workers of the user's cluster choose their own.
         with working("Loading torch"):
             local_device = choose_device(options.device)
-    shape = cluster.local_shape(options.workers, max(len(videos), block_count), local_device)
+    task_count = max(len(videos), block_count)
+    shape = cluster.local_shape(options.workers, task_count, local_device)
     job = ExtractionJob(
         store=store.path.absolute(),
         specs=plan.specs,
@@ -143,7 +147,7 @@ def _run_on_cluster(
     with cluster.connect(options.scheduler, shape) as client:
         workers = []
         if videos:
-            # The networks load first, so that a recipe with unusable weights is never pinned.
+            # The networks load first, so that a recipe with unusable weights is never stored.
             workers = dispatch.load_networks(client, job)
             _register_feature_sets(plan, store)
         if parse_work and parse_work.blocks:
@@ -161,6 +165,7 @@ def _run_on_cluster(
 def _print_summary(
     plan: ExtractionPlan, extraction: Extraction, store: Store, seconds: float
 ) -> None:
+    """Print how many videos were extracted, were already done or failed, and the time taken."""
     spans = [span for video in plan.shard_videos for span in video.spans if span is not None]
     with_spans = f", with {len(spans):,} spans" if spans else ""
     say(

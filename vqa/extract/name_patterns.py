@@ -39,6 +39,7 @@ def suggest_video_names(unmatched_names: Collection[str], videos: Collection[str
         return None
 
     def names_matched_by(candidate: _Candidate) -> list[str]:
+        """Return the records' names that this pattern turns into the name of a video."""
         return [
             name for name in record_names if rename_video(name, candidate.pattern) in video_names
         ]
@@ -50,6 +51,7 @@ def suggest_video_names(unmatched_names: Collection[str], videos: Collection[str
     best = max(candidates, key=most_matches_then_shortest)
     matched = names_matched_by(best)
     share_of_names = len(matched) / len(record_names)
+    # The names are a sample, so its share of matches is scaled up to all the unmatched names.
     share_of_videos = share_of_names * len(unmatched_names) / len(video_names)
     if share_of_names < 0.5 and share_of_videos < 0.5:
         return None
@@ -65,7 +67,10 @@ def _sample_evenly(names: Collection[str]) -> list[str]:
 
 
 def _candidate_patterns(record_names: list[str], video_names: list[str]) -> Iterator[_Candidate]:
-    """Yield patterns that strip likely affixes from the records' names, and add the videos'."""
+    """Yield patterns that strip likely affixes from the records' names, and add the videos'.
+
+    For example, "vid{}={}.clip" would turn the name "vid7" into "7.clip".
+    """
     placeholders = _likely_placeholders(video_names)
     for old, new in product(_likely_affixes(record_names), _likely_affixes(video_names)):
         if re.search("[{}=]", "".join([*old, *new])):
@@ -73,7 +78,7 @@ def _candidate_patterns(record_names: list[str], video_names: list[str]) -> Iter
         strip = f"{old.prefix}{{}}{old.suffix}=" if old.prefix or old.suffix else ""
         for placeholder, placeholder_cause in placeholders.items():
             pattern = f"{strip}{new.prefix}{placeholder}{new.suffix}"
-            yield _Candidate(pattern, _describe_cause(old, new, placeholder_cause))
+            yield _Candidate(pattern, cause=_describe_cause(old, new, placeholder_cause))
 
 
 def _likely_placeholders(video_names: list[str]) -> dict[str, str]:
@@ -83,6 +88,7 @@ def _likely_placeholders(video_names: list[str]) -> dict[str, str]:
         len(number) for name in video_names for number in _ZERO_PADDED_NUMBER.findall(name)
     )
     for width, _count in padded_widths.most_common(2):
+        # Such as {:05}, which pads a number with zeros to five digits.
         placeholders[f"{{:0{width}}}"] = "lost zeros"
     return placeholders
 

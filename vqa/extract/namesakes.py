@@ -18,9 +18,10 @@ from vqa.stores.features.tables import Table
 def refuse_unextracted_namesakes(
     table: Table, names: VideoResolver, stored: StoredVideos, given_videos: Container[str]
 ) -> None:
-    """Raise VqaError if a new record would be answered from a namesake of the file that it names.
+    """Raise VqaError if a record's video file is not the stored video that has the same name.
 
-    `given_videos` are the ids of the command's own --videos, which the user chose for the records.
+    The record would otherwise be answered from the wrong video. `given_videos` are the ids of the
+    command's own --videos, which are not checked, as the user chose them for the records.
     """
     if "path" not in table.columns:
         return
@@ -30,8 +31,10 @@ def refuse_unextracted_namesakes(
         with suppress(AmbiguousVideoError):
             video = names.resolve(name, None, path) if path else None
         source = stored.source(video) if video and video not in given_videos else None
+        # Nothing is wrong if the stored video was read from a path that ends in the record's.
         if source is None or f"/{normalise_video_path(source['path'])}".endswith(f"/{path}"):
             continue
+        # A record's path has no extension or leading slash, so try each place that it may mean.
         for folder in dict.fromkeys([sheet_folder, Path.cwd(), Path("/")]):
             file = folder / f"{path}{Path(source['path']).suffix}"
             if file.exists() and not file.is_fifo() and content_hash(file) != source["sha256"]:

@@ -29,6 +29,7 @@ def assign_ids(
             if stored_id := find_match(proposed_id, path):
                 matcher.give_id(stored_id, unmatched.pop(proposed_id))
 
+    # The remaining files are new. One whose name is taken gets its folder added to its id.
     for video, path in unmatched.items():
         if video in matcher.path_by_id or matcher.unmatched_by_name[bare_name(video)]:
             matcher.refuse_other_extension(path)
@@ -46,7 +47,10 @@ class _StoredVideoMatcher:
     """The rules that find which stored video a file is. Each returns a stored id, or None."""
 
     def __init__(self, stored: StoredVideos, paths: Mapping[str, Path]) -> None:
-        """Index the extracted videos of the store that have the name of one of the files."""
+        """Index the stored videos by name, path and content, to match the files to them.
+
+        Only those that have the name of one of the files are indexed.
+        """
         self.stored = stored
         self.path_by_id: dict[str, Path] = {}  # the ids that have been given to files
         self.unmatched_by_name = defaultdict[str, set[str]](set)
@@ -76,7 +80,10 @@ class _StoredVideoMatcher:
         return stored_id in self.unmatched_by_name[bare_name(stored_id)]
 
     def match_by_path(self, video: str, path: Path) -> str | None:
-        """Find the stored video that was read from this very file, which may have changed since."""
+        """Find the stored video that was read from this very file, which may have changed since.
+
+        `video` is the id proposed for the file. Return the stored id, or None.
+        """
         candidates = [*self._ids_by_location[location_of(path)], video]
         for stored_id in filter(self._is_unmatched, candidates):
             if is_same_file(self._stored_paths[stored_id], path):
@@ -84,13 +91,17 @@ class _StoredVideoMatcher:
         return None
 
     def match_by_content(self, video: str, path: Path) -> str | None:
-        """Find the stored video with the same name and bytes, and the most similar path."""
+        """Find the stored video with the same name and bytes, and the most similar path.
+
+        `video` is the id proposed for the file. Return the stored id, or None.
+        """
         if not self.unmatched_by_name[bare_name(video)] or path.is_fifo():
             return None
         try:
             sha256 = content_hash(path)
         except OSError:
             return None
+        # The longest ending comes first: "a/b/c", then "b/c", then "c".
         for ending in endings(location_of(path)):
             for stored_id in self._ids_by_content.get((sha256, ending), ()):
                 if self._is_unmatched(stored_id):
@@ -115,6 +126,7 @@ class _StoredVideoMatcher:
     def shortest_free_id(self, path: Path) -> str:
         """Return the video's name with the fewest folders, but at least one, that is not taken."""
         location = location_of(path)
+        # For "a/b/c", this tries "b/c" and then "a/b/c".
         for candidate in reversed(endings(location)[:-1]):
             if candidate not in self.stored.members and candidate not in self.path_by_id:
                 return candidate

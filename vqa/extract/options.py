@@ -40,6 +40,7 @@ class Options(RecipeOptions):
     device: str | None = None
 
     def __post_init__(self) -> None:
+        """Refuse options of `vqa extract` that are out of range, or that leave nothing to do."""
         super().__post_init__()
         if self.videos is None and not self.annotations and self.parser in (None, "none"):
             raise VqaError("Nothing to extract. Give --videos DIR, --annotations PATH, or both.")
@@ -54,9 +55,9 @@ class Options(RecipeOptions):
         """Return the options that say how annotation files are read."""
         unlabelled = [self.unlabelled] if isinstance(self.unlabelled, str) else self.unlabelled
         return ReadOptions(
-            parse_columns(self.columns),
-            self.spans,
-            normalise_placeholders(unlabelled),
-            self.video_names,
-            self.skip_bad_rows,
+            columns=parse_columns(self.columns),
+            spans=self.spans,
+            unlabelled=normalise_placeholders(unlabelled),
+            video_names=self.video_names,
+            skip_bad_rows=self.skip_bad_rows,
         )

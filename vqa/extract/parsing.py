@@ -39,7 +39,11 @@ class ParseWork(NamedTuple):
 
 
 def find_parser(name: str | None, pinned: Recipe) -> Parser:
-    """Find the spaCy model `name`, or else that of the pinned recipe, or else the default."""
+    """Find a spaCy model's folder, and build the recipe that identifies it in a store.
+
+    Without a `name`, it is the model in `pinned`, the recipe of the store's existing parses, or
+    else the default.
+    """
     name = name or pinned.get("sources", {}).get("parser", DEFAULT_PARSER)
     folder = find_model(name)
     source = str(folder) if Path(name).is_dir() else name
@@ -60,8 +64,8 @@ def find_parser(name: str | None, pinned: Recipe) -> Parser:
 def choose_parser(name: str | None, store: Store | None) -> Parser:
     """Find the parser for a store, and refuse one other than that of the store's parses."""
     if store is None:
-        return find_parser(name, {})
-    parser = find_parser(name, store.usable_recipe("parses") or {})
+        return find_parser(name, pinned={})
+    parser = find_parser(name, pinned=store.usable_recipe("parses") or {})
     store.check_recipe("parses", parser.recipe)
     return parser
 
@@ -96,12 +100,13 @@ def find_work(
         if not blocks and not recipe_is_damaged:
             return None
         try:
-            parser = choose_parser(None, store)
+            parser = choose_parser(name=None, store=store)
         except ParserUnavailable:
             if has_recipe:
                 raise
             return None
-    return ParseWork(parser, [block for block in blocks if is_in_shard(json_digest(block))])
+    shard_blocks = [block for block in blocks if is_in_shard(json_digest(block))]
+    return ParseWork(parser=parser, blocks=shard_blocks)
 
 
 def _find_unparsed_blocks(store: Store) -> list[list[str]]:
@@ -140,14 +145,16 @@ def _collect_question_texts(store: Store) -> set[str]:
 def parse_blocks(client: "Client", store: Store, work: ParseWork) -> None:
     """Parse the blocks on the cluster's workers, which write the parses to the store."""
     folder = work.parser.folder
-    # A worker loads the parser first, so that the recipe of an unusable one is never pinned.
+    # Parsing no texts makes a worker load the parser, so that an unusable one is never recorded.
     with working("Loading the parser"):
         cluster.gather(client, [client.submit(parse, folder, [], pure=False)])
     store.ensure_set("parses", work.parser.recipe)
 
-    runner = TaskRunner[list[str]](client, _parse_and_store_block, (store.path.absolute(), folder))
+    runner = TaskRunner[list[str]](
+        client, task=_parse_and_store_block, shared_arguments=(store.path.absolute(), folder)
+    )
     parsed_count = 0
-    with Progress("Parsing", sum(map(len, work.blocks)), "questions") as progress:
+    with Progress("Parsing", total=sum(map(len, work.blocks)), unit="questions") as progress:
         for block, outcome in runner.run(work.blocks):
             if outcome.state == "killed":
                 raise VqaError("Parsing killed its worker. Give the job more memory and run again.")
@@ -162,7 +169,7 @@ def _parse_and_store_block(store_path: Path, folder: Path, texts: list[str]) -> 
     block_name = json_digest(texts)
     with claims.claim(store, f"parses {block_name}") as got_claim:
         if not got_claim:
-            return Outcome("claimed")
+            return Outcome(state="claimed")
         if parses.is_block_intact(store, block_name):
             return Outcome()
         parses.write_block(store, parse(folder, texts))

@@ -101,7 +101,7 @@ def make_plan(options: Options, run_extraction: RunExtraction | None = None) -> 
 def _find_video_files(folder: Path | None) -> FolderContents:
     """Return what the folder of `--videos` holds, and refuse a folder without videos."""
     if folder is None:
-        return FolderContents({}, [])
+        return FolderContents(videos={}, other_files=[])
     with working(f"Looking for videos in {folder}"):
         contents = find_videos(folder)
     if not contents.videos:
@@ -112,7 +112,10 @@ def _find_video_files(folder: Path | None) -> FolderContents:
 def _choose_feature_sets(
     options: Options, store: Store | None, run_extraction: RunExtraction | None
 ) -> FeatureSpecs:
-    """Return the feature sets to extract, after checking their recipes against the store's."""
+    """Return the feature sets to extract, after checking their recipes against the store's.
+
+    With `run_extraction`, they are the sets that a trained run reads, and not those of the options.
+    """
     if run_extraction:
         specs = run_extraction.specs
     else:

@@ -53,6 +53,7 @@ class RecipeOptions:
     folder_fps: float | None = None
 
     def __post_init__(self) -> None:
+        """Refuse a numeric option that is out of its range, and an unknown detector."""
         for name, (low, high) in _OPTION_RANGES.items():
             value = getattr(self, name)
             if value is not None and not low <= value <= high:
@@ -108,6 +109,7 @@ class BaseRecipe:
             name = recipe_field.name
             if name in stored:
                 values[name] = stored[name]
+            # Its absence means None, and not the default that a new recipe would get.
             elif recipe_field.metadata.get("optional_key"):
                 values[name] = None
             elif recipe_field.default is MISSING and recipe_field.default_factory is MISSING:

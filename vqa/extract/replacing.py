@@ -24,10 +24,10 @@ def list_stored_splits(store: Store) -> StoredSplits:
 
 
 def displaced_splits(key: SplitKey, table: Table, stored_splits: StoredSplits) -> StoredSplits:
-    """Return the stored splits that must go when a table is stored as `key`.
+    """Return the stored splits that must go when a table is stored as `key`, (data set, split).
 
-    They are that split, and those that an earlier version of its file held beside it. Their
-    records may have moved to another split, and would then be stored twice.
+    They are that split, and those that an earlier version of its file held beside it. Their records
+    may have moved to another split, and would then be stored twice.
     """
     dataset, split = key
     new_file = table.attributes["source"]

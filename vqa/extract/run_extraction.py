@@ -35,14 +35,16 @@ def feature_specs_of_run(
     specs = {}
     for name in manifest.features:
         run_recipe = manifest.recipes[name]
-        if "imported" in run_recipe:
+        was_imported = "imported" in run_recipe
+        if was_imported:
             raise VqaError(
                 f"{run_name} reads {name}, which were imported and cannot be computed here. Import "
                 f"the new videos' features with `vqa store import PATH --name {name}`, and run "
                 "`vqa predict` without --videos."
             )
         extractor = extractor_for_recipe(name, run_recipe)
-        spec = extractor.resolve_for_run(moved_files, extractor.parse_recipe(run_recipe))
+        typed_recipe = extractor.parse_recipe(run_recipe)
+        spec = extractor.resolve_for_run(moved_files, typed_recipe)
         require_same_recipe(name, run_recipe, spec.stored_recipe(), run_name, SAME_FILES_REMEDY)
         run_recipe["sources"] = spec.recipe.sources
         specs[name] = spec

@@ -46,7 +46,8 @@ def resolve_sets(
     for name, extractor in extractors.items():
         stored = pinned[name]
         recipe = extractor.parse_recipe(stored) if stored else None
-        specs[name] = extractor.resolve(replace(options, backbone=backbones.get(name)), recipe)
+        set_options = replace(options, backbone=backbones.get(name))
+        specs[name] = extractor.resolve(set_options, recipe)
     return specs
 
 
@@ -62,7 +63,8 @@ def _extractor_of_stored_set(store: Store | None, name: str) -> Extractor[Any] |
     recipe = _pinned_recipe(store, name)
     if not recipe:
         return None
-    if "imported" in recipe:
+    was_imported = "imported" in recipe
+    if was_imported:
         raise VqaError(
             f"{name} was imported, and cannot be extracted. Add to it with `vqa store "
             "import`, or choose another --name."
@@ -116,6 +118,7 @@ def _assign_backbones(
     """Return the `--backbone` for each set that gets one.
 
     The backbones go, in order, either to all the sets that take a backbone or to the new ones.
+    `pinned` has each set's stored recipe, which is None for a new set.
     """
     names = [name for name, extractor in extractors.items() if extractor.takes_backbone]
     if not backbones or not names:

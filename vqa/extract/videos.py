@@ -58,6 +58,7 @@ def match_videos_to_records(
         return []
 
     def locate(video: str) -> str | None:
+        """Return the path of a new or a stored video's file, or None if it is not known."""
         if video in path_by_id:
             return discover.location_of(path_by_id[video])
         return stored.file_path(video)
@@ -78,6 +79,7 @@ def match_videos_to_records(
             for video, spans in matches.spans_by_video.items():
                 spans_by_id[video].update(spans)
 
+    # These ids had a folder added, because a stored video has the plain name.
     if lengthened_ids := sorted(new_ids - paths.keys()):
         warn(
             "The store has other videos of the same names, so these are kept apart: "
@@ -86,7 +88,9 @@ def match_videos_to_records(
     videos = []
     for video, path in path_by_id.items():
         spans = spans_by_id.get(video) or {None: ""}  # A video without records is taken whole.
-        videos.append(Video(video, path.absolute(), spans, is_new=video not in stored.members))
+        videos.append(
+            Video(id=video, path=path.absolute(), spans=spans, is_new=video not in stored.members)
+        )
     return videos
 
 
@@ -117,6 +121,7 @@ def find_pending(
     failures = ledger.failures(store)
 
     def is_pending(video: Video) -> bool:
+        """Return whether a wanted feature set failed on the video, or lacks one of its clips."""
         failed_sets = {name for clip in video.clips for name in failures.get(clip, ())}
         if failed_sets.intersection(set_names):
             return True
@@ -129,7 +134,7 @@ def find_pending(
     blocks = [videos[start : start + _VIDEOS_PER_BLOCK] for start in starts]
     pending = []
     with (
-        Progress("Checking the store", len(videos), "videos") as progress,
+        Progress("Checking the store", total=len(videos), unit="videos") as progress,
         ThreadPoolExecutor(_CHECKING_THREADS) as pool,
     ):
         for block, pending_in_block in zip(blocks, pool.map(keep_pending, blocks), strict=True):
@@ -148,6 +153,7 @@ def find_missing_features(
     file = _VideoFile(video.path)
 
     def is_missing(name: str, clip: str) -> bool:
+        """Return whether the feature set `name` lacks the clip, or has a stale or damaged copy."""
         attributes = store.attributes(name, clip)
         if attributes is None or not file.matches(attributes["source"]):
             return True

@@ -40,7 +40,11 @@ class Clock:
 
 
 def read_clock(picture: StreamTimes, sound: StreamTimes, *, may_jump: bool) -> Clock:
-    """Lay a file's pieces end to end, from time 0. `sound` has no packets if the file is silent."""
+    """Work out when a player shows each packet of a file, from its picture's and sound's times.
+
+    If the timestamps `may_jump`, as in joined captures, the file is cut into pieces at the jumps,
+    and these are laid end to end from time 0. `sound` has no packets if the file is silent.
+    """
     picture_pieces = np.zeros(len(picture.starts), int)
     sound_pieces = np.zeros(len(sound.starts), int)
     if may_jump:
@@ -70,9 +74,9 @@ def read_clock(picture: StreamTimes, sound: StreamTimes, *, may_jump: bool) -> C
 
 
 def _number_pieces(stream: StreamTimes, other_stream: StreamTimes) -> np.ndarray:
-    """Return the number of each packet's piece, which goes up by one at each jump.
+    """Number each packet by how many jumps in the stream's timestamps come before it.
 
-    A gap is no jump if the other stream plays on through it.
+    A jump is a step back in time, or a long gap through which the other stream does not play on.
     """
     times = stream.decoded_at
     steps = np.diff(times, prepend=times[:1])
@@ -80,6 +84,7 @@ def _number_pieces(stream: StreamTimes, other_stream: StreamTimes) -> np.ndarray
     other_times = np.sort(other_stream.decoded_at)
     for index in np.flatnonzero(steps > MAX_GAP_SECONDS):
         gap = times[index - 1 : index + 1]
+        # Find the longest pause of the other stream within this gap.
         first, last = np.searchsorted(other_times, gap)
         pauses = np.diff(other_times[first:last], prepend=gap[0], append=gap[1])
         is_jump[index] = pauses.max() > MAX_GAP_SECONDS
@@ -87,7 +92,10 @@ def _number_pieces(stream: StreamTimes, other_stream: StreamTimes) -> np.ndarray
 
 
 def _extents_of_pieces(stream: StreamTimes, pieces: np.ndarray) -> list[_Extent]:
-    """Return the first and the last time of each of a stream's pieces."""
+    """Return the first and the last time of each of a stream's pieces.
+
+    A piece is a run of packets without a jump in time. `pieces` has each packet's piece number.
+    """
     _, first_packets = np.unique(pieces, return_index=True)
     starts = np.minimum.reduceat(stream.starts, first_packets)
     ends = np.maximum.reduceat(stream.ends, first_packets)

@@ -49,6 +49,7 @@ def main_sound(container: Container) -> av.AudioStream | None:
 
 
 def check_frame_size(width: int, height: int) -> None:
+    """Raise a VideoError if a frame has more pixels than vqa accepts."""
     if width * height > MAX_WIDTH * MAX_HEIGHT:
         raise VideoError(
             f"{width}x{height} is past the limit of {MAX_WIDTH}x{MAX_HEIGHT} pixels. Scale it down."
@@ -56,6 +57,7 @@ def check_frame_size(width: int, height: int) -> None:
 
 
 def check_duration(seconds: float) -> None:
+    """Raise a VideoError if a video is longer than vqa accepts."""
     hours = seconds / 3600
     if hours > MAX_HOURS:
         raise VideoError(

@@ -80,7 +80,7 @@ def check_no_packets_lost(
     ):
         raise VideoError(f"it is truncated or damaged: some packets are incomplete. {COPY_AGAIN}")
 
-    # Sound files show these signs too, so they count only together with a block of zeros.
+    # Undamaged files show these signs too, so they count only together with a block of zeros.
     may_have_lost_frames = (
         bool(demuxer_errors)
         or (format_name == "avi" and fewer_than_listed)
@@ -100,6 +100,7 @@ def _has_incomplete_packet(format_name: str, packets: PacketList) -> bool:
     if format_name == "mpegts" and is_corrupt.any():
         steps = np.diff(packets.decoding_ticks)
         is_break = (steps <= 0) | (steps > _GAP_IN_FRAMES * np.median(steps))
+        # Excuse the two packets before each join.
         for last_packet in np.flatnonzero(is_break & packets.is_keyframe[1:]):
             is_corrupt[max(0, last_packet - 1) : last_packet + 1] = False
     return bool(is_corrupt.any())
@@ -122,6 +123,7 @@ def _contains_zeros(path: Path, run_length: int) -> bool:
 
 
 def _last_bytes(path: Path, count: int) -> bytes:
+    """Return the last `count` bytes of a file, or all of a shorter one."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - count))
         return file.read()

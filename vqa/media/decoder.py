@@ -38,7 +38,10 @@ def serve() -> None:
 
 
 def _answer_request(request: dict[str, Any], replies: BinaryIO) -> None:
-    """Decode one video and send its frames. Each span may take up to the request's deadline."""
+    """Decode one video and send its frames. Each span may take up to the request's deadline.
+
+    The request's "counts" are the numbers of frames to sample from each span.
+    """
     path = Path(request["path"])
     settings = DecodeSettings(**request["settings"])
     _exit_after(request["deadline"])
@@ -56,13 +59,16 @@ def _answer_request(request: dict[str, Any], replies: BinaryIO) -> None:
             }
             _send(replies, header, sampled.pixels)
         _exit_after(request["deadline"])
-    _send(replies, {})
+    _send(replies, {})  # An empty header ends the reply.
 
 
 def _decode(
     path: Path, counts: Sequence[int], spans: Sequence[Span] | None, settings: DecodeSettings
 ) -> Iterator[tuple[int, SampledFrames | EmptySpan]]:
-    """Yield each span's index with its frames. Without spans, the whole video has index 0."""
+    """Yield each time span's index with its frames, sampled once for each of the frame `counts`.
+
+    Without spans, the whole video has index 0. Errors in reading the file become a VideoError.
+    """
     try:
         if spans is None:
             yield 0, decode_whole_video(path, counts, settings)

@@ -33,7 +33,7 @@ def find_videos(root: Path) -> FolderContents:
     their folders in the id as are needed to tell them apart.
     """
     if root.is_file():
-        return FolderContents({normalise_accents(root.stem): root}, [])
+        return FolderContents(videos={normalise_accents(root.stem): root}, other_files=[])
     if not root.is_dir():
         raise VqaError(f"{root} does not exist. Give --videos a folder of videos.")
     paths_by_name, other_files = _list_files(root)
@@ -48,7 +48,7 @@ def find_videos(root: Path) -> FolderContents:
         raise VqaError(
             f"Names are limited to {MAX_ID_BYTES} bytes. Rename {list_first_few(too_long)}."
         )
-    return FolderContents(dict(sorted(videos.items())), other_files)
+    return FolderContents(videos=dict(sorted(videos.items())), other_files=other_files)
 
 
 def _list_files(root: Path) -> tuple[dict[str, list[Path]], list[Path]]:
@@ -74,6 +74,7 @@ def _ids_for_namesakes(name: str, paths: list[Path]) -> dict[str, Path]:
     """Give videos of the same name ids that include their folders. Links to one file count once."""
     first_path_by_target = {path.resolve(): path for path in reversed(paths)}
     path_by_location = {location_of(path): path for path in first_path_by_target.values()}
+    # A location has no extension, so a.mp4 and a.avi in one folder have the same.
     if len(path_by_location) < len(first_path_by_target):
         raise VqaError(
             f"Different videos share an id: {name} ({' and '.join(map(str, paths))}). An id is "

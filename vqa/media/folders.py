@@ -19,6 +19,7 @@ class FrameFolder:
     """A folder of numbered pictures, which are shown at `settings.folder_fps`."""
 
     def __init__(self, path: Path, settings: DecodeSettings) -> None:
+        """List a folder's numbered pictures, and work out when each is shown as a video frame."""
         self.files = frame_files(path)
         if not self.files:
             raise VideoError("the folder holds no numbered frames.")
@@ -27,7 +28,10 @@ class FrameFolder:
         self.duration = float(self.seconds[-1] + 1 / settings.folder_fps)
 
     def sample(self, start: float, end: float, counts: Sequence[int]) -> SampledFrames:
-        """Read evenly spaced frames between two times, all at the size of the first one read."""
+        """Read evenly spaced frames between two times, all at the size of the first one read.
+
+        The time is sampled once for each of the frame `counts`. A shared frame is read only once.
+        """
         selection = select_frames(self.seconds, start, end, counts)
         frames = []
         size = None
@@ -42,7 +46,13 @@ class FrameFolder:
             frames.append(np.asarray(picture.convert("RGB").resize(size, Image.Resampling.BOX)))
         seconds = self.seconds[selection.frame_indices].tolist()
         rules = (OVER_WHITE,) if any_transparent else ()
-        return SampledFrames(np.stack(frames), seconds, selection.rows_per_count, "pillow", rules)
+        return SampledFrames(
+            pixels=np.stack(frames),
+            seconds=seconds,
+            rows_per_count=selection.rows_per_count,
+            library="pillow",
+            rules=rules,
+        )
 
 
 def _frame_positions(files: Sequence[Path]) -> np.ndarray:

@@ -49,6 +49,7 @@ class _DecoderProcess:
     """A child process that runs `vqa.media.decoder`, which describes the messages."""
 
     def __init__(self) -> None:
+        """Start a child process that decodes videos, with pipes for its requests and replies."""
         self.parent_pid = os.getpid()
         self.process = subprocess.Popen(
             DECODER_COMMAND,
@@ -71,6 +72,7 @@ class _DecoderProcess:
         return self.process.returncode
 
     def send(self, request: dict[str, Any]) -> None:
+        """Write a request to the decoder process, as one line of JSON."""
         try:
             self.requests.write(json.dumps(request).encode() + b"\n")
             self.requests.flush()
@@ -89,6 +91,7 @@ class _DecoderProcess:
             reply = self._read_reply()
             if reply is not None:
                 return reply
+            # The process has ended. If the watchdog killed it, its thread is about to end too.
             watchdog.join(0.1)
             killed_by_watchdog = not watchdog.is_alive()
         finally:
@@ -128,6 +131,7 @@ def _take_decoder() -> _DecoderProcess:
 
 
 def _require_file_or_folder(path: Path) -> None:
+    """Raise a VideoError unless the path is a regular file or a folder."""
     if not path.exists():
         raise VideoError("it is a broken link." if path.is_symlink() else "it does not exist.")
     if not path.is_file() and not path.is_dir():
@@ -140,8 +144,12 @@ def _unpack_span(reply: _Reply) -> DecodedFrames | EmptySpan:
     if "why_empty" in header:
         return EmptySpan(header["why_empty"])
     seconds = np.array(header["seconds"])
-    frames = [Frames(reply.pixels[rows], seconds[rows]) for rows in header["rows_per_count"]]
-    return DecodedFrames(frames, header["decoder"], header["cut_short"])
+    # Each distinct frame is sent once, with a list of rows for each count that was asked for.
+    frames = [
+        Frames(pixels=reply.pixels[rows], seconds=seconds[rows])
+        for rows in header["rows_per_count"]
+    ]
+    return DecodedFrames(frames=frames, decoder=header["decoder"], cut_short=header["cut_short"])
 
 
 def decode_each(
@@ -154,6 +162,7 @@ def decode_each(
     """Yield each span's index with its frames, in any order, from one decoding of the video.
 
     Each span is sampled once for each of `counts`. Without spans, the whole video has index 0.
+    `deadline` is the most seconds that decoding one clip may take.
     """
     _require_file_or_folder(path)
     request = {
@@ -167,7 +176,7 @@ def decode_each(
     try:
         decoder.send(request)
         reply = decoder.receive(deadline)
-        while "span" in reply.header:
+        while "span" in reply.header:  # The last reply has no span, and may hold an error.
             yield reply.header["span"], _unpack_span(reply)
             reply = decoder.receive(deadline)
     except (KeyboardInterrupt, GeneratorExit):
@@ -188,7 +197,10 @@ def decode(
 ) -> DecodedFrames:
     """Sample a video, or one span of it, once for each of the frame counts."""
     spans = [span] if span else None
-    decoded = dict(decode_each(path, counts, spans, settings or DecodeSettings(), deadline))[0]
+    decoded_by_index = dict(
+        decode_each(path, counts, spans, settings or DecodeSettings(), deadline)
+    )
+    decoded = decoded_by_index[0]  # There is only one clip.
     if isinstance(decoded, EmptySpan):
         raise VideoError(decoded.reason)
     return decoded

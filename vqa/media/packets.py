@@ -65,6 +65,7 @@ def read_packets(container: Container, stream: VideoStream) -> PacketList:
         tick = packet.dts if packet.pts is None else packet.pts
         length = packet.duration or 0
         if tick is not None:
+            # Every stream counts towards the file's end. A tick is a unit of its time base.
             tick_seconds = float(packet.time_base)
             end_seconds = (tick + length) * tick_seconds
             file_end_seconds = max(file_end_seconds, end_seconds)

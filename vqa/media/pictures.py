@@ -87,12 +87,12 @@ def find_decodable_frames(path: Path, timeline: Timeline) -> np.ndarray:
     container, stream = open_video(path)
     with container:
         codec = stream.codec_context
-        packets = chain(
-            _packets_without_jumps(container, stream, timeline), [None]
-        )  # None flushes.
+        # The final None makes the decoder give up the frames that it still holds.
+        packets = chain(_packets_without_jumps(container, stream, timeline), [None])
         decoded_ticks = np.array(
             [frame.pts for packet in packets for frame in codec.decode(packet)]
         )
+    # Where the frames' own timestamps cannot be trusted, frames are identified by their order.
     if not timeline.frames_carry_ticks:
         decoded_ticks = timeline.ticks[: len(decoded_ticks)]
     decodable = np.flatnonzero(np.isin(timeline.ticks, decoded_ticks))
@@ -106,11 +106,15 @@ def find_decodable_frames(path: Path, timeline: Timeline) -> np.ndarray:
 def _frames_with_ticks(
     container: Container, stream: VideoStream, timeline: Timeline, wanted_ticks: set[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Yield each decoded frame with its timestamp in the timeline, and refuse a damaged frame."""
+    """Yield each decoded frame with its timestamp in the timeline, and refuse a damaged frame.
+
+    Frames whose timestamps are not in `wanted_ticks` may be skipped.
+    """
     frames = _decode_needed_packets(container, stream, timeline, wanted_ticks)
     for position, frame in enumerate(frames):
         if frame.is_corrupt:
             raise VideoError(f"a frame is damaged. {COPY_AGAIN}")
+        # Where a frame's own timestamp cannot be trusted, it is identified by its position.
         if timeline.frames_carry_ticks:
             yield frame.pts, frame
         elif position < len(timeline.ticks):
@@ -132,6 +136,7 @@ def _decode_needed_packets(
     for position, packet in enumerate(_packets_without_jumps(container, stream, timeline)):
         if needed is not None and not needed[position]:
             continue
+        # NONREF skips an unwanted frame, unless other frames are predicted from it.
         if can_skip_unreferenced:
             codec.skip_frame = "DEFAULT" if packet.pts in wanted_ticks else "NONREF"
         yield from codec.decode(packet)
@@ -144,13 +149,17 @@ def _packets_without_jumps(
     """Yield the stream's packets, with the timestamps that their frames have in the timeline."""
     packets = (packet for packet in container.demux(stream) if packet.size)
     for position, packet in enumerate(packets):
+        # The shifts undo jumps in the file's clock, as between joined captures.
         if timeline.tick_shifts is not None and packet.pts is not None:
             packet.pts += int(timeline.tick_shifts[position])
         yield packet
 
 
 def _mark_needed_packets(packet_groups: np.ndarray, wanted_ticks: set[int]) -> np.ndarray:
-    """Return a mask of the packets from each wanted frame's keyframe up to that frame."""
+    """Return a mask of the packets from each wanted frame's keyframe up to that frame.
+
+    `packet_groups` has a row for each packet: its timestamp, and the index of its keyframe.
+    """
     ticks, keyframe_indices = packet_groups.T
     needed = np.zeros(len(ticks), bool)
     for position in np.flatnonzero(np.isin(ticks, list(wanted_ticks))):

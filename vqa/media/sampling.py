@@ -69,7 +69,7 @@ def select_frames(
     samples = [midpoint_frames(frame_seconds, start, end, count) for count in counts]
     frame_indices = np.unique(np.concatenate(samples))
     rows_per_count = [np.searchsorted(frame_indices, sample).tolist() for sample in samples]
-    return FrameSelection(frame_indices, rows_per_count)
+    return FrameSelection(frame_indices=frame_indices, rows_per_count=rows_per_count)
 
 
 def shrink_to_fit(width: float, height: float, max_side: int | None) -> tuple[int, int]:

@@ -44,7 +44,7 @@ def decode_spans(
     """Yield each span's index with its frames, in any order.
 
     A span that goes a little past the video's end is cut there. One that starts after the end, or
-    goes far past it, is an `EmptySpan`.
+    goes far past it, is an `EmptySpan`. Each span is sampled once for each of the frame `counts`.
     """
     video = FrameFolder(path, settings) if path.is_dir() else read_timeline(path)
     duration = video.duration
@@ -53,7 +53,7 @@ def decode_spans(
         if reason := _why_outside_video(start, end, duration):
             yield index, EmptySpan(reason)
         else:
-            intervals[index] = _Interval(start, min(end or duration, duration))
+            intervals[index] = _Interval(start=start, end=min(end or duration, duration))
 
     if isinstance(video, FrameFolder):
         samples = _sample_folder(video, intervals, counts)
@@ -98,7 +98,7 @@ def _sample_file(
     If a chosen frame gives no picture, its span is sampled again among the frames that do.
     """
     width, height = shrink_to_fit(*timeline.size, max_side)
-    bytes_per_span = 3 * width * height * sum(counts)
+    bytes_per_span = 3 * width * height * sum(counts)  # RGB, for every sampled frame
     max_open_spans = max(2, MAX_BUFFERED_BYTES // bytes_per_span)
     remaining = dict(intervals)
 
@@ -110,10 +110,12 @@ def _sample_file(
         for pass_selections in _split_into_passes(selections, max_open_spans):
             for index, sampled in _decode_one_pass(path, timeline, pass_selections, max_side):
                 interval = remaining.pop(index)
+                # Note which decoding rules, such as tone mapping, changed these frames.
                 yield index, sampled.with_rules(timeline.rules_until(interval.end))
 
     yield from sample_remaining(timeline, np.arange(len(timeline.ticks)))
     if remaining:
+        # Without its groups of packets, the decoder skips none of them.
         without_skipping = replace(timeline, packet_groups=None)
         decodable = pictures.find_decodable_frames(path, timeline)
         yield from sample_remaining(without_skipping, decodable)
@@ -127,12 +129,17 @@ def _select_for_spans(
     intervals: Mapping[int, _Interval],
     counts: Sequence[int],
 ) -> dict[int, FrameSelection]:
-    """Choose each span's frames from `candidates`, which are frame indices in the timeline."""
+    """Choose each span's frames from `candidates`, which are frame indices in the timeline.
+
+    Each span is sampled evenly, once for each of the frame `counts`.
+    """
     seconds = timeline.seconds[candidates]
     selections = {}
     for index, interval in intervals.items():
         chosen, rows_per_count = select_frames(seconds, interval.start, interval.end, counts)
-        selections[index] = FrameSelection(candidates[chosen], rows_per_count)
+        selections[index] = FrameSelection(
+            frame_indices=candidates[chosen], rows_per_count=rows_per_count
+        )
     return selections
 
 
@@ -157,10 +164,14 @@ class _Pass:
 def _split_into_passes(
     selections: Mapping[int, FrameSelection], max_open_spans: int
 ) -> list[dict[int, FrameSelection]]:
-    """Group the spans so that at most `max_open_spans` of a group overlap at any frame."""
+    """Group the spans so that at most `max_open_spans` of a group overlap at any frame.
+
+    Each group is decoded in one pass over the video, which limits the frames held in memory.
+    """
     first_frames = {index: selection.frame_indices[0] for index, selection in selections.items()}
     passes: list[_Pass] = []
     for index in sorted(selections, key=lambda index: first_frames[index]):
+        # Put the span in the first pass that has room for it, or else in a new one.
         for video_pass in passes:
             if video_pass.count_open_spans(first_frames[index]) < max_open_spans:
                 break
@@ -192,6 +203,7 @@ def _decode_one_pass(
             sampled = pictures.stack_selection(buffered, selections[index], timeline)
             if sampled is not None:
                 yield index, sampled
+            # Free the frames that no unfinished span needs.
             uses_left.subtract(selections[index].frame_indices.tolist())
             buffered = {frame: kept for frame, kept in buffered.items() if uses_left[frame]}
         if not spans_by_last_frame:

@@ -42,7 +42,11 @@ class Timeline:
     hdr: bool
 
     def rules_until(self, end: float) -> list[ReadingRule]:
-        """Return the rules that change the frames of a clip that ends at `end` seconds."""
+        """Return the decoding rules that change a clip that ends at `end` seconds.
+
+        They are HDR tone mapping, and timing frames as a player does, which matters if the picture
+        starts late, jumps in time or ends before the clip does.
+        """
         rules = [TONE_MAPPING] if self.hdr else []
         frames_have_moved = self.seconds[0] > 0 or self.tick_shifts is not None
         if frames_have_moved or end > self.picture_duration:
@@ -95,7 +99,10 @@ def _read_and_check_packets(
 
 
 def _build_timeline(container: Container, stream: VideoStream, packets: PacketList) -> Timeline:
-    """Work out from the packets when each frame is shown, and whether frames can be skipped."""
+    """Work out from the packets when each frame is shown, and whether frames can be skipped.
+
+    A tick is one unit of the stream's time base, in which its timestamps are given.
+    """
     codec = stream.codec_context
     tick_seconds = float(stream.time_base)
     clock = read_clock(
@@ -115,6 +122,7 @@ def _build_timeline(container: Container, stream: VideoStream, packets: PacketLi
     ticks_are_distinct = bool((np.diff(ticks) > 0).all())
     frames_carry_ticks = packets.all_have_pts and ticks_are_distinct and not reordered_avi
 
+    # Skipping packets and seeking are safe only if each keyframe starts an independent group.
     packet_groups = None
     seekable = False
     if (
@@ -153,7 +161,10 @@ def _picture_times(packets: PacketList, tick_seconds: float) -> StreamTimes:
 
 
 def _shifts_that_undo_jumps(clock: Clock, tick_seconds: float) -> np.ndarray | None:
-    """Return the ticks that put each packet on the first piece's clock, or None for one piece."""
+    """Return what to add to each packet's timestamp, in ticks, to undo the jumps in time.
+
+    The clock has an offset for each piece of the file between jumps. With one piece, return None.
+    """
     if len(clock.offsets) == 1:
         return None
     shift_by_piece = np.round((clock.offsets - clock.offsets[0]) / tick_seconds).astype(np.int64)

@@ -17,6 +17,7 @@ def open_decoder(stream: VideoStream) -> av.VideoCodecContext:
     """Return a decoder for the stream whose frames have its alpha channel, if it has one."""
     usual = stream.codec_context
     tags = {key.lower(): value for key, value in stream.metadata.items()}
+    # A transparent WebM has this tag, and only libvpx decodes its alpha channel.
     if tags.get("alpha_mode") != "1" or usual.name not in _WEBM_ALPHA_DECODERS:
         return usual
     name = _WEBM_ALPHA_DECODERS[usual.name]
@@ -31,6 +32,7 @@ def open_decoder(stream: VideoStream) -> av.VideoCodecContext:
 def frame_over_white(frame: av.VideoFrame, stream: VideoStream) -> av.VideoFrame | None:
     """Return a decoded frame drawn over white, or None if that would not change it."""
     has_alpha = any(component.is_alpha for component in frame.format.components)
+    # FFmpeg's GIF decoder has already drawn its frames over white.
     if stream.codec_context.name == "gif" or not (has_alpha or frame.format.has_palette):
         return None
     rgba = frame.to_ndarray(format="rgba")

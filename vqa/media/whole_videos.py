@@ -42,6 +42,7 @@ def decode_whole_video(
         sampled = _try_pyav(path, timeline, selection, settings.max_side)
     if sampled is None:
         sampled = _sample_decodable_frames(path, timeline, counts, settings.max_side)
+    # Note which decoding rules, such as tone mapping, changed these frames.
     return sampled.with_rules(timeline.rules_until(timeline.duration))
 
 
@@ -86,7 +87,9 @@ def _try_decord(path: Path, timeline: Timeline, selection: FrameSelection) -> Sa
     except (decord.DECORDError, decord._ffi.base.DECORDLimitReachedError, RuntimeError):
         return None
     seconds = timeline.seconds[selection.frame_indices].tolist()
-    return SampledFrames(pixels, seconds, selection.rows_per_count, "decord")
+    return SampledFrames(
+        pixels=pixels, seconds=seconds, rows_per_count=selection.rows_per_count, library="decord"
+    )
 
 
 def _try_pyav(
@@ -106,7 +109,8 @@ def _sample_decodable_frames(
     # Frames at the start that give no picture are left out, unless sound plays before them.
     start = 0 if timeline.seconds[0] > 0 else seconds[0]
     chosen, rows_per_count = select_frames(seconds, start, timeline.duration, counts)
-    selection = FrameSelection(decodable[chosen], rows_per_count)
+    selection = FrameSelection(frame_indices=decodable[chosen], rows_per_count=rows_per_count)
+    # Without its groups of packets, the decoder skips none of them.
     without_skipping = replace(timeline, packet_groups=None)
     sampled = _try_pyav(path, without_skipping, selection, max_side)
     if sampled is None:

@@ -61,8 +61,8 @@ def download_file(name: HubName, file_name: str) -> Path:
             return Path(download())
         except Exception as error:
             status = http_status(error)
-            may_pass = status == 429 or status >= 500
-            if not may_pass or not waits:
+            is_temporary = status == 429 or status >= 500  # too many requests, or a server error
+            if not is_temporary or not waits:
                 raise
             seconds = max(waits.pop(0), _seconds_asked_to_wait(error))
         with working(f"Waiting {seconds} s, as the hub answered {status}"):
@@ -84,6 +84,7 @@ def _download_weights(name: HubName) -> None:
     for file_name in WEIGHT_FILES:
         if download_if_present(name, file_name):
             return
+        # Large weights are split into shards, which an index file lists.
         index = download_if_present(name, f"{file_name}.index.json")
         if index:
             for shard in sorted(set(read_json_object(index)["weight_map"].values())):
@@ -92,7 +93,10 @@ def _download_weights(name: HubName) -> None:
 
 
 def download_model(name: HubName, preprocessor_files: Sequence[str]) -> Path:
-    """Download a model and whichever of these files it has, and return their snapshot."""
+    """Download a model's config, its weights and those `preprocessor_files` that it has.
+
+    Return the folder in the Hugging Face cache that holds them.
+    """
     config_path = download_file(name, "config.json")
     if read_json_object(config_path).get("is_encoder_decoder"):
         download_if_present(name, "generation_config.json")

@@ -78,12 +78,14 @@ class Preprocessor(NamedTuple):
 
 PREPROCESSORS = {
     "tokenizer": Preprocessor(
-        "tokenizer with a vocabulary (such as tokenizer.json)", _TOKENIZER_FILES, _has_vocabulary
+        description="tokenizer with a vocabulary (such as tokenizer.json)",
+        files=_TOKENIZER_FILES,
+        is_in=_has_vocabulary,
     ),
     "preprocessor_config.json": Preprocessor(
-        "preprocessor_config.json, and no image processor in processor_config.json",
-        ("processor_config.json", "preprocessor_config.json"),
-        _has_image_processor,
+        description="preprocessor_config.json, and no image processor in processor_config.json",
+        files=("processor_config.json", "preprocessor_config.json"),
+        is_in=_has_image_processor,
     ),
 }
 
@@ -94,6 +96,7 @@ def weight_files(folder: Path) -> list[Path]:
         whole = folder / name
         if whole.is_file():
             return [whole]
+        # Shards are named as in model-00001-of-00003.safetensors.
         shards = sorted(folder.glob(f"{whole.stem}-*-of-*[0-9]{whole.suffix}"))
         if shards:
             expected_count = shards[0].stem.rpartition("-of-")[2].lstrip("0")
@@ -128,6 +131,7 @@ def had_tokenizer_hash(snapshot: Path, expected: str) -> bool:
     A snapshot's files never change, but any program may download more files of the same commit.
     """
     hashes = _hash_tokenizer_files(snapshot)
+    # Try every subset of the files, as any of them may have been added since.
     for count in range(len(hashes), 0, -1):
         for names in combinations(hashes, count):
             if _combine({name: hashes[name] for name in names}) == expected:

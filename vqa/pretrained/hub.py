@@ -56,11 +56,13 @@ def is_local_path(source: str) -> bool:
 def pretrained_file(source: str, name: str, option: str) -> Path:
     """Return the local path of a model's file called `name`, downloading the file if need be.
 
-    `source` may also be the file itself. For model.safetensors, a model that has only
-    pytorch_model.bin gives that file.
+    `source` is a hub name, a folder or the file itself. For model.safetensors, a model that has
+    only pytorch_model.bin gives that file. `option` is the flag or setting that chose the model,
+    which error messages name.
     """
     file_names = folders.WEIGHT_FILES if name == folders.WEIGHT_FILES[0] else (name,)
     hub_name = HubName.parse(source)
+    # A hub name has the form OWNER/MODEL, so anything else is taken as a path.
     if is_local_path(source) or hub_name.repository.count("/") != 1:
         path = Path(source).expanduser()
     else:
@@ -75,7 +77,8 @@ def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Pat
     """Return the local folder of a `transformers` model, downloading the model if need be.
 
     The folder must have a config, weights, and the preprocessor that `needs` names: "tokenizer" or
-    "preprocessor_config.json".
+    "preprocessor_config.json". `source` is a hub name or a folder. `option` is the flag or setting
+    that chose the model, which error messages name.
     """
     preprocessor = folders.PREPROCESSORS[needs]
     if is_local_path(source):
@@ -99,8 +102,8 @@ def pretrained_folder(source: str, option: str, needs: str = "tokenizer") -> Pat
 def pinned_source(source: str, option: str, needs: str | None = None) -> str:
     """Return NAME@COMMIT for a hub model, downloading it if need be, or else an absolute path.
 
-    With `needs`, the commit is the one that `pretrained_folder` gives. Without it, the model needs
-    only its weights.
+    The commit is one that has the weights, and also the preprocessor that `needs` names, if any.
+    `option` is the flag or setting that chose the model, which error messages name.
     """
     if is_local_path(source):
         return absolute_if_local(source)
@@ -109,7 +112,7 @@ def pinned_source(source: str, option: str, needs: str | None = None) -> str:
         snapshot = pretrained_folder(source, option, needs)
     else:
         snapshot = lookup.find_snapshot(name, lookup.Model(preprocessor=None), option)
-    return f"{name.repository}@{snapshot.name}"
+    return f"{name.repository}@{snapshot.name}"  # A snapshot's folder is named by its commit.
 
 
 def source_with_weights(source: str, weights_sha256: str) -> str:
@@ -132,6 +135,7 @@ def source_with_weights(source: str, weights_sha256: str) -> str:
 
 def read_config(path: Path, option: str) -> dict[str, Any]:
     """Read one of a model's JSON config files. If it is invalid, the error names `option`."""
+    # transformers 5 saves the image processor's settings inside processor_config.json instead.
     if path.name == "preprocessor_config.json" and not path.exists():
         return folders.nested_image_settings(path.parent)
     try:

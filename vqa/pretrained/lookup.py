@@ -22,6 +22,7 @@ class AnyFile(NamedTuple):
         return snapshots.is_settled(snapshot, self.names[0])
 
     def download(self, name: HubName) -> Path:
+        """Download the first of these files that the model has, and return its cache folder."""
         for file_name in self.names[:-1]:
             if path := downloads.download_if_present(name, file_name):
                 return path.parent
@@ -34,6 +35,7 @@ class Model(NamedTuple):
     preprocessor: folders.Preprocessor | None
 
     def is_usable(self, snapshot: Path) -> bool:
+        """Return whether a cached model folder has weights, and any preprocessor that is needed."""
         if not folders.weight_files(snapshot):
             return False
         if self.preprocessor is None:
@@ -41,12 +43,16 @@ class Model(NamedTuple):
         return (snapshot / "config.json").is_file() and self.preprocessor.is_in(snapshot)
 
     def is_complete(self, snapshot: Path) -> bool:
-        """Return whether the hub can have no better weights, and no more of the preprocessor."""
+        """Return whether a cached model folder has all that a download could add to it.
+
+        A file is settled if it is cached, or if the hub is known not to have it.
+        """
         has_bin_weights = folders.weight_files(snapshot)[0].suffix == ".bin"
         if has_bin_weights and not snapshots.is_settled(snapshot, "model.safetensors.index.json"):
             return False
         if self.preprocessor is None:
             return True
+        # The files are downloaded in order, so the last one stands for all.
         return snapshots.is_settled(snapshot, self.preprocessor.files[-1])
 
     def download(self, name: HubName) -> Path:
@@ -54,21 +60,23 @@ class Model(NamedTuple):
 
 
 def find_snapshot(name: HubName, request: AnyFile | Model, option: str) -> Path:
-    """Return a snapshot that has the requested files. `option` is for error messages.
+    """Return a model's folder in the Hugging Face cache, downloading its files if need be.
 
     The cache comes first: a compute node may have no network, and would wait for a time-out.
+    `option` is the flag or setting that chose the model, which error messages name.
     """
     snapshot = snapshots.named_snapshot(name)
     if snapshot and request.is_usable(snapshot):
         # Another program may have cached only the files that it needed itself.
         if not request.is_complete(snapshot):
             with suppress(Exception), working(f"Downloading {name}"):
-                request.download(HubName(name.repository, snapshot.name))
+                request.download(HubName(name.repository, revision=snapshot.name))
         return snapshot
     try:
         with working(f"Downloading {name}"):
             return request.download(name)
     except Exception as error:
+        # Fall back on an older cached commit of the model.
         for snapshot in snapshots.earlier_snapshots(name):
             if request.is_usable(snapshot):
                 return snapshot
@@ -81,6 +89,7 @@ def summarise_error(error: Exception, max_characters: int) -> str:
 
 
 def _explain_failed_download(name: HubName, error: Exception, option: str) -> str:
+    """Return the message for a failed model download, with advice that fits the HTTP status."""
     failure = (
         f"{name} is not a local path, and could not be downloaded ({summarise_error(error, 200)})."
     )

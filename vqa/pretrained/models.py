@@ -47,7 +47,9 @@ def from_local_folder(auto_class: str, folder: Path, option: str, **arguments: A
 def load_model(auto_class: str, folder: Path, option: str) -> Any:
     """Load a model in float32 and in eval mode, and refuse it if any of its weights is missing.
 
-    `transformers` itself would fill the missing weights with random values.
+    `transformers` itself would fill the missing weights with random values. `auto_class` names its
+    class, such as "AutoModel". `option` is the flag or setting that chose the model, which error
+    messages name.
     """
     import torch
 
@@ -70,6 +72,6 @@ def load_model(auto_class: str, folder: Path, option: str) -> Any:
     if missing_keys:
         raise VqaError(
             f"{folder} lacks {len(missing_keys)} of its model's weights "
-            f"({list_first_few(sorted(missing_keys), 3)}). Give {option} a complete model."
+            f"({list_first_few(sorted(missing_keys), limit=3)}). Give {option} a complete model."
         )
     return model.eval()

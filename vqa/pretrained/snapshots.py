@@ -23,6 +23,7 @@ class HubName(NamedTuple):
 
 
 def _repository_folder(name: HubName) -> Path:
+    """Return the folder in which the Hugging Face cache keeps every revision of a model."""
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE) / f"models--{name.repository.replace('/', '--')}"
@@ -66,6 +67,7 @@ def earlier_snapshots(name: HubName) -> list[Path]:
     main_commit = references.pop("main", None)
     if name.revision or not main_commit:
         return []
+    # Leave out the commits that were downloaded for another branch or a tag.
     return [
         snapshot
         for snapshot in reversed(all_snapshots(name))

@@ -71,7 +71,9 @@ def local_shape(requested_workers: int | None, task_count: int, device: str | No
         tasks_per_worker = 2
     else:
         tasks_per_worker = 1
-    return ClusterShape(workers, tasks_per_worker, cores_per_worker)
+    return ClusterShape(
+        workers=workers, tasks_per_worker=tasks_per_worker, torch_threads=cores_per_worker
+    )
 
 
 def _usable_memory() -> int:
@@ -111,6 +113,7 @@ def connect(scheduler: str | None, shape: ClusterShape) -> Iterator["Client"]:
 
 
 def _connect_to_scheduler(address: str) -> "Client":
+    """Connect to the user's running dask scheduler, or raise a VqaError if none answers."""
     from distributed import Client
 
     try:
@@ -188,6 +191,7 @@ def gather(client: "Client", futures: list["Future"]) -> list[Any]:
     """
     started = time.monotonic()
     next_note_seconds = FIRST_NOTE_SECONDS
+    # `nthreads` has an entry for each connected worker.
     while not client.nthreads():
         time.sleep(0.2)
         waited = time.monotonic() - started
@@ -202,7 +206,7 @@ def gather(client: "Client", futures: list["Future"]) -> list[Any]:
 
 def replace_worker(client: "Client", address: str) -> None:
     """Restart the worker at `address`, or retire it if it has no nanny process to restart it."""
-    workers = client.scheduler_info(n_workers=-1)["workers"]
+    workers = client.scheduler_info(n_workers=-1)["workers"]  # -1 lists all of them.
     if workers.get(address, {}).get("nanny"):
         client.restart_workers([address], raise_for_error=False)
     else:

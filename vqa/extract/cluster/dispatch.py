@@ -29,9 +29,11 @@ class Tally:
     found_done: list[Video] = field(default_factory=list)  # Their tasks had nothing left to do.
 
     def add_video(self, video: Video, outcome: Outcome) -> None:
+        """Add the outcome of one video's extraction task to the job's totals."""
         self.extracted += outcome.written
         self.failed |= outcome.failed
         self.spans_cut_short += outcome.spans_cut_short
+        # The task found the video's features already stored.
         if not outcome.written and not outcome.failed:
             self.found_done.append(video)
 
@@ -59,27 +61,35 @@ def extract_videos(
 ) -> Tally:
     """Extract the videos on the cluster, printing progress and each failure."""
     hardware = "; ".join(sorted({", ".join(description) for description in workers}))
+    set_names = " and ".join(job.specs)
     say(
-        f"Extracting {' and '.join(job.specs)} of {len(videos):,} videos on "
+        f"Extracting {set_names} of {len(videos):,} videos on "
         f"{format_count(len(workers), 'worker')} ({hardware})."
     )
     has_gpus = any(description.device_type == "cuda" for description in workers)
     if has_gpus and not job.on_local_cluster:
         job = replace(job, concurrent_videos=VIDEOS_PER_GPU_WORKER)
 
-    runner = TaskRunner[Video](client, video_task.extract_video, (job,), job.concurrent_videos)
+    runner = TaskRunner[Video](
+        client,
+        task=video_task.extract_video,
+        shared_arguments=(job,),
+        tasks_per_worker=job.concurrent_videos,
+    )
     tally = Tally()
-    with Progress("Extracting", len(videos), "videos") as progress:
+    with Progress("Extracting", total=len(videos), unit="videos") as progress:
         for video, outcome in runner.run(videos):
             if outcome.state == "killed":
                 outcome.failed = _record_killed_video(job, video)
+            # Several clips may fail for one reason, which is printed once.
             for reason in dict.fromkeys(outcome.failed.values()):
                 warn(f"Failed: {video.path}: {reason}")
             tally.add_video(video, outcome)
             progress.advance()
     if runner.has_lost_a_worker():
         warn("A worker stopped during the job, and its videos were run again.")
-        # The worker may have stored a video just before it died.
+        # Videos that a task found already stored count as ours: the dead worker may have
+        # stored them just before it died.
         tally.extracted += sum(len(video.spans) for video in tally.found_done)
     elif tally.found_done:
         say(f"{len(tally.found_done):,} videos were done by other jobs.")
@@ -91,14 +101,15 @@ def _record_killed_video(job: ExtractionJob, video: Video) -> dict[str, str]:
     """Record as failed the unfinished clips of a video whose worker died, and return them."""
     store = Store(job.store)
     reason = "it killed its worker, perhaps by running out of memory."
-    missing = find_missing_features(store, list(job.specs), video, verify_checksums=True)
+    all_set_names = list(job.specs)
+    missing = find_missing_features(store, all_set_names, video, verify_checksums=True)
     for clip, set_names in missing.items():
         ledger.record_failure(store, clip, set_names, reason)
     return dict.fromkeys(missing, reason)
 
 
 def _count_spans_cut_short(tally: Tally) -> None:
-    """Say how many spans were cut at a video's end."""
+    """Warn of how many time spans ran past their video's end and were cut there, if any did."""
     if tally.spans_cut_short == 1:
         warn("1 span goes past the video's end, and is cut there.")
     elif tally.spans_cut_short > 1:

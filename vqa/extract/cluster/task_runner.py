@@ -35,6 +35,7 @@ class TaskRunner(Generic[Item]):
         shared_arguments: tuple[object, ...],
         tasks_per_worker: int = 0,
     ) -> None:
+        """Prepare to call `task(*shared_arguments, item)` on a dask cluster, for many items."""
         self.client = client
         self.task = task
         self.shared_arguments = shared_arguments
@@ -42,9 +43,9 @@ class TaskRunner(Generic[Item]):
         self.finished_count = 0
         self.broken_workers: set[str] = set()
         self._a_task_was_killed = False
-        self._seen_workers: set[str] = set()
-        self._max_submitted = 0
-        self._next_recount = 0.0
+        self._seen_workers: set[str] = set()  # the address of every worker so far
+        self._max_submitted = 0  # how many tasks may be on the cluster at once
+        self._next_recount = 0.0  # the time at which to count the workers again
 
     def run(self, items: Iterable[Item]) -> Iterator[tuple[Item, Outcome]]:
         """Yield each item with its outcome, which is "done" or "killed", as the tasks finish.
@@ -109,16 +110,18 @@ class TaskRunner(Generic[Item]):
             self._seen_workers.update(threads_by_worker)
             thread_counts = threads_by_worker.values()
             capacity = sum(max(self.tasks_per_worker, threads) for threads in thread_counts)
-            self._max_submitted = 2 + 2 * capacity
+            self._max_submitted = 2 + 2 * capacity  # A cluster without workers gets tasks too.
             self._next_recount = time.monotonic() + _RECOUNT_WORKERS_SECONDS
         return self._max_submitted
 
     def _replace_broken_worker(self, outcome: Outcome) -> None:
         """Replace the worker on which CUDA failed, or stop the job if too many have broken."""
         address = outcome.broken_worker
+        # Each of a broken worker's tasks reports it, and it is replaced only once.
         if address in self.broken_workers:
             return
-        cause = list_first_few(outcome.failed.values(), 1)
+        cause = list_first_few(outcome.failed.values(), limit=1)
+        # The more tasks have succeeded, the more broken workers are tolerated.
         allowed = BROKEN_WORKERS_ALLOWED + self.finished_count // TASKS_PER_EXTRA_BROKEN_WORKER
         if len(self.broken_workers) >= allowed:
             raise VqaError(
@@ -132,10 +135,11 @@ class TaskRunner(Generic[Item]):
     def _run_alone(self, item: Item) -> Outcome:
         """Run one item while no other runs. It counts as "killed" if it breaks its worker too."""
         outcome = _take_outcome(self._submit(item))
+        # Another job is working on this item, so wait until it lets go.
         while outcome.state == "claimed":
             time.sleep(_CLAIM_RETRY_SECONDS)
             outcome = _take_outcome(self._submit(item))
-        return Outcome("killed") if outcome.state == "broken" else outcome
+        return Outcome(state="killed") if outcome.state == "broken" else outcome
 
 
 def _take_outcome(future: "Future") -> Outcome:
@@ -145,6 +149,6 @@ def _take_outcome(future: "Future") -> Outcome:
     try:
         return future.result()
     except KilledWorker:
-        return Outcome("killed")
+        return Outcome(state="killed")
     finally:
         future.release()  # Otherwise dask would run the task again if its worker died later.

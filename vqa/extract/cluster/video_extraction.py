@@ -34,6 +34,7 @@ class VideoExtraction:
     """The work on one video. Call `run`, and then `finish` whether or not `run` raised."""
 
     def __init__(self, job: ExtractionJob, store: Store, video: Video) -> None:
+        """Prepare to extract one video, assuming at first that none of its features are stored."""
         self.job = job
         self.store = store
         self.video = video
@@ -50,14 +51,16 @@ class VideoExtraction:
         if not missing_sets:
             return
         set_names = [name for name in self.job.specs if name in missing_sets]
-        for group in worker.get_networks(self.job).group_by_decoding_pass(set_names):
+        networks = worker.get_networks(self.job)
+        for group in networks.group_by_decoding_pass(set_names):
             self._extract_sets(group)
 
     def finish(self, error: str = "") -> Outcome:
-        """Bring the ledger up to date for each clip, and return the outcome.
+        """Update the store's list of failures for each of the video's clips. Return the outcome.
 
         Unwritten features are recorded as failed: for the clip's own reason, or else for `error`.
         """
+        # No features are left to record the error against, so it is only reported.
         if error and not self.unwritten:
             return Outcome(failed={self.video.id: error})
         for clip in self.video.clips:
@@ -92,7 +95,7 @@ class VideoExtraction:
                 if decoded.cut_short:
                     self.outcome.spans_cut_short += 1
                 if len(writes) > _MAX_QUEUED_WRITES:
-                    writes.popleft().result()
+                    writes.popleft().result()  # Waiting keeps features from piling up in memory.
             for write in writes:
                 write.result()  # Raises the error of a write that failed.
 
@@ -131,8 +134,10 @@ class VideoExtraction:
             for clip, span in self.video.clips.items()
             if any(name in self.unwritten.get(clip, []) for name in set_names)
         }
+        # The clip that is the whole video has the video's own id.
         if self.video.id in missing:
-            for _, decoded in networks.decode_clips(path, set_names, None, self.job.deadline):
+            no_spans = None
+            for _, decoded in networks.decode_clips(path, set_names, no_spans, self.job.deadline):
                 yield self.video.id, decoded
         span_by_clip = {clip: span for clip, span in missing.items() if span is not None}
         if span_by_clip:
@@ -166,12 +171,17 @@ class VideoExtraction:
         self.outcome.failed[clip] = f"{file_and_row}: {empty_span.reason} Mend that row."
 
     def _inputs_to_compute(self, clip: str, decoded: DecodedClip) -> dict[str, Input]:
-        """Return the inputs of the sets that lack the clip. Sets that are too old fail on it."""
+        """Return the decoded input of each feature set that still lacks the clip, by set name.
+
+        A set is left out, and the clip marked as failed, if the clip needed a way of decoding, such
+        as HDR tone mapping, that is newer than the set.
+        """
         inputs = {}
         for name, set_input in decoded.inputs.items():
             if name not in self.unwritten[clip]:
                 continue
-            if reason := why_refused(name, self.job.specs[name].recipe.lacking_rules, decoded):
+            recipe = self.job.specs[name].recipe
+            if reason := why_refused(name, recipe.lacking_rules, decoded):
                 self.outcome.failed[clip] = reason
             else:
                 inputs[name] = set_input
@@ -182,7 +192,9 @@ class VideoExtraction:
     ) -> None:
         """Write a clip's features to their sets, and count the clip once no set lacks it."""
         for name, features in features_by_set.items():
-            recipe_digest = json_digest(comparable_recipe(self.job.specs[name].stored_recipe()))
+            recipe = self.job.specs[name].stored_recipe()
+            # Each clip records a hash of the settings that it was extracted with.
+            recipe_digest = json_digest(comparable_recipe(recipe))
             self.store.write(name, clip, features, provenance | {"recipe": recipe_digest})
             self.unwritten[clip].remove(name)
         if not self.unwritten[clip]:

@@ -18,7 +18,7 @@ _STORE_IS_UNUSABLE = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, err
 
 def extract_video(job: ExtractionJob, video: Video) -> Outcome:
     """On a worker, compute and store the features that the store lacks for one video."""
-    if not job.concurrent_videos:
+    if not job.concurrent_videos:  # Dask's own threads limit how many videos run at once.
         return _claim_and_extract(job, video)
     from distributed import secede
 
@@ -41,10 +41,10 @@ def _claim_and_extract(job: ExtractionJob, video: Video) -> Outcome:
     try:
         with claims.claim(store, f"video {video.id}") as got_claim:
             if not got_claim:
-                return Outcome("claimed")
+                return Outcome(state="claimed")
             return _run_and_record_errors(extraction)
     except OSError as error:
-        if error.errno in _STORE_IS_UNUSABLE:
+        if error.errno in _STORE_IS_UNUSABLE:  # A full disk, say, would fail every video.
             raise
         return extraction.finish(
             f"the store could not be written ({error.strerror}). Run the same command again."
@@ -66,7 +66,7 @@ def _run_and_record_errors(extraction: VideoExtraction) -> Outcome:
         cause = f"{error!r:.200}"
         if _breaks_cuda_context(error):
             failed = {extraction.video.id: cause}
-            return Outcome("broken", failed=failed, broken_worker=get_worker().address)
+            return Outcome(state="broken", failed=failed, broken_worker=get_worker().address)
         remedy = "Free memory, and run again." if is_out_of_memory(error) else "Run again."
         return extraction.finish(f"a network failed on it ({cause}). {remedy}")
     return extraction.finish()

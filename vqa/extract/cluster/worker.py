@@ -26,7 +26,7 @@ def get_networks(job: ExtractionJob) -> "Networks":
     key = json_digest([recipes, job.precision])
     with _loading_lock:
         if key not in _networks_by_key:
-            _networks_by_key.clear()
+            _networks_by_key.clear()  # Frees the memory of an earlier job's networks.
             try:
                 _networks_by_key[key] = _load_networks(job)
             except VqaError:
@@ -42,7 +42,7 @@ def get_networks(job: ExtractionJob) -> "Networks":
 def describe_worker(job: ExtractionJob) -> WorkerDescription:
     """Load the job's networks on this worker, and return the device and precision they run in."""
     networks = get_networks(job)
-    return WorkerDescription(networks.device.type, networks.precision)
+    return WorkerDescription(device_type=networks.device.type, precision=networks.precision)
 
 
 def _load_networks(job: ExtractionJob) -> "Networks":

@@ -73,6 +73,7 @@ class Extractor(ABC, Generic[RecipeT]):
         """Return whether this extractor wrote the stored recipe."""
         if "extractor" in stored:
             return bool(stored["extractor"] == self.name)
+        # Recipes of grids and objects name no extractor, but each has a key of its own.
         return self.identifying_key in stored
 
 
@@ -90,6 +91,7 @@ class FeatureSpec(Generic[RecipeT]):
     def stored_recipe(self) -> Recipe:
         """Return the recipe as the plain dict that stores and runs hold."""
         stored = self.recipe.to_stored()
+        # Unless a key of its own shows which extractor wrote the recipe, it must be named.
         if self.extractor.identifying_key is None:
             stored["extractor"] = self.extractor.name
         return stored

@@ -27,6 +27,7 @@ class FrameByFrame:
         outputs = self.model([distinct.pixels for distinct in distinct_frames])
         features = []
         for clip, distinct, arrays in zip(clips, distinct_frames, outputs, strict=True):
+            # Repeat the outputs as the frames were repeated, to give one row for each frame.
             restored = {name: array[distinct.original_rows] for name, array in arrays.items()}
             features.append(assemble(self.kind, restored | {"seconds": clip.seconds}))
         return features
@@ -41,5 +42,5 @@ def _drop_repeated_frames(clip: Frames) -> _DistinctFrames:
     """Keep one frame for each timestamp. Nothing is copied if no frame is repeated."""
     _, first_rows, original_rows = np.unique(clip.seconds, return_index=True, return_inverse=True)
     if len(first_rows) == len(clip.seconds):
-        return _DistinctFrames(clip.pixels, slice(None))
-    return _DistinctFrames(clip.pixels[first_rows], original_rows)
+        return _DistinctFrames(pixels=clip.pixels, original_rows=slice(None))
+    return _DistinctFrames(pixels=clip.pixels[first_rows], original_rows=original_rows)

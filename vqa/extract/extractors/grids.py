@@ -66,12 +66,17 @@ class GridExtractor(Extractor[GridRecipe]):
     identifying_key = "backbone"
 
     def parse_recipe(self, stored: Recipe) -> GridRecipe:
-        if "library" in stored:
+        """Turn the stored settings of a set of grids into a `transformers` or a timm recipe."""
+        if "library" in stored:  # Only the recipes of `transformers` models have this key.
             return HubRecipe.from_stored(stored)
         return TimmRecipe.from_stored(stored)
 
     def resolve(self, options: RecipeOptions, pinned: GridRecipe | None) -> FeatureSpec[GridRecipe]:
-        """Build the recipe for the backbone that the options name, or else the pinned one."""
+        """Find the weights of the backbone that the options name, and build its recipe.
+
+        `pinned` is the recipe that the feature set is already stored with, or None for a new set.
+        It supplies the options that were left out.
+        """
         backbone = options.backbones[0] if options.backbones else None
         if backbone is None and isinstance(pinned, HubRecipe):
             return self._resolve_hub_model(pinned.sources["weights"], options, pinned)
@@ -85,6 +90,7 @@ class GridExtractor(Extractor[GridRecipe]):
     def load_network(
         self, spec: FeatureSpec[GridRecipe], device: "torch.device", precision: str
     ) -> Network:
+        """Load the recipe's image backbone, as a network that turns frames into feature grids."""
         model: FrameModel
         if isinstance(spec.recipe, HubRecipe):
             from vqa.extract.networks.hub_backbone import HubBackbone
@@ -97,30 +103,35 @@ class GridExtractor(Extractor[GridRecipe]):
         return FrameByFrame(model, self.kind)
 
     def downloads(self, options: RecipeOptions) -> list[Download]:
+        """Return a download for each backbone that the options name, or else for ResNet-50."""
         backbones = options.backbones or [RESNET50]
         return [Download(name, partial(self._download_backbone, name)) for name in backbones]
 
     def _download_backbone(self, name: str) -> Path:
         """Download a backbone, and also its tokenizer if it encodes text, which training needs."""
-        spec = self.resolve(RecipeOptions(backbone=name), None)
+        spec = self.resolve(RecipeOptions(backbone=name), pinned=None)
         if isinstance(spec.recipe, HubRecipe) and spec.recipe.text_tower:
-            return hub.pretrained_folder(spec.recipe.sources["weights"], "--backbone")
+            return hub.pretrained_folder(spec.recipe.sources["weights"], option="--backbone")
         return spec.weights
 
     def _resolve_hub_model(
         self, name: str, options: RecipeOptions, pinned: GridRecipe | None
     ) -> FeatureSpec[GridRecipe]:
-        """Find a `transformers` model by its hub name or folder, and build its recipe."""
+        """Find a `transformers` model by its hub name or folder, and build its recipe.
+
+        `pinned` is the recipe that the feature set is already stored with, or None for a new set.
+        It supplies the options that were left out.
+        """
         defaults = pinned if isinstance(pinned, HubRecipe) else HubRecipe()
         source = hub.absolute_if_local(options.backbone_weights or name)
         source = at_recorded_revision(source, defaults.sources, defaults.weights_sha256)
         # The config comes first, so that the weights of an unsupported model are not downloaded.
-        config_file = hub.pretrained_file(source, "config.json", "--backbone")
-        require_image_encoder(source, hub.read_config(config_file, "--backbone"))
-        source = hub.pinned_source(source, "--backbone", needs=_PROCESSOR_FILE)
-        folder = hub.pretrained_folder(source, "--backbone", needs=_PROCESSOR_FILE)
-        config = hub.read_config(folder / "config.json", "--backbone")
-        processor = hub.read_config(folder / _PROCESSOR_FILE, "--backbone")
+        config_file = hub.pretrained_file(source, "config.json", option="--backbone")
+        require_image_encoder(source, hub.read_config(config_file, option="--backbone"))
+        source = hub.pinned_source(source, option="--backbone", needs=_PROCESSOR_FILE)
+        folder = hub.pretrained_folder(source, option="--backbone", needs=_PROCESSOR_FILE)
+        config = hub.read_config(folder / "config.json", option="--backbone")
+        processor = hub.read_config(folder / _PROCESSOR_FILE, option="--backbone")
         size = options.grid_size or defaults.size
         framing = defaults.framing if pinned else _choose_framing(source, folder, size)
         recipe = HubRecipe(
@@ -134,12 +145,16 @@ class GridExtractor(Extractor[GridRecipe]):
             sources={"weights": source},
             **defaults.frame_settings(options.grid_frames, options.folder_fps),
         )
-        return FeatureSpec(self, recipe, folder)
+        return FeatureSpec(extractor=self, recipe=recipe, weights=folder)
 
     def _resolve_timm_model(
         self, name: str | None, options: RecipeOptions, pinned: GridRecipe | None
     ) -> FeatureSpec[GridRecipe]:
-        """Find the weights of a timm model, and build its recipe."""
+        """Find the weights of a timm model, and build its recipe.
+
+        `pinned` is the recipe that the feature set is already stored with, or None for a new set.
+        It supplies the options that were left out.
+        """
         defaults = pinned if isinstance(pinned, TimmRecipe) else TimmRecipe()
         backbone = _full_timm_name(option_or(name, defaults.backbone))
         if options.backbone_weights:
@@ -149,20 +164,23 @@ class GridExtractor(Extractor[GridRecipe]):
         else:
             source = f"timm/{backbone}"
         source = at_recorded_revision(source, defaults.sources, defaults.weights_sha256)
-        weights = hub.pretrained_file(source, "model.safetensors", "--backbone-weights")
+        weights = hub.pretrained_file(source, "model.safetensors", option="--backbone-weights")
         recipe = TimmRecipe(
             backbone=backbone,
             weights_sha256=sha256(weights),
             size=options.grid_size or defaults.size,
             cells=options.grid_cells or defaults.cells,
-            sources={"weights": hub.pinned_source(source, "--backbone-weights")},
+            sources={"weights": hub.pinned_source(source, option="--backbone-weights")},
             **defaults.frame_settings(options.grid_frames, options.folder_fps),
         )
-        return FeatureSpec(self, recipe, weights)
+        return FeatureSpec(extractor=self, recipe=recipe, weights=weights)
 
 
 def _choose_framing(name: str, folder: Path, size: int | None) -> str | None:
-    """Return the `framing` with which a new set's model sees the whole frame."""
+    """Return "whole frame" if the model's image processor would crop frames, and otherwise None.
+
+    With "whole frame" in its recipe, vqa resizes the frames itself, so that nothing is cut off.
+    """
     with working(f"Checking the image processor of {name}"):
         from vqa.extract.networks.image_processors import ImageProcessor
 

@@ -63,6 +63,7 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
     identifying_key = "detector"
 
     def parse_recipe(self, stored: Recipe) -> ObjectRecipe:
+        """Turn the stored settings of a set of objects into the recipe of its detector."""
         if stored["detector"] == "faster-rcnn":
             return FasterRcnnRecipe.from_stored(stored)
         return DetrRecipe.from_stored(stored)
@@ -70,7 +71,11 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
     def resolve(
         self, options: RecipeOptions, pinned: ObjectRecipe | None
     ) -> FeatureSpec[ObjectRecipe]:
-        """Choose the detector, which must match any pinned recipe, and build its recipe."""
+        """Choose the object detector, find its weights, and build its recipe.
+
+        `pinned` is the recipe that the feature set is already stored with, or None for a new set.
+        It supplies the options that were left out. Its detector cannot be changed.
+        """
         detector = options.detector
         if detector == "auto":
             detector, reason = _choose_detector(options, pinned)
@@ -96,6 +101,7 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
     def load_network(
         self, spec: FeatureSpec[ObjectRecipe], device: "torch.device", precision: str
     ) -> Network:
+        """Load the recipe's detector, as a network that gives each frame's best objects."""
         from vqa.extract.networks.detections import Detector, SlottedDetector
 
         detector: Detector
@@ -107,7 +113,8 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
             from vqa.extract.networks.detr import Detr
 
             detector = Detr(spec.recipe, spec.weights, device, precision)
-        return FrameByFrame(SlottedDetector(detector, spec.recipe.objects), self.kind)
+        model = SlottedDetector(detector, slot_count=spec.recipe.objects)
+        return FrameByFrame(model, self.kind)
 
     def downloads(self, options: RecipeOptions) -> list[Download]:
         """Return the chosen detector. For `auto` that is DETR, and Faster R-CNN if possible."""
@@ -121,11 +128,15 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
     def _resolve_detr(
         self, options: RecipeOptions, pinned: ObjectRecipe | None
     ) -> FeatureSpec[ObjectRecipe]:
-        """Find DETR's weights, and build its recipe."""
+        """Find DETR's weights, and build its recipe.
+
+        `pinned` is the recipe that the feature set is already stored with, or None for a new set.
+        It supplies the options that were left out.
+        """
         if options.detector_config or options.proposals:
             raise VqaError("--detector-config and --proposals are for --detector faster-rcnn only.")
         defaults = pinned or DetrRecipe()
-        source = _choose_source(options.detector_weights, pinned, "weights") or DETR
+        source = _choose_source(options.detector_weights, pinned, key="weights") or DETR
         source = at_recorded_revision(source, defaults.sources, defaults.weights_sha256)
         weights = _find_detr_weights(source)
         recipe = DetrRecipe(
@@ -133,10 +144,10 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
             objects=option_or(options.objects, defaults.objects),
             size=option_or(options.object_size, defaults.size),
             min_score=option_or(options.min_score, defaults.min_score),
-            sources={"weights": hub.pinned_source(source, "--detector-weights")},
+            sources={"weights": hub.pinned_source(source, option="--detector-weights")},
             **defaults.frame_settings(options.object_frames, options.folder_fps),
         )
-        return FeatureSpec(self, recipe, weights)
+        return FeatureSpec(extractor=self, recipe=recipe, weights=weights)
 
     def _resolve_faster_rcnn(
         self, options: RecipeOptions, pinned: ObjectRecipe | None
@@ -146,10 +157,10 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
         For a new feature set, the config supplies the options that were left out.
         """
         config_name = (
-            _choose_source(options.detector_config, pinned, "config") or zoo.DEFAULT_CONFIG
+            _choose_source(options.detector_config, pinned, key="config") or zoo.DEFAULT_CONFIG
         )
         config = zoo.read_config(config_name)
-        source = _choose_source(options.detector_weights, pinned, "weights")
+        source = _choose_source(options.detector_weights, pinned, key="weights")
         if source is None and Path(config.MODEL.WEIGHTS).is_file():
             source = hub.absolute_if_local(config.MODEL.WEIGHTS)
         weights = _find_faster_rcnn_weights(source, config_name)
@@ -172,7 +183,7 @@ class ObjectExtractor(Extractor[ObjectRecipe]):
             sources={"config": config_name, "weights": source},
             **defaults.frame_settings(options.object_frames, options.folder_fps),
         )
-        return FeatureSpec(self, recipe, weights)
+        return FeatureSpec(extractor=self, recipe=recipe, weights=weights)
 
 
 def _choose_detector(options: RecipeOptions, pinned: ObjectRecipe | None) -> tuple[str, str]:
@@ -182,14 +193,18 @@ def _choose_detector(options: RecipeOptions, pinned: ObjectRecipe | None) -> tup
     if options.detector_config or options.detector_weights:
         return "faster-rcnn", "its config or weights were given"
     try:
-        zoo.default_weights()
+        zoo.default_weights()  # Raises if detectron2 is missing, or its weights cannot be had.
     except VqaError as error:
+        # The error's message is the reason, without its advice to use DETR.
         return "detr", str(error).removesuffix(zoo.OR_USE_DETR)
     return "faster-rcnn", "detectron2 and its weights are available"
 
 
 def _choose_source(option: Path | str | None, pinned: ObjectRecipe | None, key: str) -> str | None:
-    """Return the file that an option names, or else the one under `key` in the pinned sources."""
+    """Return the file that an option names, or else the one that the stored recipe was made from.
+
+    `key` says which of the recipe's files is meant: "weights" or "config".
+    """
     if option:
         return hub.absolute_if_local(option)
     return pinned.sources.get(key) if pinned else None
@@ -197,13 +212,13 @@ def _choose_source(option: Path | str | None, pinned: ObjectRecipe | None, key: 
 
 def _find_detr_weights(source: str) -> Path:
     """Return the weights file for a local path or a hub name, downloading it if need be."""
-    return hub.pretrained_file(source, "model.safetensors", "--detector-weights")
+    return hub.pretrained_file(source, "model.safetensors", option="--detector-weights")
 
 
 def _find_faster_rcnn_weights(source: str | None, config_name: str) -> Path:
     """Return the file `source`. Without one, download the weights if the config is the default."""
     if source:
-        return hub.require_file(Path(source), "--detector-weights")
+        return hub.require_file(Path(source), option="--detector-weights")
     if config_name.removesuffix(".yaml") != zoo.DEFAULT_CONFIG:
         raise VqaError(
             f"Give the weights that were trained for {config_name} with --detector-weights."

@@ -8,9 +8,11 @@ from vqa.pretrained.snapshots import HubName
 
 
 def at_recorded_revision(source: str, recorded: Mapping[str, Any], weights_sha256: str) -> str:
-    """Return `source`, with the set's own revision if it names the set's model and no other.
+    """Pin a hub model's name to the revision that an existing feature set was extracted with.
 
-    `recorded` is the `sources` of the set's recipe, which is empty for a new set.
+    `recorded` says where that set's files came from, and is empty for a new set. `weights_sha256`
+    is the hash of its weights. A `source` that names another model or revision is returned as it
+    is.
     """
     recorded_source = recorded.get("weights")
     if recorded_source and source in (recorded_source, HubName.parse(recorded_source).repository):

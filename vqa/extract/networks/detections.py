@@ -38,6 +38,7 @@ def fill_slots(frames: Sequence[Detections], slot_count: int) -> dict[str, np.nd
     """Stack each frame's best `slot_count` objects into arrays, marking empty slots not valid."""
 
     def stack_padded(tensors: list[Tensor], padding: float = 0) -> Tensor:
+        """Cut or pad each frame's tensor to `slot_count` rows, and stack them on the CPU."""
         slots = tensors[0].new_full((len(tensors), slot_count, *tensors[0].shape[1:]), padding)
         for frame_slots, tensor in zip(slots, tensors, strict=True):
             frame_slots[: len(tensor)] = tensor[:slot_count]
@@ -45,9 +46,10 @@ def fill_slots(frames: Sequence[Detections], slot_count: int) -> dict[str, np.nd
 
     corners = stack_padded([frame.corners.float() for frame in frames])
     top_left, bottom_right = corners.split(2, dim=-1)
-    labels = stack_padded([frame.labels for frame in frames], NO_OBJECT)
+    labels = stack_padded([frame.labels for frame in frames], padding=NO_OBJECT)
     return {
         "features": stack_padded([frame.features.half() for frame in frames]).numpy(),
+        # left, top, width, height
         "boxes": torch.cat([top_left, bottom_right - top_left], -1).numpy(),
         "labels": labels.numpy(),
         "scores": stack_padded([frame.scores.float() for frame in frames]).numpy(),

@@ -25,6 +25,7 @@ class _ArraysOnlyUnpickler(pickle.Unpickler):
     """Reads a pickle of NumPy arrays, and refuses one that names any other class or function."""
 
     def find_class(self, module: str, name: str) -> Any:
+        """Let the pickle load only what NumPy arrays need, so that it cannot run other code."""
         module = module.replace("numpy.core.", "numpy._core.")  # NumPy 2 renamed it.
         if (module, name) not in _NEEDED_FOR_ARRAYS:
             raise pickle.UnpicklingError(f"it would run {module}.{name}")

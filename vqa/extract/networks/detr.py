@@ -32,6 +32,7 @@ class Detr:
     def __init__(
         self, recipe: "ObjectRecipe", weights: Path, device: torch.device, precision: str
     ) -> None:
+        """Load DETR's ResNet-50 and its transformer from one checkpoint, for inference."""
         self.recipe = recipe
         self.device = device
         self.dtype = DTYPES[precision]
@@ -45,6 +46,7 @@ class Detr:
     def __call__(self, pixels: np.ndarray) -> list[Detections]:
         """Detect the objects in each of the frames (N, H, W, 3), which are never enlarged."""
         height, width = pixels.shape[1:3]
+        # The recipe's size is the most pixels that the shorter side may have.
         scale = min(1.0, self.recipe.size / min(height, width))
         height = max(1, round(height * scale))
         width = max(1, round(width * scale))
@@ -63,12 +65,14 @@ class Detr:
         logits, corners = self.transformer.predict(query_states.float())
 
         scores, labels = logits.softmax(-1)[..., :-1].max(-1)  # The last class is "no object".
-        scores, best_queries = scores.topk(self.recipe.objects)
+        objects_per_frame = self.recipe.objects
+        scores, best_queries = scores.topk(objects_per_frame)
         labels = labels.gather(1, best_queries)
         corners = corners.take_along_dim(best_queries[..., None], dim=1).clamp(0, 1)
         height, width = frames.shape[2:]
         features = _pool_boxes(maps, corners, height, width)
 
+        # The scores are sorted, so a frame's first `count` objects are the good enough ones.
         counts = (scores >= self.recipe.min_score).sum(1).tolist()
         return [
             Detections(

@@ -29,6 +29,7 @@ CLASSES = 91  # COCO's labels
 
 class _MultiHeadAttention(nn.Module):
     def __init__(self) -> None:
+        """Create the query, key, value and output projections, named as in DETR's checkpoint."""
         super().__init__()
         self.q_proj = nn.Linear(WIDTH, WIDTH)
         self.k_proj = nn.Linear(WIDTH, WIDTH)
@@ -36,6 +37,7 @@ class _MultiHeadAttention(nn.Module):
         self.out_proj = nn.Linear(WIDTH, WIDTH)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Apply multi-head attention. The inputs and the result are (frames, length, width)."""
         attended = functional.scaled_dot_product_attention(
             _split_heads(self.q_proj(query)),
             _split_heads(self.k_proj(key)),
@@ -53,6 +55,7 @@ class _Layer(nn.Module):
     """An encoder layer, or with cross-attention a decoder layer. Names are the checkpoint's."""
 
     def __init__(self, *, cross_attention: bool) -> None:
+        """Build one of DETR's encoder layers, or with `cross_attention` a decoder layer."""
         super().__init__()
         self.self_attn = _MultiHeadAttention()
         self.self_attn_layer_norm = nn.LayerNorm(WIDTH)
@@ -70,7 +73,10 @@ class _Layer(nn.Module):
         image_keys: Tensor | None = None,
         image_values: Tensor | None = None,
     ) -> Tensor:
-        """Update the states. DETR adds `positions` to queries and keys, but never to values."""
+        """Apply self-attention, attention to the image in a decoder layer, and the MLP.
+
+        DETR adds `positions` to queries and keys, but never to values.
+        """
         positioned = states + positions
         states = self.self_attn_layer_norm(states + self.self_attn(positioned, positioned, states))
         if image_keys is not None:
@@ -80,7 +86,11 @@ class _Layer(nn.Module):
 
 
 def _sine_positions(height: int, width: int, device: torch.device) -> Tensor:
-    """Return the position encoding (L, D) of a map's cells: half for the row, half the column."""
+    """Return DETR's sine position encoding of a feature map, as (height * width, channels).
+
+    Half of the channels encode a cell's row, and half its column.
+    """
+    # Each frequency takes four channels: a sine and a cosine, for each of the two axes.
     frequency_count = WIDTH // 4
     periods = 10_000 ** (torch.arange(frequency_count, device=device) / frequency_count)
 
@@ -96,6 +106,7 @@ class DetrTransformer(nn.Module):
     """All of DETR that comes after its ResNet."""
 
     def __init__(self) -> None:
+        """Build DETR's encoder, decoder, and class and box heads, with untrained weights."""
         super().__init__()
         self.input_projection = nn.Conv2d(RESNET_CHANNELS, WIDTH, 1)
         self.query_position_embeddings = nn.Embedding(QUERIES, WIDTH)
@@ -131,6 +142,7 @@ class DetrTransformer(nn.Module):
 def load_detr_transformer(checkpoint: Mapping[str, Tensor], path: Path) -> DetrTransformer:
     """Build the transformer from the hub's DETR checkpoint. `path` names its file in errors."""
     weights = {}
+    # Rename the keys to this module's: "model.encoder.layers.0.fc1" becomes "encoder.0.fc1".
     for key, tensor in checkpoint.items():
         name = key.removeprefix("model.").replace("layers.", "")
         weights[name.replace("decoder.layernorm", "layernorm")] = tensor

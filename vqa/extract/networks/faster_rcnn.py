@@ -37,6 +37,7 @@ class FasterRcnn:
     def __init__(
         self, recipe: "FasterRcnnRecipe", weights: Path, device: torch.device, precision: str
     ) -> None:
+        """Build detectron2's Faster R-CNN, load its weights, and speed it up for inference."""
         self.recipe = recipe
         self.device = device
         self.dtype = DTYPES[precision]
@@ -46,10 +47,11 @@ class FasterRcnn:
         _fold_bottlenecks(self.model, self.dtype)
 
         self.heads = self.model.roi_heads
+        # A C4 model's box head is the ResNet's last stage. Other models have an MLP.
         self.is_c4 = hasattr(self.heads, "res5")
         pooler_type = self.config.MODEL.ROI_BOX_HEAD.POOLER_TYPE
         self.uses_fast_pooling = self.is_c4 and pooler_type == "ROIAlignV2"
-        self.bin_step = 1
+        self.bin_step = 1  # RoIAlign computes every bin, or with 2 every second one.
         if self.uses_fast_pooling and self.config.MODEL.RESNETS.STRIDE_IN_1X1:
             self._move_stride_into_pooling()
         self.model.to(device)
@@ -123,6 +125,7 @@ class FasterRcnn:
         pooler = self.heads.pooler if self.is_c4 else self.heads.box_pooler
         if not self.uses_fast_pooling:
             return pooler(maps, [Boxes(corners)])
+        # Our own faster RoIAlign, with the settings of detectron2's.
         settings = pooler.level_poolers[0]
         return roi_align(
             maps[0],
@@ -143,6 +146,7 @@ class FasterRcnn:
         keep = instances.pred_boxes.nonempty()
         if self.recipe.distinct_regions:
             same_region = region_indices[:, None] == region_indices
+            # Detections are sorted by score, so the lower triangle compares each with better ones.
             has_better_duplicate = (same_region & keep).tril(-1).any(1)
             keep &= ~has_better_duplicate
         kept = instances[keep]
@@ -150,7 +154,9 @@ class FasterRcnn:
         corners = kept.pred_boxes.tensor
         corners = corners / corners.new_tensor([width, height, width, height])
         features = region_features[region_indices[keep]]
-        return Detections(corners, kept.pred_classes, kept.scores, features)
+        return Detections(
+            corners=corners, labels=kept.pred_classes, scores=kept.scores, features=features
+        )
 
 
 def _inference_config(recipe: "FasterRcnnRecipe") -> CfgNode:
@@ -170,7 +176,10 @@ def _inference_config(recipe: "FasterRcnnRecipe") -> CfgNode:
 
 
 def _fold_bottlenecks(module: nn.Module, dtype: torch.dtype) -> None:
-    """Replace each plain bottleneck block within `module` by a folded one that runs in `dtype`."""
+    """Replace each plain bottleneck block within `module` by a folded one that runs in `dtype`.
+
+    Folding merges each batch norm into its convolution, which makes inference faster.
+    """
     for name, child in module.named_children():
         if _is_plain_bottleneck(child):
             setattr(module, name, InPrecision(_fold_bottleneck(child), dtype))
@@ -186,6 +195,7 @@ def _is_plain_bottleneck(block: Any) -> bool:
 
 
 def _fold_bottleneck(block: BottleneckBlock) -> FoldedBottleneck:
+    """Return a copy of a ResNet block with each batch norm merged into its convolution."""
     main_path = [ConvAndNorm(conv, conv.norm) for conv in (block.conv1, block.conv2, block.conv3)]
     shortcut = ConvAndNorm(block.shortcut, block.shortcut.norm) if block.shortcut else None
     return FoldedBottleneck(main_path, shortcut)

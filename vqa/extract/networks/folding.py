@@ -29,6 +29,7 @@ class FoldedConv(nn.Module):
     bias: Tensor
 
     def __init__(self, layers: ConvAndNorm, *, relu: bool) -> None:
+        """Merge a convolution and the batch norm after it into one weight and one bias."""
         super().__init__()
         conv, norm = layers
         # The norm is `(y - mean) * scale + bias`, which is linear in the convolution's output y.
@@ -47,7 +48,7 @@ class FoldedConv(nn.Module):
         self.packed_weight: Tensor | None = None  # in oneDNN's layout, once it has been needed
 
     def forward(self, maps: Tensor, residual: Tensor | None = None) -> Tensor:
-        """Apply the convolution. The result may be written over `residual`."""
+        """Convolve, add any `residual`, and apply any ReLU. `residual` may be overwritten."""
         on_cpu = maps.device.type == "cpu"
         if on_cpu and len(maps) > 0 and onednn_supports(maps.dtype, *_CONV_OPERATORS):
             return self._forward_onednn(maps, residual)
@@ -66,6 +67,8 @@ class FoldedConv(nn.Module):
             self.packed_weight = onednn._reorder_convolution_weight(
                 self.weight, *geometry, list(maps.shape)
             )
+        # After these, the operators take an activation with its scalars and its algorithm, which we
+        # leave empty. The binary one first takes its operation and a scale factor.
         arguments = maps, self.packed_weight, self.bias, *geometry
         if residual is None:
             activation = "relu" if self.relu else "none"
@@ -79,6 +82,7 @@ class FoldedBottleneck(nn.Module):
     """A ResNet's bottleneck block, made of folded convolutions."""
 
     def __init__(self, main_path: Sequence[ConvAndNorm], shortcut: ConvAndNorm | None) -> None:
+        """Build a ResNet block from its three convolutions and its shortcut, with norms merged."""
         super().__init__()
         first, second, third = main_path
         self.conv1 = FoldedConv(first, relu=True)
@@ -93,7 +97,10 @@ class FoldedBottleneck(nn.Module):
 
 
 def fold_resnet(resnet: ResNet50) -> nn.Sequential:
-    """Return a copy for inference that computes what `resnet` does in evaluation mode."""
+    """Return a copy for inference that computes what `resnet` does in evaluation mode.
+
+    It is faster, because each batch norm is merged into the convolution before it.
+    """
     modules = [FoldedConv(ConvAndNorm(resnet.conv1, resnet.bn1), relu=True), resnet.maxpool]
     for stage in (resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4):
         for block in stage:

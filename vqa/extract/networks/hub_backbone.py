@@ -28,21 +28,25 @@ class HubBackbone:
     def __init__(
         self, recipe: "HubRecipe", folder: Path, device: torch.device, precision: str
     ) -> None:
+        """Load a `transformers` image encoder and its image processor, and check that they work."""
         self.recipe = recipe
         self.device = device
         self.dtype = DTYPES[precision]
         self.processor = ImageProcessor(recipe.sources["weights"], folder, recipe.size)
-        model = pretrained.load_model("AutoModel", folder, "--backbone")
+        model = pretrained.load_model("AutoModel", folder, option="--backbone")
+        # A model of images and text, such as SigLIP, has a method for the image side alone.
         self.encode = getattr(model, "get_image_features", model.forward)
         self.patch_size = _output_patch_size(model.config)
 
         self.encode_options = {}
+        # At another size than its own, a vision transformer must resize its position embeddings.
         if recipe.size and "interpolate_pos_encoding" in inspect.signature(self.encode).parameters:
             self.encode_options["interpolate_pos_encoding"] = True
 
         if hasattr(model, "text_model"):
             del model.text_model  # Extraction does not use it, so this frees its memory.
         if device.type == "cpu":
+            # Swap in linear layers that are faster on a CPU.
             pack(model, self.dtype)
         model.to(device)
         self._require_feature_map()
@@ -73,7 +77,7 @@ class HubBackbone:
     def _preprocess(self, pixels: np.ndarray) -> Tensor:
         """Turn frames (T, H, W, 3) into the model's input, with its own image processor."""
         frames = to_device(pixels, self.device)
-        if self.recipe.framing:
+        if self.recipe.framing:  # The processor's own resizing would crop the frame.
             return self.processor.process_whole(frames)
         return self.processor.process(frames)
 
@@ -85,6 +89,7 @@ class HubBackbone:
             side = image_side // self.patch_size
         else:
             side = math.isqrt(hidden_states.shape[1])
+        # Class tokens come first, so the patches are the last side * side tokens.
         return patches_to_map(hidden_states[:, -side * side :], side)
 
     def _require_feature_map(self) -> None:

@@ -22,7 +22,13 @@ class ImageProcessor:
     """A model's own preprocessing, for images of `size` px, or of its own size if that is None."""
 
     def __init__(self, name: str, folder: Path, size: int | None) -> None:
-        self._processor = pretrained.from_local_folder("AutoImageProcessor", folder, "--backbone")
+        """Load a model's image processor, and try it on a black frame to learn its output size.
+
+        `size` replaces the model's own input size. `name` is the model's name in error messages.
+        """
+        self._processor = pretrained.from_local_folder(
+            "AutoImageProcessor", folder, option="--backbone"
+        )
         try:
             self._options = _options_for_size(self._processor, size) if size else {}
             probe = self._process_probe(np.zeros((_PROBE_SIDE, _PROBE_SIDE, 3), np.uint8))
@@ -60,12 +66,14 @@ class ImageProcessor:
         processed = self._process_probe(black)
         if processed.shape[2:] != self._output_size:
             return False
+        # The white stripe at the left edge changes the output only if it was not cropped off.
         return not torch.equal(processed, self._process_probe(marked))
 
     def _process_probe(self, pixels: np.ndarray) -> Tensor:
         return self.process(to_device(pixels[None], torch.device("cpu")))
 
     def _run(self, frames: Tensor, options: dict[str, Any]) -> Tensor:
+        """Call the `transformers` processor on frames (T, 3, H, W), and return its pixel values."""
         processed = self._processor(
             images=frames, input_data_format="channels_first", return_tensors="pt", **options
         )

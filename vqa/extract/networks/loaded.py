@@ -30,6 +30,7 @@ class Networks:
     """Decodes videos for some feature sets, and computes their features. It is thread-safe."""
 
     def __init__(self, specs: FeatureSpecs, precision: str, device: torch.device) -> None:
+        """Load the network of each feature set in `specs` onto the device."""
         self.specs = specs
         self.device = device
         self.precision = best_precision(device.type) if precision == "auto" else precision
@@ -54,7 +55,7 @@ class Networks:
         return features_by_set
 
     def group_by_decoding_pass(self, set_names: Sequence[str]) -> list[list[str]]:
-        """Group the feature sets so that one call of `watch` can serve each group."""
+        """Group the feature sets so that one decoding of a video can serve each group."""
         return inputs.group_by_decoding_pass(self._input_requests(set_names))
 
     def decode_clips(
@@ -62,18 +63,25 @@ class Networks:
     ) -> Iterator[tuple[int, DecodedClip | EmptySpan]]:
         """Decode a video once, and yield each span's index with the inputs of the named sets.
 
-        Without spans, the whole video has index 0.
+        Without spans, the whole video has index 0. `deadline` is the most seconds that decoding one
+        clip may take.
         """
         return inputs.decode_clips(path, self._input_requests(set_names), spans, deadline)
 
     def decode(
         self, path: Path, span: Span | None = None, deadline: float = DEADLINE_SECONDS
     ) -> dict[str, Input]:
-        """Return every set's input for a video or one span of it, unless a set refuses it."""
+        """Decode a video, or one time span of it, and return each feature set's input by name.
+
+        Raise a VideoError if the span is outside the video, or if the video needs a way of decoding
+        that is newer than one of the sets. `deadline` is the most seconds that decoding one clip
+        may take.
+        """
         spans = [span] if span else None
         inputs_by_set: dict[str, Input] = {}
         for set_names in self.group_by_decoding_pass(list(self.specs)):
-            decoded = dict(self.decode_clips(path, set_names, spans, deadline))[0]
+            decoded_by_index = dict(self.decode_clips(path, set_names, spans, deadline))
+            decoded = decoded_by_index[0]  # There is only one clip.
             if isinstance(decoded, EmptySpan):
                 raise VideoError(decoded.reason)
             for name in set_names:
@@ -92,11 +100,11 @@ class Networks:
         Whichever thread gets the device first computes all the waiting clips.
         """
         waiting = self._waiting_clips[set_name]
-        this_clip = _WaitingClip(clip_input, Future())
+        this_clip = _WaitingClip(clip_input, features=Future())
         waiting.append(this_clip)
         with self._exclusive_device():
             batch = [waiting.popleft() for _ in range(len(waiting))]
-            if batch:
+            if batch:  # It is empty if another thread has already computed this clip.
                 self._compute_batch(set_name, batch)
         return this_clip.features.result()
 

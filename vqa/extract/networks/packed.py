@@ -27,6 +27,11 @@ class PackedLinear(nn.Module):
     """A linear layer that works in `dtype`. If `gelu` names an approximation, a GELU follows."""
 
     def __init__(self, layer: nn.Linear, dtype: torch.dtype, gelu: str | None = None) -> None:
+        """Copy a linear layer in `dtype`, in the layout of the oneDNN CPU library if possible.
+
+        `gelu` is the approximation of a GELU to apply afterwards, "tanh" or "none". None is no
+        GELU.
+        """
         super().__init__()
         self.weight = layer.weight.detach().to(dtype)
         self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
@@ -36,6 +41,7 @@ class PackedLinear(nn.Module):
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Apply the linear layer and any GELU, as one fused CPU operator where torch has it."""
         inputs = inputs.to(self.weight.dtype)
         if self.uses_onednn:
             activation = "gelu" if self.gelu else "none"

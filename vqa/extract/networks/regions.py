@@ -16,7 +16,7 @@ def roi_align(
     `corners` (R, 4) are in cells. Of the `bins` along each side, only every `bin_step`th is
     computed. `samples` is the number of samples a side in each bin, and 0 means one for each cell.
     """
-    left, top, right, bottom = (corners - 0.5).unbind(1)
+    left, top, right, bottom = (corners - 0.5).unbind(1)  # Cell i has its centre at i + 0.5.
     height, width, channels = feature_map.shape
     dtype = feature_map.dtype
     row_weights = _axis_weights(top, bottom, height, bins, bin_step, samples).to(dtype)
@@ -28,9 +28,11 @@ def roi_align(
 def _axis_weights(
     start: Tensor, end: Tensor, cells: int, bins: int, bin_step: int, samples: int
 ) -> Tensor:
-    """Return the weight of each cell in each bin along one axis of the map, as (R, B, cells).
+    """Return RoIAlign's weight of each cell in each bin along an axis: (regions, bins, cells).
 
-    `start` and `end` (R,) are the regions' edges. The other arguments are those of `roi_align`.
+    `start` and `end` are the regions' edges, on an axis of `cells` cells. Each region is cut into
+    `bins` bins, of which every `bin_step`th is computed. A bin is the mean of `samples` bilinear
+    samples, and 0 means one for each cell that it covers.
     """
     device = start.device
     bin_size = ((end - start) / bins)[:, None, None]
@@ -39,15 +41,15 @@ def _axis_weights(
         max_samples = samples
     else:
         sample_count = bin_size.ceil().clamp(min=1)
-        max_samples = cells // bins + 2
+        max_samples = cells // bins + 2  # enough for a region as large as the map
     sample_index = torch.arange(max_samples, device=device)
     bin_index = torch.arange(0, bins, bin_step, device=device)[:, None]
     offset_in_bins = bin_index + (sample_index + 0.5) / sample_count
-    position = start[:, None, None] + bin_size * offset_in_bins  # (R, B, S)
+    position = start[:, None, None] + bin_size * offset_in_bins  # (regions, bins, samples)
 
     # Samples beyond a region's own count are padding, and those off the map count as zero.
     is_used = (sample_index < sample_count) & (position >= -1) & (position <= cells)
     sample_weight = is_used / sample_count
     distance = position.clamp(0, cells - 1)[..., None] - torch.arange(cells, device=device)
-    bilinear_weight = (1 - distance.abs()).relu_()  # (R, B, S, cells)
+    bilinear_weight = (1 - distance.abs()).relu_()  # (regions, bins, samples, cells)
     return (bilinear_weight * sample_weight[..., None]).sum(2)

@@ -9,6 +9,7 @@ _VIDEO_KEYS = {"num_frames", "tubelet_size", "frames_per_clip"}
 
 
 def unsupported_backbone(name: str, reason: str) -> VqaError:
+    """Return the error for a backbone that cannot give feature grids, with advice on others."""
     return VqaError(
         f"The backbone {name} is not supported: {reason}. Give --backbone an image encoder with a "
         "spatial feature map, such as google/siglip-base-patch16-224 or facebook/dinov2-small."

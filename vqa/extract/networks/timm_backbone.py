@@ -27,8 +27,10 @@ class TimmBackbone:
     def __init__(
         self, recipe: "TimmRecipe", weights: Path, device: torch.device, precision: str
     ) -> None:
+        """Load the recipe's ResNet-50 or timm model, with the pixel normalisation that it needs."""
         self.recipe = recipe
         self.device = device
+        # BATCH_FRAMES is for frames of 224 px. Other sizes get as many pixels in a batch.
         self.batch_size = max(1, BATCH_FRAMES[device.type] * 224**2 // recipe.size**2)
         network: nn.Module
         if recipe.is_resnet50:

@@ -87,6 +87,6 @@ def _download(url: str, path: Path) -> None:
     # `pooch.retrieve` would make the file readable by its owner alone, and caches are shared.
     download = pooch.HTTPDownloader(chunk_size=2**20, timeout=15)
     with atomic_write(path) as scratch:
-        download(url, str(scratch), None)
+        download(url, output_file=str(scratch), pooch=None)
         if scratch.stat().st_size == 0:
             raise OSError("the server sent an empty file")
