@@ -29,13 +29,18 @@ def is_correct(example: Example, prediction: Answer) -> bool:
 
 
 def _groups_of(example: Example) -> Iterator[Group]:
-    """Yield each group that a question belongs to, by its tags and by its right answer."""
+    """Yield each group that a question belongs to, by its tags and by its right answer.
+
+    A group is a pair of a grouping and a name, such as ("type", "why"). Accuracy is reported for
+    each group.
+    """
     tags = example["tags"]
     if not example["options"]:
         is_binary = canonical_answer(str(example["answer"])) in BINARY_ANSWERS
         yield "answer_word", "binary" if is_binary else "open"
     for question_type in tags.get("type", ()):
         yield "type", str(question_type)
+    # These are the tags of the AGQA benchmark.
     for tag in ("ans_type", "steps", "semantic", "structural"):
         if tag in tags:
             yield tag, str(tags[tag])
@@ -57,7 +62,10 @@ def _breakdown(correct: dict[Group, float], sizes: dict[Group, int]) -> dict[str
 
 
 def score(split: ScoringInput) -> Measurements:
-    """Compute the accuracy, overall and by group, and the counts of replies, in one pass."""
+    """Compute a split's accuracy, overall and by group of questions, in one pass.
+
+    The same pass gives the related figures: exact match, unparsed replies and consensus.
+    """
     overall = RunningMean(is_correct)
     replies = ReplyCounts()
     correct_by_group: dict[Group, float] = defaultdict(int)
@@ -69,12 +77,12 @@ def score(split: ScoringInput) -> Measurements:
             group_sizes[group] += 1
             correct_by_group[group] += correct
     breakdown = with_official_groups(_breakdown(correct_by_group, group_sizes), split.benchmark)
-    measured = overall.measurements(KEY)
-    counted = replies.measurements()
+    accuracy = overall.measurements(KEY)
+    reply_figures = replies.measurements()
     return replace(
-        measured,
-        values=measured.values | counted.values,
-        other_fields={"breakdown": breakdown, **counted.other_fields},
+        accuracy,
+        values=accuracy.values | reply_figures.values,
+        other_fields={"breakdown": breakdown, **reply_figures.other_fields},
     )
 
 
@@ -88,7 +96,10 @@ def _judge_run(run: ScoringInput) -> tuple[np.ndarray, list[Confusion]]:
         if not correct:
             predicted = answer_text(example, example["prediction"]) or "(none)"
             mistakes[answer_text(example, example["answer"]), predicted] += 1
-    confusions = [Confusion(*pair, times) for pair, times in mistakes.most_common(MAX_CONFUSIONS)]
+    confusions = [
+        Confusion(answer=answer, predicted=predicted, times=times)
+        for (answer, predicted), times in mistakes.most_common(MAX_CONFUSIONS)
+    ]
     return np.array(right, bool), confusions
 
 
@@ -96,4 +107,6 @@ def judge(runs: Sequence[ScoringInput]) -> Judgement:
     """Mark every answer of every run as right or wrong, for the HTML page."""
     right_by_run, confusions_by_run = zip(*map(_judge_run, runs), strict=True)
     right = np.stack(right_by_run)
-    return Judgement(right.astype(np.float32), right, list(confusions_by_run))
+    return Judgement(
+        scores=right.astype(np.float32), right=right, confusions=list(confusions_by_run)
+    )

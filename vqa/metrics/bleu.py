@@ -21,6 +21,7 @@ def bleu_counts(reply: str, references: Sequence[str]) -> list[int]:
     counts = cook_test(reply, cook_refs(references))
     length = counts["testlen"]
     closest_length = min(counts["reflen"], key=lambda other: (abs(other - length), other))
+    # The scorer's `correct` and `guess` are the matched and total n-grams, for each order.
     return [length, closest_length, *counts["correct"], *counts["guess"]]
 
 

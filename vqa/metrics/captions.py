@@ -50,7 +50,10 @@ def _as_reply(prediction: Answer) -> str | None:
 
 
 def _replies_by_source(examples: Sequence[Example]) -> dict[str, list[str | None]]:
-    """Return the model's reply to every dialogue, and likewise each control's replies."""
+    """Return the model's reply to every dialogue, and likewise each control's replies.
+
+    A control is a baseline, such as the same model given another video.
+    """
     replies = {_MODEL: [_as_reply(example["prediction"]) for example in examples]}
     for control in examples[0].get("controls", {}):
         replies[control] = [_as_reply(example["controls"][control]) for example in examples]
@@ -100,9 +103,15 @@ def _sum_by_video(rows: ArrayLike, video_indices: np.ndarray) -> np.ndarray:
 def _video_sums(
     replies: Sequence[str], references: References, exact: Sequence[bool], video_indices: np.ndarray
 ) -> dict[str, _VideoSums]:
-    """Return the sums by video of every metric but METEOR, which cannot be split by video."""
+    """Return what the bootstrap needs for BLEU, ROUGE-L, CIDEr and exact match, by metric.
+
+    That is each video's summed counts, and the function that turns their totals into the score.
+    `exact` says whether each reply equals a reference, and `video_indices` numbers each reply's
+    video. METEOR is left out, as it cannot be split by video.
+    """
 
     def mean_of(scores: ArrayLike) -> _VideoSums:
+        # The ones add up to each video's number of replies.
         scores_and_ones = np.column_stack([scores, np.ones(len(replies))])
         return _VideoSums(_sum_by_video(scores_and_ones, video_indices), sum_over_count)
 
@@ -136,7 +145,11 @@ def _meteor_scores(tokenized: _TokenizedReplies) -> tuple[dict[str, float], list
 
 
 def score(split: ScoringInput) -> Measurements:
-    """Compute the caption scores of the model and its controls. A missing reply counts as empty."""
+    """Compute BLEU, METEOR, ROUGE-L, CIDEr and exact match of a split's dialogue replies.
+
+    Each source of replies is scored: the model, and each control (a baseline, such as the model
+    given another video). Only the model gets intervals. A missing reply counts as empty.
+    """
     examples = list(split.labelled_examples())
     references = [example["references"] for example in examples]
     replies = _replies_by_source(examples)
@@ -155,8 +168,10 @@ def score(split: ScoringInput) -> Measurements:
         values_by_source[source] = {key: values[key] for key in KEYS}
 
     model_sums = sums_by_source[_MODEL]
+    # This leaves only the controls in `values_by_source`.
     model_values = values_by_source.pop(_MODEL)
-    cider_by_video = dict(zip(videos.tolist(), model_sums["cider"].sums.tolist(), strict=True))
+    cider_sums_and_counts = model_sums["cider"].sums.tolist()
+    cider_by_video = dict(zip(videos.tolist(), cider_sums_and_counts, strict=True))
     scorer = {
         "tokenizer": "built-in" if tokenized.java_problem else "PTB",
         "stop_words": list(split.stop_words),
@@ -202,4 +217,4 @@ def judge(runs: Sequence[ScoringInput]) -> Judgement:
     exact_matches_are_common = right.mean(1).max() > _COMMON_EXACT_MATCH_RATE
     if not (has_single_references and exact_matches_are_common):
         right |= cider >= _CIDER_THAT_COUNTS_AS_RIGHT
-    return Judgement(cider, right, confusions=[[] for _ in runs])
+    return Judgement(scores=cider, right=right, confusions=[[] for _ in runs])

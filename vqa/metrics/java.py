@@ -79,6 +79,7 @@ class Meteor:
         """Return the METEOR of the whole corpus, given each reply's references."""
         statistics = []
         for reply, reply_references in zip(replies, references, strict=True):
+            # METEOR separates the fields of a request with |||.
             texts = [text.replace("|||", "") for text in (*reply_references, reply)]
             statistics.append(self._request(["SCORE", *texts]))
         # METEOR prints a score for each reply, and then the corpus's score.

@@ -16,6 +16,7 @@ class RunningMean:
     """Sums a score over examples: by video for the model, and in total for each control."""
 
     def __init__(self, score_example: ExampleScore) -> None:
+        """Start empty sums. `score_example` scores one prediction for an example."""
         self._score_example = score_example
         self._by_video: SumsByVideo = defaultdict(lambda: [0, 0])
         self._control_sums: dict[str, float] = defaultdict(int)
@@ -32,6 +33,7 @@ class RunningMean:
 
     def measurements(self, key: str) -> Measurements:
         """Return the mean, its interval and each control's mean, under the metric's key."""
+        # Each row is a video's sum of scores and its number of examples.
         sums = np.array([self._by_video[video] for video in sorted(self._by_video)])
         total, count = sums.sum(0).tolist()
         return Measurements(

@@ -14,11 +14,13 @@ _GROUPS_BY_BENCHMARK = {"nextqa": nextqa.GROUPS_BY_TYPE}
 def with_official_groups(breakdown: Breakdown, benchmark: str | None) -> Breakdown:
     """Return the breakdown with the benchmark's official groups in place of its question types.
 
-    A breakdown that already has those groups comes back with the same figures.
+    `breakdown["type"]` has each question type's accuracy and size. A breakdown that already has the
+    official groups comes back with the same figures.
     """
     groups_by_type = _GROUPS_BY_BENCHMARK.get(benchmark or "")
     if groups_by_type is None or "type" not in breakdown:
         return breakdown
+    # A group that is not itself a question type shows that the regrouping was already done.
     combined_groups = {name for names in groups_by_type.values() for name in names}
     combined_groups -= set(groups_by_type)
     if not combined_groups.isdisjoint(breakdown["type"]):

@@ -29,9 +29,10 @@ def _nats_per_token(loss_by_video: SumsByVideo) -> float:
 
 
 def score(split: ScoringInput) -> Measurements:
-    """Average the losses that the examples hold, and test the model against each control.
+    """Compute the cross-entropy of the true replies in nats per token, from recorded losses.
 
-    The result is empty if the model recorded no losses.
+    The model is also tested against each control, such as itself given another video. The result is
+    empty if the model recorded no losses.
     """
     examples = [example for example in split.labelled_examples() if "reply_loss" in example]
     if not examples:
@@ -47,6 +48,7 @@ def score(split: ScoringInput) -> Measurements:
         intervals={KEY: bootstrap_interval(np.array(list(model_loss.values())))},
         controls={name: {KEY: _nats_per_token(loss)} for name, loss in control_losses.items()},
         other_fields={
+            # This digest of the tokenizer tells which runs' losses can be compared.
             "reply_tokens": split.reply_tokens,
             "reply_loss_by_video": model_loss,
             "reply_loss_against": tests,

@@ -52,13 +52,19 @@ def _sign_flip_p_value(differences: np.ndarray) -> float:
     threshold = abs(differences.sum()) - _ROUNDING_TOLERANCE
     extreme_count = 0
     for _ in range(_BLOCKS):
+        # Each sign is +1 or -1 at random.
         signs = 1 - 2 * generator.integers(2, size=(_BLOCK_SIZE, len(differences)), dtype=np.int8)
         extreme_count += int((abs((signs * differences).sum(1)) >= threshold).sum())
+    # The observed signs count as one more resample, so that p is never zero.
     return (extreme_count + 1) / (RESAMPLES + 1)
 
 
 def paired_test(first: SumsByVideo, second: SumsByVideo) -> PairedTest:
-    """Test the first run's mean score minus the second's, over the same examples."""
+    """Test the first run's mean score minus the second's, over the same examples.
+
+    Each argument maps a video to its sum of scores and its count. The result has the difference,
+    its 95% interval and a p-value.
+    """
     if first.keys() == second.keys():
         second_rows = [second[video] for video in first]
     else:  # A blind run may know a video by its other name, so the videos are paired by position.

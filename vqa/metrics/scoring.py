@@ -9,8 +9,9 @@ from vqa.metrics.table import headline_for, metrics_for
 
 
 def _measure_all(records: str, split: ScoringInput) -> Measurements:
-    """Call each metric function for this kind of record once, and merge what they return."""
+    """Compute every metric for "questions" or "dialogues" on a split, and merge the results."""
     merged = Measurements()
+    # `compute` is "module:function". Metrics that share a function need only one call.
     for function_name in dict.fromkeys(metric.compute for metric in metrics_for(records)):
         measured: Measurements = resolve_name(function_name)(split)
         merged.values.update(measured.values)
@@ -29,7 +30,8 @@ def score_split(records: str, split: ScoringInput) -> dict[str, Any]:
     """
     with working("Scoring"):
         measured = _measure_all(records, split)
-    by_video = measured.by_video[headline_for(records).key]
+    headline_metric = headline_for(records)  # the metric by which runs are ranked
+    by_video = measured.by_video[headline_metric.key]  # video -> [sum of scores, count]
     return {
         "examples": int(sum(count for _, count in by_video.values())),
         "metrics": measured.values,

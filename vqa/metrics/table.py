@@ -111,7 +111,9 @@ METRICS: list[Metric] = [
         format=NumberFormat(interval_decimals=4),
         explanation="Reply loss is the cross-entropy of the true replies, in nats per token. "
         "Lower is better. Only runs with the same tokenizer can be compared by it.",
-        paired=PairedFields("reply_loss_by_video", "reply_loss_against", "reply_tokens"),
+        paired=PairedFields(
+            by_video="reply_loss_by_video", against="reply_loss_against", digest="reply_tokens"
+        ),
     ),
 ]
 

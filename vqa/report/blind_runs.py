@@ -21,7 +21,10 @@ def _folder_of_runs(path: Path) -> Path:
 
 
 def _read_if_blind(path: Path) -> list[Result]:
-    """Return the results of a finished blind run. Any other or damaged folder gives none."""
+    """Return the results of a finished run that was trained without video (a blind run).
+
+    Any other folder, or a damaged one, gives none.
+    """
     try:
         run = folder_at(path)
         if isinstance(run, RunFolder) and run.finished and run.manifest().blind:
@@ -32,7 +35,7 @@ def _read_if_blind(path: Path) -> list[Result]:
 
 
 def read_blind_neighbours(runs: Sequence[Folder]) -> list[Result]:
-    """Read the blind runs that lie in the same folders as these runs, and are not among them."""
+    """Read the other runs in these runs' parent folders that were trained without video."""
     named_paths = [run.path.resolve() for run in runs]
     results = []
     for parent in dict.fromkeys(map(_folder_of_runs, named_paths)):
@@ -43,9 +46,10 @@ def read_blind_neighbours(runs: Sequence[Folder]) -> list[Result]:
 
 
 def _can_pair(first: Result, second: Result, fields: PairedFields) -> bool:
-    """Return whether both results have a paired metric, measured over the very same units.
+    """Return whether two results can be tested against each other on a metric like reply loss.
 
-    For reply loss, that means the same tokenizer and the same number of tokens in each video.
+    They need the same tokenizer, and the same number of tokens in each video. `fields` names the
+    attributes of their scores that hold the tokenizer's digest and the sums by video.
     """
     first_digest = getattr(first.scores, fields.digest)
     if not first_digest or first_digest != getattr(second.scores, fields.digest):
@@ -58,14 +62,15 @@ def _can_pair(first: Result, second: Result, fields: PairedFields) -> bool:
 def _similarity(result: Result, blind: Result) -> list[bool]:
     """Return a sort key that is greater the more a blind run was trained like the result.
 
-    It lists what the two have in common, with the most important first.
+    A blind run is one without video. The key lists what the two have in common, with the most
+    important first.
     """
     sections = ("data", "model", "train", "eval")
     paired_fields = [metric.paired for metric in metrics_for(result.records) if metric.paired]
     return [
         blind.protocol["preset"] == result.protocol["preset"],
-        blind.origin == result.origin,
-        blind.protocol["parent"] == result.protocol["parent"],
+        blind.origin == result.origin,  # training files, code and preset version
+        blind.protocol["parent"] == result.protocol["parent"],  # the run it started from
         *(blind.settings[section] == result.settings[section] for section in sections),
         blind.seed == result.seed,
         *(_can_pair(result, blind, fields) for fields in paired_fields),
@@ -73,7 +78,10 @@ def _similarity(result: Result, blind: Result) -> list[bool]:
 
 
 def find_blind_run(result: Result, candidates: Sequence[Result]) -> Result | None:
-    """Return the blind run of the same model and test set that was trained most like the result."""
+    """Return the best baseline for a result among the runs trained without video, or None.
+
+    It has the same model and test set, and was trained most like the result.
+    """
     if result.blind or not result.training:
         return None
     blind_runs = [
@@ -89,17 +97,23 @@ def find_blind_run(result: Result, candidates: Sequence[Result]) -> Result | Non
 
 
 def add_blind_control(result: Result, blind: Result) -> None:
-    """Add a blind run's scores to the result's controls, with paired tests against that run."""
+    """Add the scores of a run without video (`blind`) to a result, as one more baseline.
+
+    The result also gets paired tests against that run, and a list of how their training differed.
+    """
     blind_values = dict(blind.metrics)
     for metric in metrics_for(result.records):
+        # Only some metrics, such as reply loss, keep a paired test against each control.
         if metric.paired is None:
             continue
         if _can_pair(result, blind, metric.paired):
+            # `against` names the attribute of the scores that holds those tests.
             tests = getattr(result.scores, metric.paired.against)
             tests["blind"] = paired_test(
                 result.paired_sums(metric.paired), blind.paired_sums(metric.paired)
             )
         else:
+            # With another tokenizer, the blind run's value is not comparable.
             blind_values.pop(metric.key, None)
     result.scores.controls["blind"] = blind_values
     result.blind_run = blind

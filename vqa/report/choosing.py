@@ -55,6 +55,7 @@ def _differing_values(results: Sequence[Result]) -> dict[str, list[str]]:
     presets = {(setup["model"], setup["preset"], setup["preset version"]) for setup in setups}
     if len(presets) > 1:
         changed_by_user = {key for result in results for key in result.protocol["changed"]}
+        # A setting has a dot in its name. Keys without one, such as "preset", always stay.
         keys = [key for key in keys if "." not in key or key in changed_by_user]
     values_by_key = {}
     for key in keys:
@@ -82,7 +83,7 @@ def differing_settings(results: Sequence[Result]) -> Iterator[Sheet]:
             [result.label, *(values_by_key[key][index] for key in keys)]
             for index, result in enumerate(trained)
         ]
-        yield Sheet("Settings that differ", header, rows, labels=len(header))
+        yield Sheet(title="Settings that differ", header=header, rows=rows, labels=len(header))
 
 
 def validation_merit(validation: Mapping[str, float]) -> float:
@@ -102,8 +103,9 @@ class _ValidationSet(NamedTuple):
 
 
 def _validation_set(result: Result) -> _ValidationSet:
+    """Return what another run must share with this one for their validation scores to compare."""
     metric_key = next(iter(result.validation))
-    is_loss = find_metric(metric_key) is None
+    is_loss = find_metric(metric_key) is None  # Any unlisted score is a loss, such as perplexity.
     return _ValidationSet(
         dataset=result.dataset,
         metric_key=metric_key,
@@ -115,6 +117,7 @@ def _validation_set(result: Result) -> _ValidationSet:
 
 def ranked_by_validation(results: Iterable[Result]) -> list[Result]:
     """Return each trained run once, grouped by validation set, and best first in each group."""
+    # A run has a result for each split and each later evaluation, but one validation score.
     runs = {
         result.run: result for result in results if result.validation and result.evaluation is None
     }
@@ -134,6 +137,7 @@ def _validation_sheet(runs: Sequence[Result], validation_set: _ValidationSet) ->
     metric = validation_metric(validation_set.metric_key)
     rows = []
     for run in runs:
+        # Runs of one family differ only in their seed.
         score_by_seed = {
             other.seed: other.validation[metric.key] for other in runs if other.family == run.family
         }
@@ -142,7 +146,12 @@ def _validation_sheet(runs: Sequence[Result], validation_set: _ValidationSet) ->
         rows.append([run.label, score, str(len(score_by_seed)), mean])
     title = f"Runs on {validation_set.dataset} by validation {metric.heading} (test scores hidden)"
     header = ["run", f"validation\n{metric.heading}", "seeds", "mean over\nseeds"]
-    sheet = Sheet(title, header, rows, notes_by_run({run.label: run.notes for run in runs}))
+    sheet = Sheet(
+        title=title,
+        header=header,
+        rows=rows,
+        notes=notes_by_run({run.label: run.notes for run in runs}),
+    )
     add_shared_videos_column(sheet, [run.shared_video_count for run in runs])
     return sheet
 

@@ -73,7 +73,10 @@ def _compare_with_first(result: Result, first: Result) -> None:
 
 
 def _average_over_seeds(result: Result, group: Sequence[Result]) -> None:
-    """Summarise the result's seeds, and note a run that would be a seed but for its features."""
+    """Give a result the mean and spread over the runs in `group` that differ only in seed.
+
+    If a run of the same experiment is left out because it read other features, add a note.
+    """
     result.seeds = summarize_seeds(other for other in group if are_seeds(other, result))
     for other in group:
         same_experiment = other.family_ignoring_features == result.family_ignoring_features
@@ -84,7 +87,11 @@ def _average_over_seeds(result: Result, group: Sequence[Result]) -> None:
 
 
 def _compare_within_test_set(group: Sequence[Result], blind_candidates: Sequence[Result]) -> None:
-    """Fill in the blind control, the seeds and the paired tests of each result of one test set."""
+    """Add its comparisons to each result of one test set.
+
+    These are a baseline without video from `blind_candidates`, the mean over seeds, a paired test
+    against the first result, and one of the best result against the second best.
+    """
     _compare_best_with_second(group)
     for result in group:
         if blind := blind_runs.find_blind_run(result, blind_candidates):
@@ -100,7 +107,7 @@ def collect(runs: Sequence[Folder]) -> list[Result]:
         results = [result for run in runs for result in read_with_evaluations(run)]
         blind_candidates = [*results, *blind_runs.read_blind_neighbours(runs)]
         for result in results:
-            result.published = published(result.to_json())
+            result.published = published(result.to_json())  # the papers' figures
         for group in by_test_set(result for result in results if result.metrics):
             _compare_within_test_set(group, blind_candidates)
     return results

@@ -24,9 +24,11 @@ def ranked(results: Iterable[Result]) -> list[Result]:
     """Sort labelled results by their headline metric, best first."""
 
     def merit(result: Result) -> float:
-        value = result.metrics[result.headline.key]
+        """Return the score, negated if lower is better."""
+        metric = result.headline
+        value = result.metrics[metric.key]
         assert value is not None
-        return result.headline.merit(value)
+        return metric.merit(value)
 
     return sorted(results, key=merit, reverse=True)
 
@@ -37,6 +39,7 @@ def saw_same_videos(first: Result, second: Result) -> bool:
     Blind runs and outside predictions record no video files, so only their video count is checked.
     """
     pair = (first, second)
+    # `source.videos` is a digest of the video files behind the features that a run read.
     file_digests = {result.scores.source.videos for result in pair} - {None}
     missing_counts = {
         result.missing_video_count for result in pair if result.training and not result.blind
@@ -60,6 +63,7 @@ def describe_input_change(result: Result, baseline: Result) -> str:
     if fewer != more:
         return f"{fewer:,} examples had no video in one run, and {more:,} in the other"
     try:
+        # A stamp identifies the file and the precision behind one video's features.
         baseline_stamps = baseline.folder.read(baseline.folder.inputs_file)["stamps"]
         result_stamps = result.folder.read(result.folder.inputs_file)["stamps"]
     except VqaError:  # Outside predictions have no such file.
@@ -75,7 +79,7 @@ def _training_setup(result: Result) -> dict[str, Any]:
     return {
         "training records": result.protocol["training_records"],
         "init": result.protocol["parent"],
-        **result.origin,
+        **result.origin,  # training files, code and preset version
         **flatten(result.settings),
     }
 

@@ -38,8 +38,11 @@ def _one_line(text: str) -> str:
 
 
 def _number_column_width(sheet: Sheet, index: int, screen_width: int) -> int:
-    """Return a width that cuts no number. A long heading is folded, to leave room for run names."""
-    number_columns = len(sheet.header) - sheet.labels
+    """Return the terminal width of a column of numbers, which is enough for its widest number.
+
+    A long heading is folded, to leave room on the screen for run names.
+    """
+    number_columns = len(sheet.header) - sheet.labels  # `labels` counts the text columns.
     share_of_half_screen = screen_width // 2 // max(1, number_columns - 1)
     heading_limit = max(_UNFOLDED_HEADING_WIDTH, share_of_half_screen)
     heading_width = max(
@@ -57,7 +60,7 @@ def _terminal_table(sheet: Sheet, screen_width: int) -> "Table":
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index, heading in enumerate(sheet.header):
-        if index < sheet.labels:
+        if index < sheet.labels:  # The first `labels` columns hold text.
             table.add_column(Text(escape_control_characters(heading)), overflow="fold")
         else:
             width = _number_column_width(sheet, index, screen_width)
@@ -98,6 +101,7 @@ def to_markdown(sheets: Iterable[Sheet]) -> str:
     """Write each sheet as a heading, a table and a paragraph for each note."""
     blocks = []
     for sheet in sheets:
+        # The first `labels` columns hold text. The rest hold numbers, and are aligned right.
         alignments = ["---"] * sheet.labels + ["---:"] * (len(sheet.header) - sheet.labels)
         blocks.append(f"### {_escape_markdown(sheet.title)}")
         blocks.append("\n".join(map(_markdown_row, [sheet.header, alignments, *sheet.rows])))
@@ -115,7 +119,7 @@ def _latex_row(cells: Iterable[str]) -> str:
 
 def _latex_column_type(sheet: Sheet, index: int) -> str:
     """Return "r" for a column of numbers, "l" for short text, and a paragraph for long text."""
-    if index >= sheet.labels:
+    if index >= sheet.labels:  # Only the first `labels` columns hold text.
         return "r"
     widest_cell = max(len(row[index]) for row in sheet.rows)
     return r"p{0.55\linewidth}" if widest_cell > _LATEX_WRAPS_ABOVE else "l"
@@ -146,7 +150,10 @@ def to_latex(sheets: Iterable[Sheet]) -> str:
 
 
 def _csv_cell(value: Any, paths: "PathShortener") -> Any:
-    """Join a list of texts, shorten paths, and put an apostrophe before a would-be formula."""
+    """Prepare a value for a CSV cell: join a list of texts, and shorten local paths.
+
+    A text that a spreadsheet would run as a formula gets an apostrophe before it.
+    """
     if isinstance(value, list):
         value = "; ".join(value)
     if not isinstance(value, str):

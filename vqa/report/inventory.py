@@ -12,7 +12,7 @@ def _video_counts_sheet(summary: StoreSummary) -> Sheet:
     title = f"Videos in {summary['store']} (store format {summary['format_version']})"
     counts = [summary["done"], summary["failed"], summary["pending"], summary["inputs"]]
     header = ["done", "failed", "pending", "total"]
-    return Sheet(title, header, [[f"{count:,}" for count in counts]], labels=0)
+    return Sheet(title=title, header=header, rows=[[f"{count:,}" for count in counts]], labels=0)
 
 
 def _recipe_rows(summary: SetSummary) -> list[list[str]]:
@@ -38,14 +38,19 @@ def _feature_set_sheet(name: str, summary: SetSummary) -> Sheet:
         ["precision", _format_counts(summary["precision"])],
         ["decoder", _format_counts(summary["decoder"])],
     ]
-    return Sheet(f"Feature set {name}: {', '.join(totals)}", ["setting", "value"], rows, labels=2)
+    return Sheet(
+        title=f"Feature set {name}: {', '.join(totals)}",
+        header=["setting", "value"],
+        rows=rows,
+        labels=2,
+    )
 
 
 def _parses_sheet(summary: SetSummary) -> Sheet:
     """Return the table of the parser's recipe, with the number of parsed texts in the title."""
     texts = format_count(summary["texts"], "text")
     title = f"Dependency parses: {texts}, {format_bytes(summary['bytes'])}"
-    return Sheet(title, ["setting", "value"], _recipe_rows(summary), labels=2)
+    return Sheet(title=title, header=["setting", "value"], rows=_recipe_rows(summary), labels=2)
 
 
 def _datasets_sheet(summary: StoreSummary) -> Sheet:
@@ -56,7 +61,7 @@ def _datasets_sheet(summary: StoreSummary) -> Sheet:
             counts = [attributes["records"], attributes["labelled"], attributes["videos"]]
             rows.append([dataset, split, attributes["kind"], *(f"{count:,}" for count in counts)])
     header = ["data set", "split", "type", "records", "with answers", "videos"]
-    return Sheet("Data sets", header, rows, labels=3)
+    return Sheet(title="Data sets", header=header, rows=rows, labels=3)
 
 
 def sheets(summary: StoreSummary) -> Iterator[Sheet]:
@@ -64,7 +69,7 @@ def sheets(summary: StoreSummary) -> Iterator[Sheet]:
     yield _video_counts_sheet(summary)
     if summary["failures"]:
         rows = [[video, reason] for video, reason in summary["failures"].items()]
-        yield Sheet("Videos that failed", ["video", "reason"], rows, labels=2)
+        yield Sheet(title="Videos that failed", header=["video", "reason"], rows=rows, labels=2)
     for name, set_summary in summary["features"].items():
         if name == "parses":
             yield _parses_sheet(set_summary)

@@ -86,10 +86,12 @@ class PathShortener:
     """
 
     def __init__(self, results: Iterable[Result]) -> None:
+        """Collect the paths in the results, give each a short name, and compile their pattern."""
         results = list(results)
         results += [result.blind_run for result in results if result.blind_run]
         names = {path: PurePath(path).name for result in results for path in _other_paths(result)}
         names |= _name_runs([path for result in results for path in _run_paths(result)])
+        # A bare name has no folders to hide.
         names = {path: name for path, name in names.items() if "/" in path}
         # Titles have models' names in capitals.
         self._names = {path.upper(): name.upper() for path, name in names.items()} | names

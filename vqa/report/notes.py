@@ -16,7 +16,10 @@ def notes_by_run(notes_by_label: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def add_shared_videos_column(sheet: Sheet, counts: Sequence[int | None]) -> None:
-    """Mark the rows whose runs kept videos that splits share. `counts` is None for other rows."""
+    """Add a warning column to a table if any run had the same videos in several splits.
+
+    `counts` has the number of such videos for each row, or None where there is nothing to warn of.
+    """
     if all(count is None for count in counts):
         return
     cells = ["" if count is None else f"{count:,} kept" for count in counts]

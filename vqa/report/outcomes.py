@@ -45,10 +45,13 @@ def judge_runs(results: Sequence[Result]) -> Judgement:
     runs = []
     for result in results:
         stop_words = (result.scores.scorer or {}).get("stop_words", ())
-        runs.append(ScoringInput(partial(aligned_examples, result), stop_words))
-    headline = results[0].headline.headline
-    assert headline is not None
-    return resolve_name(headline.judge)(runs)
+        runs.append(
+            ScoringInput(read_examples=partial(aligned_examples, result), stop_words=stop_words)
+        )
+    metric = results[0].headline
+    assert metric.headline is not None
+    judge = resolve_name(metric.headline.judge)  # This imports a "module:function".
+    return judge(runs)
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,8 @@ class ExampleIndex:
 
     @classmethod
     def read(cls, result: Result) -> "ExampleIndex":
-        codes: dict[str, int] = {}
+        """Index a result's labelled examples by video, by clip and by question type."""
+        codes: dict[str, int] = {}  # Each new name of a video or clip gets the next number.
         videos = []
         clips = []
         type_rows = defaultdict(list)
@@ -71,25 +75,30 @@ class ExampleIndex:
             for question_type in question_types(example):
                 type_rows[question_type].append(row)
         rows_by_type = {ALL_TYPES: np.arange(len(videos))}
-        for name in sorted(type_rows, key=lambda name: -len(type_rows[name]))[:MAX_TYPES]:
+        commonest_first = sorted(type_rows, key=lambda name: -len(type_rows[name]))
+        for name in commonest_first[:MAX_TYPES]:
             rows_by_type[name] = np.array(type_rows[name])
-        return cls(np.array(videos), np.array(clips), rows_by_type)
+        return cls(videos=np.array(videos), clips=np.array(clips), rows_by_type=rows_by_type)
 
 
 def _covariance_of_means(scores: np.ndarray, video_indices: np.ndarray) -> np.ndarray:
     """Return the (R, R) covariance of the runs' mean scores, with videos as the independent units.
 
-    `scores` is (R, N), and `video_indices` numbers each example's video from 0.
+    `scores` is (R runs, N examples), and `video_indices` numbers each example's video from 0.
     """
     residuals = scores - scores.mean(1, keepdims=True)
     video_sums = np.stack([np.bincount(video_indices, weights=run) for run in residuals])  # (R, V)
     video_count = video_sums.shape[1]
     example_count = scores.shape[1]
+    # This is the cluster-robust estimate, with the correction V / (V - 1) for V videos.
     return video_sums @ video_sums.T / example_count**2 * video_count / max(1, video_count - 1)
 
 
 def summarize_types(index: ExampleIndex, judgement: Judgement) -> Iterator[dict[str, Any]]:
-    """For each question type, yield what the page needs to compare any two runs on that type."""
+    """For each question type, yield what the page needs to compare any two runs on that type.
+
+    `judgement.scores` and `judgement.right` are (runs, examples).
+    """
     for name, rows in index.rows_by_type.items():
         scores = judgement.scores[:, rows].astype(float)
         right = judgement.right[:, rows].astype(np.float32)

@@ -63,6 +63,7 @@ def _learning_curves(result: Result) -> dict[str, Curve]:
     log = list(result.folder.lines(result.folder.log_file))
     curves = {}
     for key, title in titles.items():
+        # Five significant digits keep the page small.
         points = [(line["step"], float(f"{line[key]:.5g}")) for line in log if key in line]
         if points:
             curves[title] = thin_curve(points)
@@ -72,7 +73,8 @@ def _learning_curves(result: Result) -> dict[str, Curve]:
 def _video_file_hashes(result: Result) -> dict[str, str]:
     """For each clip that the run read, return the start of the hash of its video file."""
     hashes: dict[str, str] = {}
-    if result.scores.source.videos:
+    if result.scores.source.videos:  # This digest is None if the run recorded no video files.
+        # A stamp is a short text that begins with the hash of a clip's file.
         stamps_by_feature_set = result.folder.read(result.folder.inputs_file)["stamps"]
         for stamps in stamps_by_feature_set.values():
             for clip, stamp in stamps.items():
@@ -95,6 +97,7 @@ def _best_source_of_videos(results: Sequence[Result]) -> Result:
     """Return the result that knows most about where the test set's video files are."""
 
     def knowledge(result: Result) -> tuple[bool, bool, bool]:
+        """Rank recorded file hashes first, then a store that the run read, then any store."""
         has_file_hashes = bool(result.scores.source.videos)
         has_store = bool(result.store)
         return has_file_hashes, has_store and not result.blind, has_store

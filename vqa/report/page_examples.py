@@ -37,7 +37,10 @@ class _Sample:
         self.has_example = np.zeros(len(clips), bool)
 
     def include_some_of(self, rows: np.ndarray) -> None:
-        """Add examples from these rows, until the sample has EXAMPLES_PER_FILTER of them."""
+        """Add examples from these rows, until the sample has EXAMPLES_PER_FILTER of them.
+
+        Examples whose clips are already in the sample are preferred, to keep the page small.
+        """
         needed = EXAMPLES_PER_FILTER - self.has_example[rows].sum()
         if needed <= 0:
             return
@@ -59,7 +62,11 @@ class _Sample:
 
 
 def _sample_rows(index: ExampleIndex, right: np.ndarray) -> list[int]:
-    """Choose the examples to show, so that every filter on the page finds some."""
+    """Choose the examples to show, so that every filter on the page finds some.
+
+    The page filters by question type and by which runs were right. `right` is a boolean (runs,
+    examples) array. The result has the positions of the chosen examples.
+    """
     generator = np.random.default_rng(0)
     sample = _Sample(index.clips)
     for type_rows in sorted(index.rows_by_type.values(), key=len):
@@ -84,7 +91,7 @@ def _prediction_text(example: Example) -> str | None:
 def _describe_example(example: Example) -> dict[str, Any]:
     """Return what the page shows of an example, apart from the runs' predictions."""
     answers: Sequence[Answer]
-    if "references" in example:
+    if "references" in example:  # a dialogue
         answers = example["references"]
     else:
         answers = [example["answer"], *example.get("other_answers", ())]

@@ -10,11 +10,12 @@ from vqa.report.sheet import Sheet
 
 
 def _describe_recipe(name: str, recipe: Mapping[str, Any]) -> str:
-    """Say in a phrase how a feature set, or the parses, were made."""
+    """Say in a phrase how a feature set, or the parses, were made, given their settings."""
     if name == "parses":
         return f"parses by {recipe['parser']} {recipe['version']}"
-    if "imported" in recipe:
-        shape = " x ".join(map(str, recipe["each"]))
+    if "imported" in recipe:  # The features were computed outside vqa.
+        frame_shape = recipe["each"]
+        shape = " x ".join(map(str, frame_shape))
         return f"{name} imported, {shape} values per frame"
     source = recipe.get("sources", {}).get("weights") or ""
     default_name = recipe.get("backbone") or recipe.get("detector") or recipe["extractor"]
@@ -79,7 +80,7 @@ def _protocol_phrases(result: Result) -> Iterator[str]:
     """Yield all that a reader must know to interpret a result, ending with its notes."""
     scores = result.scores
     yield f"{scores.split} split from {scores.source.file}"
-    if "outside" in result.protocol:
+    if "outside" in result.protocol:  # It names a file of predictions that vqa only scored.
         yield f"predictions of another model, from {result.protocol['outside']}"
         yield f"answer matching: {result.protocol['match']}"
     else:
@@ -97,4 +98,6 @@ def protocol_sheet(results: Sequence[Result]) -> Sheet:
     for result in results:
         labels_by_protocol["; ".join(_protocol_phrases(result))].append(result.label)
     rows = [[", ".join(labels), protocol] for protocol, labels in labels_by_protocol.items()]
-    return Sheet("Protocol", ["run", "how it was trained and scored"], rows, labels=2)
+    return Sheet(
+        title="Protocol", header=["run", "how it was trained and scored"], rows=rows, labels=2
+    )

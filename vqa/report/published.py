@@ -13,7 +13,7 @@ from vqa.datasets.benchmarks import find_benchmark
 def _reasons_not_comparable(result: Mapping[str, Any], its_benchmark: Benchmark) -> list[str]:
     """List every way in which the result's protocol differs from that of the benchmark's paper."""
     protocol = result["protocol"]
-    if "outside" in protocol:
+    if "outside" in protocol:  # vqa only scored these predictions.
         return ["how it was trained is unknown"]
     detectors = {recipe.get("detector") for recipe in protocol["recipes"].values()}
     changed_model = any(key.startswith("model.") for key in protocol["changed"])

@@ -35,7 +35,7 @@ class _ScoringContext:
 
 
 def _run_context(run: RunFolder) -> _ScoringContext:
-    """Describe the scores that a run wrote at the end of its training."""
+    """Gather the manifest, data set and settings behind the scores that end a training run."""
     manifest = run.manifest()
     return _ScoringContext(
         manifest=manifest,
@@ -52,9 +52,9 @@ def _run_context(run: RunFolder) -> _ScoringContext:
 
 
 def _evaluation_context(folder: EvaluationFolder, training: Training | None) -> _ScoringContext:
-    """Describe the scores that `vqa predict` wrote, inside its run's folder or elsewhere."""
+    """Gather the trained run, data set and settings behind the scores of one `vqa predict`."""
     evaluation = folder.manifest()
-    is_inside_run = folder.path.parent.name == "evals"
+    is_inside_run = folder.path.parent.name == "evals"  # as in RUN/evals/NAME
     notes = list(evaluation.notes)
     if evaluation.manifest.inputs_unknown:
         notes.append(INPUTS_UNKNOWN_NOTE)
@@ -78,6 +78,7 @@ def _comparable_settings(context: _ScoringContext) -> Sections:
     settings = {name: dict(values) for name, values in sections.items() if name != "job"}
     settings["eval"] = context.eval_settings
     del settings["train"]["seed"]
+    # Gradient accumulation splits a step without changing it.
     settings["train"].pop("accumulate", None)
     return settings
 
@@ -90,9 +91,9 @@ def _experiment_digest(context: _ScoringContext) -> str:
         manifest.model,
         manifest.preset_version,
         manifest.blind,
-        manifest.data,
-        manifest.code,
-        context.code,
+        manifest.data,  # a digest of the training and validation files
+        manifest.code,  # the hash of a custom model's file when it trained
+        context.code,  # and when it predicted
         context.evaluation is not None,
     ]
     if pretrained := manifest.facts.get("pretrained"):  # Runs of earlier releases lack it.
@@ -131,7 +132,7 @@ def _protocol(context: _ScoringContext, scores: Scores) -> dict[str, Any]:
     }
     if "dependency" in manifest.settings["model"]:
         protocol["dependency_head"] = manifest.settings["model"]["dependency"]
-    protocol.update(manifest.facts)
+    protocol.update(manifest.facts)  # what the model's task adds, such as `captions`
     if manifest.parent:
         protocol["initial_weights"] = manifest.parent.run
     return protocol
@@ -156,7 +157,7 @@ def _with_official_scores(folder: Folder, records: str, scores: Scores) -> Score
 def _trained_result(
     folder: Folder, context: _ScoringContext, scores: Scores, model_notes: list[str]
 ) -> Result:
-    """Make the result of a model that vqa trained, on one split."""
+    """Make the report's row for one split of a model that vqa trained."""
     manifest = context.manifest
     experiment = _experiment_digest(context)
     return Result(
@@ -171,6 +172,7 @@ def _trained_result(
         scores=_with_official_scores(folder, manifest.records, scores),
         protocol=_protocol(context, scores),
         training=context.training,
+        # A family is the runs that differ only in seed. `inputs` is a digest of the features.
         family=json_digest([experiment, manifest.inputs]),
         family_ignoring_features=experiment,
         folder=folder,
@@ -183,8 +185,9 @@ def _trained_result(
 
 
 def _outside_result(folder: OutsideFolder, scores: Scores) -> Result:
-    """Make the result of predictions that `vqa score --save` kept."""
+    """Make the report's row for one split of predictions that vqa only scored."""
     manifest = folder.manifest()
+    # Results of one family count as one experiment. `inputs` identifies the scored files.
     family = json_digest([manifest.model, manifest.inputs])
     return Result(
         run=str(folder.path),
@@ -193,8 +196,8 @@ def _outside_result(folder: OutsideFolder, scores: Scores) -> Result:
         records=manifest.records,
         scores=_with_official_scores(folder, manifest.records, scores),
         protocol={
-            "outside": manifest.outside,
-            "match": manifest.match,
+            "outside": manifest.outside,  # the name of the predictions file
+            "match": manifest.match,  # the rule for matching a prediction to an answer
             "subset": scores.source.subset or "balanced",
         },
         family=family,

@@ -65,7 +65,7 @@ def _interval_cell(run: ScoredRun, metric: Metric) -> str:
 
 def _sheet_of_runs(title: str, runs: Sequence[ScoredRun]) -> Sheet:
     """Start a table that has a row for each run, and so far only the column of their names."""
-    return Sheet(title, ["run"], [[run.label] for run in runs])
+    return Sheet(title=title, header=["run"], rows=[[run.label] for run in runs])
 
 
 def _add_metric_columns(sheet: Sheet, runs: Sequence[ScoredRun], metrics: Sequence[Metric]) -> None:
@@ -97,6 +97,7 @@ def _add_answer_kind_columns(sheet: Sheet, runs: Sequence[ScoredRun], metric: Me
 
 
 def _add_validation_columns(sheet: Sheet, runs: Sequence[ScoredRun]) -> None:
+    """Add a column to the table for each validation score that any of the runs has."""
     for key in dict.fromkeys(key for run in runs for key in run.validation):
         metric = validation_metric(key)
         cells = [metric.format.value(run.validation.get(key)) for run in runs]
@@ -114,6 +115,7 @@ def _main_sheet(
     _add_validation_columns(sheet, runs)
     sheet.notes.append("Intervals come from resampling whole videos.")
     scorers = [run.scores.scorer for run in runs if run.scores.scorer]
+    # Runs often have the same note, which is shown once.
     sheet.notes += dict.fromkeys(note for scorer in scorers for note in scorer["notes"])
     sheet.notes += notes_by_run({run.label: run.scores.coverage_notes for run in runs})
     return sheet
@@ -131,9 +133,12 @@ def _control_heading(name: str) -> str:
 
 
 def _controls_sheet(runs: Sequence[ScoredRun], metric: Metric, *, with_key: bool) -> Sheet:
-    """Tabulate a metric beside its value under each control. `with_key` explains the controls."""
+    """Tabulate each run's metric beside its value under each control, such as a swapped video.
+
+    `with_key` adds a note that explains the controls.
+    """
     sheet = _sheet_of_runs(f"Did the video matter? {metric.title} under each control", runs)
-    sheet.beside_scores = True
+    sheet.beside_scores = True  # The HTML page shows it right after the first table.
     sheet.add_column("this\nrun", [_value_cell(run, metric) for run in runs])
     names = _control_names(runs)
     for name in names:
@@ -146,7 +151,11 @@ def _controls_sheet(runs: Sequence[ScoredRun], metric: Metric, *, with_key: bool
 
 
 def _paired_rows(run: ScoredRun, metric: Metric, fields: PairedFields) -> list[list[str]]:
-    """Return a row for each control that the run was tested against. The first names the run."""
+    """Return the table rows of a run's paired tests: one for each control (baseline).
+
+    The columns are run, value, control, difference and interval. Only the first row fills in the
+    first two. `fields.against` names the attribute of the scores that holds the tests.
+    """
     rows = []
     for control, test in getattr(run.scores, fields.against).items():
         control_name = _control_heading(control).replace("\n", " ")
@@ -165,9 +174,9 @@ def _paired_sheet(runs: Sequence[ScoredRun], metric: Metric, fields: PairedField
         if run.scores.metrics.get(metric.key) is not None:
             rows += _paired_rows(run, metric, fields)
     return Sheet(
-        f"Did the video matter? {metric.title} against each control",
-        ["run", metric.heading, "control", "run minus\ncontrol", INTERVAL_HEADING],
-        rows,
+        title=f"Did the video matter? {metric.title} against each control",
+        header=["run", metric.heading, "control", "run minus\ncontrol", INTERVAL_HEADING],
+        rows=rows,
         notes=[metric.explanation] if metric.explanation else [],
     )
 
@@ -184,7 +193,7 @@ def _breakdown_sheet(runs: Sequence[ScoredRun], metric: Metric, groupings: Seque
             rows.append([first_cell, name, f"{group['examples']:,}", *cells])
             first_cell = ""  # A grouping is named only in its first row.
     header = ["grouped by", "group", "questions", *(run.label for run in runs)]
-    sheet = Sheet(f"{metric.title} by group", header, rows, labels=2)
+    sheet = Sheet(title=f"{metric.title} by group", header=header, rows=rows, labels=2)
     if "answer_word" in groupings:
         sheet.notes.append("Kind of answer: binary means yes, no, before or after.")
     return sheet
@@ -212,7 +221,10 @@ def _unparsed_sheet(runs: Sequence[ScoredRun]) -> Sheet:
         for example in run.scores.unparsed_examples or ()
     ]
     return Sheet(
-        "Some replies in which no answer was found", ["run", "id", "reply"], rows, labels=3
+        title="Some replies in which no answer was found",
+        header=["run", "id", "reply"],
+        rows=rows,
+        labels=3,
     )
 
 
@@ -220,6 +232,7 @@ def score_sheets(title: str, runs: Sequence[ScoredRun]) -> Iterator[Sheet]:
     """Yield the tables of every metric that any run has. The first table gets the title."""
     metrics = metrics_in({key for run in runs for key in run.scores.metrics})
     headline = next(metric for metric in metrics if metric.headline)
+    # A paired metric, such as reply loss, has a table of tests to itself.
     unpaired = [metric for metric in metrics if not metric.paired]
 
     yield _main_sheet(title, runs, headline, [item for item in unpaired if item.in_main_table])

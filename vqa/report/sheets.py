@@ -29,16 +29,17 @@ def _seeds_sheet(results: Sequence[Result]) -> Sheet:
             mean = metric.format.value(seeds["mean"][metric.key])
             deviation = metric.format.value(seeds["sd"][metric.key])
             row = [", ".join(seeds["runs"]), str(len(seeds["runs"])), mean, deviation]
-            if row not in rows:
+            if row not in rows:  # Every seed of an experiment has the same summary.
                 rows.append(row)
                 shared_video_counts.append(result.shared_video_count)
     header = ["runs", "seeds", "mean", "standard\ndeviation"]
-    sheet = Sheet(f"{metric.title} over seeds", header, rows)
+    sheet = Sheet(title=f"{metric.title} over seeds", header=header, rows=rows)
     add_shared_videos_column(sheet, shared_video_counts)
     return sheet
 
 
 def _paired_test_row(result: Result, test: Comparison) -> list[str]:
+    """Format a paired test as table cells: the two runs, their difference, its interval and p."""
     number_format = result.headline.format
     return [
         result.label,
@@ -61,6 +62,7 @@ def _blind_run_notes(results: Sequence[Result]) -> Iterator[str]:
 
 def _paired_tests_sheet(results: Sequence[Result]) -> Sheet:
     """Tabulate the results' paired tests, with one row for each pair of runs."""
+    # A result may be tested against the second-best run, its run without video, and the first run.
     tests = [
         *((result, result.against_second) for result in results),
         *((result, result.against_blind) for result in results),
@@ -72,9 +74,9 @@ def _paired_tests_sheet(results: Sequence[Result]) -> Sheet:
             pair = frozenset([result.label, test["run"]])
             row_by_pair.setdefault(pair, _paired_test_row(result, test))
     return Sheet(
-        f"Paired tests of {results[0].headline.heading}, by video",
-        ["run A", "run B", "A minus B", INTERVAL_HEADING, "p"],
-        list(row_by_pair.values()),
+        title=f"Paired tests of {results[0].headline.heading}, by video",
+        header=["run A", "run B", "A minus B", INTERVAL_HEADING, "p"],
+        rows=list(row_by_pair.values()),
         notes=list(_blind_run_notes(results)),
         labels=2,
     )
@@ -110,6 +112,7 @@ def _published_sheet(results: Sequence[Result]) -> Sheet | None:
     paper = next((result.published for result in results if result.published), None)
     if paper is None:
         return None
+    # `figures` maps each published model to its scores. The first model decides the columns.
     first_figures = next(iter(paper["figures"].values()))
     metrics = list(_published_columns(first_figures, results[0].headline))
     rows = [
@@ -117,7 +120,12 @@ def _published_sheet(results: Sequence[Result]) -> Sheet | None:
         for model, figures in paper["figures"].items()
     ]
     header = ["model", *(metric.heading for metric in metrics)]
-    return Sheet(f"Published ({paper['source']})", header, rows, _not_comparable_notes(results))
+    return Sheet(
+        title=f"Published ({paper['source']})",
+        header=header,
+        rows=rows,
+        notes=_not_comparable_notes(results),
+    )
 
 
 def _test_set_title(results: Sequence[Result]) -> str:
@@ -134,7 +142,13 @@ def _unlabelled_sheet(results: Sequence[Result]) -> Sheet:
     rows = [[result.label, result.predictions_file] for result in results]
     title = f"{_test_set_title(results)}, unlabelled"
     notes = {result.label: [*result.notes, *result.scores.coverage_notes] for result in results}
-    sheet = Sheet(title, ["run", "file to submit"], rows, notes_by_run(notes), labels=2)
+    sheet = Sheet(
+        title=title,
+        header=["run", "file to submit"],
+        rows=rows,
+        notes=notes_by_run(notes),
+        labels=2,
+    )
     add_shared_videos_column(sheet, [result.shared_video_count for result in results])
     return sheet
 
@@ -145,7 +159,12 @@ def sheets_of_test_set(results: Sequence[Result]) -> list[Sheet]:
         return [_unlabelled_sheet(results)]
     results = ranked(results)
     runs = [
-        ScoredRun(result.label, result.scores, result.validation, result.shared_video_count)
+        ScoredRun(
+            label=result.label,
+            scores=result.scores,
+            validation=result.validation,
+            shared_video_count=result.shared_video_count,
+        )
         for result in results
     ]
     sheets = [

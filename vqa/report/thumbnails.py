@@ -37,6 +37,7 @@ class Thumbnails:
     """Makes strips from the videos in `folder`, or else from the paths that the store recorded."""
 
     def __init__(self, folder: Path | None) -> None:
+        """Index the videos in `folder` by file name, if the user gave a folder."""
         self.folder = folder
         self.paths_by_name: dict[str, list[Path]] = defaultdict(list)
         if folder:
@@ -77,7 +78,8 @@ class Thumbnails:
         self, store_path: str, video: str, hash_prefix: str | None
     ) -> tuple[Path | None, _Lookup]:
         """Find the file of a video, and check it against the run's hash, or else the store's."""
-        source = self._stored_videos(store_path).source(video)
+        stored_videos = self._stored_videos(store_path)
+        source = stored_videos.source(video)  # the path and hash that extraction recorded
         candidates = []
         if self.folder:
             candidates = self.paths_by_name[video.rpartition("/")[2]]

@@ -158,6 +158,7 @@ def _manifest_2_to_3(manifest: Json) -> Json:
 def _manifest_3_to_4(manifest: Json) -> Json:
     """Turn the notes that code depended on into the fields that run format 4 has for them."""
     notes = manifest["notes"]
+    # "inputs" is a digest of the features that the run read. A blind run reads none.
     lacks_inputs = manifest.get("inputs") is None and not manifest["blind"]
     return manifest | {
         "vqa_run_version": 4,
@@ -184,7 +185,7 @@ def upgrade_results(
     splits = []
     for scores in results["splits"]:
         source = {"benchmark": dataset, **scores["source"]}
-        if "content" not in source:
+        if "content" not in source:  # the digest of the questions and their right answers
             stop_words = scores.get("scorer", {}).get("stop_words")
             source["content"] = content_digest(read_examples(scores["split"]), stop_words)
         splits.append(scores | {"source": source})
@@ -220,6 +221,7 @@ def training_from_log(log: Iterable[Json], summary: Json | None) -> Json | None:
     epochs = [line for line in log if "val_loss" in line]
     if not epochs:
         return None
+    # The best epoch has the highest accuracy, and then the lowest loss.
     best = max(epochs, key=lambda line: (line.get("val_accuracy", 0), -line["val_loss"]))
     if summary is None:
         last = epochs[-1]

@@ -51,6 +51,7 @@ def _untied_on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def write(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any]) -> None:
     """Save tensors and JSON metadata atomically, with a checksum of both."""
     tensors = _untied_on_cpu(tensors)
+    # "checked" tells a reader to expect a checksum, even if that key is damaged.
     metadata_json = json.dumps({**metadata, "checked": True})
     header = {"vqa": metadata_json, "checksum": _checksum(tensors, metadata_json)}
     with atomic_write(path) as scratch:

@@ -29,12 +29,14 @@ class Candidates:
     """The set of all answers to some questions. Build it once, and use it for every reply."""
 
     def __init__(self, answers: Iterable[str]) -> None:
+        """Index the answers by their spelling, and by their phrase: their words' base forms."""
         self._by_spelling: dict[str, str] = {}
         self._by_phrase: dict[Phrase, list[str]] = defaultdict(list)
         for answer in sorted(set(answers)):  # Sorted, so that the order of questions is no clue.
             self._by_spelling.setdefault(_spelling(answer), answer)
             if phrase := phrase_of(plain_text(answer)):
                 self._by_phrase[phrase].append(answer)
+        # A search tries the lengths of the phrases that begin with a word, the longest first.
         lengths = defaultdict(set)
         for phrase in self._by_phrase:
             lengths[phrase[0]].add(len(phrase))
@@ -52,11 +54,15 @@ class Candidates:
         return self._by_phrase.get(phrase, [])
 
     def mentions(self, words: Sequence[Word]) -> list[Mention]:
-        """Find the candidates among some words, in order. Where they overlap, the longest wins."""
+        """Find where a clause's words spell out a candidate answer, in order.
+
+        Words are compared by their base forms, and punctuation is skipped. Where two candidates
+        overlap, the earlier one wins, and then the longer.
+        """
         places = [i for i, word in enumerate(words) if word.base not in vocabulary.PUNCTUATION]
         bases = tuple(words[place].base for place in places)
         mentions = []
-        next_free = 0
+        next_free = 0  # the first position in `bases` that is not part of a mention
         for start, base in enumerate(bases):
             if start < next_free:
                 continue
@@ -64,13 +70,15 @@ class Candidates:
                 phrase = bases[start : start + length]
                 if phrase in self._by_phrase:
                     next_free = start + len(phrase)
-                    mentions.append(Mention(phrase, places[start], places[next_free - 1] + 1))
+                    last_place = places[next_free - 1]
+                    mentions.append(Mention(phrase, start=places[start], end=last_place + 1))
                     break
         return mentions
 
 
 def is_dismissed(mention: Mention, words: Sequence[Word]) -> bool:
     """Return whether the next words dismiss a mention, as in "a cup is not shown"."""
+    # The first word that is no auxiliary ("is", "can", "be") decides.
     for word in words[mention.end : mention.end + _MAX_AUXILIARIES + 1]:
         if word.base not in vocabulary.AUXILIARIES:
             follows_auxiliary = word is not words[mention.end]

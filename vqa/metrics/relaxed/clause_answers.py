@@ -40,7 +40,7 @@ class ClauseAnswer(NamedTuple):
     directness: Directness
 
 
-def _is_telling(word: Word) -> bool:
+def _is_informative(word: Word) -> bool:
     """Return whether a word says something about what happens in the video."""
     return word.is_content and word.base not in vocabulary.FRAMING_WORDS
 
@@ -49,20 +49,21 @@ class _Clause:
     """One clause of a reply, with the candidates that it affirms."""
 
     def __init__(self, words: list[Word], question: ReadQuestion, mentions: list[Mention]) -> None:
+        """Keep the clause's words and mentions, and find where it first repeats the question."""
         self.words = words
         self.question = question
         self.mentions = mentions
         repeated = (index for index, word in enumerate(words) if word.base in question.topic)
-        self._first_repeated = next(repeated, len(words))
+        self._first_topic_index = next(repeated, len(words))
 
     def is_bare(self, mention: Mention) -> bool:
         """Return whether the clause affirms nothing besides this mention."""
         others = self.words[: mention.start] + self.words[mention.end :]
-        return not any(_is_telling(word) and not word.is_denied for word in others)
+        return not any(_is_informative(word) and not word.is_denied for word in others)
 
     def new_words(self) -> list[Word]:
-        """Return the telling words that the clause affirms and the question lacks."""
-        affirmed = (word for word in self.words if _is_telling(word) and not word.is_denied)
+        """Return the informative words that the clause affirms and the question lacks."""
+        affirmed = (word for word in self.words if _is_informative(word) and not word.is_denied)
         return [word for word in affirmed if word.base not in self.question.base_counts]
 
     def restates_question(self) -> bool:
@@ -72,8 +73,8 @@ class _Clause:
         return bool(repeated) and (2 * len(repeated) > len(topic) or topic[-1] in repeated)
 
     def is_only_framing(self, mention: Mention) -> bool:
-        """Return whether a mention is a word such as "look", among other such words."""
-        if any(map(_is_telling, self.words[mention.start : mention.end])):
+        """Return whether a candidate answer is only talk about answering, as in "Let me look"."""
+        if any(map(_is_informative, self.words[mention.start : mention.end])):
             return False
         others = self.words[: mention.start] + self.words[mention.end :]
         return (
@@ -82,14 +83,19 @@ class _Clause:
         )
 
     def could_answer(self, mention: Mention) -> bool:
-        """Return whether a mention is more than framing, or a repeat of the question's words."""
-        if not any(map(_is_telling, self.words[mention.start : mention.end])):
+        """Return whether a candidate answer that the clause mentions could be meant as its answer.
+
+        It could not if it only talks about the video, like "show", or only repeats the question.
+        """
+        if not any(map(_is_informative, self.words[mention.start : mention.end])):
             is_last = not any(word.is_content for word in self.words[mention.end :])
+            # A word such as "look" answers only if it comes last, and nothing else is new.
             return is_last and not self.new_words()
         counts = self.question.base_counts
         if self.question.offers_a_choice or self.is_bare(mention):
             return True
         bases = [word.base for word in self.words]
+        # Some word of the mention must occur more often than it does in the question.
         return any(bases.count(base) > counts[base] for base in mention.phrase)
 
     def _preposition_before(self, mention: Mention) -> str | None:
@@ -103,7 +109,7 @@ class _Clause:
         return None
 
     def _is_offered(self, mention: Mention) -> bool:
-        """Return whether the question has this mention near its "or"."""
+        """Return whether a mentioned answer is one that the question offers beside its "or"."""
         bases = [word.base for word in self.question.words]
         middle = bases.index("or")
         reach = len(mention.phrase) + 1
@@ -132,19 +138,24 @@ class _Clause:
         word, next_word = self.words[mention.end - 1], self.words[mention.end]
         if word.is_number and next_word.base not in vocabulary.PUNCTUATION:
             return True
-        if next_word.follows_article or not _is_telling(next_word):
+        if next_word.follows_article or not _is_informative(next_word):
             return False
         if word.base in vocabulary.COLOURS:
             return True
+        # Of two candidates in a row, as in "tennis ball", the first describes the second.
         is_candidate = any(other.start == mention.end for other in self.mentions)
         is_verb = word.text.endswith("ing") and self.question.asks is Asks.ACTION
         return is_candidate and next_word.text == next_word.base and not is_verb
 
     def fitness(self, mention: Mention) -> tuple[bool, ...]:
-        """Return a sort key that is greater the better a mention fits the question's gap."""
+        """Return a sort key that is greater the more a mentioned candidate looks like the answer.
+
+        The criteria are listed with the most important first.
+        """
         is_in_an_aside = self._preposition_before(mention) not in (None, "of")
-        is_after_topic = mention.start > self._first_repeated
+        is_after_topic = mention.start > self._first_topic_index
         follows_is = self.words[mention.start - 1].base == "be"  # "The one who sings is a man."
+        # The gap is where a restated question has its answer: after the question's own words.
         is_in_the_gap = is_after_topic and (follows_is or self.question.asks is not Asks.SUBJECT)
         is_verb = self.words[mention.start].text.endswith("ing")
         return (
@@ -162,6 +173,7 @@ class _Clause:
             between = {word.base for word in self.words[first.end : second.start]}
             is_joined = bool(between) and between <= vocabulary.JOINERS
             if is_joined and other.phrase != mention.phrase and self.could_answer(other):
+                # In a restated question a lone comma makes no list: "In the kitchen, a man cooks."
                 return between != {","} or not self.restates_question()
         return False
 
@@ -169,9 +181,10 @@ class _Clause:
 def _affirmed_mentions(
     words: list[Word], question: ReadQuestion, candidates: Candidates, denied: set[Phrase]
 ) -> list[Mention]:
-    """Return the mentions that a clause affirms, and add those that it denies to `denied`.
+    """Return the candidate answers that a clause mentions without denying or dismissing them.
 
-    The words of a mention that the clause goes on to dismiss are marked as denied.
+    A denied one ("not a cup") is added to `denied`. A dismissed one ("a cup is not shown") has its
+    words marked as denied, in `words` itself.
     """
     affirmed = []
     for mention in candidates.mentions(words):
@@ -188,20 +201,22 @@ def _affirmed_mentions(
 def _spelled_as_in_clause(mention: Mention, words: Sequence[Word], candidates: Candidates) -> str:
     """Of candidates such as "cook" and "cooking", return the one that the clause has."""
     as_written = " ".join(word.text for word in words[mention.start : mention.end])
-    namesakes = candidates.with_phrase(mention.phrase)
+    same_phrase = candidates.with_phrase(mention.phrase)
     spelled = candidates.spelled(as_written)
-    return spelled if spelled in namesakes and spelled else namesakes[0]
+    return spelled if spelled in same_phrase and spelled else same_phrase[0]
 
 
 def answer_in_clause(
     text: str, question: ReadQuestion, candidates: Candidates, denied: set[Phrase]
 ) -> ClauseAnswer | None:
-    """Return a clause's answer, or None if it only denies, hedges or repeats the question.
+    """Return the answer that one clause of a reply gives, and how directly it gives it.
 
-    `denied` holds the candidates that the reply has denied so far, and gains this clause's.
+    Return None if the clause only denies, hedges or repeats the question. `denied` holds the
+    candidate answers that the reply has denied so far, and gains this clause's.
     """
     text = text[:_MAX_CLAUSE_CHARACTERS]
     words = split_words(_FRAMING.sub(" ", text))
+    # For "What is not shown?", a denied word is the answer.
     if question.is_negative:
         words = without_denials(words)
     clause = _Clause(words, question, _affirmed_mentions(words, question, candidates, denied))
@@ -216,6 +231,7 @@ def answer_in_clause(
     best = max(usable, key=clause.fitness)
     if is_hedged(best, words):
         return None
+    # A list gives several answers, so the whole text is returned and not one of them.
     if clause.is_in_a_list(best):
         return ClauseAnswer(text, Directness.MENTIONS)
     answer = _spelled_as_in_clause(best, words, candidates)

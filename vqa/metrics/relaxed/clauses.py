@@ -52,7 +52,10 @@ def _role_of(text: str) -> Role:
 
 
 def split_sentences(text: str) -> list[Clause]:
-    """Return a text's sentences, except for questions, which answer nothing."""
+    """Split a reply into sentences, each with its role, such as background or conclusion.
+
+    Among several sentences, questions are left out, as they answer nothing.
+    """
     texts = [part for part in _SENTENCE_BREAK.split(text) if part]
     if len(texts) > 1:
         texts = [part for part in texts if not part.endswith("?")]
@@ -66,11 +69,15 @@ def split_sentences(text: str) -> list[Clause]:
 
 
 def split_clauses(sentence: Clause) -> list[Clause]:
-    """Return a sentence's clauses. One with no role of its own has the sentence's."""
+    """Split a sentence into clauses, each with its role, such as background or conclusion.
+
+    A clause whose first words show no role has the sentence's.
+    """
     clauses: list[Clause] = []
     for text in _CLAUSE_BREAK.split(sentence.text):
         role = _role_of(text)
         if role is Role.BACKGROUND and not clauses and ", " in text:
+            # As in "Based on the video, it is a cup", only the opening is background.
             opening, _, main_clause = text.partition(", ")
             clauses += [Clause(opening, role), Clause(main_clause, sentence.role)]
         elif text:
@@ -79,7 +86,11 @@ def split_clauses(sentence: Clause) -> list[Clause]:
 
 
 def final_first(clauses: list[Clause]) -> list[Clause]:
-    """Sort clauses by role. The last conclusion comes first, but the first plain clause does."""
+    """Sort clauses so that the one most likely to hold the final answer comes first.
+
+    Corrections and conclusions lead, the latest first. Plain clauses and then background follow,
+    each in their own order.
+    """
 
     def priority(index: int) -> tuple[Role, int]:
         role = clauses[index].role

@@ -32,7 +32,10 @@ def plain_text(text: str) -> str:
 
 
 def _without_thinking(text: str) -> str:
-    """Drop the model's thinking. Thinking that never ends was cut off before any answer."""
+    """Drop a model's reasoning, which it puts between tags such as <think> and </think>.
+
+    Reasoning that never ends was cut off. It is dropped too, unless it holds a marked answer.
+    """
     *earlier_parts, after_thinking = _END_OF_THINKING.split(text)
     if earlier_parts and not after_thinking.strip():  # The answer came before the reasons.
         after_thinking = earlier_parts[0] if _START_OF_THINKING.search(earlier_parts[0]) else ""
@@ -58,6 +61,7 @@ def _without_question(text: str, question: str) -> str:
 
 def final_text(reply: str, question: str) -> str:
     """Return the part of a reply that is meant as its answer, as plain text."""
+    # Some models echo the prompt before their reply.
     text = _END_OF_PROMPT.split(plain_text(reply))[-1]
     text = _without_question(_without_thinking(text), question)
     text = _marked_answer(text) or text

@@ -25,8 +25,10 @@ def _verb_of(word: str) -> str:
     stem: str = _STEMMER.stemWord(word)
     root = word.removesuffix("ing")
     lost_only_its_ending = len(stem) >= len(root) - 1
+    # A stem that the dictionary knows with an "s", as in "runs", is a real verb.
     if stem == word or (lost_only_its_ending and _is_known(f"{stem}s")):
         return stem
+    # The dictionary is more reliable for the past tense than for the form in -ing.
     return _dictionary_form(f"{root}ed" if _is_known(f"{root}ed") else word)
 
 
@@ -38,6 +40,7 @@ def without_inflection(word: str) -> str:
     if word.endswith("ing"):
         return _verb_of(word)
     base = _dictionary_form(word)
+    # The dictionary leaves some plurals as they are.
     may_be_plural = len(base) >= _MIN_PLURAL_CHARACTERS and base[-1] == "s" and base[-2] != "s"
     if may_be_plural and _is_known(base[:-1]):
         return base[:-1]

@@ -59,7 +59,7 @@ def opening_letter(text: str, option_count: int) -> Letter | None:
     """Return the letter with which a text begins, as do "B", "(b) a cup" and "Option B, as ..."."""
     match = _OPENING_LETTER.match(text)
     if match and _number_of(match) < option_count and _is_chosen(text, match):
-        return Letter(_number_of(match), text[match.end() :])
+        return Letter(option=_number_of(match), rest=text[match.end() :])
     return None
 
 
@@ -77,14 +77,18 @@ def _is_ruled_out(sentence: str, match: re.Match[str]) -> bool:
     before = sentence[max(0, match.end() - _CHARACTERS_OF_CONTEXT) : match.end()]
     if _EARLIER_LETTER.search(before):
         return True
+    # A dummy word is appended, to see whether a denial reaches as far as the letter.
     return split_words(before.rstrip(".") + " x")[-1].is_denied
 
 
 def _numbered_matches(sentence: str) -> Iterator[tuple[int, re.Match[str]]]:
+    """Yield each mention of an option by letter or position, with its number from 0."""
     for match in _LETTER_IN_A_SENTENCE.finditer(sentence):
         yield _number_of(match), match
     for match in _POSITION.finditer(sentence):
-        yield int(match[1]) - 1 if match[1] else _ORDINALS.index(match[2].lower()), match
+        digit, ordinal = match.groups()  # as in "option 2" or in "second option"
+        number = int(digit) - 1 if digit else _ORDINALS.index(ordinal.lower())
+        yield number, match
 
 
 def options_named_in(sentence: str, option_count: int) -> set[int]:

@@ -47,17 +47,22 @@ def _answer_of_best_clause(text: str, question: ReadQuestion, candidates: Candid
             answers.append((clause.role, answer))
 
     def priority(role_and_answer: tuple[Role, ClauseAnswer]) -> tuple[bool, bool, Directness]:
+        """Rank a correction first, then any clause but background, then by directness."""
         role, answer = role_and_answer
         is_correction = role is Role.CORRECTION and answer.directness > Directness.NO_CANDIDATE
         return is_correction, role is not Role.BACKGROUND, answer.directness
 
-    return max(answers, key=priority)[1].text if answers else None
+    if not answers:
+        return None
+    _, best_answer = max(answers, key=priority)
+    return best_answer.text
 
 
 def _read_yes_or_no(text: str, question: ReadQuestion, candidates: Candidates) -> str | None:
     """Read a reply to a question that begins like "Is it ...", which may also offer a choice."""
     if question.offers_a_choice:
         answer = _answer_of_best_clause(text, question, candidates)
+        # An answer made of the question's own words is one of the choices that it offers.
         if answer is not None and question.topic.issuperset(phrase_of(answer)):
             return answer
     verdict = yes_or_no.said_yes_or_no(text)
@@ -69,11 +74,12 @@ def _read_yes_or_no(text: str, question: ReadQuestion, candidates: Candidates) -
 
 
 def _read_passage(text: str, question: ReadQuestion, candidates: Candidates) -> str | None:
-    """Read a stated answer, or a whole reply."""
+    """Return the answer to an open question that a reply, or a part of one, gives, or None."""
     if candidate := _whole_candidate(text, candidates):
         return candidate
     if question.asks is Asks.YES_OR_NO:
         return _read_yes_or_no(text, question, candidates)
+    # The question may be in another language, so yes or no is tried if it is a candidate.
     if question.asks is Asks.UNKNOWN:
         verdict = yes_or_no.said_yes_or_no(text)
         if verdict is not None and _word_for(verdict, candidates) in candidates:
@@ -86,6 +92,7 @@ def read_open_answer(reply: str, question: str, candidates: Candidates) -> str |
     if candidate := candidates.spelled(reply):
         return candidate
     text = final_text(reply, question)
+    # Explicit statements, such as "The answer is ...", are tried before the whole reply.
     for passage in [*stated_answers(text), text]:
         if answer := _read_passage(passage, read_question(question), candidates):
             return answer

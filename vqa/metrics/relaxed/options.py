@@ -38,6 +38,7 @@ class _OptionReader:
     """The ways of reading a text as one of a question's options. Each gives None if it fails."""
 
     def __init__(self, question: str, options: Sequence[str]) -> None:
+        """Prepare a question's options for matching, without any "A. " that they begin with."""
         self._question_text = question
         self._options = _without_own_letters([plain_text(option) for option in options])
         self._spellings = [_spelling(option) for option in self._options]
@@ -66,15 +67,19 @@ class _OptionReader:
         return letters.opening_letter(text, len(self._options))
 
     def by_letter(self, letter: letters.Letter) -> int | None:
-        """Read a letter, unless another option's text follows it, which makes two answers."""
+        """Return the option that a reply's letter names, as an index from 0.
+
+        Return None if the text of another option follows the letter, which makes two answers.
+        """
         spelled = self.by_spelling(letter.rest.lstrip(".):,- "))
         if spelled is None or self._spellings[spelled] == self._spellings[letter.option]:
             return letter.option
         return None
 
     def _mentioned(self, text: str) -> set[int]:
-        """Return the options whose every word a text affirms, in a row."""
+        """Return the indices of the options that a text quotes, and does not deny or hedge."""
         words = split_words(text)
+        # For a negative question, such as "What is not shown?", a denied option is the answer.
         is_negative = read_question(self._question_text).is_negative
         if is_negative:
             words = without_denials(words)
@@ -83,13 +88,19 @@ class _OptionReader:
             is_rejected = not is_negative and is_dismissed(mention, words)
             if words[mention.start].is_denied or is_rejected or is_hedged(mention, words):
                 continue
-            namesakes = [i for i, phrase in enumerate(self._phrases) if phrase == mention.phrase]
-            as_written = [i for i in namesakes if self._spellings[i] in text.casefold()]
-            options.add(max(as_written or namesakes, key=lambda i: len(self._spellings[i])))
+            # Options may differ only in inflection, as "cook" and "cooking" do. Prefer the longest
+            # that the text has as written.
+            same_phrase = [i for i, phrase in enumerate(self._phrases) if phrase == mention.phrase]
+            as_written = [i for i in same_phrase if self._spellings[i] in text.casefold()]
+            options.add(max(as_written or same_phrase, key=lambda i: len(self._spellings[i])))
         return options
 
     def _by_sentence(self, sentence: Clause) -> int | None:
-        """Read a sentence by the letter it names, or else by the option it quotes or rewords."""
+        """Return the index of the one option that a sentence chooses, or None.
+
+        It goes by the letter that the sentence names, or else by the option that it quotes or
+        rewords.
+        """
         named = letters.options_named_in(sentence.text, len(self._options))
         if not named and not self._is_yes_or_no():
             named = self._mentioned(sentence.text)
@@ -105,7 +116,10 @@ class _OptionReader:
         return sorted(self._spellings) == ["no", "yes"]
 
     def _by_yes_or_no(self, text: str) -> int | None:
-        """Read "yes" or "no", if one option is or begins with each."""
+        """Return the index of the "yes" or "no" option that a text chooses, or None.
+
+        This applies only if exactly one option begins with "yes", and one with "no".
+        """
         first_words = [phrase[0] if phrase else "" for phrase in self._phrases]
         if first_words.count("yes") != 1 or first_words.count("no") != 1:
             return None
@@ -115,19 +129,26 @@ class _OptionReader:
         return None if verdict is None else first_words.index("yes" if verdict else "no")
 
     def by_words(self, text: str) -> int | None:
-        """Read a text that begins with no letter, from the sentence that is most likely final."""
+        """Return the index of the option that a reply chooses, where it opens with no letter.
+
+        Sentences are tried with the likeliest to hold the final answer first. Return None if none
+        chooses an option.
+        """
         option = self._by_yes_or_no(text)
         if option is not None:
             return option
         sentences = split_sentences(text)
-        openings = [letters.opening_letter(item.text, len(self._options)) for item in sentences]
-        is_a_list = len({letter.option for letter in openings if letter}) > 1
-        last = openings[-1] if len(openings) > 1 else None
-        if last and self._is_bare(last, may_have_text=not is_a_list):
-            return last.option
+        opening_letters = [
+            letters.opening_letter(item.text, len(self._options)) for item in sentences
+        ]
+        is_a_list = len({letter.option for letter in opening_letters if letter}) > 1
+        # A reply may reason first, and end with a sentence that is just a letter.
+        last_letter = opening_letters[-1] if len(opening_letters) > 1 else None
+        if last_letter and self._is_bare(last_letter, may_have_text=not is_a_list):
+            return last_letter.option
         if is_a_list:  # Going through the options chooses none of them.
             sentences = [
-                item for item, letter in zip(sentences, openings, strict=True) if not letter
+                item for item, letter in zip(sentences, opening_letters, strict=True) if not letter
             ]
         for sentence in final_first(sentences):
             option = self._by_sentence(sentence)
@@ -148,6 +169,7 @@ def read_option(reply: str, question: str, options: Sequence[str]) -> int | None
         return canonical_options.index(canonical_answer(reply))
     reader = _OptionReader(question, options)
     text = final_text(reply, question)
+    # Explicit statements, such as "The answer is ...", are tried before the whole reply.
     for passage in [*stated_answers(text), text]:
         option = reader.by_spelling(passage)
         if option is not None:
@@ -155,6 +177,7 @@ def read_option(reply: str, question: str, options: Sequence[str]) -> int | None
         if letter := reader.opening_letter(passage):
             return reader.by_letter(letter)
         option = reader.by_words(passage)
+        # "None of these" ends the search, without an option.
         if option is not None or _NO_OPTION.match(passage):
             return option
     return None

@@ -38,29 +38,37 @@ class Paraphrases:
     """Compares sentences with a question's options, by the words that tell the options apart."""
 
     def __init__(self, options: Sequence[str], question: ReadQuestion) -> None:
+        """Find the terms (content words) that tell each option from the others.
+
+        Terms that every option has do not count, nor do the question's, unless nothing else is
+        left.
+        """
         self._terms = [_terms(option)[:_MAX_SENTENCE_TERMS] for option in options]
         shared = set.intersection(*map(set, self._terms))
-        self._telling_terms = []
+        self._distinctive_terms = []
         for terms in self._terms:
             distinct = set(terms) - shared
             new = {term for term in distinct if term[0] not in question.base_counts}
-            self._telling_terms.append(new or distinct or set(terms))
+            self._distinctive_terms.append(new or distinct or set(terms))
 
     def _closeness(self, option: int, terms: Sequence[_Term]) -> tuple[float, float] | None:
-        """Return the shares of an option's telling words and of its word order that a text has.
+        """Measure how close a sentence's terms (content words) come to an option.
 
-        Return None unless it has most of the telling words, and every number among them.
+        Return the share of the option's distinctive terms that the sentence has, and the share of
+        all its terms that occur in the right order. Return None unless the sentence has most of the
+        distinctive terms, and every number among them.
         """
-        telling = self._telling_terms[option]
-        missing = telling.difference(terms)
-        if len(missing) * 2 >= len(telling) or any(base.isdigit() for base, _ in missing):
+        distinctive = self._distinctive_terms[option]
+        missing = distinctive.difference(terms)
+        if len(missing) * 2 >= len(distinctive) or any(base.isdigit() for base, _ in missing):
             return None
         wanted = self._terms[option]
-        return 1 - len(missing) / len(telling), _count_in_order(wanted, terms) / len(wanted)
+        return 1 - len(missing) / len(distinctive), _count_in_order(wanted, terms) / len(wanted)
 
     def closest_option(self, sentence: str) -> int | None:
-        """Return the one option that a sentence comes closest to, if it comes close to any."""
+        """Return the index of the one option that a sentence rewords most closely, or None."""
         affirmed = (word.base for word in split_words(sentence) if not word.is_denied)
+        # A sentence with "or" hedges between options.
         if not vocabulary.ALTERNATIVES.isdisjoint(affirmed):
             return None
         terms = _terms(sentence)[:_MAX_SENTENCE_TERMS]

@@ -50,7 +50,9 @@ class ReadQuestion(NamedTuple):
 
 
 def _what_is_asked(text: str, words: list[Word]) -> Asks:
+    """Tell from a question's wording what kind of answer it wants, such as a number or a place."""
     has_question_word = any(word.base in vocabulary.QUESTION_WORDS for word in words)
+    # This is a question such as "In the video, is the door open?"
     if not has_question_word and _YES_OR_NO_AFTER_AN_OPENING.search(text):
         return Asks.YES_OR_NO
     otherwise = Asks.OBJECT if has_question_word else Asks.UNKNOWN
@@ -59,7 +61,7 @@ def _what_is_asked(text: str, words: list[Word]) -> Asks:
 
 @lru_cache(maxsize=1000)
 def read_question(question: str) -> ReadQuestion:
-    """Work out what the reader needs to know about a question."""
+    """Analyse a question's wording: its topic, and the kind of answer that it asks for."""
     text = plain_text(question).lower()
     words = split_words(text)
     base_counts = Counter(word.base for word in words)

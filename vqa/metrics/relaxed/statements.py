@@ -65,6 +65,7 @@ def stated_answers(text: str) -> Iterator[str]:
     if not _CUE_WORD.search(text.lower()):
         return
     for cue in reversed(list(_CUE.finditer(text))[-_MAX_STATEMENTS:]):
+        # A verdict ("B is correct") follows its answer. Other cues ("I choose B") precede it.
         statement = _statement_before(text, cue) if cue["verdict"] else _statement_after(text, cue)
         if statement:
             yield statement

@@ -68,12 +68,17 @@ def _joined_number(first: Word, second: str) -> int | None:
     left, right = int(first.base), vocabulary.NUMBERS[second]
     if right >= 100 and left < right:
         return left * right
+    # Only a round number takes a smaller one after it: "twenty one", but not "three four".
     is_round = (left >= 20 and left % 10 == 0 and right < 10) or (left >= 100 and left % 100 == 0)
     return left + right if is_round else None
 
 
 def _denial_reach(tokens: Sequence[str], index: int) -> int | None:
-    """Return how many further words this token denies, or None if it leaves that unchanged."""
+    """Return how many of the following words the token at `index` denies, as "not" does.
+
+    0 ends any denial, and `len(tokens)` denies all until something ends it. None leaves the present
+    denial as it is.
+    """
     token = tokens[index]
     pair = tuple(tokens[index : index + 2])
     if token in _ENDS_OF_DENIAL or pair in _NOT_DENYING_PAIRS:
@@ -101,7 +106,11 @@ _CAN_CHANGE_DENIAL = (
 
 
 def split_words(text: str) -> list[Word]:
-    """Return a text's words and punctuation marks. Articles are left out."""
+    """Return a text's words and punctuation marks, each with its base form.
+
+    Words within the reach of a denial, such as "not", are marked. Articles are left out, and a
+    number such as "twenty one" becomes one word.
+    """
     tokens = _tokens(text)
     words: list[Word] = []
     denied_count = 0  # how many of the coming words are denied
@@ -113,7 +122,14 @@ def split_words(text: str) -> list[Word]:
         if words and token in vocabulary.NUMBERS and (number := _joined_number(words[-1], token)):
             words[-1] = words[-1]._replace(base=str(number))
             continue
-        words.append(Word(token, _base_form(token), denied_count > 0, follows_article))
+        words.append(
+            Word(
+                text=token,
+                base=_base_form(token),
+                is_denied=denied_count > 0,
+                follows_article=follows_article,
+            )
+        )
         follows_article = False
         denied_count -= 1
         if token in _CAN_CHANGE_DENIAL and (reach := _denial_reach(tokens, index)) is not None:

@@ -61,6 +61,7 @@ _IS_NOT_SHOWN = re.compile(r"(?: not|n't)(?: be)? (?:shown|seen|visible|present|
 
 def said_yes_or_no(text: str) -> bool | None:
     """Return True if a text says "yes" outright, False if it says "no", and otherwise None."""
+    # "Yes and no" is neither, so it is hidden from the search.
     text = _BOTH.sub("both", text)
     if not _STANDS_ALONE.search(text):
         return None
@@ -81,9 +82,11 @@ def _confirms(text: str, question: ReadQuestion) -> bool | None:
     if _IS_NOT_SHOWN.search(text):
         return False
     # "From right to left" does not confirm "from left to right", so the order must hold too.
+    # Each `in` consumes the iterator up to its match, which checks that order.
     affirmed = iter(word.base for word in words if not word.is_denied)
     if all(word.base in affirmed for word in question.words if word.base in question.topic):
         return True
+    # A denial means no, unless the question is negative itself: "Is it not open?"
     return has_negation(question.words) if any(word.is_denied for word in repeated) else None
 
 

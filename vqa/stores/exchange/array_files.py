@@ -49,6 +49,7 @@ class ArrayFile(ABC):
 
 @contextmanager
 def _explaining_numpy_errors() -> Iterator[None]:
+    """Turn numpy's errors for a damaged or pickled file into a VideoError with a remedy."""
     try:
         yield
     except _NUMPY_ERRORS as error:
@@ -69,6 +70,7 @@ class _NpyFile(ArrayFile):
         return self._array.shape
 
     def load(self, name: str, row: int | None = None) -> np.ndarray:
+        """Copy the file's only array, or one row of it, into memory. `name` is not needed."""
         values = self._array if row is None else self._array[row]
         check_size(values.nbytes)
         return np.array(values)
@@ -78,6 +80,7 @@ class _NpzFile(ArrayFile):
     """An .npz file, whose arrays can only be read whole."""
 
     def __init__(self, archive: np.lib.npyio.NpzFile) -> None:
+        """List the archive's arrays and their uncompressed sizes, without reading them."""
         assert archive.zip is not None
         self.names = archive.files
         self._archive = archive
@@ -89,6 +92,7 @@ class _NpzFile(ArrayFile):
         self._read = lru_cache(maxsize=2)(self._read_whole)
 
     def _read_whole(self, name: str) -> np.ndarray:
+        """Read one array of the archive, unless it is too large to load."""
         check_size(self._bytes_by_name[name])
         with _explaining_numpy_errors():
             return np.asarray(self._archive[name])

@@ -75,12 +75,15 @@ class _ExportContents:
 
         Features are named SET/VIDEO. A video's other arrays are named like SET_boxes/VIDEO.
         """
-        with Progress("Exporting", len(self.items), "arrays", quiet=self.quiet) as progress:
+        with Progress(
+            "Exporting", total=len(self.items), unit="arrays", quiet=self.quiet
+        ) as progress:
             for feature, video in self.items:
                 value, provenance = self.store.read_with_provenance(feature, video)
+                # An import checks the arrays against this hash.
                 self._provenance[feature][video] = {**provenance, "content": content_hash(value)}
                 name = nodes.escape_name(video) if escape_ids else video
-                for part, array in arrays_of(value).items():
+                for part, array in arrays_of(value).items():  # "features", "boxes" and so on
                     group = feature if part == "features" else f"{feature}_{part}"
                     yield f"{group}/{name}", array
                 progress.advance()

@@ -31,7 +31,11 @@ class FileLayout:
         self.ids = ids
 
     def list_videos(self) -> list[VideoArrays]:
-        """Recognise the file's layout, and return its videos under the names that it gives them."""
+        """Recognise the file's layout, and return its videos under the names that it gives them.
+
+        The layouts are: one array with a row for each video, with or without an array of ids;
+        groups of arrays; or an array for each video. `self.key` is the array that the user chose.
+        """
         names = self.file.names
         for name in names:
             if name.lower() in ID_COLUMN_NAMES and len(self.file.shape(name)) <= 2:
@@ -45,18 +49,24 @@ class FileLayout:
     def _entry(
         self, video: str, name: str, times_name: str | None, row: int | None = None
     ) -> VideoArrays:
-        """Describe a video whose features and timestamps are these arrays, or a row of each."""
+        """Describe how to load one video, without loading it yet.
+
+        `name` and `times_name` are the file's arrays of features and of timestamps. If `row` is
+        given, the video is that row of each.
+        """
         load = partial(self.file.load, name, row)
         if times_name is None:
-            return VideoArrays(video, self.path, load)
+            return VideoArrays(video=video, file=self.path, load=load)
+        # The name, such as "timestamps_ms", tells the unit.
         unit_name = find_timestamps(times_name.split("/"))
         assert unit_name is not None
         seconds = partial(load_seconds, unit_name, partial(self.file.load, times_name, row))
-        return VideoArrays(video, self.path, load, load_seconds=seconds)
+        return VideoArrays(video=video, file=self.path, load=load, load_seconds=seconds)
 
     def _list_rows(self, name: str, videos: list[str]) -> list[VideoArrays]:
-        """List the rows of a table, which belong to these videos."""
+        """List the videos of the array `name`, which has one row for each of `videos`."""
         times_name = find_timestamps(self.file.names)
+        # Timestamps are of use only if they too have a row for each video.
         if times_name and self.file.shape(times_name)[:1] != (len(videos),):
             times_name = None
         return [self._entry(video, name, times_name, row) for row, video in enumerate(videos)]
@@ -66,7 +76,7 @@ class FileLayout:
         return choose_key(tables, self.key, self.path)
 
     def _list_rows_beside_ids(self, ids_name: str) -> list[VideoArrays]:
-        """List a file with one array of video ids, and a table."""
+        """List the videos of a file with an array of ids, and features with a row for each id."""
         own_ids = [as_text(value) for value in self.file.load(ids_name).ravel().tolist()]
         name = self._choose_table([name for name in self.file.names if name != ids_name])
         row_count = self.file.shape(name)[0]
@@ -75,6 +85,7 @@ class FileLayout:
                 f"{self.path} has {len(own_ids):,} ids for {row_count:,} rows of {name}. Write "
                 "it again with one id for each row."
             )
+        # A list from --ids is ambiguous, unless the file's own ids are just the row numbers.
         if self.ids and self.ids.is_list and own_ids != [str(row) for row in range(row_count)]:
             raise VqaError(
                 f"{self.path} has ids of its own ({list_first_few(own_ids, 3)}), so the list in "
@@ -84,7 +95,11 @@ class FileLayout:
         return self._list_rows(name, [video_id_from_path(video) for video in own_ids])
 
     def _list_rows_without_ids(self, names: list[str]) -> list[VideoArrays]:
-        """List the rows of one of these tables by their numbers, which --ids must translate."""
+        """List the videos of an array with a row for each, where the file has no video ids.
+
+        The array is chosen among `names`. Its rows are named by number, and the user's --ids file
+        must translate those.
+        """
         if self.ids is None:
             shapes = list_first_few(f"{name} {self.file.shape(name)}" for name in names)
             raise VqaError(
@@ -98,7 +113,11 @@ class FileLayout:
         return self._list_rows(name, [str(row) for row in range(row_count)])
 
     def _list_arrays_in_groups(self) -> list[VideoArrays]:
-        """List a file whose arrays are named either VIDEO/KEY or KEY/VIDEO."""
+        """List the videos of a file whose arrays are named either VIDEO/KEY or KEY/VIDEO.
+
+        A key is a kind of array, such as "rgb" or "timestamps". `self.key` is the one that the user
+        chose, if any.
+        """
         pairs = [name.rsplit("/", 1) for name in self.file.names if "/" in name]
         groups = {group for group, _ in pairs}
         members = {member for _, member in pairs}
@@ -118,7 +137,11 @@ class FileLayout:
         return self._list_arrays(names_by_key[key], names_by_key[times_key] if times_key else {})
 
     def _list_arrays(self, names: dict[str, str], times_names: dict[str, str]) -> list[VideoArrays]:
-        """List an array for each video, unless they prove to be tables. Both dicts are by video."""
+        """List the videos of a file that seems to have an array for each.
+
+        `names` and `times_names` map each video to its array of features and of timestamps. If the
+        arrays prove to have a row for each video instead, those rows are listed.
+        """
         user_named_them = self.ids is not None and self.ids.can_name(list(names))
         if not user_named_them and self._look_like_tables(names):
             return self._list_rows_without_ids(list(names.values()))
@@ -128,10 +151,11 @@ class FileLayout:
         ]
 
     def _look_like_tables(self, names: dict[str, str]) -> bool:
-        """Return whether these arrays, by their supposed videos, each hold all the videos.
+        """Return whether these arrays each have a row for every video, and are not one video each.
 
-        Tables are few. They have the names of features, or they are equally long and each have a
-        shape of their own, whereas the videos of a set have one width.
+        `names` maps each supposed video to its array. Such tables are few. They have the names of
+        features, or they are equally long and each have a shape of their own, whereas the videos of
+        a set have one width.
         """
         if not 0 < len(names) <= _MAX_TABLES:
             return False

@@ -69,6 +69,7 @@ def _find_array_files(root: Path) -> list[Path]:
 
 def _list_exported_set(export_folder: Path, feature: str) -> ImportSource:
     """List one feature set of a folder that `vqa store export` wrote."""
+    # A set's other arrays, such as its boxes, are in folders like SET_boxes.
     part_folders = {part: export_folder / f"{feature}_{part}" for part in PARTS}
     part_folders = {part: folder for part, folder in part_folders.items() if folder.is_dir()}
     entries = []
@@ -79,7 +80,9 @@ def _list_exported_set(export_folder: Path, feature: str) -> ImportSource:
             part: partial(_load_array, folder / relative_path)
             for part, folder in part_folders.items()
         }
-        entries.append(VideoArrays(video, path, partial(_load_array, path), parts))
+        entries.append(
+            VideoArrays(video=video, file=path, load=partial(_load_array, path), parts=parts)
+        )
     return ImportSource(
         entries,
         recipe=_read_optional_json(export_folder / RECIPES_FILE)[feature],
@@ -88,10 +91,11 @@ def _list_exported_set(export_folder: Path, feature: str) -> ImportSource:
 
 
 def _find_keys_in_names(stems: list[str]) -> set[str]:
-    """Return the keys of files named VIDEO_KEY, as rgb and fps for kite_rgb and kite_fps.
+    """Return the endings (keys) of files named VIDEO_KEY: rgb and fps for kite_rgb and kite_fps.
 
     The result is empty unless most of the files are named so, since ids have underscores too.
     """
+    # Endings such as _fps and _flow show which video ids there are.
     videos = {
         stem.removesuffix(f"_{key}")
         for stem in stems
@@ -101,6 +105,7 @@ def _find_keys_in_names(stems: list[str]) -> set[str]:
     keys = []
     for stem in stems:
         video = stem
+        # Drop endings until a known video id is left.
         while video and video not in videos:
             video = video.rpartition("_")[0]
         if video:
@@ -124,13 +129,18 @@ def _files_with_key(files: list[Path], key: str) -> dict[Path, str]:
 
 
 def _choose_files(files: list[Path], key: str | None, folder: Path) -> dict[Path, str]:
-    """Return the files that hold the wanted features, each with its video."""
+    """Return the files that hold the wanted features, each with its video.
+
+    Files may be named VIDEO_KEY, as kite_rgb and kite_fps. `key` is the ending that the user chose
+    with --key, such as "rgb".
+    """
     if key and (chosen := _files_with_key(files, key)):
         return chosen
     keys = _find_keys_in_names([path.stem for path in files])
     feature_keys = sorted(without_companions(keys))
     if feature_keys and _NO_KEY not in keys:
         return _files_with_key(files, choose_key(feature_keys, key, folder))
+    # The features are in the files without an ending, so leave out those such as VIDEO_fps.
     endings = tuple(f"_{other_key}" for other_key in keys - {_NO_KEY})
     return {path: path.stem for path in files if not path.stem.endswith(endings)}
 
@@ -152,15 +162,21 @@ def _refuse_videos_in_several_folders(video_by_file: dict[Path, str]) -> None:
 def _describe_video(
     video: str, path: Path, key: str | None, files_by_stem: dict[Path, Path]
 ) -> VideoArrays:
-    """Describe a video's file of features, with the timestamps that lie beside it or within it."""
+    """Describe how to load a video's features, and any timestamps beside or within their file.
+
+    `key` is the user's --key: either the ending of the file's name, or an array in the file.
+    `files_by_stem` has all the folder's files, by their paths without extensions.
+    """
     is_key_in_name = key is not None and _video_with_key(path, key) is not None
     load = partial(_load_array, path, None if is_key_in_name else key)
+    # An .npy file holds one array, so it has no timestamps within it.
     seconds = None if path.suffix.lower() == ".npy" else partial(_load_own_seconds, path)
+    # A file of timestamps is named like VIDEO/timestamps, or like VIDEO_timestamps.
     prefix = "" if path.stem == key else f"{video}_"
     for name in TIME_UNITS:
         if times_file := files_by_stem.get(path.parent / f"{prefix}{name}"):
             seconds = partial(load_seconds, name, partial(_load_array, times_file))
-    return VideoArrays(video_id_from_path(video), path, load, load_seconds=seconds)
+    return VideoArrays(video=video_id_from_path(video), file=path, load=load, load_seconds=seconds)
 
 
 def list_folder(folder: Path, key: str | None, set_name: str) -> ImportSource:

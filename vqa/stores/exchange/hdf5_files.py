@@ -30,6 +30,7 @@ class Hdf5File(ArrayFile):
     """An open HDF5 file, with the arrays that its links lead to."""
 
     def __init__(self, file: h5py.File, path: Path) -> None:
+        """Check that the file's links stay in its folder, and list the names of all its arrays."""
         self.file = file
         self.path = path
         self.names = []
@@ -40,7 +41,7 @@ class Hdf5File(ArrayFile):
 
     def _list_group(self, group: h5py.Group, prefix: str, ancestors: list[h5py.Group]) -> None:
         """Add the names of the arrays in a group and its subgroups to `names`."""
-        if group in ancestors:
+        if group in ancestors:  # The links form a cycle.
             return
         self._visit_counts[group] = self._visit_counts.get(group, 0) + 1
         if self._visit_counts[group] > MAX_NAMES_OF_A_GROUP:
@@ -88,10 +89,14 @@ class Hdf5File(ArrayFile):
         return RECIPES_ATTRIBUTE in self.file.attrs
 
     def list_exported_set(self, key: str | None, set_name: str) -> ImportSource:
-        """List one set of a file that `vqa store export` wrote: --key, or else `set_name`."""
+        """List the videos of one feature set in a file that `vqa store export` wrote.
+
+        The set is `key` (the user's --key), or else the only one, or else `set_name`.
+        """
         recipes = json.loads(self.file.attrs[RECIPES_ATTRIBUTE])
         exported_sets = [feature for feature, recipe in recipes.items() if recipe]
         feature = choose_key(exported_sets, key, self.path, default=set_name)
+        # A set's other arrays, such as its boxes, are in groups like SET_boxes.
         part_names = [part for part in PARTS if f"{feature}_{part}" in self.file]
         provenance = json.loads(self.file.attrs.get(SOURCES_ATTRIBUTE, "{}")).get(feature, {})
         entries = []
@@ -101,6 +106,7 @@ class Hdf5File(ArrayFile):
                 continue
             load = partial(self.load, array_name)
             parts = {part: partial(self.load, f"{feature}_{part}/{name}") for part in part_names}
+            # An export escapes its ids only if one of them is a folder of another.
             video = name if name in provenance else unescape_name(name)
-            entries.append(VideoArrays(video, self.path, load, parts))
-        return ImportSource(entries, recipes[feature], provenance)
+            entries.append(VideoArrays(video=video, file=self.path, load=load, parts=parts))
+        return ImportSource(entries=entries, recipe=recipes[feature], provenance=provenance)

@@ -21,7 +21,10 @@ class LinkChecker:
         self._checked_sources: set[tuple[Path, str]] = set()
 
     def check_links(self, file: h5py.File) -> None:
-        """Check every external link of a file. This must come before any link is followed."""
+        """Raise VqaError if an HDF5 file links to a file that is missing or outside its folder.
+
+        This must come before any link is followed.
+        """
         external_names = []
 
         def note_link(name: bytes, info: h5py.h5l.LinkInfo) -> None:
@@ -34,19 +37,20 @@ class LinkChecker:
             self._check_linked_file(self._find_file(os.fsdecode(file_name), file))
 
     def check_array(self, array: h5py.Dataset) -> None:
-        """Check the files that hold an array's values, if those are not in the array itself."""
+        """Raise VqaError if an HDF5 array draws on a file that is missing or outside the folder."""
         for raw_file, _offset, _size in array.external or ():
             self.linked_files.add(self._require_in_folder(Path(raw_file).absolute()))
         if not array.is_virtual:
             return
         for source in array.virtual_sources():
             path = Path(array.file.filename)
-            if source.file_name != ".":
+            if source.file_name != ".":  # "." means the array's own file.
                 path = self._find_file(source.file_name, array.file)
                 self._check_linked_file(path)
             self._check_virtual_source(path, source.dset_name)
 
     def _check_linked_file(self, path: Path) -> None:
+        """Record a linked file and check its own links, unless that was already done."""
         if path.resolve() not in self.linked_files:
             self.linked_files.add(path.resolve())
             with h5py.File(path, "r") as file:
@@ -66,7 +70,10 @@ class LinkChecker:
             self.check_array(array)
 
     def _find_file(self, name: str, referring_file: h5py.File) -> Path:
-        """Return the file that HDF5 opens for a name: that path, or else its namesake beside."""
+        """Return the file that HDF5 opens for a link, after checking that it is in the folder.
+
+        If an absolute path does not exist, HDF5 looks for its name beside the referring file.
+        """
         folder = Path(referring_file.filename).absolute().parent
         path = folder / name
         if Path(name).is_absolute() and not path.exists():

@@ -55,17 +55,26 @@ class IdFile:
         return bool(self._fitting_readings(labels))
 
     def videos_of(self, labels: Sequence[str], features: Path) -> list[str]:
-        """Return the video id for each label. Raise VqaError unless there is exactly one."""
+        """Translate what a features file calls its videos (`labels`, such as row numbers) to ids.
+
+        A reading is one way to interpret the file of ids, as (label, video) pairs. Raise VqaError
+        unless each label gets exactly one video. `features` is only named in errors.
+        """
         self.require_enough_for(len(set(labels)), features)
         readings = self._fitting_readings(labels)
         if not readings:
-            known = [{label for label, _ in pairs} for pairs in self.readings]
-            unnamed = min(([one for one in labels if one not in names] for names in known), key=len)
+            # Report the labels that the closest reading lacks.
+            known_by_reading = [{label for label, _ in pairs} for pairs in self.readings]
+            unnamed_by_reading = [
+                [label for label in labels if label not in known] for known in known_by_reading
+            ]
+            unnamed = min(unnamed_by_reading, key=len)
             raise VqaError(
                 f"{self.path} gives no video for {list_first_few(unnamed)} of {features}. Rows are "
                 "numbered from 0. Give the file of ids that was made with these features."
             )
         paths = self._paths_by_reading(readings[0], labels)
+        # A mapping can be read in both directions. If both fit, they must agree.
         if not self.is_list and self._paths_by_reading(readings[-1], labels) != paths:
             raise VqaError(
                 f"Either column of {self.path} could hold the videos. Give a JSON object from "
@@ -75,7 +84,10 @@ class IdFile:
         return [video_by_path[path] for path in paths]
 
     def _paths_by_reading(self, pairs: Pairs, labels: Sequence[str]) -> list[str]:
-        """Return the video for each label, with any folders. Refuse a label that has two videos."""
+        """Look up each label, such as a row number, in (label, video) pairs.
+
+        The videos keep any folders. Raise VqaError if a label has two videos.
+        """
         videos: dict[str, str] = {}
         for label, video in pairs:
             if videos.setdefault(label, video) != video:
@@ -129,6 +141,7 @@ def _from_pairs(path: Path, pairs: Pairs) -> IdFile:
 
 
 def _from_json(path: Path, text: str) -> IdFile:
+    """Read video ids from a JSON list, or from an object that pairs videos with numbers."""
     content = json.loads(text, object_pairs_hook=tuple)  # A dict would hide a repeated key.
     if not isinstance(content, tuple):
         return _from_list(path, content)
@@ -136,12 +149,16 @@ def _from_json(path: Path, text: str) -> IdFile:
     values = [value for _, value in content]
     mapping = _from_pairs(path, list(zip(keys, _checked_texts(values), strict=True)))
     if all(isinstance(value, int) for value in values) and 0 in values:
-        return IdFile(path, is_list=False, readings=mapping.readings[:1])  # from video to number
+        # The values are row numbers, so keep only the reading in which the keys are the videos.
+        return IdFile(path, is_list=False, readings=mapping.readings[:1])
     return mapping
 
 
 def _from_lines(path: Path, text: str) -> IdFile:
-    """Read lines that each hold an id, or an id and a number. The first may have headings."""
+    """Read video ids from lines that each hold an id, or an id and a number.
+
+    The first line may have headings.
+    """
     first_line = text.lstrip().partition("\n")[0]
     delimiter = next((mark for mark in "\t;,|" if mark in first_line), "\t")
     lines = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)

@@ -47,7 +47,7 @@ def _require_typical_shape(source: ImportSource, path: Path) -> arrays.Shape:
 
 def _choose_axes(source: ImportSource, shape: arrays.Shape, axes: str | None, path: Path) -> str:
     """Return the files' axis order: the store's own for an export, else --axes, else a guess."""
-    if source.recipe:
+    if source.recipe:  # Only an export by vqa has one.
         return arrays.STORED_AXES[len(shape)]
     if not axes:
         return arrays.guess_axes(shape, path)
@@ -71,12 +71,18 @@ def plan_import(
     axes: str | None,
     fps: float | None,
 ) -> ImportPlan:
-    """Work out the axis order, the kind and the recipe of a set from a sample of its arrays."""
+    """Work out the axis order, the kind and the recipe of a set from a sample of its arrays.
+
+    A recipe is the stored record of how a feature set was made. `name` is the set to import into.
+    `key` (which array to read), `axes` and `fps` are the user's options, or None.
+    """
     shape = _require_typical_shape(source, path)
     axes = _choose_axes(source, shape, axes, path)
     frame_shape = arrays.frame_shape(shape, axes)
+    # The recipe of features from outside vqa has the key "imported", and their frame shape as
+    # "each".
     stored_recipe = store.usable_recipe(name) if store else None
-    if source.recipe:
+    if source.recipe:  # Only an export by vqa has one.
         recipe = source.recipe
     elif stored_recipe and "imported" in stored_recipe:  # New videos must fit the stored ones.
         recipe = stored_recipe
@@ -88,7 +94,15 @@ def plan_import(
             f"vqa extracted the features in {path}, and extracts each span by itself, so --fps "
             "does not apply. For spans, run `vqa extract --videos DIR` after the import."
         )
-    return ImportPlan(name, _kind_of(source, shape), recipe, key, axes, frame_shape, fps)
+    return ImportPlan(
+        name=name,
+        kind=_kind_of(source, shape),
+        recipe=recipe,
+        key=key,
+        axes=axes,
+        frame_shape=frame_shape,
+        fps=fps,
+    )
 
 
 def load_features(entry: VideoArrays, plan: ImportPlan) -> Features:
@@ -100,7 +114,7 @@ def load_features(entry: VideoArrays, plan: ImportPlan) -> Features:
             f"its width changes: a frame is {frame_shape}, and {plan.frame_shape} in the rest of "
             "the set. If time is not the first axis, give --axes."
         )
-    parts = {part: load() for part, load in entry.parts.items()}
+    parts = {part: load() for part, load in entry.parts.items()}  # such as times and boxes
     try:
         return assemble(plan.kind, parts | {"features": features})
     except (ValueError, KeyError) as error:

@@ -48,12 +48,14 @@ class ImportWriter:
     def __init__(
         self, source: ImportSource, plan: ImportPlan, store: Store, *, replace: bool, quiet: bool
     ) -> None:
+        """Prepare an import. `replace` allows it to overwrite features from other files."""
         self.source = source
         self.plan = plan
         self.store = store
         self.replace = replace
         self.quiet = quiet
         self.array_counts = Counter(entry.video for entry in source.entries)
+        # An HDF5 file may draw on other files, whose changes count as its own.
         linked_states = [_state_of(path) for path in source.linked_files]
         self.linked_states = [json_digest(linked_states)] if linked_states else []
         failures = ledger.failures(store)
@@ -64,10 +66,11 @@ class ImportWriter:
         name = self.plan.name
         entries = self._find_pending_entries()
         ledger.record_inputs(self.store, {*self.array_counts, *self.source.provenance}, [name])
+        # An export's provenance lists every video, even one whose arrays have gone missing.
         lost_videos = sorted(self.source.provenance.keys() - self.array_counts.keys())
         failed = dict.fromkeys(lost_videos, "the export has lost its file.")
         imported_count = 0
-        with Progress("Importing", len(entries), "videos", quiet=self.quiet) as progress:
+        with Progress("Importing", total=len(entries), unit="videos", quiet=self.quiet) as progress:
             for entry in entries:
                 try:
                     if self._write_if_changed(entry):
@@ -79,24 +82,34 @@ class ImportWriter:
                     ledger.record_failure(self.store, entry.video, [name], str(error))
                 progress.advance()
         succeeded_count = len(self.array_counts.keys() - failed.keys())
-        return Imported(imported_count, succeeded_count - imported_count, failed)
+        return Imported(
+            imported=imported_count, already_done=succeeded_count - imported_count, failed=failed
+        )
 
     def _find_pending_entries(self) -> list[VideoArrays]:
-        """Return the videos that may need writing. Refuse them all if one may not be written."""
+        """Return the videos that are new, may have changed, or need repair in the store.
+
+        Raise VqaError, before any video is written, if one would overwrite other features that it
+        may not replace.
+        """
         pending = []
         clashes = {}
         entries = self.source.entries
-        with Progress("Checking the store", len(entries), "videos", quiet=self.quiet) as progress:
+        with Progress(
+            "Checking the store", total=len(entries), unit="videos", quiet=self.quiet
+        ) as progress:
             for entry in entries:
                 stored = self.store.attributes(self.plan.name, entry.video)
                 if stored is None:
                     pending.append(entry)
                 elif self._may_replace(entry, stored):
-                    if not (self._is_untouched(entry, stored) and self._is_whole(entry, stored)):
+                    if not (
+                        self._is_untouched(entry, stored) and self._needs_no_repair(entry, stored)
+                    ):
                         pending.append(entry)
                 elif self._contradicts_fps(stored) or not self._has_same_features(entry, stored):
                     clashes[entry.video] = stored
-                elif not self._is_whole(entry, stored):
+                elif not self._needs_no_repair(entry, stored):
                     pending.append(entry)
                 progress.advance()
         if clashes:
@@ -113,8 +126,12 @@ class ImportWriter:
         )
 
     def _may_replace(self, entry: VideoArrays, stored: Provenance) -> bool:
-        """Return whether the user allows it, or the same file is being read in the same way."""
+        """Return whether an imported video may overwrite the features that are stored for it.
+
+        It may with --replace, or if it comes from the same file, read with the same options.
+        """
         source = stored["source"]
+        # "seen" lists the size and times of the imported file, and ends with the options.
         has_same_options = "seen" in source and source["seen"][-1] == self._options(entry)
         is_new_version = has_same_options and is_same_file(source["path"], entry.file)
         return self.replace or (is_new_version and not self._contradicts_fps(stored))
@@ -128,7 +145,11 @@ class ImportWriter:
     def _timing(
         self, entry: VideoArrays, row_count: int, stored: Provenance | None
     ) -> Timing | None:
-        """Return when a video's rows occur: by --fps, by an earlier --fps, or by its files."""
+        """Return the times of a video's feature rows, or None if they are unknown.
+
+        They come from --fps, or else an earlier import's --fps, an export, or the files'
+        timestamps.
+        """
         if self.plan.fps:
             return Timing(fps=self.plan.fps)
         earlier = stored.get("timing") if stored else None
@@ -139,11 +160,12 @@ class ImportWriter:
         seconds = entry.load_seconds() if entry.load_seconds else None
         return None if seconds is None else timing_from_seconds(seconds, row_count)
 
-    def _is_whole(self, entry: VideoArrays, stored: Provenance) -> bool:
-        """Return whether a stored video needs no work, provided that its features are the same."""
+    def _needs_no_repair(self, entry: VideoArrays, stored: Provenance) -> bool:
+        """Return whether a stored video has no failure, no duplicate id and no new timing."""
         if entry.video in self.failed_earlier or self.array_counts[entry.video] > 1:
             return False
-        return self._timing(entry, stored["shape"][0], stored) in (None, stored.get("timing"))
+        timing = self._timing(entry, row_count=stored["shape"][0], stored=stored)
+        return timing in (None, stored.get("timing"))
 
     def _options(self, entry: VideoArrays) -> str:
         """Return all that decides which values of its file a video gets, as one string."""
@@ -157,7 +179,8 @@ class ImportWriter:
         """Return whether the file is as it was when it was imported, so it need not be read."""
         source = stored["source"]
         is_same_path = source["path"] == str(entry.file.absolute())
-        return is_same_path and source.get("seen") == self._file_state(entry)
+        state_at_import = source.get("seen")
+        return is_same_path and state_at_import == self._file_state(entry)
 
     def _has_same_features(self, entry: VideoArrays, stored: Provenance) -> bool:
         """Read a video's features, and return whether they are those that the store has."""
@@ -176,7 +199,7 @@ class ImportWriter:
         # This is read again, since another job may have stored the video in the meantime.
         stored = self.store.attributes(self.plan.name, entry.video)
         if stored and stored["source"]["sha256"] == provenance["source"]["sha256"]:
-            if self._is_whole(entry, stored):
+            if self._needs_no_repair(entry, stored):
                 return False
         elif stored and not self._may_replace(entry, stored):
             raise self._clash_error({entry.video: stored})
@@ -200,7 +223,8 @@ class ImportWriter:
                 "precision": "as imported",
                 "decoder": "none",
             }
-        if exported.get("content") != sha256:
+        hash_at_export = exported.get("content")
+        if hash_at_export != sha256:
             raise VideoError(
                 "it is not as it was exported. Copy it again; or, to import it as features of "
                 "your own, move it away from the export's recipes."

@@ -29,7 +29,11 @@ MAX_FPS = 100_000
 def _open_hdf5(
     path: Path, key: str | None, name: str, ids: IdFile | None
 ) -> Iterator[ImportSource]:
-    """List the videos in an HDF5 file. Their arrays can be loaded during the block."""
+    """List the videos in an HDF5 file. Their arrays can be loaded during the block.
+
+    `key` is the array or set that the user chose, and `ids` is their file of video ids. `name` is
+    the feature set to import into.
+    """
     import h5py
 
     from vqa.stores.exchange.hdf5_files import Hdf5File
@@ -57,7 +61,11 @@ def _open_hdf5(
 def _open_source(
     path: Path, key: str | None, name: str, ids: IdFile | None
 ) -> Iterator[ImportSource]:
-    """List the videos in a folder or a file. Their arrays can be loaded during the block."""
+    """List the videos in a folder or a file. Their arrays can be loaded during the block.
+
+    `key` is the array or set that the user chose, and `ids` is their file of video ids. `name` is
+    the feature set to import into.
+    """
     with ExitStack() as cleanup:
         try:
             with working(f"Listing {path}"):
@@ -86,8 +94,8 @@ def _with_ids(source: ImportSource, ids: IdFile, path: Path) -> ImportSource:
 
 
 def _check_export_fits_set(source: ImportSource, path: Path, store: Store, name: str) -> None:
-    """Refuse an export with a new video that the stored set's recipe would read differently."""
-    if source.recipe:
+    """Refuse an export that adds a video which the stored set would have decoded differently."""
+    if source.recipe:  # Only an export by vqa has one.
         new_videos = sorted(source.provenance.keys() - ledger.usable_videos(store, name))
         decoders = {video: source.provenance[video].get("decoder", "") for video in new_videos}
         require_same_reading(str(path), source.recipe, decoders, store.recipe(name) or {})
@@ -107,7 +115,9 @@ def import_features(
 ) -> Imported:
     """Import the features in a folder or a file into the store `target`, as the set `name`.
 
-    The store is created only once the source has proved to be readable.
+    `key` chooses among several arrays, `axes` gives their axis order, `fps` their rows per second,
+    and `ids` a file of video ids. The store is created only once the source has proved to be
+    readable.
     """
     name = checked_set_name(name)
     if fps is not None and not MIN_FPS <= fps <= MAX_FPS:
@@ -119,7 +129,7 @@ def import_features(
         plan = plan_import(source, path, name, existing_store, key, axes, fps)
         checked_set_name(name, plan.kind)  # This refuses a name that is kept for another kind.
         store = Store.create(target)
-        claims.sweep(store)
+        claims.sweep(store)  # This deletes what killed jobs left behind.
         ledger.drop_damaged_entries(store)
         store.ensure_set(name, plan.recipe, plan.kind)
         _check_export_fits_set(source, path, store, name)

@@ -52,7 +52,11 @@ def _decoders(store: Store, feature: str, videos: Iterable[str]) -> dict[str, st
 def _require_same_reading(
     sources: Sequence[Store], target: Store | None, feature: str, *, quiet: bool
 ) -> None:
-    """Refuse to copy a video into a set whose recipe would have read it differently."""
+    """Raise VqaError if the merged set would have decoded a source's video differently.
+
+    Newer releases have added rules for decoding unusual videos, such as tone-mapping HDR. A set's
+    recipe shows which of those rules it lacks.
+    """
     stored_sets = _stores_with_set(sources, feature)
     if not stored_sets:
         return
@@ -65,6 +69,7 @@ def _require_same_reading(
             continue
         videos = ledger.usable_videos(source, feature) - present
         if newer_rules := set(rules_lacking(recipe)) - set(rules_lacking(merged_recipe)):
+            # The source predates these rules, but videos that they would not change may join.
             videos -= find_unaffected(source, feature, videos, newer_rules, quiet=quiet)
         decoders = _decoders(source, feature, videos)
         require_same_reading(str(source.path), recipe, decoders, merged_recipe)
@@ -138,7 +143,7 @@ def _copy_features(source: Store, target: Store, feature: str, *, quiet: bool) -
     """Copy the usable videos of a set that the target lacks, and return how many there were."""
     videos = sorted(ledger.usable_videos(source, feature) - ledger.usable_videos(target, feature))
     label = f"Copying {feature} from {source.path}"
-    with Progress(label, len(videos), "videos", quiet=quiet) as progress:
+    with Progress(label, total=len(videos), unit="videos", quiet=quiet) as progress:
         for video in videos:
             value, provenance = source.read_with_provenance(feature, video)
             target.write(feature, video, value, provenance)

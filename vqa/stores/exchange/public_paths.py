@@ -29,6 +29,7 @@ def provenance_without_folders(
     A video keeps only the folders that questions need to find it: those that tell it from its
     namesakes in the set or in `record_paths`, and one that is named after a split.
     """
+    # A source has a "stamp" only if it is a video file, and not a file of imported features.
     sources = [provenance["source"] for provenance in provenance_by_clip.values()]
     locations = [normalise_video_path(source["path"]) for source in sources if "stamp" in source]
     needed_names = {*shortest_names(locations).values(), *shortest_names(record_paths).values()}

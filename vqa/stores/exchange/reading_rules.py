@@ -11,9 +11,11 @@ from vqa.stores.features.store import Recipe
 def require_same_reading(
     source_name: str, source_recipe: Recipe, decoders: Mapping[str, str], target_recipe: Recipe
 ) -> None:
-    """Raise VqaError unless the target's recipe would have read these videos as the source's did.
+    """Raise VqaError unless the target set would have decoded these videos as the source did.
 
-    `decoders` has the recorded decoder of each video that is to be copied.
+    A recipe (a feature set's settings) may lack newer rules for decoding, such as tone-mapping HDR.
+    `decoders` has the recorded decoder of each video that is to be copied, which shows the rules
+    that were applied to it.
     """
     for rule in rules_gained(older=target_recipe, newer=source_recipe):
         if videos := [video for video in decoders if rule in rules_applied(decoders[video])]:
@@ -22,6 +24,7 @@ def require_same_reading(
                 "they would join is too old to read them so. Keep them in another --store, or "
                 "extract all the videos into a new set with `vqa extract --name NAME`."
             )
+    # The source is older than these rules, so they may have changed any of its videos.
     unknown_rules = rules_gained(older=source_recipe, newer=target_recipe)
     if not decoders or not unknown_rules:
         return

@@ -26,14 +26,21 @@ def find_unaffected(
     *,
     quiet: bool,
 ) -> set[str]:
-    """Return the clips whose files are still the same, and that none of the rules change."""
+    """Return the stored clips whose features would be the same under newer rules of decoding.
+
+    A rule, such as tone-mapping HDR, applies only to some videos. Each clip is decoded again to see
+    whether one does. A clip whose file has changed or gone is left out.
+    """
     from vqa.media.frames import decode
 
     recipe = store.recipe(feature) or {}
-    settings = DecodeSettings(_FRAME_SIDE, recipe.get("folder_fps", DecodeSettings().folder_fps))
+    settings = DecodeSettings(
+        max_side=_FRAME_SIDE, folder_fps=recipe.get("folder_fps", DecodeSettings().folder_fps)
+    )
     hash_of = cache(content_hash)
 
     def is_unaffected(clip: str) -> bool:
+        """Decode a clip again, and return whether its file is unchanged and no rule applied."""
         provenance = store.attributes(feature, clip)
         if provenance is None:
             return False
@@ -49,7 +56,7 @@ def find_unaffected(
 
     unaffected = set()
     label = f"Reading the videos of {store.path} again"
-    with Progress(label, len(clips), "videos", quiet=quiet) as progress:
+    with Progress(label, total=len(clips), unit="videos", quiet=quiet) as progress:
         for clip in clips:
             if is_unaffected(clip):
                 unaffected.add(clip)

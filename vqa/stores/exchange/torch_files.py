@@ -48,6 +48,7 @@ class TorchFile(ArrayFile):
     """A file with a tensor, a list of them, or a dict of those, which may hold further dicts."""
 
     def __init__(self, path: Path) -> None:
+        """Load the file, and name each tensor or list in it: OUTER/INNER in a nested dict."""
         content = _load_tensors_only(path)
         self._values: dict[str, Any] = {}
         members = content if isinstance(content, Mapping) else {UNNAMED: content}
@@ -67,6 +68,7 @@ class TorchFile(ArrayFile):
             raise VideoError(f"it holds over {MAX_ARRAYS:,} tensors. Split it into several files.")
 
     def shape(self, name: str) -> tuple[int, ...]:
+        """Return the shape of a named tensor. A list counts as its items stacked."""
         value = self._values[name]
         if isinstance(value, torch.Tensor):
             return tuple(value.shape)
@@ -75,6 +77,7 @@ class TorchFile(ArrayFile):
         return (len(value),)
 
     def load(self, name: str, row: int | None = None) -> np.ndarray:
+        """Read a named tensor or list, or one row of it, as a numpy array."""
         value = self._values[name] if row is None else self._values[name][row]
         if isinstance(value, torch.Tensor):
             return _to_numpy(value)

@@ -82,7 +82,7 @@ def _summarise_set(store: Store, feature: str, recipe: Recipe) -> SetSummary:
         bytes=_folder_bytes(store.node(feature)),
         kind=store.kind(feature),
         videos=len(videos),
-        inputs=status.total,
+        inputs=status.total,  # the videos that were requested
         done=len(status.done),
         failed=len(status.failed),
         pending=len(status.pending),
@@ -108,7 +108,7 @@ def summarise(store: Store) -> StoreSummary:
     return StoreSummary(
         store=str(store.path),
         format_version=store.version,
-        inputs=status.total,
+        inputs=status.total,  # the videos that were requested
         done=len(status.done),
         failed=len(status.failed),
         pending=len(status.pending),
@@ -127,6 +127,7 @@ def _find_damage_outside_features(store: Store) -> dict[str, str]:
         splits = tables.splits(store, dataset)
         for split in splits:
             checks[f"records/{dataset}/{split}"] = partial(tables.read_table, store, dataset, split)
+        # Only if all splits are readable can their versions be compared.
         if list(tables.readable_splits(store, dataset)) == splits:
             checks[f"records/{dataset}"] = partial(tables.require_one_version, store, dataset, {})
     for group in (*store.sets(), "parses"):
@@ -166,7 +167,7 @@ def verify(store: Store, features: Sequence[str] = (), *, quiet: bool = False) -
         ]
     all_marked = True
     with (
-        Progress("Verifying", len(arrays), "arrays", quiet=quiet) as progress,
+        Progress("Verifying", total=len(arrays), unit="arrays", quiet=quiet) as progress,
         ThreadPoolExecutor(_READING_THREADS) as pool,
     ):
         array_faults = pool.map(lambda array: store.find_damage(*array), arrays)

@@ -81,7 +81,10 @@ def _acquire(claim_file: Path) -> bool:
 
 @contextmanager
 def claim(store: Store, name: str) -> Iterator[bool]:
-    """Hold the claim on `name` during the block and yield True, or yield False if it is taken."""
+    """Reserve a piece of work, such as a video, so that other jobs on the store skip it.
+
+    Yield True and hold the claim on `name` during the block, or yield False if another job has it.
+    """
     claim_file = nodes.ensure_work_folder(store.path) / f"claim-{json_digest(name)}"
     if not _acquire(claim_file):
         yield False
@@ -89,6 +92,7 @@ def claim(store: Store, name: str) -> Iterator[bool]:
     released = threading.Event()
 
     def touch_until_released() -> None:
+        """Keep updating the file's time, which shows other jobs that this one is alive."""
         while not released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
                 os.utime(claim_file)

@@ -129,7 +129,7 @@ def assemble(kind: Kind, parts: Mapping[str, Any]) -> Features:
         return Vectors(features)
     seconds = np.array(parts.get("seconds", [np.nan] * len(features)))
     if kind == "grids":
-        return Grids(features, seconds, parts.get("pooled"))
+        return Grids(features=features, seconds=seconds, pooled=parts.get("pooled"))
     return Objects(
         features,
         boxes=np.array(parts["boxes"], np.float32),

@@ -48,7 +48,7 @@ def _read_entry(store: Store, group: str, name: str) -> dict[str, Any] | None:
 
 
 def _write_entry(store: Store, group: str, name: str, attributes: Mapping[str, Any]) -> None:
-    """Write a ledger entry, unless it already holds these attributes."""
+    """Store the record of a request or a failure, unless it already holds these attributes."""
 
     def is_up_to_date() -> bool:
         return _read_entry(store, group, name) == attributes
@@ -120,10 +120,16 @@ def usable_videos(store: Store, feature: str) -> set[str]:
 
 
 def usable_clips(store: Store, feature: str, wanted: Iterable[str]) -> set[str]:
-    """Return a set's usable videos and spans, with the wanted spans that are rows of a video."""
+    """Return the ids of a set's usable videos and spans (parts of a video).
+
+    Imported features are stored for whole videos. So a span in `wanted` is included too if it can
+    be cut from its video's rows.
+    """
     usable = usable_videos(store, feature)
-    if "imported" not in (store.usable_recipe(feature) or {}):
+    is_imported = "imported" in (store.usable_recipe(feature) or {})
+    if not is_imported:
         return usable
+    # `parse_clip_id` gives (video, span).
     spans = [clip for clip in wanted if clip not in usable and parse_clip_id(clip)[0] in usable]
     with working(f"Finding the rows of the spans in {feature}"):
         return usable | {clip for clip in spans if store.attributes(feature, clip)}
@@ -134,7 +140,8 @@ def _spans_in_records(store: Store) -> set[Span | None]:
     spans: set[Span | None] = {None}
     for dataset, splits in tables.datasets(store).items():
         for split in splits:
-            for clip in tables.read_video_columns(store, dataset, split).clips.distinct():
+            table = tables.read_video_columns(store, dataset, split)
+            for clip in table.clips.distinct():
                 _, span = parse_clip_id(clip)
                 spans.add(span)
     return spans
@@ -152,6 +159,7 @@ def _requested_clips(store: Store, features: Collection[str] | None) -> dict[str
                 requested.setdefault(feature, set()).update(request.videos)
     if not any(SPAN_MARK in clip for clips in requested.values() for clip in clips):
         return requested
+    # `parse_clip_id` gives (video, span), and a whole video's span is None.
     current_spans = _spans_in_records(store)
     return {
         feature: {clip for clip in clips if parse_clip_id(clip)[1] in current_spans}

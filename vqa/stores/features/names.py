@@ -75,6 +75,7 @@ class StoredVideos:
     """An index of the videos in some feature sets, which can say which file each was read from."""
 
     def __init__(self, store: Store | None, sets: Iterable[str]) -> None:
+        """List the clips in these feature sets by their video. Without a store there are none."""
         self.store = store
         # video -> the (feature set, clip id) of each array stored for the video or a span of it
         self.members = defaultdict[str, list[tuple[str, str]]](list)
@@ -149,16 +150,18 @@ class VideoResolver:
     ) -> bool:
         """Return whether a file is not the record's video, although their paths end alike.
 
-        Differing folders alone do not show that, since a sheet may hold another machine's paths.
-        They do show it if they are named after splits, or if records use them to tell videos apart.
+        The last `shared_parts` parts of `record_path` and `file_path` are equal. Differing folders
+        before those prove nothing alone, since annotations may hold another machine's paths. They
+        do if they are named after splits, or if records use them to tell videos apart.
         """
         record_depth = _count_parts(record_path)
         if shared_parts >= record_depth:
-            return False
+            return False  # The record's whole path matches.
         if shared_parts < _count_parts(record_name):
             return True  # The file is not in a folder that is part of the video's name.
         if shared_parts >= _count_parts(file_path):
             return False  # No more of the file's folders are known.
+        # Step back to the first folder in which the two paths differ.
         file_parts = file_path.lower().split("/")[-shared_parts - 1 :]
         record_folder = record_path.split("/")[-shared_parts - 1]
         if _are_other_splits(file_parts[0], record_folder):
@@ -179,6 +182,7 @@ class VideoResolver:
         if len(namesakes) == 1 and "/" not in record_path:
             return namesakes[0]
         videos_by_ending = self._namesakes_by_ending(_base_name(record_name))
+        # The endings come longest first, so this finds the longest that some video's path has.
         shared_endings = filter(videos_by_ending.__contains__, endings(record_path.lower()))
         ending = next(shared_endings, None)
         if ending is None:
@@ -216,7 +220,11 @@ class VideoResolver:
         return f"./{name}" if name in self._videos else name
 
     def with_video_ids(self, table: Table) -> Table:
-        """Return the table with each record's video name replaced by the id of that video."""
+        """Return the table with each record's video name replaced by the id of that video.
+
+        A column holds each distinct value once as JSON, and a code (an index into those) for each
+        record. A mention is one distinct combination of video, alias and path.
+        """
         mentions = table.combined("video", "alias", "path")
         video_ids = [self._id_for_record(*mention) for mention in mentions.distinct()]
 

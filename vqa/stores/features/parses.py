@@ -51,11 +51,16 @@ def publish_block(store: Store, name: str, block: Block) -> None:
     """Store a block atomically, unless an undamaged block of that name is already there."""
 
     def write_arrays(folder: Path) -> None:
+        """Write the block into a folder as a zarr group, with an array for each field."""
         node_files.write_group(folder, {"texts": len(block.texts)})
         for field, array in block._asdict().items():
             node_files.write_array(folder / field, array, {})
 
-    store.publish(store.node("parses", name), write_arrays, lambda: is_block_intact(store, name))
+    store.publish(
+        store.node("parses", name),
+        write=write_arrays,
+        keep_existing=lambda: is_block_intact(store, name),
+    )
 
 
 def write_block(store: Store, parses: Mapping[str, np.ndarray]) -> None:

@@ -228,9 +228,10 @@ class Store:
             )
 
     def ensure_set(self, feature: str, recipe: Recipe, kind: Kind | None = None) -> None:
-        """Create a feature set with this recipe, or check that the existing set has the same."""
+        """Create a feature set with this recipe (its settings), or check that it has the same."""
         self.check_recipe(feature, recipe)
         attributes: dict[str, Any] = {"recipe": recipe}
+        # A default set is named after its kind, and parses have none.
         if feature not in (*DEFAULT_SETS, "parses"):
             attributes["kind"] = kind
         self.ensure_group(self.node(feature), attributes)
@@ -254,13 +255,18 @@ class Store:
         return cast(Provenance, attributes)
 
     def _attributes_of_span(self, feature: str, clip: str) -> Provenance | None:
-        """Return the attributes of a span that is some rows of its video's imported features."""
+        """Return the provenance, row range and shape of a span (a part of a video), or None.
+
+        A span of imported features is not stored itself, but is cut from its video's rows by their
+        times. Return None if `clip` is not such a span.
+        """
         video, span = parse_clip_id(clip)
         whole = self.attributes(feature, video) if span else None
         if span is None or whole is None or "timing" not in whole:
             return None
         row_count, *row_shape = whole["shape"]
         rows = rows_of_span(whole["timing"], row_count, span)
+        # If the span has a folder of its own, that is damaged, and rows must not stand in for it.
         if rows is None or self.node(feature, clip).exists():
             return None
         shape = [rows.stop - rows.start, *row_shape]
@@ -304,7 +310,7 @@ class Store:
             raise VqaError(f"{self.path} has no {feature} for video {clip}. Run {command}.")
         video, _ = parse_clip_id(clip)
         features, provenance = self.read_with_provenance(feature, video)
-        rows = attributes["rows"]
+        rows = attributes["rows"]  # [start, stop]
         return take_rows(features, slice(*rows)), {**provenance, "rows": rows}
 
     def read(self, feature: str, video: str) -> Any:
@@ -321,6 +327,7 @@ class Store:
         """
 
         def is_already_stored() -> bool:
+            """Return whether the store has these features undamaged, with any timing given."""
             stored = self.attributes(feature, video)
             if stored is None or stored["source"]["sha256"] != provenance["source"]["sha256"]:
                 return False

@@ -94,6 +94,9 @@ class Table(Sequence[Any]):
         """Return a column in which each record's value is a list of its values for these fields.
 
         A field that the table has no column for is None in each list.
+
+        A column holds each distinct value once as JSON, and a code (an index into those) for each
+        record.
         """
         columns = [self.columns.get(name) for name in names]
         codes = np.stack([column.codes for column in columns if column], axis=1)
@@ -119,10 +122,12 @@ class Table(Sequence[Any]):
     def labelled(self) -> np.ndarray:
         """Return a boolean mask of the records that have an answer."""
         labelled_count = self.attributes["labelled"]
+        # If none or all of the split's records are labelled, no column need be read.
         if labelled_count in (0, self.attributes["records"]):
             return np.full(len(self), labelled_count > 0)
-        if "references" in self.columns:
+        if "references" in self.columns:  # dialogues
             return self.columns["references"].map(bool, dtype=bool)
+        # A question has either an answer as text, or the number of the right option.
         return self.combined("answer", "choice").map(lambda pair: pair != [None, None], dtype=bool)
 
     def take(self, rows: np.ndarray | slice) -> "Table":
@@ -187,6 +192,7 @@ def read_table(store: Store, dataset: str, split: str) -> Table:
     columns = {}
     with working(f"Reading the {split} split of {dataset}"):
         for field in fields(RECORD_TYPES[attributes["kind"]]):
+            # "fields" lists the optional columns that this split has.
             if field.name not in OPTIONAL_FIELDS or field.name in attributes["fields"]:
                 columns[field.name] = read_column(store, dataset, split, field.name)
     return Table(columns, attributes)
@@ -199,7 +205,7 @@ def read_video_columns(store: Store, dataset: str, split: str) -> Table:
     """
     attributes = split_attributes(store, dataset, split)
     names = ["video", "alias"] if attributes["kind"] == "questions" else ["video"]
-    names += attributes["fields"]
+    names += attributes["fields"]  # the optional columns, such as a span's start and end
     return Table({name: read_column(store, dataset, split, name) for name in names}, attributes)
 
 
@@ -249,6 +255,7 @@ def write_table(store: Store, dataset: str, split: str, table: Table) -> None:
     """Store a split atomically. A stored split is kept if it is the same and is undamaged."""
 
     def write_columns(folder: Path) -> None:
+        """Write each column as two arrays: its distinct values, and each record's index."""
         node_files.write_group(folder, table.attributes)
         for name, column in table.columns.items():
             node_files.write_array(folder / name, column.codes, {})
@@ -259,4 +266,8 @@ def write_table(store: Store, dataset: str, split: str, table: Table) -> None:
 
     store.ensure_group(store.node("records", dataset), {})
     with working(f"Storing the {split} split of {dataset}"):
-        store.publish(store.node("records", dataset, split), write_columns, is_already_stored)
+        store.publish(
+            store.node("records", dataset, split),
+            write=write_columns,
+            keep_existing=is_already_stored,
+        )

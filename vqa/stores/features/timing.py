@@ -31,11 +31,13 @@ def timing_from_seconds(seconds: np.ndarray, row_count: int) -> Timing | None:
 
 
 def rows_of_span(timing: Timing, row_count: int, span: Span) -> slice | None:
-    """Return the rows whose times lie in a span, or the nearest row if it falls between two.
+    """Return the feature rows whose times lie in a span: a start and an end in seconds.
 
-    Return None if the span lies outside the time that the rows cover.
+    If the span falls between two rows, return the nearest. Return None if it lies outside the time
+    that the rows cover.
     """
     if "fps" in timing:
+        # A row's time is the middle of the stretch that it covers.
         times = (np.arange(row_count) + 0.5) / timing["fps"]
         covered_from, covered_to = 0.0, row_count / timing["fps"]
     else:

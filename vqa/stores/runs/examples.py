@@ -50,6 +50,7 @@ class Example(TypedDict):
 
 
 def _question_example(question: Question, prediction: Answer) -> Example:
+    """Join a question with its prediction. With options, the answer is an option's number."""
     example: Example = {
         "id": question.id,
         "video": question.video,
@@ -65,6 +66,7 @@ def _question_example(question: Question, prediction: Answer) -> Example:
 
 
 def _dialogue_example(dialogue: Dialogue, prediction: Answer) -> Example:
+    """Join a dialogue with the predicted reply to its last question."""
     last_question, _ = dialogue.turns[-1]
     return {
         "id": dialogue.id,
@@ -121,7 +123,7 @@ def content_digest(
     hasher = hashlib.sha256()
     dialogues = []
     for example in examples:
-        if "references" in example:
+        if "references" in example:  # Only a dialogue has these.
             dialogues.append(json.dumps([example["id"], example["references"]]))
         else:
             fields = [example.get(key) for key in _DIGESTED_QUESTION_KEYS]

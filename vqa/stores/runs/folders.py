@@ -159,7 +159,7 @@ class RunFolder(ScoredFolder):
                 f"{self.path} has run format {run_format}, and this vqa reads formats up to "
                 f"{RUN_FORMAT}. Upgrade vqa."
             )
-        if "outside" in stored:
+        if "outside" in stored:  # `vqa score --save` writes this key.
             raise VqaError(
                 f"{self.path} holds another model's predictions, and no weights. Name another run."
             )
