@@ -37,7 +37,7 @@ def _parse_controls(flag_values: list[str]) -> dict[str, Path]:
 
 
 def _show_tables(result: dict[str, Any], match: Match) -> None:
-    """Print the JSON that `outside.score` returns as the report's tables of scores."""
+    """Print the result of scoring a file of predictions, in the tables that `vqa report` uses."""
     from vqa.report import formats
     from vqa.report.score_sheets import ScoredRun, score_sheets
     from vqa.stores.runs.manifests import Scores
@@ -46,9 +46,10 @@ def _show_tables(result: dict[str, Any], match: Match) -> None:
     if match is not Match.exact:
         title_parts.append(f"answer matching: {result['protocol']['match']}")
     title = ", ".join(part for part in title_parts if part)
-    # Validation is skipped, as only a saved run has the `coverage` and `source` that it requires.
+    # `model_construct` skips pydantic's checks, which require fields that only a saved run has.
     scores = Scores.model_construct(**result)
-    formats.show(score_sheets(title, [ScoredRun(result["run"], scores, validation={})]))
+    scored_run = ScoredRun(result["run"], scores, validation={})
+    formats.show(score_sheets(title, [scored_run]))
 
 
 def score(
@@ -106,8 +107,10 @@ def score(
     from vqa.evaluate.predictions import FIRST_OPTION_NUMBERS, PREDICTION_ROLES
     from vqa.evaluate.scoring_request import ScoringRequest
 
+    # --column names the columns of both files. ROLES are those that apply to the references.
     columns = parse_columns(column or (), (*ROLES, *PREDICTION_ROLES))
     reference_columns = {role: path for role, path in columns.items() if role in ROLES}
+    # prediction_from_0 and prediction_from_1 also name the column of predictions.
     prediction_role = first_present(columns, ("prediction", *FIRST_OPTION_NUMBERS))
     request = ScoringRequest(
         predictions=predictions,
@@ -117,7 +120,7 @@ def score(
         column=columns[prediction_role] if prediction_role else None,
         prediction_columns=columns,
         reading=ReadOptions(
-            reference_columns,
+            columns=reference_columns,
             unlabelled=normalise_placeholders(unlabelled or ()),
             skip_bad_rows=skip_bad_rows,
         ),

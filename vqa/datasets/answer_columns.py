@@ -56,6 +56,7 @@ def find_answer_columns(
     """Return all the columns that hold right answers, starting with the main one if there is one.
 
     The others are named by --column answers=..., or have names such as answer2 and alt_answer.
+    `mapped_columns` holds the --column flags by role, and `unassigned` the columns without a role.
     """
     columns = [main_column] if main_column else []
     if "answers" in mapped_columns:
@@ -80,6 +81,7 @@ def _find_options_named_as_answers(
     columns = [name for name in find_option_columns(candidates) if name.startswith("ans")]
     if not columns:
         return []
+    # The number in the first column's name. Lettered columns, such as answer_a, count as 1.
     first_number = int(re.sub(r"\D", "", columns[0]) or 1)
     if first_number > 1:
         return []

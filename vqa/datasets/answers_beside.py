@@ -40,12 +40,15 @@ class JoinedFiles:
         if not first_present(row.cells, accepted_names("video", self.reading)):
             row.cells["video"] = question_id
             if self.id_path not in COLUMN_NAMES["id"]:
-                row.cells.pop(self.id_path, None)  # It would be reported as not used.
+                row.cells.pop(self.id_path, None)  # Avoids a warning of an unused column.
         return row
 
 
 def is_named_as_answers(path: Path, questions_path: Path | None = None) -> bool:
-    """Return whether a name says gold answers, as test_answers does and llava_answers does not."""
+    """Return whether a file is named as right answers: test_answers is, and llava_answers is not.
+
+    Any other word in the name must be a split, a neutral word, or in the name of `questions_path`.
+    """
     words = set(normalise_column_name(path.stem).split("_"))
     if questions_path:
         words -= set(normalise_column_name(questions_path.stem).split("_"))
@@ -72,7 +75,7 @@ def join_with_questions(answers_path: Path, reading: ReadOptions) -> JoinedFiles
 
 
 def join_with_answers(questions_path: Path, reading: ReadOptions) -> JoinedFiles | None:
-    """Find the one file beside a file of questions that is named as their answers, and fits."""
+    """Pair a file of questions with the answers beside it. Return None unless one file matches."""
     joins = []
     for path in _siblings(questions_path):
         if is_named_as_answers(path, questions_path):
@@ -95,10 +98,15 @@ def _read_answers(path: Path, reading: ReadOptions) -> dict[str, dict[str, Any]]
     """Return the cells of each answer by its id, or nothing if the file holds something else."""
     answer_names = accepted_names("answer", reading)
     id_names = [*accepted_names("id", reading), "q_uid", "uid"]
-    shape = RecordShape([answer_names, id_names], answer_names.__contains__, "answer")
+    shape = RecordShape(
+        required_columns=[answer_names, id_names],
+        is_record_field=answer_names.__contains__,
+        bare_value_column="answer",
+    )
     answers_by_id: dict[str, dict[str, Any]] = {}
     with suppress(VqaError):
         for row in read_rows(path, shape):
+            # Reverse alphabetical order is repeatable, and tries `question_id` before `id`.
             id_column = first_present(row.cells, sorted(id_names, reverse=True))
             answer_id = row.optional_text(id_column) if id_column else row.key
             has_question = first_present(row.cells, accepted_names("question", reading))
@@ -115,17 +123,27 @@ def _join(
     questions_path: Path,
     reading: ReadOptions,
 ) -> JoinedFiles | None:
-    """Join the files, if a column of the questions has distinct values that include all the ids."""
+    """Pair a file of answers with a file of questions, or return None if they do not match.
+
+    They match if a column of the questions has no repeats, and includes every answer's id.
+    """
     rows = list(_unanswered_questions(questions_path, reading))
     if not (rows and answers_by_id):
         return None
+    # Every column and JSON key of the questions is a candidate for the id.
     paths = [normalise_path(path) for path in values_by_path(rows[0])]
     # Where row numbers and ids both fit, the ids are meant.
     paths.sort(key=lambda path: path not in COLUMN_NAMES["id"])
     for id_path in paths:
         ids = {str(follow_path(row, id_path)) for row in rows}
         if len(ids) == len(rows) and ids.issuperset(answers_by_id):
-            return JoinedFiles(answers_path, questions_path, id_path, answers_by_id, reading)
+            return JoinedFiles(
+                answers_path=answers_path,
+                questions_path=questions_path,
+                id_path=id_path,
+                answers_by_id=answers_by_id,
+                reading=reading,
+            )
     return None
 
 

@@ -44,6 +44,7 @@ def answers_in_cell(row: Row, column_name: str) -> list[str]:
     for value in values:
         if isinstance(value, dict):  # The VQA data set gives each answer as {"answer": ...}.
             value = value.get("answer", value)
+        # `clean` gives the value as text, or None if it is empty.
         if answer := row.clean(value, column_name):
             answers.append(answer)
     return answers

@@ -33,7 +33,10 @@ Samples = dict[str, list[Any]]  # the first values of each column, by its path
 
 
 def sample_columns(rows: Sequence[Row], *, with_keys: bool = True) -> Samples:
-    """Return the values in each column of the first rows, without empty ones."""
+    """Return the values in each column of the first rows, without empty ones.
+
+    `with_keys` also treats the JSON keys above each row as columns, named @1, @2 and so on.
+    """
     samples = defaultdict(list)
     for row in rows[:SAMPLED_ROWS]:
         for path, value in values_by_path(row).items():
@@ -51,6 +54,7 @@ def _first_fitting(samples: Samples, fits: Callable[[Any], object]) -> str | Non
 
 
 def _is_question(value: object) -> bool:
+    """Return whether a value is a text with a question mark, and not a URL."""
     return (
         isinstance(value, str)
         and any(mark in value for mark in _QUESTION_MARKS)
@@ -85,6 +89,7 @@ def _guess_question(samples: Samples) -> str | None:
 
 def _guess_video(samples: Samples) -> str | None:
     """Return the column that suggests videos, or else the first that holds single words."""
+    # Paths such as @1 are JSON keys above the rows, and not real columns.
     columns = {path: values for path, values in samples.items() if not path.startswith("@")}
     return (
         guess_video_column(samples)
@@ -107,7 +112,11 @@ def _guess_answer(samples: Samples, paths_after_question: list[str]) -> str | No
 
 
 def _guess_unnamed_options(samples: Samples, answers: list[Any]) -> dict[str, str]:
-    """In a table without a header, take the remaining columns for options or for wrong answers."""
+    """Guess whether the leftover columns of a headerless table are options or wrong answers.
+
+    They are options if the answers are single digits or letters, or if the first row's answer is
+    among them. The result maps that role to the columns, joined by commas.
+    """
     if len(samples) < 2:
         return {}
     paths = ",".join(samples)
@@ -119,14 +128,19 @@ def _guess_unnamed_options(samples: Samples, answers: list[Any]) -> dict[str, st
 
 
 def guess_columns(rows: Sequence[Row], known_columns: Mapping[str, str]) -> dict[str, str]:
-    """Guess a column for each main role that `known_columns` lacks."""
+    """Guess which columns hold the question, video, time span, answer and options.
+
+    Return a column for each role that could be guessed, except the roles in `known_columns`.
+    """
     samples = sample_columns(rows)
     all_paths = list(samples)
-    taken_paths = {*",".join(known_columns.values()).split(","), *find_option_columns(samples)}
+    known_paths = ",".join(known_columns.values()).split(",")  # A role may have several: "a,b".
+    taken_paths = {*known_paths, *find_option_columns(samples)}
     unused = {path: samples[path] for path in samples if normalise_path(path) not in taken_paths}
     guesses: dict[str, str] = {}
 
     def assign(role: str, path: str | None) -> None:
+        """Record the guess for a role that lacks a column, and take that column out of `unused`."""
         if path and role not in known_columns:
             guesses[role] = path
             del unused[path]
@@ -134,23 +148,27 @@ def guess_columns(rows: Sequence[Row], known_columns: Mapping[str, str]) -> dict
     assign("question", _guess_question(unused))
     assign("video", _guess_video(unused))
     assign("span", _first_fitting(unused, lambda value: _RANGE.fullmatch(str(value)[:100])))
-    # Beside a question with a documented name, an answer would have a name that suggests one.
+    # An answer is guessed by its position only if the question's column had to be guessed too.
     question = guesses.get("question")
     paths_after_question = all_paths[all_paths.index(question) + 1 :] if question else []
     assign("answer", _guess_answer(unused, paths_after_question))
     answer_column = guesses.get("answer") or known_columns.get("answer", "")
     assign("options", find_options_list(unused, samples.get(answer_column, [])))
-    if "answer" in guesses and "options" not in guesses and all(map(str.isdigit, all_paths)):
+    has_no_header = all(map(str.isdigit, all_paths))  # The columns are then named 1, 2, ...
+    if "answer" in guesses and "options" not in guesses and has_no_header:
         guesses |= _guess_unnamed_options(unused, samples[guesses["answer"]])
     return guesses
 
 
 def find_options_list(samples: Samples, answers: Sequence[Any]) -> str | None:
-    """Return a column of lists of texts, if each answer could be a position or an item in one."""
+    """Return the first column that could list each question's options, or None.
+
+    Its cells must be lists of two or more items, and each answer an item or a position in a list.
+    """
     for path, values in samples.items():
         lists = [list_in_cell(value) or [] for value in values]
-        items = {str(item) for items in lists for item in items if isinstance(item, str | dict)}
-        if not (items and answers and all(len(items) >= 2 for items in lists)):
+        items = {str(item) for listed in lists for item in listed if isinstance(item, str | dict)}
+        if not (items and answers and all(len(listed) >= 2 for listed in lists)):
             continue
         longest = max(map(len, lists))
         if all(str(answer) in items or is_position(str(answer), longest) for answer in answers):
@@ -166,12 +184,14 @@ def is_position(text: str, option_count: int) -> bool:
 
 
 def advise(path: Path, rows: Sequence[Row], mapped_columns: Mapping[str, str]) -> str:
-    """Word the refusal of a file without a question or a video column, with flags to try."""
+    """Return the error message for a file without a question or video column, with flags to try."""
     if "question" not in _find_known_columns(rows[0], mapped_columns):
+        # The questions may be in objects nested inside these rows.
         rows = _inner_rows(path, rows[0]) or rows
     known_columns = _find_known_columns(rows[0], mapped_columns)
     missing_roles = [role for role in ("question", "video") if role not in known_columns]
-    missing_roles = missing_roles or ["question"]  # It may be inside an object.
+    # If both seem present, the question is at fault: it may be nested inside an object.
+    missing_roles = missing_roles or ["question"]
     guesses = guess_columns(rows, known_columns)
     advice = f"Name it with --column {missing_roles[0]}=NAME."
     if guesses and all(role in guesses for role in missing_roles):
@@ -183,15 +203,17 @@ def advise(path: Path, rows: Sequence[Row], mapped_columns: Mapping[str, str]) -
 
 
 def _find_known_columns(row: Row, mapped_columns: Mapping[str, str]) -> dict[str, str]:
-    """Return the columns of a row that are mapped to a role, or have a documented name."""
+    """Map each role to its column in a row: the one given by --column, or one with a usual name."""
     paths = {normalise_path(path) for path in values_by_path(row)} | set(row.cells)
     columns = {}
     for role, names in COLUMN_NAMES.items():
         accepted_names = [mapped_columns[role]] if role in mapped_columns else names
         if name := next((name for name in accepted_names if name in paths), None):
             columns[role] = name
+    # A dialogue's turns contain its questions.
     if "turns" in columns:
         columns.setdefault("question", columns["turns"])
+    # Roles such as `start` have no list of usual names, and are taken as the user gave them.
     other_roles = mapped_columns.keys() - COLUMN_NAMES.keys()
     return columns | {role: mapped_columns[role] for role in other_roles}
 
@@ -229,9 +251,10 @@ def rows_without_known_header(path: Path, error: NoHeaderError) -> list[Row]:
 
 
 def name_in_first_row(path: Path, error: NoHeaderError) -> str | None:
-    """Return a name by which a table can be read: one of its header, or else the position 1.
+    """Return a column name to look for when reading again a table whose header was not found.
 
-    A workbook, which is a zip file, is never read by position.
+    That is the longest name in the first row, or "1" (the first position) if that row looks like
+    data. Return None if it has under two names, or for a workbook (a zip file) without a header.
     """
     names = [name for name in map(normalise_column_name, error.first_row) if name]
     if len(names) < 2:

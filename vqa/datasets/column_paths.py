@@ -36,7 +36,10 @@ def normalise_path(path: str) -> str:
 
 
 def follow_path(row: Row, path: str) -> Any:
-    """Return the value that a normalised path leads to in a row, or else MISSING."""
+    """Return the value at a path in a row, or MISSING if there is none.
+
+    A path is a column's name, or @1, @2, ... for the JSON keys above the row, outermost first.
+    """
     key_match = _KEY_PATH.fullmatch(path)
     if key_match is None:
         return find_cell(row.cells, path)
@@ -56,9 +59,9 @@ def add_column(rows: Iterable[Row], path: str) -> bool:
 
 
 def add_mapped_columns(rows: Sequence[Row], columns: Mapping[str, str]) -> dict[str, str]:
-    """Give the rows a cell for each path of --column, and refuse a path that leads nowhere.
+    """Copy the values that --column ROLE=PATH points to into each row's cells, under that path.
 
-    Return the columns by role, with an empty text for a role that is mapped to `none`.
+    Raise if no row has a path. Return `columns`, with an empty text for a role mapped to `none`.
     """
     mapped_columns = dict(columns)
     for role, paths in columns.items():
@@ -106,7 +109,10 @@ def format_flags(columns: Mapping[str, str]) -> str:
 
 
 def choice_error(problem: str, first_row: Row, readings: Sequence[Mapping[str, str]]) -> VqaError:
-    """Return the refusal of a file that fits several readings, with a line of flags for each."""
+    """Return the error for a file that can be read in several ways, with the flags for each.
+
+    Each of `readings` maps roles to columns, as --column does.
+    """
     flag_lines = "\n".join(f"  {format_flags(columns)}" for columns in readings)
     return VqaError(
         f"{problem} {describe_row(first_row)}\nSay which is meant, by adding one of these:\n"

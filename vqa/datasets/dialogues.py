@@ -22,16 +22,18 @@ _MEDIA_TOKEN = re.compile(r"</?(?:video|image|audio)>", re.IGNORECASE)
 
 
 def read_dialogues(file: AnnotationFile) -> SplitRecords:
-    """Yield the dialogue in each row of a file. One without an id is named VIDEO_TURN."""
+    """Yield the split and the dialogue of each row. One without an id is named VIDEO_TURN."""
     rows = list(file.read_rows())
     mapped_columns = add_mapped_columns(rows, file.reading.columns)
-    by_role = find_role_columns(rows, mapped_columns)
+    column_by_role = find_role_columns(rows, mapped_columns)
     spans = SpanColumns()
-    if file.reading.spans is not False:
+    if file.reading.spans is not False:  # False is --no-spans, and None is the default.
         spans = find_span_columns(rows, list(rows[0].cells), mapped_columns)
 
-    parse = partial(_parse_row, turns_column=str(by_role["turns"]), spans=spans)
-    parsed_rows = list(file.log.parse_each(identify_rows(file, rows, by_role), parse))
+    parse = partial(_parse_row, turns_column=str(column_by_role["turns"]), spans=spans)
+    identified_rows = identify_rows(file, rows, column_by_role)
+    parsed_rows = list(file.log.parse_each(identified_rows, parse))  # Bad rows go to the log.
+    # Ids that repeat within a split are numbered: ID, ID#2, ...
     for split in dict.fromkeys(split for split, _ in parsed_rows):
         dialogues = [dialogue for row_split, dialogue in parsed_rows if row_split == split]
         distinct_ids = number_repeats(dialogue.id for dialogue in dialogues)
@@ -42,11 +44,12 @@ def read_dialogues(file: AnnotationFile) -> SplitRecords:
 def _parse_row(
     identity: IdentifiedRow, turns_column: str, spans: SpanColumns
 ) -> tuple[str | None, Dialogue]:
-    """Return a row's split, and its dialogue with the row's id and span."""
+    """Return a row's split and its dialogue, with the id and the time span that the row gives."""
     row = identity.row
     dialogue = parse_dialogue(row, identity.video, turns_column)
     if span := spans.read(row):
-        dialogue = replace(dialogue, start=span[0], end=span[1], where=row.where)
+        start, end = span
+        dialogue = replace(dialogue, start=start, end=end, where=row.where)
     return identity.split, replace(dialogue, id=identity.id or dialogue.id)
 
 
@@ -57,6 +60,7 @@ def parse_dialogue(row: Row, video: str, turns_column: str) -> Dialogue:
         raise row.error(
             f"`{turns_column}` should be a list of turns, each with a question and an answer."
         )
+    # Turns without a `question` are chat messages, each with a role and a text.
     if not all("question" in turn for turn in written_turns):
         written_turns = _pair_messages(row, written_turns)
     if len(written_turns) > MAX_TURNS:
@@ -90,7 +94,7 @@ def _pair_messages(row: Row, messages: list[dict[str, Any]]) -> list[dict[str, A
         text = _message_text(row, message)
         awaits_answer = bool(turns) and "answer" not in turns[-1]
         if role in _ASKING_ROLES and awaits_answer:
-            turns[-1]["question"] += f" {text}"
+            turns[-1]["question"] += f" {text}"  # Two messages in a row are one question.
         elif role in _ASKING_ROLES:
             turns.append({"question": text})
         elif role in _ANSWERING_ROLES and awaits_answer:

@@ -24,9 +24,10 @@ def could_be_placeholder(answer: str) -> bool:
 
 
 def read_and_check_labels(source: AnnotationSource) -> SplitRecords:
-    """Yield a source's records, and then refuse it if some answers are certainly placeholders.
+    """Yield a file's records with their splits, then check for answers that hide a missing label.
 
-    A possible placeholder is certain if its split has no real answer.
+    A certain placeholder, such as #N/A, is an error. One that could be a real answer, such as NA,
+    gets a warning, unless its split has no real answer at all: then it is an error too.
     """
     counts_by_split = defaultdict[str | None, Counter[str]](Counter)
     splits_with_real_answers = set()
@@ -46,7 +47,10 @@ def read_and_check_labels(source: AnnotationSource) -> SplitRecords:
             is_certain = (
                 answer.lower() in _CERTAIN_PLACEHOLDERS or split not in splits_with_real_answers
             )
-            (certain if is_certain else doubtful)[answer] += count
+            if is_certain:
+                certain[answer] += count
+            else:
+                doubtful[answer] += count
     if certain:
         raise VqaError(
             f"{source.path}: {_describe_counts(certain)}, which marks a missing label. Fill them "

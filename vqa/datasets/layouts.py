@@ -50,6 +50,7 @@ def recognise(path: Path, reading: ReadOptions | None = None) -> list[Annotation
     paths = list(dict.fromkeys(find_shards(file)[0] for file in _candidates(_files_under(path))))
     if not paths:
         raise VqaError(f"{path} holds no annotation file that vqa reads. See docs/data.md.")
+    # The user's own files are named after the folder. A benchmark's files keep its name.
     dataset = dataset_name(path.resolve())
     sources = recognise_files(paths, reading)
     return [source if source.official else replace(source, dataset=dataset) for source in sources]
@@ -58,12 +59,14 @@ def recognise(path: Path, reading: ReadOptions | None = None) -> list[Annotation
 def with_read_options(source: AnnotationSource, reading: ReadOptions) -> AnnotationSource:
     """Return a copy of a source that reads its file with other options.
 
-    The copy keeps the source's data set and split, and its way with bad rows.
+    The file is recognised again, as the options affect that. The copy keeps the source's data set,
+    its split, and whether it skips bad rows.
     """
     reading = replace(reading, skip_bad_rows=source.reading.skip_bad_rows)
     candidates = (
         recognise_files(source.parts, reading) if source.parts else recognise(source.path, reading)
     )
+    # One file can give several sources, as TVQA's gives both questions and dialogues.
     counterpart = next(other for other in candidates if other.benchmark == source.benchmark)
     return replace(source, read=counterpart.read, reading=counterpart.reading, log=counterpart.log)
 
@@ -71,7 +74,10 @@ def with_read_options(source: AnnotationSource, reading: ReadOptions) -> Annotat
 def with_spans_in_ids(
     source: AnnotationSource, list_videos: Callable[[], Collection[str]]
 ) -> AnnotationSource:
-    """Make a source read a name such as cat_1.5_4 as a span, if the listed videos call for that."""
+    """Make a source read a video name such as cat_1.5_4 as seconds 1.5 to 4 of the video `cat`.
+
+    The source is unchanged unless `list_videos()` has such a video, and none of the full names.
+    """
     if not has_spans_in_ids(source, list_videos):
         return source
     return with_read_options(source, replace(source.reading, spans_in_ids=True))
@@ -160,31 +166,37 @@ def _sources_in_folder(root: Path, reading: ReadOptions) -> list[AnnotationSourc
 
 
 def _sources_among(paths: Iterable[Path], reading: ReadOptions) -> list[AnnotationSource]:
-    """Return the sources of those files that hold annotations, and say why others are skipped."""
+    """Return a source for each data set in these files. Warn of files that hold no annotations."""
     sources = []
     for path in _candidates(paths):
         try:
-            # A model's predictions look like answers, so a file that nobody named needs the name.
+            # A file of answers is joined with the questions beside it only if its name says that
+            # it holds answers, as a model's predictions look just the same.
             may_be_paired = is_named_as_answers(path)
+            first_shard = find_shards(path)[0]  # `path` itself, unless it is sharded Parquet
             found = (
                 recognise(path, reading)
                 if may_be_paired
-                else recognise_files(find_shards(path)[:1], reading)
+                else recognise_files([first_shard], reading)
             )
-            sources += [_assign_split(source, None) for source in found]
+            sources += [_assign_split(source, requested_split=None) for source in found]
         except NotAnnotationsError as reason:
             warn(f"Passed over: {reason}")
     return sources
 
 
 def _merge_stated_splits(sources: list[AnnotationSource]) -> list[AnnotationSource]:
-    """Read the user's own files as one, if the user gave each as the same split of a data set."""
+    """Merge the files that the user gave as one split, as in train=a.csv and train=b.csv.
+
+    A benchmark's official files are never merged.
+    """
     groups = defaultdict(list)
     for source in sources:
         groups[source.dataset, source.split].append(source)
     merged_sources = []
     for (dataset, split), group in groups.items():
-        paths = {path.resolve(): path for item in group for path in item.parts or [item.path]}
+        # A source has `parts` if it is already several files. Resolving the paths drops repeats.
+        paths = {path.resolve(): path for source in group for path in source.parts or [source.path]}
         is_stated = all(source.split_is_stated and not source.official for source in group)
         if is_stated and len(group) > 1 and len(paths) > 1:
             merged = recognise_files(sorted(paths.values()), group[0].reading)[0]

@@ -27,15 +27,17 @@ class WrittenAnswer(NamedTuple):
 def choose_notation(
     answers: Sequence[WrittenAnswer], notations: Sequence[str], answer_column: str
 ) -> str:
-    """Return the one of `notations` that fits the most answers.
+    """Return how a file's answers point to their options, such as "as letters" or "from 0".
 
-    A file must write all its answers in one way. It is refused if two notations fit equally well
-    and disagree.
+    This is the one of `notations` that fits the most answers. Raise if two fit equally well and
+    disagree. `answer_column` is only for that error's advice.
     """
+    # If options carry their own labels, a number means a label, unless the labels are letters.
     if answers and all(answer.options.labels for answer in answers) and len(notations) > 1:
         notations = ["as text", "as labels", "as letters"]
         if all(answer.options.labels[0].isalpha() for answer in answers):
             notations += ["from 0", "from 1"]
+    # For each notation, the option that each answer would point to, or None if it misses.
     indices = {name: [find_option(answer, name) for answer in answers] for name in notations}
     best = min(indices, key=lambda name: indices[name].count(None))
     miss_count = indices[best].count(None)
@@ -58,7 +60,10 @@ def _ambiguity_error(
 
 
 def find_option(answer: WrittenAnswer, notation: str) -> int | None:
-    """Return the index of the option that an answer points to, or None if it is not offered."""
+    """Return the index of the option that an answer points to, or None if it is not offered.
+
+    `notation` says how the answer is written, such as "as letters" or "from 0".
+    """
     index = _FINDERS[notation](answer)
     texts = answer.options.texts
     return index if index is not None and 0 <= index < len(texts) and texts[index] else None
@@ -77,7 +82,7 @@ def resolve_choice(answer: WrittenAnswer, notation: str) -> int:
 
 
 def _index_by_text(answer: WrittenAnswer) -> int | None:
-    """Return the index of the option whose text is the answer, perhaps after its own letter."""
+    """Return the index of the option that an answer spells out, as "Blue" or as "B. Blue"."""
     option_texts = [canonical_answer(option) for option in answer.options.texts]
     answer_text = canonical_answer(answer.text)
     if answer_text in option_texts:
@@ -86,6 +91,7 @@ def _index_by_text(answer: WrittenAnswer) -> int | None:
     if match is None:
         return None
     index = _INDEX_BY_LETTER[match["letter"].strip("().:").lower()]
+    # The letter and the text must agree. The slice is empty if the letter is past the last option.
     return index if option_texts[index : index + 1] == [canonical_answer(match["text"])] else None
 
 

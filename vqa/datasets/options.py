@@ -49,13 +49,15 @@ def find_option_columns(column_names: Iterable[str]) -> list[str]:
     """
     matches = [match for name in column_names if (match := _OPTION_COLUMN.fullmatch(name))]
     letters = {match["letter"] for match in matches}
+    # The first letter that has no column. "~" sorts after every letter.
     first_gap = next((letter for letter in ascii_lowercase if letter not in letters), "~")
     sort_keys = {}
     for match in matches:
+        name = match[0]
         if match["number"]:
-            sort_keys[match[0]] = int(match["number"])
+            sort_keys[name] = int(match["number"])
         elif match["letter"] in _USUAL_LETTERS or match["letter"] < first_gap:
-            sort_keys[match[0]] = ord(match["letter"])
+            sort_keys[name] = ord(match["letter"])
     if len(sort_keys) < 2:
         return []
     return sorted(sort_keys, key=lambda name: sort_keys[name])
@@ -74,7 +76,7 @@ def split_lettered_lines(question: object) -> tuple[str, list[str]]:
     other_lines = []
     options: list[str] = []
     for line in str(question).splitlines():
-        if option := _text_after_letter(line, len(options)):
+        if option := _text_after_letter(line, index=len(options)):
             options.append(option)
         elif line.strip().lower() not in ("options:", "choices:"):
             other_lines.append(line)
@@ -115,12 +117,15 @@ def read_options(row: Row, columns: OptionColumns, question_column: str) -> Opti
         texts.pop()
     if sum(map(len, texts)) > MAX_TEXT_CHARACTERS:
         raise row.error(f"its options are past the limit of {MAX_TEXT_CHARACTERS:,} characters.")
-    if sum(map(bool, texts)) == 1 and not columns.are_wrong_answers:
+    filled_count = sum(map(bool, texts))
+    # One wrong answer is enough, as the right one is added to it later.
+    if filled_count == 1 and not columns.are_wrong_answers:
         raise row.error("it needs two or more options (a|b|c).")
-    return Options(_without_letters(texts), labels[: len(texts)])
+    return Options(texts=_without_letters(texts), labels=labels[: len(texts)])
 
 
 def _check_count(row: Row, count: int) -> None:
+    """Raise an error if a row has more options than the limit."""
     if count > MAX_OPTIONS:
         raise row.error(
             f"its {count:,} options are past the limit of {MAX_OPTIONS}. Keep fewer, or read it "
@@ -145,9 +150,10 @@ def _split_options_cell(row: Row, column_name: str) -> list[Any]:
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         cell = parse_collection(cell.strip())
     elif isinstance(cell, str):
-        cell = split_lettered_lines(cell)[1] or cell.split("|")
+        _, lettered_options = split_lettered_lines(cell)
+        cell = lettered_options or cell.split("|")
     if isinstance(cell, dict) and list_in_cell(cell.get("text")):
-        return list(cell["text"])  # The hub stores a list of objects as an object of lists.
+        return list(cell["text"])  # Hugging Face stores a list of objects as an object of lists.
     if isinstance(cell, dict):
         return [cell[label] for label in sorted(cell, key=lambda label: _label_order(str(label)))]
     if not isinstance(cell, list):
@@ -160,7 +166,10 @@ def _label_order(label: str) -> tuple[int, str]:
 
 
 def _unpack_objects(row: Row, objects: list[Any]) -> tuple[list[Any], tuple[str, ...]]:
-    """Return the texts and labels of options that are objects, in the order of their labels."""
+    """Return the texts and labels of options such as {"label": "A", "text": "cat"}.
+
+    They are sorted by label. If any lacks a label, the order is kept and no labels are returned.
+    """
     labelled_texts = []
     for option in objects:
         cells = normalise_cells({str(name): value for name, value in option.items()})

@@ -12,7 +12,10 @@ _SLOT = re.compile(r"<(?!(?:video|image|audio)>)[A-Za-z]\w*>")
 def find_slot_column(
     rows: Sequence[Row], question_column: str, candidates: Sequence[str]
 ) -> str | None:
-    """Return the one column that has a word for each slot, such as <Object>, in most rows."""
+    """Return the column that lists the words for the slots, such as <Object>, in the questions.
+
+    It must have one word for each slot in most rows. Return None unless exactly one column does.
+    """
     templates = []
     for row in rows:
         if slots := _SLOT.findall(str(row.cells.get(question_column))):
@@ -26,7 +29,7 @@ def find_slot_column(
 
 
 def fill_slots(row: Row, question: str, slot_column: str) -> str:
-    """Replace the slots of a question by the words that its row lists, in order."""
+    """Replace a question's slots, such as <Object>, by the words in `slot_column`, in order."""
     slot_count = len(_SLOT.findall(question))
     words = list_in_cell(row.cells.get(slot_column)) or []
     if slot_count and slot_count != len(words):

@@ -55,7 +55,7 @@ class ReadLog:
         return self._counts_by_split[split] + self._counts_by_split[None]
 
     def settle(self, path: Path, *, skip_bad_rows: bool, has_good_rows: bool) -> None:
-        """Refuse a file that has bad rows, or name the rows if the user chose to leave them out."""
+        """Raise if the file had bad rows, or only warn of them if the user chose to skip them."""
         count = self.bad_row_count()
         if count == 0:
             return
@@ -72,7 +72,7 @@ class ReadLog:
             warn(line)
 
     def describe(self) -> str:
-        """Give a line to each of the first bad rows, and only the places of the others."""
+        """List the bad rows: the first few with their errors, and the others only by row number."""
         errors = sorted(self._errors, key=RowError.sort_key)
         lines = [
             f"  {error!s:.{_MAX_MESSAGE_CHARACTERS}}" for error in errors[:_MAX_ROWS_EXPLAINED]

@@ -38,11 +38,8 @@ class MissingColumnsError(NotAnnotationsError):
 
 
 def recognise_files(paths: Sequence[Path], reading: ReadOptions) -> list[AnnotationSource]:
-    """Return the data sets of one file, or of several that are read as one.
-
-    There is one data set, except for TVQA with subtitles, which is also one of dialogues.
-    """
-    file = _open(paths[0], reading, partial(_read_files, paths, reading))
+    """Work out the layout of a file, or of several read as one, and return its data sets."""
+    file = _open(paths[0], reading, read=partial(_read_files, paths, reading))
     sources = _recognise_benchmark(file) or [_recognise_own_file(file)]
     if len(paths) > 1:
         sources = [_with_parts(source, paths) for source in sources]
@@ -50,7 +47,8 @@ def recognise_files(paths: Sequence[Path], reading: ReadOptions) -> list[Annotat
 
 
 def recognise_joined(joined: JoinedFiles) -> AnnotationSource:
-    """Return the source for a file of questions and a file of answers, which may omit some."""
+    """Return one source for a file of questions and a file of answers, which may lack some."""
+    # Listing "" as unlabelled allows a question to have no answer.
     reading = replace(joined.reading, unlabelled=tuple(sorted({"", *joined.reading.unlabelled})))
 
     def read_joined(on_bad_row: Callable[[RowError], None]) -> Iterator[Row]:
@@ -87,7 +85,10 @@ def dataset_name(path: Path) -> str:
 def _read_files(
     paths: Sequence[Path], reading: ReadOptions, on_bad_row: Callable[[RowError], None]
 ) -> Iterator[Row]:
-    """Return the rows of the files. Among several, a file's name is its rows' default type."""
+    """Return the rows of all the files, and pass those that cannot be read to `on_bad_row`.
+
+    If there are several files, a row without a question type gets its file's name as the type.
+    """
     record_names = accepted_names("question", reading) | accepted_names("turns", reading)
     required_columns = [record_names, accepted_names("video", reading)]
     if len(paths) == 1:
@@ -108,7 +109,10 @@ def _open(
     reading: ReadOptions,
     read: Callable[[Callable[[RowError], None]], Iterator[Row]],
 ) -> AnnotationFile:
-    """Find the first whole row, from which the layout is recognised. Refuse an empty file."""
+    """Find a file's first row with a question and a video, from which its layout is recognised.
+
+    `read(on_bad_row)` yields the file's rows from the start. Raise if there are none.
+    """
     log = ReadLog()
     read_file = partial(read, log.add)
     try:
@@ -116,7 +120,8 @@ def _open(
         first_row = next(rows, None)
     except NoHeaderError as error:
         sample = column_advice.rows_without_known_header(path, error)
-        if not sample or _is_whole(sample[0], reading):  # Another sheet lacks the header.
+        # If the sample has the needed columns, the error is about another sheet of the workbook.
+        if not sample or _is_whole(sample[0], reading):
             raise
         raise _missing_columns_error(path, sample, reading) from None
     if first_row is None and log.bad_row_count():
@@ -125,7 +130,9 @@ def _open(
         raise MissingColumnsError(f"{path} holds no questions. Add a row under its header.")
     if not _is_whole(first_row, reading):
         first_row = next((row for row in rows if _is_whole(row, reading)), first_row)
-    return AnnotationFile(path, first_row, read_file, reading, log)
+    return AnnotationFile(
+        path=path, first_row=first_row, read_rows=read_file, reading=reading, log=log
+    )
 
 
 def _has_role(row: Row, role: str, reading: ReadOptions) -> bool:
@@ -144,6 +151,7 @@ def _missing_columns_error(path: Path, rows: list[Row], reading: ReadOptions) ->
 
 def _recognise_benchmark(file: AnnotationFile) -> list[AnnotationSource]:
     """Return the sources of the first benchmark that recognises the file, or an empty list."""
+    # A table is any file that is neither keyed by id nor a file of dialogues.
     is_table = file.first_row.key is None and not file.has_columns("dialog")
     # No benchmark needs --column, and no benchmark's table has a split column.
     if file.reading.columns or (is_table and file.has_columns("split")):
@@ -155,7 +163,10 @@ def _recognise_benchmark(file: AnnotationFile) -> list[AnnotationSource]:
 
 
 def _recognise_own_file(file: AnnotationFile) -> AnnotationSource:
-    """Return the source for the user's own questions or dialogues, whose videos must be named."""
+    """Return the source for a file of the user's own questions or dialogues.
+
+    Raise an error, with --column flags to try, if the questions or their videos cannot be found.
+    """
     reading = file.reading
     has_questions = (
         _has_role(file.first_row, "question", reading) and "turns" not in reading.columns
@@ -165,7 +176,10 @@ def _recognise_own_file(file: AnnotationFile) -> AnnotationSource:
     if not (has_text and _has_role(file.first_row, "video", reading)):
         rows = list(islice(file.read_rows(), column_advice.SAMPLED_ROWS))
         if has_text and "video" in reading.columns:
-            raise UnknownColumnError("video", reading.columns["video"], file.first_row)
+            raise UnknownColumnError(
+                role="video", name=reading.columns["video"], first_row=file.first_row
+            )
+        # Without a video column, the JSON keys above the records may name the videos.
         video_key = find_video_key(rows) if has_text else None
         if video_key is None:
             raise _missing_columns_error(file.path, rows, reading)
@@ -181,7 +195,7 @@ def _recognise_own_file(file: AnnotationFile) -> AnnotationSource:
 
 
 def _video_names(file: AnnotationFile, video_paths: list[str]) -> Iterator[str]:
-    """Yield the text in each row's columns for videos, without folders or a suffix."""
+    """Yield each row's video name, without folders or suffix. `video_paths` name the columns."""
     for row in file.read_rows():
         for path in video_paths:
             if isinstance(name := follow_path(row, path), str):
@@ -189,7 +203,10 @@ def _video_names(file: AnnotationFile, video_paths: list[str]) -> Iterator[str]:
 
 
 def _with_parts(source: AnnotationSource, paths: Sequence[Path]) -> AnnotationSource:
-    """Make a source depend on all of its files, and on their names, which are questions' types."""
+    """Record that a source is read from several files, so that a change to any is noticed.
+
+    Their names are recorded too, as they serve as the questions' types.
+    """
     return replace(
         source,
         parts=tuple(paths),
@@ -199,7 +216,7 @@ def _with_parts(source: AnnotationSource, paths: Sequence[Path]) -> AnnotationSo
 
 
 def _with_options(source: AnnotationSource, file: AnnotationFile) -> AnnotationSource:
-    """Make a source apply the user's options to its records, and settle its bad rows."""
+    """Return a source whose `read` also applies the user's reading flags and reports bad rows."""
     return replace(
         source,
         read=partial(read_with_options, source.read, file),

@@ -11,20 +11,24 @@ from vqa.datasets.spans_in_ids import move_span_out_of_id
 
 
 def read_with_options(read: Callable[[], SplitRecords], file: AnnotationFile) -> SplitRecords:
-    """Yield the records with the options applied, and then refuse or report the bad rows."""
+    """Yield each (split, record) of `read()`, after applying the user's flags for reading.
+
+    At the end, raise if the file had bad rows, or only warn of them under --skip-bad-rows.
+    """
     reading = file.reading
     file.log.clear()
     has_good_rows = False
     for split, record in read():
-        if reading.spans_in_ids:
+        if reading.spans_in_ids:  # A name such as cat_1.5_4 means a span of the video `cat`.
             record = move_span_out_of_id(record, keeps_span=reading.spans is not False)
         if reading.video_names:
             record = _rename_video(record, reading.video_names)
-        if reading.unlabelled:
+        if reading.unlabelled:  # answers, such as NA, that stand for a missing label
             record = _remove_placeholder_label(record, reading.unlabelled)
         if len(record.video.encode(errors="replace")) > MAX_ID_BYTES:
             problem = f"its video's id is past the limit of {MAX_ID_BYTES} bytes. Shorten it."
-            file.log.add(RowError(file.path, record.where or f"id {record.id:.60}", problem), split)
+            where = record.where or f"id {record.id:.60}"
+            file.log.add(RowError(file.path, where, problem), split)
             continue
         has_good_rows = True
         yield split, record

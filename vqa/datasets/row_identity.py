@@ -31,8 +31,12 @@ class IdentifiedRow:
 def identify_rows(
     file: AnnotationFile, rows: Iterable[Row], by_role: ColumnsByRole
 ) -> list[IdentifiedRow]:
-    """Read each row's split, video and id, and make the ids distinct within each split."""
+    """Read each row's split, video and id, and make the ids distinct within each split.
+
+    `by_role` names the column of each role. Rows that cannot be read are logged and left out.
+    """
     identified_rows = list(file.log.parse_each(rows, partial(_identify, by_role=by_role)))
+    # A video is known by its file name, with folders only where two names would clash.
     video_by_path = shortest_names([item.video_path for item in identified_rows])
     rows_by_split = defaultdict(list)
     for item in identified_rows:
@@ -46,6 +50,7 @@ def identify_rows(
 
 
 def _identify(row: Row, by_role: ColumnsByRole) -> IdentifiedRow:
+    """Read a row's split, video path and id. Without an id column, the id is its JSON key."""
     id_column = by_role["id"]
     return IdentifiedRow(
         row=row,
@@ -74,7 +79,7 @@ def read_video_path(row: Row, by_role: ColumnsByRole) -> str:
     video_column = str(by_role["video"])
     videos = list_in_cell(row.cells.get(video_column))
     if videos and len(videos) == 1:
-        row.cells[video_column] = videos[0]
+        row.cells[video_column] = videos[0]  # A list of one video stands for that video.
     path = normalise_video_path(row.name(video_column))
     if folder_column := by_role["folder"]:
         folder = row.optional_text(folder_column) or ""
@@ -89,10 +94,12 @@ def _separate_repeated_ids(file: AnnotationFile, items: Sequence[IdentifiedRow])
     """
     if _ids_name_videos(items):
         for item in items:
-            item.id = None
+            item.id = None  # It is named later, like any row without an id.
         return
-    video_counts = Counter(row_id for row_id, _ in {(item.id, item.video) for item in items})
-    if sum(video_counts[item.id] > 1 for item in items) >= len(items) / 2:
+    id_video_pairs = {(item.id, item.video) for item in items}
+    videos_per_id = Counter(row_id for row_id, _ in id_video_pairs)
+    ids_restart_in_each_video = sum(videos_per_id[item.id] > 1 for item in items) >= len(items) / 2
+    if ids_restart_in_each_video:
         for item in items:
             item.id = f"{item.video}_{item.id}"
 
@@ -107,7 +114,11 @@ def _separate_repeated_ids(file: AnnotationFile, items: Sequence[IdentifiedRow])
 
 
 def _ids_name_videos(items: Sequence[IdentifiedRow]) -> bool:
-    """Return whether the ids belong to the videos, and not to the questions about them."""
+    """Return whether the ids belong to the videos, and not to the questions about them.
+
+    That is so if every id is its video's path, or if each video has a single id and more than one
+    video has several rows.
+    """
     if all(normalise_video_path(str(item.id)) == item.video_path for item in items):
         return True
     row_counts = Counter((item.video, item.id) for item in items)

@@ -37,10 +37,10 @@ class SheetColumns:
 
 
 def find_video_key(rows: Sequence[Row]) -> str | None:
-    """Return the path, such as @1, of the keys that name the videos of a file's first rows.
+    """Return which level of JSON keys names the videos, as "@1" for the outermost, or None.
 
-    Such keys differ or have digits, unlike a wrapper such as "data". They are not used if a
-    column of an unknown name may hold the videos instead.
+    Such keys differ or have digits, unlike a wrapper such as "data". They are not used if a column
+    of an unknown name may hold the videos instead.
     """
     if column_advice.guess_video_column(column_advice.sample_columns(rows, with_keys=False)):
         return None
@@ -54,19 +54,22 @@ def find_video_key(rows: Sequence[Row]) -> str | None:
 
 
 def find_role_columns(rows: Sequence[Row], mapped_columns: Mapping[str, str]) -> ColumnsByRole:
-    """Find the column of each role that has documented names, unless --column has mapped it."""
+    """Map each role, such as `video` or `question`, to its column, or to None if it has none.
+
+    `mapped_columns`, from --column, comes first. Other roles are found by their usual names.
+    """
     column_names = _column_names(rows)
     by_role = {
         role: mapped_columns.get(role, first_present(column_names, usual_names)) or None
         for role, usual_names in COLUMN_NAMES.items()
     }
-    if by_role["video"] is None:
+    if by_role["video"] is None:  # The JSON keys above the records may name the videos.
         by_role["video"] = find_video_key(rows[: column_advice.SAMPLED_ROWS])
         add_column(rows, str(by_role["video"]))
     if "folder" not in mapped_columns:
         by_role["folder"] = _find_folder_column(rows, str(by_role["video"]), column_names)
     if by_role["id"] is None and "id" not in mapped_columns and _parents_have_one_row(rows):
-        by_role["id"] = "parent_id"
+        by_role["id"] = "parent_id"  # the id of the object around each record
     return by_role
 
 
@@ -96,8 +99,13 @@ def _find_folder_column(
 
 
 def find_sheet_columns(file: AnnotationFile, rows: list[Row]) -> SheetColumns:
-    """Assign the columns of a file of questions to roles, and name those that have none."""
+    """Work out which columns hold the question, video, answers, options and time span.
+
+    Each step takes its columns out of `unassigned`. Those left at the end get a warning, or an
+    error if they look like answers or options.
+    """
     mapped_columns = add_mapped_columns(rows, file.reading.columns)
+    # A role such as answer_letter names the answer column, and says how it points to an option.
     notation_role = first_present(mapped_columns, ANSWER_NOTATIONS)
     if notation_role:
         mapped_columns["answer"] = mapped_columns[notation_role]
@@ -107,7 +115,8 @@ def find_sheet_columns(file: AnnotationFile, rows: list[Row]) -> SheetColumns:
     )
     if options_unknown and answers_column_lists_options(rows, by_role["answer"]):
         by_role["options"] = "answers"
-    assigned = {*by_role.values(), *",".join(mapped_columns.values()).split(",")}
+    mapped_names = ",".join(mapped_columns.values()).split(",")  # A role may have several: "a,b".
+    assigned = {*by_role.values(), *mapped_names}
     unassigned = [name for name in _column_names(rows) if name not in assigned]
 
     answers = find_answer_columns(rows, mapped_columns, by_role["answer"], unassigned)
@@ -115,7 +124,7 @@ def find_sheet_columns(file: AnnotationFile, rows: list[Row]) -> SheetColumns:
     options = _find_options(rows, mapped_columns, by_role, unassigned)
     unassigned = [name for name in unassigned if name not in options.names]
     spans = SpanColumns()
-    if file.reading.spans is not False:
+    if file.reading.spans is not False:  # False is --no-spans, and None is the default.
         spans = find_span_columns(rows, unassigned, mapped_columns)
     slot_values = find_slot_column(rows, str(by_role["question"]), unassigned)
     unassigned = [name for name in unassigned if name not in (*spans.names, slot_values)]
@@ -126,7 +135,14 @@ def find_sheet_columns(file: AnnotationFile, rows: list[Row]) -> SheetColumns:
         _refuse_unnamed_options(rows, answers[0], unassigned)
     _warn_of_unused_columns(file, rows, unassigned)
     notation = ANSWER_NOTATIONS[notation_role] if notation_role else None
-    return SheetColumns(by_role, answers, notation, options, spans, slot_values)
+    return SheetColumns(
+        by_role=by_role,
+        answers=answers,
+        answer_notation=notation,
+        options=options,
+        spans=spans,
+        slot_values=slot_values,
+    )
 
 
 def _find_options(
@@ -135,12 +151,16 @@ def _find_options(
     by_role: ColumnsByRole,
     unassigned: list[str],
 ) -> OptionColumns:
-    """Find where the options are: in one column, in several, or in the question's own lines."""
+    """Find where the options are: in one column, in several, or in the question's own lines.
+
+    `mapped_columns` holds the --column flags by role, `by_role` the columns found so far, and
+    `unassigned` the rest. An empty `OptionColumns()` means that the questions are open-ended.
+    """
     if mapped_columns.get("wrong"):
         return OptionColumns(tuple(mapped_columns["wrong"].split(",")), are_wrong_answers=True)
     if by_role["options"]:
         return OptionColumns(tuple(by_role["options"].split(",")))
-    if "options" in mapped_columns:
+    if "options" in mapped_columns:  # The user passed --column options=none.
         return OptionColumns()
     if names := find_option_columns(unassigned):
         return OptionColumns(tuple(names))
@@ -160,7 +180,7 @@ def _refuse_unnamed_answers(rows: list[Row], unassigned: list[str]) -> None:
 
 
 def _refuse_unnamed_options(rows: list[Row], answer_column: str, unassigned: list[str]) -> None:
-    """Refuse a file whose answers are all numbers or letters that fit a list in another column."""
+    """Raise if all answers are numbers or letters that could index a list in an unused column."""
     samples = column_advice.sample_columns(rows, with_keys=False)
     answers = [str(answer) for answer in samples.get(answer_column, [])]
     if not all(column_advice.is_position(answer, option_count=26) for answer in answers):

@@ -43,7 +43,10 @@ class _Conventions:
 
 
 def read_questions(file: AnnotationFile) -> SplitRecords:
-    """Yield the question in each row of a file, with the split that the row names."""
+    """Yield the split and the question of each row. Bad rows go to the file's log.
+
+    There are two passes, as the whole file decides how an answer points to an option.
+    """
     rows = list(file.read_rows())
     columns = find_sheet_columns(file, rows)
     identities = identify_rows(file, rows, columns.by_role)
@@ -77,29 +80,36 @@ def _name_rows_without_ids(file: AnnotationFile, identities: list[IdentifiedRow]
     for identity in identities:
         if identity.id is None:
             identity.id = f"{identity.video}-{questions_per_video[identity.video]}"
+            # A row that was left out may have changed the numbers of those after it.
             file.log.ids_have_shifted = has_lost_rows
         questions_per_video[identity.video] += 1
 
 
 def _parse_row(file: AnnotationFile, identity: IdentifiedRow, columns: SheetColumns) -> _ParsedRow:
-    """Read a row's question, options and answers. Placeholders are not kept as answers."""
+    """Read a row's question, options and answers, without the answers named by --unlabelled."""
     row = identity.row
     question_column = str(columns.by_role["question"])
     question = row.text(question_column)
     if columns.options.are_in_question:
         own_words, _ = split_lettered_lines(row.cells[question_column])
         question = row.clean(own_words, question_column) or question
-    if columns.slot_values:
+    if columns.slot_values:  # The question is a template, with slots such as <Object>.
         question = fill_slots(row, question, columns.slot_values)
 
     written_answers = _read_answers(row, columns.answers)
     answers = tuple(text for text in written_answers if text.lower() not in file.reading.unlabelled)
     options = read_options(row, columns.options, question_column)
-    if columns.options.are_wrong_answers:
+    if columns.options.are_wrong_answers:  # The right answer must be added to the options.
         if not (answers and options.texts):
             raise row.error("it needs a right answer, and at least one wrong answer.")
         options = shuffle_in(question, answers[0], options.texts)
-    return _ParsedRow(identity, question, options, answers, has_empty_answer=not written_answers)
+    return _ParsedRow(
+        identity=identity,
+        question=question,
+        options=options,
+        answers=answers,
+        has_empty_answer=not written_answers,
+    )
 
 
 def _read_answers(row: Row, answer_columns: list[str]) -> list[str]:
@@ -119,15 +129,20 @@ def _read_answers(row: Row, answer_columns: list[str]) -> list[str]:
 def _find_conventions(
     file: AnnotationFile, parsed_rows: Collection[_ParsedRow], columns: SheetColumns
 ) -> _Conventions:
-    """Find how the file as a whole writes its answers, and which of its splits have them."""
+    """Find what a file's rows have in common, so that each row can be checked against it.
+
+    That is how answers point to options, whether most rows have options, and which splits have
+    answers.
+    """
     with_options = [parsed for parsed in parsed_rows if parsed.options.texts]
     written_answers = [answer for parsed in with_options for answer in parsed.written_answers()]
     answer_column = columns.answers[0] if columns.answers else ""
     labelled_splits = {parsed.identity.split for parsed in parsed_rows if parsed.answers}
+    allows_empty_answers = "" in file.reading.unlabelled  # The user passed --unlabelled ''.
     return _Conventions(
         notation=choose_notation(written_answers, _possible_notations(columns), answer_column),
         has_options=len(with_options) >= len(parsed_rows) / 2,
-        labelled_splits=set() if "" in file.reading.unlabelled else labelled_splits,
+        labelled_splits=set() if allows_empty_answers else labelled_splits,
     )
 
 
@@ -135,11 +150,12 @@ def _possible_notations(columns: SheetColumns) -> list[str]:
     """List the ways in which answers may point to options, given the columns' names."""
     if columns.options.are_wrong_answers:
         return ["as text"]
-    if columns.answer_notation:
+    if columns.answer_notation:  # The user chose one with --column.
         return [columns.answer_notation]
     notations = ["as text", "as letters", "from 0", "from 1"]
     if columns.by_role["answer"] == "answer_idx":
         notations.remove("as text")
+    # Columns named a0, a1, ... show that the options are counted from 0.
     first_name, *other_names = columns.options.names or [""]
     if other_names and first_name.endswith("0") and not first_name.isdigit():
         notations.remove("from 1")
@@ -153,6 +169,7 @@ def _check_conventions(file: AnnotationFile, parsed: _ParsedRow, conventions: _C
         raise row.error("the answer is empty. Fill it in, delete the row, or pass --unlabelled ''.")
     if bool(parsed.options.texts) == conventions.has_options:
         return
+    # An answer such as B or 2 shows that the row was meant to have options.
     has_lost_options = conventions.has_options and any(
         is_position(answer, option_count=26) for answer in parsed.answers
     )
@@ -164,7 +181,7 @@ def _check_conventions(file: AnnotationFile, parsed: _ParsedRow, conventions: _C
 
 
 def _distinct_unless_votes(answers: list[Any]) -> list[Any]:
-    """Keep every one of several people's answers. Of two equal answers, keep the first."""
+    """Drop the second of two equal answers. Three or more are people's votes, and all are kept."""
     if len(answers) <= 1 or len(answers) >= _MIN_VOTES:
         return answers
     distinct = {canonical_answer(str(answer)) for answer in answers}
@@ -172,7 +189,10 @@ def _distinct_unless_votes(answers: list[Any]) -> list[Any]:
 
 
 def _make_question(parsed: _ParsedRow, columns: SheetColumns, notation: str) -> Question:
-    """Build the record for a parsed row, adding the row's right option, type and span."""
+    """Build the `Question` for a parsed row, with its right answers, type and time span.
+
+    `notation` says how an answer points to an option, such as "as letters" or "from 0".
+    """
     identity = parsed.identity
     row = identity.row
     options = parsed.options.texts

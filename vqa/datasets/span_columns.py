@@ -61,7 +61,10 @@ class SpanColumns:
         return [name for name in vars(self).values() if name]
 
     def read(self, row: Row) -> Span | None:
-        """Return a row's span, or None for the whole video. Refuse an empty or reversed span."""
+        """Return a row's (start, end) in seconds, or None for the whole video.
+
+        `self.both` is a column that holds both times. Raise if the span is empty or reversed.
+        """
         span = read_range(row, self.both) if self.both else self._read_ends(row)
         if span is None:
             return None
@@ -86,7 +89,7 @@ class SpanColumns:
         time = read_time(row, column_name)
         if time is None or self.frame_rate is None:
             return time
-        frame_rate = parse_seconds(row.text(self.frame_rate))
+        frame_rate = parse_seconds(row.text(self.frame_rate))  # It parses any decimal number.
         if not frame_rate:
             raise row.error(f"`{self.frame_rate}` should be the number of frames a second.")
         return time / frame_rate
@@ -95,8 +98,9 @@ class SpanColumns:
 def find_span_columns(
     rows: Sequence[Row], candidates: Sequence[str], mapped_columns: Mapping[str, str]
 ) -> SpanColumns:
-    """Find a sheet's span columns among `candidates`, unless --column has mapped them.
+    """Find the columns that say which time span of its video each row is about.
 
+    They come from `mapped_columns` (the --column flags), or else from `candidates` by their names.
     Times are preferred to frame numbers, and a column for each end to one that holds both.
     """
     start = _find_column_for("start", rows, candidates, mapped_columns)
@@ -110,7 +114,7 @@ def find_span_columns(
     if "duration" in mapped_columns or (start and not end):
         duration = _find_column_for("duration", rows, candidates, mapped_columns)
     if start or end or duration:
-        columns = SpanColumns(start, end, duration)
+        columns = SpanColumns(start=start, end=end, duration=duration)
         _refuse_possible_thousands(rows, columns.names)
         return columns
     if both := mapped_columns.get("span") or _find_range_column(rows, candidates):
@@ -139,8 +143,13 @@ def _frame_columns(
             f"({', '.join(filter(None, ends.values()))}), but not the frames a second. Add a "
             "column named fps, or give the times in seconds. To use whole videos, pass --no-spans."
         )
-    duration = None if ends["end"] else _find_column_for("duration", rows, [], mapped_columns)
-    return SpanColumns(ends["start"], ends["end"], duration, frame_rate=frame_rate)
+    duration = None
+    if not ends["end"]:
+        # There are no candidates, as only --column can say that a duration counts frames.
+        duration = _find_column_for("duration", rows, candidates=[], mapped_columns=mapped_columns)
+    return SpanColumns(
+        start=ends["start"], end=ends["end"], duration=duration, frame_rate=frame_rate
+    )
 
 
 def _find_column_for(

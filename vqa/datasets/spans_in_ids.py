@@ -26,11 +26,14 @@ def _split_name(name: str) -> tuple[str, float, float] | None:
 
 
 def has_spans_in_ids(source: AnnotationSource, list_videos: Callable[[], Collection[str]]) -> bool:
-    """Return whether names that end in a span are no videos, but some are a video without it."""
+    """Return whether a file's video names, such as cat_1.5_4, mean a time span of a video.
+
+    They do if no such name is among `list_videos()`, but at least one is without its times (`cat`).
+    """
     if not any(map(_split_name, islice(source.video_names(), _PEEKED_NAMES))):
         return False
     known_videos = {video_id_from_path(video) for video in list_videos()}
-    pattern = source.reading.video_names
+    pattern = source.reading.video_names  # the --video-names pattern for renaming, if any
 
     def is_known(name: str) -> bool:
         return (rename_video(name, pattern) if pattern else name) in known_videos
@@ -42,9 +45,9 @@ def has_spans_in_ids(source: AnnotationSource, list_videos: Callable[[], Collect
 
 
 def move_span_out_of_id(record: Record, *, keeps_span: bool) -> Record:
-    """Give a record the video and the span that its video's name stands for.
+    """Turn a record's video name such as cat_1.5_4 into the video `cat`, from 1.5 to 4 s.
 
-    A span from the columns of its row is kept, as a span of the whole video.
+    The times are dropped if `keeps_span` is false, or if the record already has a span of its own.
     """
     parts = _split_name(record.video)
     if parts is None:

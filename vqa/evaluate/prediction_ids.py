@@ -36,7 +36,7 @@ def _without_case_or_spaces(text: str) -> str:
 
 
 def _dialogues_ending_with(question: str | None, dialogues: list[Dialogue]) -> list[Dialogue]:
-    """Return the dialogues whose last question is this one, or all if a question is unknown."""
+    """Return the dialogues whose last question is this one, or all if any question is unknown."""
     last_questions = [dialogue.turns[-1][0] for dialogue in dialogues]
     if not question or not all(last_questions):
         return dialogues
@@ -60,14 +60,14 @@ def _restore_dialogue_ids(file: PredictionFile, records: Sequence[Record]) -> li
             dialogues_by_video[record.video].append(record)
     entries = []
     for entry, question in zip(file.entries, file.lone_questions, strict=True):
-        video = entry.id.removesuffix("_0")
+        video = entry.id.removesuffix("_0")  # A lone turn was given the id VIDEO_0.
         candidates = _dialogues_ending_with(question, dialogues_by_video[video])
         if len(candidates) > 1:
             raise VqaError(
                 f"{file.path} has only each dialogue's last turn, and {video} has "
                 f"{len(candidates)} dialogues that it could be. Give the earlier turns too."
             )
-        entries.append(Entry(candidates[0].id, entry.value) if candidates else entry)
+        entries.append(Entry(id=candidates[0].id, value=entry.value) if candidates else entry)
     return entries
 
 
@@ -77,7 +77,10 @@ def _has_earlier_turns(record: Record) -> bool:
 
 
 def _other_ids(record: Record) -> set[str]:
-    """Return the ids that a file of predictions may use for a record, besides its own."""
+    """Return the ids that a file of predictions may use for a record, besides its own.
+
+    For a question, that is its id with or without the prefix VIDEO_, and without a suffix like #2.
+    """
     given_id = _REPEAT_NUMBER.sub("", record.id)
     if isinstance(record, Question):
         return {given_id.removeprefix(f"{record.video}_"), f"{record.video}_{given_id}"}
@@ -100,6 +103,7 @@ class _RecordFinder:
     """Finds the records that an entry may answer, by its id, video and question."""
 
     def __init__(self, records: Sequence[Record], entries: Sequence[Entry]) -> None:
+        """Index the records by id. `entries` are the predictions that will be looked up."""
         self._records = records
         named_ids = {entry.id for entry in entries}
         self._by_id = defaultdict[str, list[Record]](list)
@@ -110,6 +114,7 @@ class _RecordFinder:
 
     @cached_property
     def _by_other_id(self) -> dict[str, list[Record]]:
+        """The records by alternative ids, such as their own with or without the video's name."""
         records_by_id = defaultdict(list)
         for record in self._records:
             for other_id in _other_ids(record):
@@ -118,13 +123,18 @@ class _RecordFinder:
 
     @cached_property
     def _by_question(self) -> dict[str, list[Record]]:
+        """The records by the text of their question, without case or spaces."""
         records_by_question = defaultdict(list)
         for record in self._records:
             records_by_question[_question_of(record)].append(record)
         return records_by_question
 
     def candidates(self, entry: Entry) -> list[Record]:
-        """Return the records that fit an entry best. There is one, unless the entry is unclear."""
+        """Return the records that a prediction may answer: one, unless it is ambiguous or extra.
+
+        They are found by its id, and then narrowed down by its video and question, if it gives
+        them. Where the id and the question disagree, the question decides.
+        """
         candidates = (
             self._by_id.get(entry.id)
             or self._by_id.get(strip_point_zero(entry.id))
@@ -145,9 +155,10 @@ class _RecordFinder:
         if not same_question:  # It may be a prompt, which has the question in it.
             return _narrow(candidates, lambda record: _question_of(record) in question)
         agreeing = [record for record in candidates if _question_of(record) == question]
+        # The id and the question agree. Accept that, unless only other records have the video.
         if agreeing and (any(map(has_video, agreeing)) or not any(map(has_video, same_question))):
             return agreeing
-        if entry.id and not candidates:
+        if entry.id and not candidates:  # An unknown id needs both the video and question to match.
             return [] if entry.video is None else list(filter(has_video, same_question))
         # The id is missing, or names another question, as after a sheet without ids was sorted.
         if any(map(has_video, same_question)):
@@ -164,10 +175,11 @@ def _match(path: Path, entries: Sequence[Entry], records: Sequence[Record]) -> l
     """
     finder = _RecordFinder(records, entries)
     candidate_lists = [finder.candidates(entry) for entry in entries]
-    if len(entries) == len(records) and all(
+    follows_order_of_records = len(entries) == len(records) and all(
         any(candidate is record for candidate in candidates)
         for record, candidates in zip(records, candidate_lists, strict=True)
-    ):
+    )
+    if follows_order_of_records:
         return list(records)
     occurrences = Counter[str]()
     matches: list[Record | None] = []
@@ -178,6 +190,7 @@ def _match(path: Path, entries: Sequence[Entry], records: Sequence[Record]) -> l
                 f"{list_first_few((record.id for record in candidates), 3)}. Give it one of these "
                 "ids, or add its `video` and `question`."
             )
+        # The nth prediction with an id answers the nth candidate, or else the last.
         position = min(occurrences[entry.id], len(candidates) - 1)
         occurrences[entry.id] += 1
         matches.append(candidates[position] if candidates else None)
@@ -192,12 +205,17 @@ def _describe_ids(adjective: str, ids: Sequence[str]) -> str:
 def _require_one_entry_each(
     file: PredictionFile, records: Sequence[Record], matches: Sequence[Record | None], spare: int
 ) -> None:
-    """Raise an error that counts the missing, extra and duplicate entries, if there are any."""
+    """Raise an error unless each labelled record has exactly one prediction.
+
+    `matches` has the record that each of the file's predictions answers, or None. Up to `spare`
+    predictions may answer no record.
+    """
     entry_counts = Counter(record.id for record in matches if record)
     expected_ids = [
         record.id for record in records if is_labelled(record) or record.id in entry_counts
     ]
     missing = sorted(record_id for record_id in expected_ids if record_id not in entry_counts)
+    # An id is listed once for each prediction after its first.
     duplicate = list((entry_counts - Counter(entry_counts.keys())).elements())
     extra = [
         entry.id or str(entry.question)
@@ -228,6 +246,7 @@ def predictions_by_id(
     """
     hints = hints or MatchingHints()
     entries = file.entries
+    # A file with only each dialogue's last turn cannot give the ids of longer dialogues.
     if file.lone_questions and any(map(_has_earlier_turns, records)):
         entries = _restore_dialogue_ids(file, records)
     values = {entry.id: entry.value for entry in entries}
@@ -236,9 +255,10 @@ def predictions_by_id(
         and all(record.id in values for record in records)
         and not any(entry.question for entry in entries)
     )
+    # Unless the ids pair up one to one, each is matched by id, video and question together.
     if not ids_suffice:
         matches = _match(file.path, entries, records)
-        _require_one_entry_each(file, records, matches, hints.spare_predictions)
+        _require_one_entry_each(file, records, matches, spare=hints.spare_predictions)
         pairs = zip(matches, entries, strict=True)
         values = {record.id: entry.value for record, entry in pairs if record}
     return count_from_zero(

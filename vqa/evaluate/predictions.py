@@ -68,18 +68,22 @@ def _dialogue_turns(row: Row) -> list[dict[str, Any]]:
 
 
 def _from_dialogues(path: Path, rows: Sequence[Row]) -> PredictionFile:
-    """Read AVSD's layout. A dialogue's id is its video and the index of its last turn."""
+    """Read predictions in AVSD's layout, where each is the answer in a dialogue's last turn.
+
+    A dialogue's id is its video and the index of that turn.
+    """
     dialogues = [_dialogue_turns(row) for row in rows]
     video_paths = [normalise_video_path(row.name("image_id")) for row in rows]
     video_names = shortest_names(video_paths)
     entries = [
-        Entry(f"{video_names[video_path]}_{len(turns) - 1}", turns[-1]["answer"])
+        Entry(id=f"{video_names[video_path]}_{len(turns) - 1}", value=turns[-1]["answer"])
         for video_path, turns in zip(video_paths, dialogues, strict=True)
     ]
     if any(len(turns) > 1 for turns in dialogues):
-        return PredictionFile(path, entries, rows[0])
+        return PredictionFile(path, entries, first_row=rows[0])
+    # With only last turns given, every id ends in _0. The questions can then tell them apart.
     questions = tuple(turns[-1].get("question") for turns in dialogues)
-    return PredictionFile(path, entries, rows[0], lone_questions=questions)
+    return PredictionFile(path, entries, first_row=rows[0], lone_questions=questions)
 
 
 class _Columns(NamedTuple):
@@ -100,7 +104,11 @@ def _optional_text(row: Row, column_name: str | None) -> str | None:
 
 
 def _make_entry(row: Row, columns: _Columns) -> Entry:
-    """Take the prediction from a row. Keys above the row stand in for its id and its video."""
+    """Take the prediction from a row, with the id, video and question that say what it answers.
+
+    Without a column for the id or the video, the JSON keys above the row are used, as in {VIDEO:
+    {ID: row}}.
+    """
     if columns.prediction not in row.cells:
         raise row.error(f"it has no `{columns.prediction}`. Give one, or null for no answer.")
     keys = list(row.keys)
@@ -113,22 +121,30 @@ def _make_entry(row: Row, columns: _Columns) -> Entry:
     if not (entry_id or question):
         raise row.error("it has no `id` or `question_id`.")
     video = _optional_text(row, columns.video) or (keys[-1] if keys else None)
-    return Entry(entry_id, row.cells[columns.prediction], video, question)
+    return Entry(id=entry_id, value=row.cells[columns.prediction], video=video, question=question)
 
 
 def _read_all_rows(
     path: Path, requested_column: str | None, mapped_columns: Mapping[str, str], log: ReadLog
 ) -> list[Row]:
-    """Read a file's rows. A table whose header is not recognised is read by its widest row."""
-    own_names = {*PREDICTION_COLUMNS, *AMBIGUOUS_COLUMNS, "response", "output", "dialog"}
+    """Read the rows of a file of predictions, and add those that cannot be read to `log`.
+
+    `requested_column` holds the predictions, if the user named it, and `mapped_columns` has the
+    other --column flags. If a table has no header of known names, its widest row is tried as one.
+    """
+    prediction_names = {*PREDICTION_COLUMNS, *AMBIGUOUS_COLUMNS, "response", "output", "dialog"}
     id_names = {*ID_COLUMNS, *COLUMN_NAMES["question"], *mapped_columns.values()}
     if requested_column:
-        own_names = {requested_column, "dialog"}
+        prediction_names = {requested_column, "dialog"}
 
     def is_record_field(name: str) -> bool:
-        return name in own_names or (not requested_column and may_hold_predictions(name))
+        return name in prediction_names or (not requested_column and may_hold_predictions(name))
 
-    shape = RecordShape([own_names, id_names], is_record_field, requested_column or "prediction")
+    shape = RecordShape(
+        required_columns=[prediction_names, id_names],
+        is_record_field=is_record_field,
+        bare_value_column=requested_column or "prediction",
+    )
     try:
         return list(read_rows(path, shape, log.add))
     except NoHeaderError as error:
@@ -141,7 +157,7 @@ def _read_all_rows(
 def _read_plain_object(path: Path) -> list[Entry]:
     """Return the entries of a JSON object that maps ids to bare values, or else an empty list.
 
-    This skips the rows, which would triple the time for AGQA's 669,207 predictions.
+    This is a fast path. The general reader would triple the time for AGQA's 669,207 predictions.
     """
     if path.suffix.lower() != ".json":
         return []
@@ -150,7 +166,7 @@ def _read_plain_object(path: Path) -> list[Entry]:
         if not isinstance(document, dict) or first_present(document, ID_COLUMNS):
             return []
         if not any(isinstance(value, (dict, list)) for value in document.values()):
-            return [Entry(*member) for member in members_of(document)]
+            return [Entry(id=key, value=value) for key, value in members_of(document)]
     return []
 
 
@@ -162,10 +178,13 @@ def read_predictions(
     `mapped_columns` are the other values of --column.
     """
     mapped_columns = mapped_columns or {}
+    # The roles prediction_from_0 and prediction_from_1 say how the options are numbered.
     numbers = [number for role, number in FIRST_OPTION_NUMBERS.items() if role in mapped_columns]
     first_number = numbers[0] if numbers else None
     if entries := _read_plain_object(path):
-        first_row = Row(path, "record 1", {"prediction": entries[0].value}, entries[0].id)
+        first_row = Row(
+            path=path, where="record 1", cells={"prediction": entries[0].value}, key=entries[0].id
+        )
         return PredictionFile(path, entries, first_row, first_option_number=first_number)
 
     log = ReadLog()
@@ -173,7 +192,7 @@ def read_predictions(
     _refuse_bad_rows(path, log)
     if not rows:
         raise VqaError(f"{path} holds no predictions. See docs/report.md for the layouts.")
-    if "dialog" in rows[0].cells:
+    if "dialog" in rows[0].cells:  # AVSD's layout
         return _from_dialogues(path, rows)
 
     chosen, rival_columns = choose_column(rows, requested_column)
@@ -187,7 +206,15 @@ def read_predictions(
         raise missing_id_error(rows, chosen)
     entries = list(log.parse_each(rows, partial(_make_entry, columns=columns)))
     _refuse_bad_rows(path, log)
-    return PredictionFile(path, entries, rows[0], chosen, rival_columns, columns.id, first_number)
+    return PredictionFile(
+        path=path,
+        entries=entries,
+        first_row=rows[0],
+        column=chosen,
+        rival_columns=rival_columns,
+        id_column=columns.id,
+        first_option_number=first_number,
+    )
 
 
 def _refuse_bad_rows(path: Path, log: ReadLog) -> None:

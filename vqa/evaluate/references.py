@@ -57,15 +57,21 @@ def _dialogues_beside(multiref_path: Path) -> dict[str, Record]:
 
 
 def _read_multiref(path: Path) -> References:
-    """Read a multiref file. It has no questions, so they come from the test file beside it."""
+    """Read AVSD's "multiref" file, which has several reference answers for each dialogue.
+
+    It has no questions, so they come from the test file beside it, or else are left empty.
+    """
     references_by_id = avsd.read_multiref(path)
     full_dialogues = _dialogues_beside(path)
     records = []
     for dialogue_id, references in references_by_id.items():
-        video = dialogue_id.rpartition("_")[0] or dialogue_id
-        without_question = Dialogue(dialogue_id, video, None, (("", None),), references)
+        video = dialogue_id.rpartition("_")[0] or dialogue_id  # An id is VIDEO_TURN.
+        without_question = Dialogue(
+            id=dialogue_id, video=video, caption=None, turns=(("", None),), references=references
+        )
+        # A full dialogue has these references already: its reader loads NAME_multiref.json too.
         records.append(full_dialogues.get(dialogue_id, without_question))
-    return References("avsd", "test", records, benchmark="avsd")
+    return References(dataset="avsd", split="test", records=records, benchmark="avsd")
 
 
 def _is_free_text(record: Record, value: Any) -> bool:
@@ -86,7 +92,10 @@ def _has_free_text(rows: Iterable[SplitAndRecord], predicted: Mapping[str, Any])
 def _rows_of_split(
     path: Path, rows: list[SplitAndRecord], requested_split: str | None
 ) -> list[SplitAndRecord]:
-    """Keep the rows of the requested split. Of several splits, the default is "test"."""
+    """Keep the (split, record) pairs of the requested split, which by default is "test".
+
+    All are kept if the file names no splits, or if it has one split and none was requested.
+    """
     splits = list(dict.fromkeys(split for split, _ in rows))
     if splits == [None] or (len(splits) <= 1 and not requested_split):
         return rows
@@ -110,7 +119,7 @@ def _distinct_records(path: Path, rows: Sequence[SplitAndRecord]) -> list[Record
 def _read_labelled_file(
     request: ScoringRequest,
 ) -> tuple[list[AnnotationSource], list[SplitAndRecord]]:
-    """Return the data sets in the file of references, and the records of the first.
+    """Return the data sets in the file of references, and each (split, record) of the first.
 
     A file without answers is joined with a file of answers beside it, if there is one.
     """
@@ -119,6 +128,7 @@ def _read_labelled_file(
         sources = recognise(request.references, reading)
         rows = list(labels.read_and_check_labels(sources[0]))
     except UnknownColumnError as error:
+        # --column id=NAME may be meant for the predictions alone. If so, read again without it.
         if error.role != "id" or not _predictions_have_mapped_id(request):
             raise
         columns = {role: path for role, path in reading.columns.items() if role != "id"}
@@ -168,6 +178,7 @@ def read_references(request: ScoringRequest, predicted: Mapping[str, Any]) -> Re
         subset=source.attributes.get("subset"),
         skipped_rows=log.bad_row_count(split_in_file),
         hints=MatchingHints(
+            # Predictions for skipped rows are tolerated, unless skipping renumbered the others.
             spare_predictions=0 if log.ids_have_shifted else log.bad_row_count(split_in_file),
             options_count_from_one=log.options_count_from_one,
         ),

@@ -21,7 +21,10 @@ class FileDigests(NamedTuple):
 
 
 def file_digests(source: AnnotationSource, file_hashes: list[str]) -> FileDigests:
-    """Compute a source's digests, from the SHA-256 of its file and of each companion file."""
+    """Compute the digests by which a store tells whether an annotation file has changed.
+
+    `file_hashes` has the SHA-256 of the file, and of each other file that is read along with it.
+    """
     inputs: list[object] = [file_hashes, source.split, source.attributes, source.reading.columns]
     if reading_options := source.reading.remembered():
         inputs.append(reading_options)
@@ -31,13 +34,16 @@ def file_digests(source: AnnotationSource, file_hashes: list[str]) -> FileDigest
 def _describe_file(
     source: AnnotationSource, splits: list[str], fingerprint: str, content: str
 ) -> AnnotationFile:
-    """Return the `source` attribute that is stored with each split of this file."""
+    """Describe an annotation file and how it was read, to be stored with each of its splits.
+
+    `content` is the digest of its bytes. `fingerprint` also covers the options for reading it.
+    """
     description = AnnotationFile(
         name=source.path.name,
         fingerprint=fingerprint,
         splits=splits,
         content=content,
-        given_as=[source.dataset, source.split or ""],
+        given_as=[source.dataset, source.split or ""],  # the data set and split it was read as
     )
     if reading_options := source.reading.remembered():
         description["reading"] = reading_options
@@ -47,9 +53,9 @@ def _describe_file(
 
 
 def _check_answers(source: AnnotationSource, split: str, table: Table) -> None:
-    """Refuse a split without answers unless it is a test split, and one with only some answers.
+    """Raise if a split other than a test split has no answers, or if any has only some.
 
-    The second is allowed if the user gave --unlabelled.
+    Having only some is allowed if the user gave --unlabelled.
     """
     labelled_count = table.attributes["labelled"]
     if labelled_count == 0 and not split.startswith("test"):
@@ -66,24 +72,31 @@ def _check_answers(source: AnnotationSource, split: str, table: Table) -> None:
 
 
 def read_tables(source: AnnotationSource, digests: FileDigests) -> dict[str, Table]:
-    """Read and check all the records of an annotation file. Return a table for each split."""
+    """Read and check all the records of an annotation file. Return a table for each split.
+
+    `digests` identify the file, and are stored so that a later change to it is noticed.
+    """
     builders: dict[str, TableBuilder] = {}
     needs_format_2 = False
     with working(f"Reading {source.path}"):
         for record_split, record in labels.read_and_check_labels(source):
             split = record_split or source.split or "train"
             if split not in builders:
-                builders[split] = TableBuilder(record)
+                builders[split] = TableBuilder(example=record)
             builders[split].add(record, source.path)
             needs_format_2 = needs_format_2 or migrations.needs_store_format_2(record)
 
+    # A file that store format 1 read differently gets another fingerprint, so that an older
+    # store reads the file again.
     fingerprint = migrations.annotation_fingerprint(
         digests.with_options, needs_format_2=needs_format_2
     )
     file_attributes = {
         **source.attributes,
-        "source": _describe_file(source, sorted(builders), fingerprint, digests.content),
-        "official": source.official,
+        "source": _describe_file(
+            source, splits=sorted(builders), fingerprint=fingerprint, content=digests.content
+        ),
+        "official": source.official,  # whether the file has a benchmark's layout
         "benchmark": source.benchmark,
     }
     tables = {}

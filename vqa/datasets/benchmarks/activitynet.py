@@ -35,7 +35,9 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
         return []  # It is a user's own file that happens to have these fields.
     read = partial(_read_questions, file, answers_path)
     companions = (answers_path,) if answers_path else ()
-    return [AnnotationSource("activitynet-qa", file.path, read, companions=companions)]
+    return [
+        AnnotationSource(dataset="activitynet-qa", path=file.path, read=read, companions=companions)
+    ]
 
 
 def _find_answers_file(questions_path: Path) -> Path | None:
@@ -53,6 +55,10 @@ def _read_questions(file: AnnotationFile, answers_path: Path | None) -> SplitRec
 
 
 def _parse_question(row: Row, answers_path: Path | None, answer_rows: dict[str, Row]) -> Question:
+    """Build a question from its row, with its answer from `answer_rows`, which is keyed by id.
+
+    `answers_path` is the file of those rows, or None if the questions are unlabelled.
+    """
     question_id = row.text("question_id")
     answer_row = answer_rows.get(question_id)
     if answers_path and answer_row is None:
@@ -65,7 +71,7 @@ def _parse_question(row: Row, answers_path: Path | None, answer_rows: dict[str, 
         video=f"v_{youtube_id}",
         question=row.text("question"),
         answer=answer_row.text("answer") if answer_row else None,
-        alias=youtube_id,
+        alias=youtube_id,  # another name that the video's file may have
         tags=_read_tags(answer_row) if answer_row else {},
     )
 
@@ -73,7 +79,7 @@ def _parse_question(row: Row, answers_path: Path | None, answer_rows: dict[str, 
 def _read_answer_rows(path: Path) -> dict[str, Row]:
     """Return the rows of an answers' file by question id. Refuse two different rows for one id."""
     rows: dict[str, Row] = {}
-    for row in read_rows(path, [{"answer"}, {"question_id"}]):
+    for row in read_rows(path, [{"answer"}, {"question_id"}]):  # the two required columns
         question_id = row.text("question_id")
         first_row = rows.setdefault(question_id, row)
         if first_row.cells != row.cells:

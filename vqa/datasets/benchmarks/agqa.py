@@ -40,7 +40,8 @@ _AGQA_2_TEST_QUESTIONS = 669_207
 def recognise(file: AnnotationFile) -> list[AnnotationSource]:
     """Return a source if this is one of AGQA's JSON or CSV files, or else an empty list."""
     if _is_agqa_json(file):
-        return [AnnotationSource("agqa", file.path, partial(file.parse_rows, _parse_json_record))]
+        read = partial(file.parse_rows, _parse_json_record)
+        return [AnnotationSource(dataset="agqa", path=file.path, read=read)]
     if not file.has_columns(*_CSV_COLUMNS):
         return []
     # The CSV files have no tags, so only a file's name says which subset it holds.
@@ -49,7 +50,7 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
         if file.path.stem.lower().endswith(ending):
             attributes["subset"] = subset
     read = partial(file.parse_rows, _parse_csv_row)
-    return [AnnotationSource("agqa", file.path, read, attributes=attributes)]
+    return [AnnotationSource(dataset="agqa", path=file.path, read=read, attributes=attributes)]
 
 
 def _is_agqa_json(file: AnnotationFile) -> bool:
@@ -90,7 +91,7 @@ def _parse_csv_row(row: Row) -> Question:
 
 
 def _read_tags(row: Row) -> dict[str, Any]:
-    """Return a record's tags. Its reasoning types, in `global`, become the tag `type`."""
+    """Return the tags by which a question is grouped. AGQA's `global` becomes the tag `type`."""
     tags = {}
     for name in _TAG_FIELDS:
         if name in row.cells:
@@ -114,8 +115,8 @@ def _read_tag(row: Row, name: str) -> Any:
     if isinstance(value, (int, list)):
         return value
     if name in _ZERO_OR_ONE_FIELDS:
-        return row.optional_index(name, 2)
-    if isinstance(value, str) and value.isalpha():  # Nearly all are, and AGQA has millions.
+        return row.optional_index(name, count=2)
+    if isinstance(value, str) and value.isalpha():  # A fast path: AGQA has millions of these.
         return value.lower()
     text = row.optional_text(name)
     if text is None:
@@ -125,12 +126,17 @@ def _read_tag(row: Row, name: str) -> Any:
 
 
 def _published_figures(result: Result) -> Figures:
-    """Return the figures for the result's subset, or none if its test set is too small for AGQA."""
+    """Return each model's published accuracies on the AGQA subset that `result` was scored on.
+
+    Return none if the test set is too small to be AGQA's.
+    """
+    # The size of the whole test file, if known, or else the number of questions scored.
     test_questions = result["source"]["records"] or result["examples"]
     if test_questions < _MIN_TEST_QUESTIONS:
         return {}
+    subset = result["protocol"]["subset"]
     figures = {}
-    for model, percentages in _PUBLISHED[result["protocol"]["subset"]].items():
+    for model, percentages in _PUBLISHED[subset].items():
         fractions = [percent / 100 for percent in percentages]
         figures[model] = dict(zip(_METRICS, fractions, strict=True))
     return figures

@@ -59,9 +59,9 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
 
 
 def edition_of(path: Path) -> str | None:
-    """Return a file's edition, "dstc7", "dstc8" or "dstc10", or None if it is not known.
+    """Return a file's AVSD edition, "dstc7", "dstc8" or "dstc10", or None if it is not known.
 
-    The official references decide, whatever their name. Failing that, the file's name does.
+    DSTC7's reference answers are recognised by their digest. Otherwise the file's name decides.
     """
     if json_digest(sorted(_references_of(path).items())) == _DSTC7_REFERENCES_DIGEST:
         return "dstc7"
@@ -141,13 +141,17 @@ def read_multiref(path: Path) -> dict[str, tuple[str, ...]]:
 
 
 def _read_dialogues(file: AnnotationFile, multiref_path: Path | None) -> SplitRecords:
-    """Yield a file's dialogues with unique ids, and with a multiref file's references if given."""
+    """Yield (None, dialogue) for each row, with unique ids. None means the file's own split.
+
+    `multiref_path` is a file of several reference answers for each dialogue, if there is one.
+    """
     rows = list(file.read_rows())
     video_by_path = shortest_names([_video_path(row) for row in rows if row.cells.get("image_id")])
 
     def parse(row: Row) -> Dialogue:
         video_path = _video_path(row)
-        return dialogues.parse_dialogue(row, video_by_path.get(video_path, video_path), "dialog")
+        video = video_by_path.get(video_path, video_path)
+        return dialogues.parse_dialogue(row, video, turns_column="dialog")
 
     parsed_dialogues = list(file.log.parse_each(rows, parse))
     # A dialogue is named by its video and its length, and a video may have several of one length.
@@ -193,7 +197,7 @@ def _published_figures(result: Result) -> Figures:
 
 
 def _differences_from_paper(result: Result) -> dict[str, bool]:
-    """Report whether the splits' sizes and the number of references differ from the paper's."""
+    """Map each way in which a result may differ from the paper's setup to whether it does."""
     split_sizes = (result["protocol"]["training_records"], result["examples"])
     reference_count = result["scorer"]["references"]
     return {

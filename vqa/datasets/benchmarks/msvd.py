@@ -19,14 +19,19 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
     required_fields = set(cells) - {"category_id", "answer"}
     if required_fields != {"id", "video_id", "question"} or not isinstance(cells["video_id"], int):
         return []
-    if file.has_columns("category_id"):
-        return [AnnotationSource("msrvtt-qa", file.path, partial(_read_questions, file, "video"))]
+    if file.has_columns("category_id"):  # Only MSRVTT-QA has this field.
+        read = partial(_read_questions, file, video_prefix="video")
+        return [AnnotationSource(dataset="msrvtt-qa", path=file.path, read=read)]
     mapping_path = file.path.with_name("youtube_mapping.txt")
     if mapping_path.is_file():
-        read = partial(_read_questions, file, "vid", mapping_path)
-        return [AnnotationSource("msvd-qa", file.path, read, companions=(mapping_path,))]
+        read = partial(_read_questions, file, video_prefix="vid", mapping_path=mapping_path)
+        source = AnnotationSource(
+            dataset="msvd-qa", path=file.path, read=read, companions=(mapping_path,)
+        )
+        return [source]
     if split_in_name(file.path):
-        return [AnnotationSource("msvd-qa", file.path, partial(_read_questions, file, "vid"))]
+        read = partial(_read_questions, file, video_prefix="vid")
+        return [AnnotationSource(dataset="msvd-qa", path=file.path, read=read)]
     return []  # It is a user's own file that happens to have these fields.
 
 
@@ -44,6 +49,11 @@ def _read_questions(
 
 
 def _parse_question(row: Row, video_prefix: str, youtube_names: dict[str, str]) -> Question:
+    """Build a question from a row of MSVD-QA or MSRVTT-QA. Its type is its first word.
+
+    Its video is named as in "vid3", unless `youtube_names` maps that to a YouTube name. `alias` is
+    another name that the video's file may have.
+    """
     video_number = row.text("video_id")
     numbered_name = f"{video_prefix}{video_number}"
     text = row.text("question")

@@ -25,7 +25,8 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
     """Return a source if the file has NExT-QA's columns, or else an empty list."""
     if not file.has_columns("video", "frame_count", "qid", "a0", "a4"):
         return []
-    return [AnnotationSource("nextqa", file.path, partial(file.parse_rows, _parse_question))]
+    read = partial(file.parse_rows, _parse_question)
+    return [AnnotationSource(dataset="nextqa", path=file.path, read=read)]
 
 
 def _parse_question(row: Row) -> Question:

@@ -30,6 +30,7 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
     """Return a source if this is a TGIF-QA file, or else an empty list. Refuse the count task."""
     if not file.has_columns("gif_name", "question", "vid_id"):
         return []
+    # `vid_id` is the question's id: its task and a number, as in ACTION4.
     first_question_id = file.first_row.optional_text("vid_id") or ""
     task = _TASK_BY_ID_PREFIX.get(first_question_id.upper().rstrip(digits))
     if task is None:
@@ -40,14 +41,15 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
             "action, transition or frameqa files."
         )
     parse = _parse_frameqa if task == "frameqa" else _parse_multiple_choice
-    return [AnnotationSource(f"tgif-{task}", file.path, partial(file.parse_rows, parse))]
+    read = partial(file.parse_rows, parse)
+    return [AnnotationSource(dataset=f"tgif-{task}", path=file.path, read=read)]
 
 
 def _parse_frameqa(row: Row) -> Question:
     """Build an open-ended question of the frameqa task."""
     question_type = _FRAMEQA_TYPES.get(row.optional_text("type") or "")
     return Question(
-        id=row.text("vid_id"),
+        id=row.text("vid_id"),  # Despite its name, this is the question's id.
         video=video_id_from_path(row.name("gif_name")),
         question=row.text("question"),
         answer=row.optional_text("answer"),
@@ -58,7 +60,7 @@ def _parse_frameqa(row: Row) -> Question:
 def _parse_multiple_choice(row: Row) -> Question:
     """Build a multiple-choice question of the action or the transition task."""
     return Question(
-        id=row.text("vid_id"),
+        id=row.text("vid_id"),  # Despite its name, this is the question's id.
         video=video_id_from_path(row.name("gif_name")),
         question=row.text("question"),
         options=tuple(row.text(name) for name in _OPTION_COLUMNS),

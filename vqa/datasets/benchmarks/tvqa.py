@@ -30,7 +30,9 @@ def recognise(file: AnnotationFile) -> list[AnnotationSource]:
     """
     if not file.has_columns("q", "qid", "vid_name", "a0", "a4"):
         return []
-    sources = [AnnotationSource("tvqa", file.path, partial(_read_questions, file))]
+    sources = [
+        AnnotationSource(dataset="tvqa", path=file.path, read=partial(_read_questions, file))
+    ]
     subtitle_files = _find_subtitle_files(file.path.parent)
     if subtitle_files:
         _read_subtitles.cache_clear()  # The files may have been edited since they were last read.
@@ -63,7 +65,7 @@ def _parse_question(row: Row, *, use_span: bool) -> Question:
         tags={"type": [show_name]} if show_name else {},
         start=start,
         end=end,
-        where=row.where if span else None,
+        where=row.where if span else None,  # the row's number, for errors about the span
     )
 
 
@@ -104,7 +106,7 @@ def _read_dialogues(file: AnnotationFile, subtitle_files: dict[str, Path]) -> Sp
             end=question.end,
             where=question.where,
         )
-        yield None, dialogue
+        yield None, dialogue  # None: the row names no split of its own.
 
 
 def _find_subtitle_files(questions_folder: Path) -> dict[str, Path]:

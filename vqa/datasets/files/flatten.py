@@ -54,11 +54,15 @@ class Flattener:
     shape: RecordShape
 
     def rows_of_document(self, document: list[Any] | dict[str, Any]) -> Iterable[Row]:
-        """Return the rows of a whole JSON document."""
+        """Return a row for each record in a whole JSON document, however deeply it is nested.
+
+        `Place` carries the keys and fields around a value, and is empty at the top.
+        """
         if isinstance(document, list):
             return self.rows_of_items(numbered_items(document, Place()), Place())
+        # A split table is pandas' {"columns": [...], "data": [[...]]}.
         if is_split_table(document) or self._is_single_record(document):
-            return self.rows_of_value(document, "line 1", Place())
+            return self.rows_of_value(document, where="line 1", place=Place())
         fields, children = self._separate_fields(document, has_ids=True)
         return self.rows_of_members(children, Place(file_fields=fields))
 
@@ -72,12 +76,16 @@ class Flattener:
         ]
         if self.shape.has_records(lists):
             return False
-        if self.shape.bare_value_column:
+        if self.shape.bare_value_column:  # The object may instead map ids to plain values.
             return self.shape.is_record(cells) and self.shape.has_required_columns(cells)
         return self.shape.is_record(cells) or not self.shape.has_records(document)
 
     def rows_of_items(self, items: Iterator[Item], place: Place) -> Iterator[Row]:
-        """Yield the rows of a list. A list of plain lists is a table."""
+        """Yield a row for each record in a JSON list. A list of plain lists is read as a table.
+
+        Each item is (its position for messages, its value). `place` has the keys and fields around
+        it.
+        """
         first_item = next(items, None)
         if first_item is None:
             return
@@ -90,7 +98,10 @@ class Flattener:
             yield from self.rows_of_value(value, where, place)
 
     def rows_of_members(self, members: Iterable[Member], place: Place) -> Iterator[Row]:
-        """Yield the rows of an object's members, each of which is a record or holds some."""
+        """Yield a row for each record among a JSON object's (key, value) pairs, at any depth.
+
+        `place` has the keys and fields around the object, which its records inherit.
+        """
         for key, value in members:
             where = place.describe(key, place.keys)
             if isinstance(value, dict) and self.shape.is_record(cells := normalise_cells(value)):
@@ -100,23 +111,29 @@ class Flattener:
                 yield from self.rows_of_value(value, place.where, inner_place)
             elif self._is_incomplete_record(value):
                 yield self._make_row(normalise_cells(value), where, place, key)
-            elif self.shape.bare_value_column:
+            elif self.shape.bare_value_column:  # A plain value is a record, as in {"q1": "cat"}.
                 yield self._make_row({self.shape.bare_value_column: value}, where, place, key)
 
     def rows_of_value(self, value: Any, where: str, place: Place) -> Iterable[Row]:
-        """Return the rows of a value that should be a record, or hold some."""
+        """Return a row for each record in a JSON value, or a bad row if it can hold none.
+
+        `where` is its position for messages, such as "record 3". `place` has the keys and fields
+        around it, which its records inherit.
+        """
         if isinstance(value, list):
             inner_place = replace(place, where=where)
             return self.rows_of_items(numbered_items(value, inner_place), inner_place)
         if isinstance(value, Unreadable):
-            return [Row(self.path, where, {}, problem=value.problem)]
+            return [Row(self.path, where, cells={}, problem=value.problem)]
         if not isinstance(value, dict):
-            return [Row(self.path, where, {}, problem="expected an object with named fields.")]
+            return [
+                Row(self.path, where, cells={}, problem="expected an object with named fields.")
+            ]
 
         cells = normalise_cells(value)
         if self.shape.is_record(cells):
             return self._rows_of_record(cells, where, place)
-        if is_split_table(value):
+        if is_split_table(value):  # as pandas writes one; its column names become the first row
             rows = numbered_items(value["data"], place)
             return self.rows_of_items(chain([("columns", value["columns"])], rows), place)
         if self.shape.has_records(value):
@@ -130,11 +147,11 @@ class Flattener:
     def _separate_fields(
         self, parent: dict[str, Any], *, has_ids: bool
     ) -> tuple[dict[str, Any], list[Member]]:
-        """Split an object into its own fields, and the members that are records or hold some.
+        """Split a JSON object into its plain fields, and the (key, value) pairs that hold records.
 
-        `has_ids` says that any keys may be ids, whatever they look like.
+        `has_ids` says that any key may be a record's id, whatever it looks like.
         """
-        if self.shape.bare_value_column:
+        if self.shape.bare_value_column:  # A plain value may be a record, as in {"q1": "cat"}.
             has_ids = has_ids or self.shape.is_values_by_id(parent)
             if has_ids and not any(map(self._is_collection, parent.values())):
                 return {}, list(members_of(parent))
@@ -157,7 +174,7 @@ class Flattener:
         """Return whether an object was meant as a record, although it lacks a record's field."""
         if not isinstance(value, dict):
             return False
-        if self.shape.bare_value_column:
+        if self.shape.bare_value_column:  # Any value under an id is then a record.
             return True
         usual_fields = {"answer", *chain(*self.shape.required_columns)}
         return not usual_fields.isdisjoint(normalise_cells(value))
@@ -165,7 +182,11 @@ class Flattener:
     def _rows_of_record(
         self, cells: dict[str, Any], where: str, place: Place, key: str | None = None
     ) -> list[Row]:
-        """Return a record's row, or a row for each question if it has a column of questions."""
+        """Return a record's row, or a row for each question if it lists several questions.
+
+        `where` is its position for messages, `place` has the keys and fields around it, and `key`
+        is the JSON key that it is stored under, if any.
+        """
         questions = cells.get("questions", cells.get("question"))
         if isinstance(questions, str) or self.shape.bare_value_column or not _is_column(questions):
             return [self._make_row(cells, where, place, key)]
@@ -177,14 +198,19 @@ class Flattener:
     def _make_row(
         self, cells: dict[str, Any], where: str, place: Place, key: str | None = None
     ) -> Row:
-        """Build a row from a record's own cells and those that it inherits."""
+        """Build a row from a record's own cells, and the fields of the JSON objects around it.
+
+        `place` has those fields and the keys above the record. `where` is its position for
+        messages, and `key` is the JSON key that it is stored under, if any.
+        """
         if place.fields:
             cells = _inherit(place.fields, cells)
+        # The outermost object's fields usually describe the file, so they are a last resort.
         if place.file_fields and not self.shape.has_required_columns(cells):
             cells = _inherit(place.file_fields, cells)
         if place.keys and (split := _split_in_keys(place.keys)):
             cells.setdefault("split", split)
-        return Row(self.path, where, cells, key, place.keys)
+        return Row(path=self.path, where=where, cells=cells, key=key, outer_keys=place.keys)
 
 
 def _inherit(parent_fields: dict[str, Any], own_fields: dict[str, Any]) -> dict[str, Any]:
@@ -204,7 +230,10 @@ def _is_column(value: object) -> bool:
 
 
 def _transpose(cells: dict[str, Any], column: Any) -> Iterator[dict[str, Any]]:
-    """Yield a row for each entry of `column`. Cells of the same length are columns as well."""
+    """Turn a record of parallel lists into a record for each position in the list `column`.
+
+    Every cell of the same type and length is split up likewise. The others are copied to each.
+    """
     columns = {
         name: list(cell.values()) if isinstance(cell, dict) else cell
         for name, cell in cells.items()

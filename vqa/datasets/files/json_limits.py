@@ -32,15 +32,19 @@ class _LimitChecker:
         self._unfinished = b""  # a backslash or digits, which the next chunk may continue
 
     def check(self, chunk: bytes) -> None:
-        """Raise if the text up to the end of this chunk is past a limit."""
+        """Take the next chunk of JSON, and raise if its nesting or a number is past the limit."""
+        # Every digit becomes 0, and every brace a bracket. Escapes are dropped, so that each
+        # remaining quote opens or closes a string.
         text = self._unfinished + chunk.translate(_SIMPLIFIED)
         if b"\\" in text:
             text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+        # A trailing backslash or number is carried over, as the next chunk may continue it.
         last_digits = text[len(text.rstrip(b"0")) :]
         self._unfinished = b"\\" if text.endswith(b"\\") else last_digits[:MAX_DIGITS]
 
         if _LONG_NUMBER in text and _LONG_NUMBER in self._outside_strings(text):
             raise JsonLimitError(f"a number is past the limit of {MAX_DIGITS} digits")
+        # Only quotes and brackets matter to the depth.
         marks = text.translate(None, _NEITHER_QUOTE_NOR_BRACKET).replace(b'""', b"")
         self._follow_brackets(self._outside_strings(marks))
         if marks.count(b'"') % 2:
@@ -70,6 +74,7 @@ class CheckedStream:
         self._checker = _LimitChecker()
 
     def read(self, size: int) -> bytes:
+        """Read up to `size` bytes, and raise if the JSON so far is past a limit."""
         chunk = self._file.read(size)
         self._checker.check(chunk)
         return chunk
@@ -79,7 +84,7 @@ def check_json_limits(text: str) -> None:
     """Raise if a whole JSON text is nested too deeply, or has a number that is too long."""
     if len(text) < _CHUNK_BYTES:
         # This quick test clears nearly every line of JSON Lines.
-        simplified = text.encode().translate(_SIMPLIFIED)
+        simplified = text.encode().translate(_SIMPLIFIED)  # Digits become 0, and braces brackets.
         if simplified.count(b"[") <= MAX_DEPTH and _LONG_NUMBER not in simplified:
             return
     checker = _LimitChecker()

@@ -22,7 +22,10 @@ _USUAL_LINE_CHARACTERS = 100_000
 
 
 def json_rows(path: Path, shape: RecordShape) -> Iterator[Row]:
-    """Yield the records of a JSON or JSON Lines file. A large file is streamed if possible."""
+    """Yield the records of a JSON or JSON Lines file. A large file is streamed if possible.
+
+    `shape` says which objects are records. An empty `Place()` stands for the top of the file.
+    """
     flattener = Flattener(path, shape)
     container = None
     is_large = path.stat().st_size > STREAMED_ABOVE_BYTES
@@ -106,8 +109,11 @@ def _find_streamable_container(path: Path, shape: RecordShape) -> Literal["list"
             at_top_level = prefix == ""
             if at_top_level and event == "start_array":
                 return "list"
+            # Files that may map ids to plain values are not streamed, nor is an object that ends
+            # before any record.
             if shape.bare_value_column or (at_top_level and event == "end_map"):
                 return None
+            # The first field of a record shows how the records are nested.
             if event == "map_key" and shape.is_record_field(normalise_column_name(value)):
                 in_nested_list = prefix.endswith(".item")
                 return None if at_top_level or in_nested_list else "object"

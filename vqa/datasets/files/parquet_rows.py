@@ -83,7 +83,7 @@ def _shard_rows(path: Path) -> Iterator[Row]:
                 for name, value in record.items()
                 if not name.startswith("__index")
             }
-            yield CheckedRow(path, f"row {number}", cells)
+            yield CheckedRow(path=path, where=f"row {number}", cells=cells)
 
 
 def _columns_without_media(metadata: FileMetaData) -> dict[int, str]:
@@ -136,7 +136,7 @@ def _read_records(path: Path, file: ParquetFile, columns: list[str]) -> Iterator
 
 
 def _hub_features(schema: Schema) -> dict[str, Any]:
-    """Return the hub's description of each column, which names the classes that are numbered."""
+    """Return Hugging Face's description of each column, which has the names of numbered classes."""
     try:
         return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError):  # The file is not from the hub.
@@ -144,9 +144,10 @@ def _hub_features(schema: Schema) -> dict[str, Any]:
 
 
 def _decode(value: object, arrow_type: DataType, feature: Any) -> object:
-    """Convert a value, and each value inside it, to what its author wrote.
+    """Convert a Parquet value, and each value inside it, to what its author wrote.
 
-    `feature` is the hub's description of the value, or None.
+    Bytes become text, and class numbers their names. `feature` is Hugging Face's description of the
+    value, which lists those names, or None.
     """
     if isinstance(value, bytes):
         return _decode_text(value)
@@ -172,6 +173,7 @@ def _decode(value: object, arrow_type: DataType, feature: Any) -> object:
 
 
 def _decode_text(value: bytes) -> str:
+    """Decode bytes as UTF-8. Invalid ones give a cell that is refused if it is ever used."""
     try:
         return value.decode()
     except UnicodeDecodeError:

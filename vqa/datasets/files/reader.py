@@ -69,9 +69,16 @@ def _rows_by_format(path: Path, shape: RecordShape) -> Iterator[Row]:
 def _flattened_parquet_rows(path: Path, shape: RecordShape) -> Iterator[Row]:
     """Yield the records of a Parquet file, whose cells may hold nested records as JSON's do."""
     for row in parquet_rows(path):
-        for inner in Flattener(row.path, shape).rows_of_value(row.cells, row.where, Place()):
+        flattener = Flattener(row.path, shape)
+        for inner in flattener.rows_of_value(row.cells, row.where, Place()):
+            # A `CheckedRow` refuses a cell that could not be decoded, but only if it is used.
             yield CheckedRow(
-                inner.path, inner.where, inner.cells, inner.key, inner.outer_keys, inner.problem
+                path=inner.path,
+                where=inner.where,
+                cells=inner.cells,
+                key=inner.key,
+                outer_keys=inner.outer_keys,
+                problem=inner.problem,
             )
 
 

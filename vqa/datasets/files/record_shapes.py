@@ -54,7 +54,11 @@ class RecordShape:
         return all(not cells.keys().isdisjoint(names) for names in self.required_columns)
 
     def is_record(self, cells: Mapping[str, Any]) -> bool:
-        """Return whether an object has a record's field, and that field holds no inner records."""
+        """Return whether a JSON object is itself a record, such as a question, and not a wrapper.
+
+        It must have a field that marks a record, with no further records inside that field. A
+        dialogue's turns do not count as further records.
+        """
         for name, value in cells.items():
             if not self.is_record_field(name):
                 continue
@@ -70,11 +74,12 @@ class RecordShape:
         return any(find_cell(cells, path) is not MISSING for path in paths)
 
     def has_records(self, value: object) -> bool:
-        """Return whether a value is a record, or holds one at any depth."""
+        """Return whether a JSON value is a record, such as a question, or has one inside it."""
         if isinstance(value, list):
             return any(self.has_records(item) for item in value)
         if not isinstance(value, dict):
             return False
+        # Both {"q1": "cat"} and pandas' {"columns": [...], "data": [[...]]} hold records.
         if self.is_values_by_id(value) or is_split_table(value):
             return True
         cells = normalise_cells(value)

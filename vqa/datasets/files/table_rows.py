@@ -55,12 +55,17 @@ def table_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row]:
 def rows_of_lists(
     path: Path, items: Iterator[tuple[str, Any]], required_columns: RequiredColumns
 ) -> Iterator[Row]:
-    """Yield the rows of a table in JSON. Each item is a place in the file, and a list of cells."""
+    """Yield the rows of a table that JSON holds as a list of lists, with or without a header.
+
+    Each item is (its position for messages, its cells). `required_columns` has the accepted names
+    of each column that a header must have.
+    """
     first_item = next(items)
-    first_row = [str(cell) for cell in first_item[1]]
+    _, first_cells = first_item
+    first_row = [str(cell) for cell in first_cells]
     column_names = _positions_as_names(first_row, required_columns)
     if column_names:
-        items = chain([first_item], items)
+        items = chain([first_item], items)  # Without a header, the first row is data.
     else:
         column_names = [normalise_column_name(cell) for cell in first_row]
         if not is_header(column_names, required_columns):
@@ -68,17 +73,20 @@ def rows_of_lists(
     _check_distinct(path, column_names)
     for where, cells in items:
         if isinstance(cells, Unreadable):
-            yield Row(path, where, {}, problem=cells.problem)
+            yield Row(path, where, cells={}, problem=cells.problem)
         elif not isinstance(cells, list) or len(cells) > len(column_names):
-            yield Row(path, where, {}, problem=f"expected a list of {len(column_names)} cells.")
+            yield Row(
+                path, where, cells={}, problem=f"expected a list of {len(column_names)} cells."
+            )
         else:
             yield Row(path, where, dict(zip(column_names, cells, strict=False)))
 
 
 def _positions_as_names(first_row: list[str], required_columns: RequiredColumns) -> list[str]:
-    """Return the names "1", "2", ... if a position names the main column, or else an empty list.
+    """Return the column names "1", "2", ... for a table without a header, or else an empty list.
 
-    A first row that only counts its columns, as pandas writes one, is a header after all.
+    A table has no header if the user gave its main column by position, as in --column question=2.
+    But a first row that only counts the columns, as pandas writes one, is a header after all.
     """
     positions = [str(position) for position in range(1, len(first_row) + 1)]
     only_counts = first_row in (positions, ["0", *positions[:-1]])
@@ -103,22 +111,26 @@ def no_header_error(table_name: str, widest_row: list[str]) -> NotAnnotationsErr
 
 
 def _find_header(path: Path, required_columns: RequiredColumns) -> _Header:
-    """Try each delimiter on each of the file's first lines, until one gives a header."""
+    """Find a CSV file's header, by trying each delimiter on each of the first lines.
+
+    If the user gave the columns by position, they are named "1", "2", ... instead.
+    """
     with path.open(encoding="utf-8-sig", newline="") as file:
         first_lines = [file.readline(_MAX_HEADER_CHARACTERS) for _ in range(HEADER_WITHIN_ROWS)]
     table_delimiter = max(_DELIMITERS, key=lambda delimiter: _regularity(first_lines, delimiter))
     rows = [_split_line(line, table_delimiter) for line in first_lines]
-    # A title fills only one cell.
+    # Count the title lines above the table. A title fills only one cell.
     title_count = next((index for index, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
     if positions := _positions_as_names(rows[title_count], required_columns):
-        return _Header(title_count, table_delimiter, positions)
+        return _Header(line_number=title_count, delimiter=table_delimiter, column_names=positions)
 
     for line_number, line in enumerate(first_lines, 1):
         for delimiter in _DELIMITERS:
             column_names = [normalise_column_name(cell) for cell in _split_line(line, delimiter)]
             if is_header(column_names, required_columns):
                 return _Header(line_number, delimiter, column_names)
-    raise no_header_error(str(path), max(rows, key=lambda row: sum(map(bool, row))))
+    widest_row = max(rows, key=lambda row: sum(map(bool, row)))
+    raise no_header_error(str(path), widest_row)
 
 
 def _split_line(line: str, delimiter: str) -> list[str]:
@@ -177,10 +189,11 @@ def rows_under_header(
             yield Row(path, where, dict(zip(column_names, padded_cells, strict=False)))
         else:
             problem = f"it has more cells than the header's {width}. {extra_cells_remedy}"
-            yield Row(path, where, {}, problem=problem)
+            yield Row(path, where, cells={}, problem=problem)
 
 
 def _check_distinct(path: Path, column_names: list[str]) -> None:
+    """Raise an error if two columns have the same name. Unnamed columns are ignored."""
     for name, count in Counter(column_names).items():
         if name and count > 1:
             raise VqaError(f"{path}: two columns are named {name}. Rename one.")
@@ -194,7 +207,7 @@ def _repeats_header(cells: list[str], header: list[str]) -> bool:
     """Return whether a row is the header again, as when two files were pasted together."""
     if len(cells) < len(header):
         return False
-    # The last column usually has few distinct values, so normalising them is cached.
+    # Start from the last column: it usually has few distinct values, so the cache answers quickly.
     return all(
         normalise_column_name(cells[index]) == header[index]
         for index in reversed(range(len(header)))

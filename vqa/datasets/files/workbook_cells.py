@@ -36,6 +36,7 @@ class _CellParser(WorkSheetParser):  # type: ignore[misc]
     """Reads the saved values of formulas, and marks a formula that has none."""
 
     def parse_cell(self, element: Any) -> dict[str, Any]:
+        """Parse a cell's XML as openpyxl does, but mark a formula that has no saved result."""
         cell = super().parse_cell(element)
         # A result that is an empty text has no value either, but its type is not "n" (number).
         has_no_result = cell["value"] is None and cell["data_type"] == "n"
@@ -59,6 +60,7 @@ def sheet_lines(path: Path, sheet: Any) -> Iterator[Line]:
 
 def _filled_rows(path: Path, sheet: Any) -> Iterator[tuple[int, _TextByColumn]]:
     """Yield the number and the filled cells of each row that has any."""
+    # This uses openpyxl's private parser, as its public iterators also make every empty cell.
     workbook = sheet.parent
     with sheet._get_source() as source:
         parser = _CellParser(
@@ -87,6 +89,7 @@ def _merged_ranges(sheet: Any) -> list[_MergedRange]:
     ranges = []
 
     def note_range(tag: str, attributes: dict[str, str]) -> None:
+        """Record the range of an XML element, if it is a merged cell."""
         if tag.endswith("mergeCell"):
             bounds = range_boundaries(attributes["ref"])
             if None not in bounds:
@@ -102,9 +105,12 @@ def _merged_ranges(sheet: Any) -> list[_MergedRange]:
 def _fill_merged_cells(
     rows: Iterator[tuple[int, _TextByColumn]], ranges: list[_MergedRange]
 ) -> Iterator[tuple[int, _TextByColumn]]:
-    """Copy each merged range's text into the rows that it covers, and drop what it hides."""
+    """Copy each merged range's text into its first column, in every row that it covers.
+
+    Each row is (its number, its texts by column). The range's other cells are dropped.
+    """
     upcoming = sorted(ranges, key=lambda merged: merged.first_row, reverse=True)
-    text_by_range: dict[_MergedRange, str] = {}
+    text_by_range: dict[_MergedRange, str] = {}  # the ranges that have begun and not yet ended
     for row_number, cells in rows:
         while upcoming and upcoming[-1].first_row <= row_number:
             merged = upcoming.pop()
@@ -125,7 +131,7 @@ def _cell_text(cell: ReadOnlyCell) -> str:
     value = cell.value
     if value is None:
         return ""
-    if cell.data_type == "e":
+    if cell.data_type == "e":  # an error, such as #REF!
         return UnreadableCell(value, f"is the error {value}. Correct its formula, or clear it.")
     if isinstance(value, datetime.time):
         since_midnight = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min

@@ -47,14 +47,19 @@ _QUESTION_MARKS = ("?", "\uff1f", "\u061f")  # The others are the CJK and the Ar
 
 
 def workbook_rows(path: Path, required_columns: RequiredColumns) -> Iterator[Row]:
-    """Yield the rows of each visible sheet with a header. A sheet named as a split sets theirs."""
+    """Yield the rows of each visible sheet of a workbook that has a header.
+
+    If a sheet is named as a split, such as "train", that is the default split of its rows.
+    """
     try:
         with closing(_open_workbook(path)) as workbook:
             for title, rows in _rows_by_sheet(path, workbook, required_columns).items():
                 for row in rows:
                     if split_named_by(title):
                         row.cells.setdefault("split", title)
-                    yield CheckedRow(row.path, row.where, row.cells, problem=row.problem)
+                    yield CheckedRow(
+                        path=row.path, where=row.where, cells=row.cells, problem=row.problem
+                    )
     except _DAMAGE_ERRORS as error:
         raise NotAnnotationsError(
             f"{path} is not a whole workbook, or has a password ({error!s:.100}). Save it again."

@@ -22,7 +22,7 @@ class _ColumnBuilder:
         self.codes = array("i")
 
     def append(self, value: object) -> None:
-        """Add the next record's value."""
+        """Add the next record's value as a code. Values with the same JSON text share one code."""
         # Most values are empty or texts, and the JSON encoder is slow to call.
         if value is None:
             text = "null"
@@ -57,7 +57,8 @@ class TableBuilder:
         for name, column in self._columns.items():
             column.append(getattr(record, name))
         ids = self._columns["id"]
-        if len(ids.code_by_json) < len(ids.codes):
+        id_is_repeated = len(ids.code_by_json) < len(ids.codes)  # fewer distinct ids than rows
+        if id_is_repeated:
             self._drop_repeated_record(record, path)
         elif is_labelled(record):
             self.labelled_count += 1
@@ -81,10 +82,10 @@ class TableBuilder:
         }
         attributes = {
             **file_attributes,
-            "fields": [name for name in columns if name in OPTIONAL_FIELDS],
+            "fields": [name for name in columns if name in OPTIONAL_FIELDS],  # those in use
             "kind": self.kind,
             "records": len(columns["id"].codes),
             "labelled": self.labelled_count,
-            "videos": len(columns["video"].values),
+            "videos": len(columns["video"].values),  # A column keeps each distinct value once.
         }
         return Table(columns, cast(SplitAttributes, attributes))
