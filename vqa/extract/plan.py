@@ -1,13 +1,15 @@
 """Planning an extraction: every input is checked, and the work is listed, before any write."""
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from vqa.common.console import working
 from vqa.common.errors import VqaError
 from vqa.common.process import parse_shard
-from vqa.datasets.layouts import find_sources
+from vqa.datasets.layouts import find_sources, with_spans_in_ids
 from vqa.extract import annotations, inputs, parsing, sets
 from vqa.extract.extractors.base import FeatureSpecs
 from vqa.extract.options import Options
@@ -17,6 +19,7 @@ from vqa.extract.videos import Video, find_pending, match_videos_to_records
 from vqa.media.discover import FolderContents, find_videos
 from vqa.stores.features import parses
 from vqa.stores.features.kinds import split_set_names
+from vqa.stores.features.names import StoredVideos
 from vqa.stores.features.store import Store
 
 
@@ -67,6 +70,8 @@ def make_plan(options: Options, run_extraction: RunExtraction | None = None) -> 
 
     sets.check_feature_names(store, split_set_names(options.features))
     specs = _choose_feature_sets(options, store, run_extraction) if paths else {}
+    list_videos = partial(_list_videos, store, paths)
+    sources = [with_spans_in_ids(source, list_videos) for source in sources]
     new_tables = annotations.read_changed(store, sources, replace=options.replace)
     if run_extraction and store:
         run_extraction.refuse_overwriting(store, new_tables, paths)
@@ -96,6 +101,11 @@ def make_plan(options: Options, run_extraction: RunExtraction | None = None) -> 
         parser=parser,
         parse_stored_questions=may_parse,
     )
+
+
+def _list_videos(store: Store | None, new_videos: Iterable[str]) -> set[str]:
+    """Return the ids of the command's videos, and of those that the store already has."""
+    return {*new_videos, *StoredVideos(store, store.sets() if store else ()).members}
 
 
 def _find_video_files(folder: Path | None) -> FolderContents:

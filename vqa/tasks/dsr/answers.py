@@ -55,9 +55,9 @@ class AnswerSet:
 
     def _right_indices(self, record: Question) -> list[int]:
         """List a question's right options, or those of its right answers that training had."""
-        if record.options:
-            return list(record.right_answers)
-        return [index for index in self.indices(record.right_answers) if index != NO_INDEX]
+        indices = record.right_answers if record.options else self.indices(record.right_answers)
+        # Several people may have given one answer, which the loss must count once.
+        return [index for index in dict.fromkeys(indices) if index != NO_INDEX]
 
     def check_split(self, split: str, table: Table) -> None:
         """Raise unless all of the split's questions are of the run's type: open or with options."""

@@ -47,6 +47,17 @@ def sequence_per_option(records: Sequence[Question]) -> list[TextSequence]:
     return sequences
 
 
+def _without_empty_options(record: Question, indices: Sequence[int]) -> list[int]:
+    """Replace the index of each empty option by NO_INDEX, so that it is never chosen.
+
+    TVQA's reader lets an empty option be the right one, whose loss must stay finite.
+    """
+    return [
+        index if record.options[number] or number == record.choice else NO_INDEX
+        for number, index in enumerate(indices)
+    ]
+
+
 def option_rows(records: Sequence[Question]) -> Tensor | None:
     """Number all questions' options in turn, and return each question's numbers as a padded row.
 
@@ -55,7 +66,7 @@ def option_rows(records: Sequence[Question]) -> Tensor | None:
     rows = []
     start = 0
     for record in records:
-        rows.append(list(range(start, start + len(record.options))))
+        rows.append(_without_empty_options(record, range(start, start + len(record.options))))
         start += len(record.options)
     return torch.from_numpy(pad(rows, fill=NO_INDEX)) if any(rows) else None
 
@@ -68,7 +79,10 @@ def distinct_options(records: Sequence[Question]) -> list[str]:
 def option_columns(records: Sequence[Question], options: list[str], start: int = 0) -> Tensor:
     """Return the index in `options` of each question's options, counting from `start`."""
     column_of = {option: column for column, option in enumerate(options, start)}
-    columns = [[column_of[option] for option in record.options] for record in records]
+    columns = [
+        _without_empty_options(record, [column_of[option] for option in record.options])
+        for record in records
+    ]
     return torch.from_numpy(pad(columns, fill=NO_INDEX))
 
 
