@@ -3,7 +3,7 @@ ENV := $(CURDIR)/.env
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))) $(MAMBA_EXE) $(CONDA_EXE))
 IN_ENV := PATH="$(ENV)/bin:$$PATH"
 
-.PHONY: demo test bench env again
+.PHONY: demo test test-fast bench env again
 
 demo: env
 	$(IN_ENV) vqa demo
@@ -14,6 +14,11 @@ test: env
 	$(IN_ENV) mypy
 	$(IN_ENV) lint-imports
 	$(IN_ENV) pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+test-fast: env
+	$(IN_ENV) ruff check .
+	$(IN_ENV) lint-imports
+	$(IN_ENV) pytest -n 2 --dist loadfile -m "not slow"
 
 bench: env
 	$(IN_ENV) python -m benchmarks

@@ -122,12 +122,13 @@ def _read_weights_and_scores() -> object:
 
 
 def _read_report() -> object:
-    """Return the hash of the HTML page `out`, and the JSON that the report printed."""
-    return _hash_files("out"), Path("log").read_text()
+    """Return the hash of the HTML page, and the JSON that the report printed."""
+    return _hash_files("out.html"), Path("log").read_text()
 
 
 def _delete_output() -> None:
-    """Delete `out`, whether it is a folder or a file."""
+    """Delete `out`, whether it is a folder or a file, and the report's page."""
+    Path("out.html").unlink(missing_ok=True)
     if Path("out").is_dir():
         shutil.rmtree("out")
     else:
@@ -162,7 +163,7 @@ COMMANDS = {
     "predict": Command(
         "predict run --store store --out out --device cpu --set eval_batch_size=2", _read_scores
     ),
-    "report": Command("report run --json --html out", _read_report),
+    "report": Command("report run --json --html out.html", _read_report),
 }
 COMMANDS_TO_KILL = ("extract", "import", "export", "train", "predict")
 COMMANDS_THAT_READ = {"store": ("export", "train", "predict"), "run": ("predict", "report")}

@@ -1,6 +1,9 @@
+import pytest
+
 from vqa.commands import demo_dataset, demo_stages
 
 
+@pytest.mark.slow
 def test_the_demo_trains_both_models_and_shows_no_published_figure(
     cli, in_process, no_java, monkeypatch
 ):

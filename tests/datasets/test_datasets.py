@@ -131,6 +131,7 @@ def test_other_ways_to_write_options(tmp_path, cells):
     )
 
 
+@pytest.mark.slow
 def test_files_for_different_splits_are_one_data_set_and_stay_so(cli, tmp_path):
     clock_video(tmp_path / "clips/a.mp4")
     for name, video in (("lab", "a"), ("clips/held", "b"), ("clips/.old/lab", "c")):

@@ -159,6 +159,7 @@ def test_an_unlabelled_sheet_without_a_split_is_not_taken_for_training_data(cli)
     assert "test=new.csv" in output and "vqa predict" in output
 
 
+@pytest.mark.slow
 def test_rows_with_different_numbers_of_options_batch_and_train(cli, toy):
     helpers.write_toy_features(Path("features.zarr"), toy.videos)
     rows = [
@@ -261,6 +262,7 @@ WORDS = st.text(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(WORDS, WORDS, st.integers(0, 5000)), min_size=1, max_size=4))
 def test_every_format_gives_the_same_records(tmp_path_factory, examples):
     folder = tmp_path_factory.mktemp("formats")
@@ -299,6 +301,7 @@ def test_text_that_the_tools_do_not_fit_is_warned_of_and_answers_keep_their_spel
     assert set(predictions(run).values()) == {"Weiß"}
 
 
+@pytest.mark.slow
 def test_words_with_combining_marks_stay_whole(cli, toy):
     turn = {"question": "गेंद किस रंग की है ?", "answer": "गेंद लाल है"}
     dialogs = [{"image_id": f"v{n}", "dialog": [turn]} for n in range(20)]

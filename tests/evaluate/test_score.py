@@ -51,6 +51,7 @@ def score(cli, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_scores_equal_pycocoevalcap_in_any_order_and_locale(score, monkeypatch):
     if not shutil.which("java"):
         pytest.skip("Java is not installed")
@@ -129,6 +130,7 @@ def test_options_that_are_digits_are_read_one_way_or_refused(cli, tmp_path):
     assert "texts or their numbers" in cli(*command, code=1).text
 
 
+@pytest.mark.slow
 def test_a_runs_own_predictions_score_as_its_report(cli, toy, toy_runs):
     run = toy_runs / "dsr-blind"
     found = cli(

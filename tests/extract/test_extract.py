@@ -63,6 +63,7 @@ def test_two_videos_with_one_id_stop_before_any_work(cli, tmp_path):
     assert not (tmp_path / "features.zarr").exists()
 
 
+@pytest.mark.slow
 def test_a_store_through_failures_changes_and_damage(cli, tmp_path):
     videos = tmp_path / "videos"
     for index, name in enumerate(["00607", "__zarr", "changes"]):
@@ -108,6 +109,7 @@ def test_an_unknown_feature_is_refused_with_the_choices(cli, tmp_path):
     assert "--features takes grids, objects; not gird" in output
 
 
+@pytest.mark.slow
 def test_a_bad_row_loses_nothing(cli, toy, own_store, tmp_path):
     text = (toy.folder / "files/open.csv").read_text()
     (tmp_path / "open.csv").write_text(text + "001,train,,red,first\n")
@@ -139,6 +141,7 @@ def assert_same_store(reference, path):
         assert actual.attributes("grids", video) == expected.attributes("grids", video)
 
 
+@pytest.mark.slow
 def test_racing_jobs_that_are_killed_end_with_the_same_store(cli, reference):
     command = ["extract", "--videos", reference / "videos", *SMALL_GRIDS, "--workers", 1]
     generator = random.Random(0)
@@ -157,6 +160,7 @@ def test_racing_jobs_that_are_killed_end_with_the_same_store(cli, reference):
     assert_same_store(reference, "features.zarr")
 
 
+@pytest.mark.slow
 def test_a_users_cluster_survives_a_lost_worker(reference, tmp_path):
     dask = [sys.executable, "-m", "dask"]
     local = ["--host", "127.0.0.1", "--scheduler-file", "s.json"]
@@ -186,6 +190,7 @@ def test_a_users_cluster_survives_a_lost_worker(reference, tmp_path):
     assert_same_store(reference, "features.zarr")
 
 
+@pytest.mark.slow
 def test_weights_that_a_worker_cannot_load_stop_the_job(cli, tmp_path):
     clock_video(tmp_path / "videos/a.mp4")
     (tmp_path / "w.safetensors").write_text("no weights")

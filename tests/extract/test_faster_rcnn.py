@@ -63,6 +63,7 @@ def load_detector(config, weights, **options):
     return FasterRcnn(spec.recipe, spec.weights, torch.device("cpu"), "fp32")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [zoo.DEFAULT_CONFIG, "COCO-Detection/faster_rcnn_R_50_FPN_1x"])
 def test_equals_default_predictor(tmp_path, name):
     from detectron2.engine import DefaultPredictor
@@ -131,6 +132,7 @@ def train_on_shapes(config):
     return model.eval()
 
 
+@pytest.mark.slow
 def test_a_trained_detector_finds_shapes_through_extract(cli, tmp_path):
     (tmp_path / "small.yaml").write_text(SMALL)
     model = train_on_shapes(tmp_path / "small.yaml")
@@ -176,6 +178,7 @@ def test_a_pickle_that_runs_code_is_refused(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_reading_a_config_prints_nothing():
     script = "from vqa.extract.networks import zoo; zoo.read_config(zoo.DEFAULT_CONFIG)"
     job = start("-c", script, command=[sys.executable])

@@ -20,6 +20,7 @@ def sheet(path, *videos):
     return write_csv(Path(path), [("video", "question", "answer"), *rows])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extracted", "first_name", "second_name", "found"),
     [

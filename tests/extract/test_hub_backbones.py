@@ -49,6 +49,7 @@ def sees_left_edge(spec):
     return not np.array_equal(grids(spec), grids(spec, marked))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_new_set_sees_the_whole_frame_and_its_own_size_changes_nothing(kind, tmp_path):
     torch.manual_seed(0)

@@ -2,7 +2,10 @@
 
 import os
 import signal
+from functools import partial
 from pathlib import Path
+
+import pytest
 
 from tests.helpers import SMALL_GRIDS, painted, start, wait_until
 from vqa.extract.cluster import video_task
@@ -25,11 +28,16 @@ def test_a_video_stored_just_before_a_crash_is_not_put_down_to_other_jobs(
     assert "other jobs" not in output
 
 
+@pytest.mark.slow
 def test_ctrl_c_says_how_to_resume_and_prints_no_traceback():
     video = painted("videos/0.mp4", "red")
     for number in range(1, 300):
         os.link(video, f"videos/{number}.mp4")
-    job = start("extract", "--videos", "videos", *SMALL_GRIDS, "--workers", 1)
+    # A suite that runs in the background ignores Ctrl-C, and its children would inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    job = start(
+        "extract", "--videos", "videos", *SMALL_GRIDS, "--workers", 1, preexec_fn=heed_ctrl_c
+    )
     wait_until(lambda: any(Path("features.zarr/grids").glob("*/zarr.json")))
     os.killpg(job.pid, signal.SIGINT)  # as a terminal does
     output = job.communicate(timeout=120)[0]

@@ -39,6 +39,7 @@ def namesakes():
     painted("videos/garden/001.mp4", "blue")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [
@@ -52,6 +53,7 @@ def test_videos_of_one_name_in_two_folders_are_two_videos(cli, namesakes, names)
     assert training_colours() == ["red", "blue"]
 
 
+@pytest.mark.slow
 def test_folder_by_folder_the_second_overwrites_nothing(cli, namesakes):
     cli(*EXTRACT, "videos/kitchen")
     assert "kept apart" in cli(*EXTRACT, "videos/garden").text
@@ -68,6 +70,7 @@ def test_a_name_that_fits_several_is_refused_with_the_candidates(cli, namesakes)
     assert not Path("features.zarr").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("written", "stored", "cause", "flag"),
     [
@@ -94,6 +97,7 @@ def test_names_that_do_not_meet_get_their_cause_and_a_flag_before_any_work(
     assert training_colours() == ["green"]
 
 
+@pytest.mark.slow
 def test_another_projects_folder_of_the_same_name_overwrites_nothing(cli):
     painted("a/videos/001.mp4", "red")
     painted("b/videos/001.mp4", "blue")
@@ -102,6 +106,7 @@ def test_another_projects_folder_of_the_same_name_overwrites_nothing(cli):
     assert COLOURS[vqa.open_store().grids("001").features.argmax()] == "red"
 
 
+@pytest.mark.slow
 def test_a_missing_video_never_gets_its_namesake_of_another_split(cli):
     painted("train/videos/001.mp4", "red")
     rows = [("video", "question", "answer"), ("test/videos/001.mp4", "What?", "x")]
@@ -109,6 +114,7 @@ def test_a_missing_video_never_gets_its_namesake_of_another_split(cli):
     assert "1 of 2 questions have a video" in cli(*EXTRACT, "train", *annotations).text
 
 
+@pytest.mark.slow
 def test_a_sheet_among_the_videos_keeps_its_mapped_columns(cli):
     painted("videos/a.mp4", "red")
     rows = [("video", "question", "answer", "checked"), ("a", "What?", "draft", "final")]

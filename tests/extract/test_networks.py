@@ -53,6 +53,7 @@ def object_spec(**options):
     return ObjectExtractor().resolve(RecipeOptions(**options), None)
 
 
+@pytest.mark.slow
 def test_resnet_is_trainable_and_its_folded_copy_computes_the_same():
     resnet = ResNet50()
     images = torch.randn(2, 3, 64, 64)
@@ -64,6 +65,7 @@ def test_resnet_is_trainable_and_its_folded_copy_computes_the_same():
     torch.testing.assert_close(actual, expected, atol=1e-4 * expected.max().item(), rtol=0)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_grids_equal_timm_and_bf16_is_close(photo):
     image = normalised(Image.fromarray(photo[0]).resize((224, 224), Image.Resampling.BILINEAR))
@@ -76,6 +78,7 @@ def test_grids_equal_timm_and_bf16_is_close(photo):
     assert torch.cosine_similarity(exact.flatten(), grids(photo, "bf16").flatten(), 0) > 0.998
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size", "shape"),
     [
@@ -109,6 +112,7 @@ def test_bad_weights_are_refused(photo, tmp_path, content, reason):
         grids(photo, backbone_weights=path)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_detr_equals_transformers_and_finds_the_person(photo):
     transformers = pytest.importorskip("transformers")
@@ -168,6 +172,7 @@ def test_roi_align_equals_torchvisions(step, samples):
     torch.testing.assert_close(actual, expected[..., ::step, ::step], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_torch_without_onednns_private_operators_gives_the_same_grids(photo, monkeypatch):
     exact = grids(photo, grid_size=64)
     monkeypatch.setattr(torch.ops, "mkldnn", object())

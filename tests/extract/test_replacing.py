@@ -28,6 +28,7 @@ def stored_answer(dataset="questions"):
     return vqa.open_store().records(dataset, "train")[0].answer
 
 
+@pytest.mark.slow
 def test_the_next_batch_of_videos_replaces_nothing_unasked(cli):
     painted("monday/videos/000.mp4", "red")
     painted("tuesday/videos/000.mp4", "blue")
@@ -43,6 +44,7 @@ def test_the_next_batch_of_videos_replaces_nothing_unasked(cli):
     assert vqa.open_store().videos() == ["000"] and stored_colour("000") == "blue"
 
 
+@pytest.mark.slow
 def test_a_changed_file_in_a_copied_folder_or_with_another_extension_is_another_video(cli):
     painted("first/000.mp4", "red")
     painted("first/001.mp4", "green")
@@ -57,6 +59,7 @@ def test_a_changed_file_in_a_copied_folder_or_with_another_extension_is_another_
     assert "--replace" in cli(*VIDEOS, "first", code=1).text
 
 
+@pytest.mark.slow
 def test_only_an_edit_of_the_same_sheet_replaces_its_records(cli):
     cli(*RECORDS, sheet("spring/questions.csv", "one"))
     assert "(updated)" in cli(*RECORDS, sheet("spring/questions.csv", "two")).text
@@ -74,6 +77,7 @@ def test_only_an_edit_of_the_same_sheet_replaces_its_records(cli):
     assert stored_answer() == "three"
 
 
+@pytest.mark.slow
 def test_records_whose_path_was_not_recorded_give_way_only_to_replace(cli):
     cli(*RECORDS, sheet("questions.csv", "one"))
     store = Store("features.zarr")

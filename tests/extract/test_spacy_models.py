@@ -7,6 +7,7 @@ from vqa.extract import parsing
 from vqa.extract.spacy_models import ParserUnavailable, find_model
 
 
+@pytest.mark.slow
 def test_a_model_is_downloaded_as_one_file_and_then_found_offline(tmp_path, monkeypatch):
     installed = find_model(parsing.DEFAULT_PARSER)
     with zipfile.ZipFile(tmp_path / "model.whl", "w") as wheel:

@@ -90,6 +90,7 @@ def test_each_span_gets_the_frames_at_its_own_midpoints(name, buffered_bytes, mo
     assert [span for span, sampled in decoded.items() if sampled.cut_short] == [5]
 
 
+@pytest.mark.slow
 def test_each_question_sees_its_span_and_a_video_is_opened_once(cli, by_colour, monkeypatch):
     span_counts = []
     real_decode_each = frames.decode_each
@@ -121,6 +122,7 @@ def test_each_question_sees_its_span_and_a_video_is_opened_once(cli, by_colour, 
     assert json.loads(cli("store", "info", "--json").out)["failed"] == 0
 
 
+@pytest.mark.slow
 def test_training_asking_and_the_page_follow_spans(cli, toy, by_colour):
     rows = [("video", "split", "start", "end", "question", "answer")]
     for video in range(12):

@@ -77,6 +77,7 @@ def write_videos_and_questions(folder, names, split):
     write_csv(Path(folder, f"{split}.csv"), rows)
 
 
+@pytest.mark.slow
 def test_one_row_in_the_table_serves_every_command(cli, toy, extractor):
     write_videos_and_questions("videos", range(18), "train")
     write_videos_and_questions("videos", "abc", "test")

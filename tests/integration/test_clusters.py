@@ -91,6 +91,7 @@ def test_one_gpu_for_each_task_gets_the_remedy(monkeypatch):
         DistributedContext(4, 1, "cuda")
 
 
+@pytest.mark.slow
 def test_a_rendezvous_says_what_it_waits_for(monkeypatch, capsys):
     monkeypatch.setattr(rendezvous, "FIRST_WARNING_SECONDS", 0.1)
     monkeypatch.setattr(rendezvous, "RENDEZVOUS_TIMEOUT_SECONDS", 1)
@@ -103,6 +104,7 @@ def test_a_rendezvous_says_what_it_waits_for(monkeypatch, capsys):
     assert "for all 2 to meet" in said and "GLOO_SOCKET_IFNAME" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", ["SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"])
 def test_an_allotted_gpu_is_never_passed_over(cli, toy, monkeypatch, variable):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -140,6 +142,7 @@ def signal_in(monkeypatch, owner, name, number):
     monkeypatch.setattr(owner, name, signalling)
 
 
+@pytest.mark.slow
 def test_the_warning_requeues_and_a_cancellation_or_an_error_does_not(
     cli, toy, requeued, monkeypatch
 ):
@@ -155,6 +158,7 @@ def test_the_warning_requeues_and_a_cancellation_or_an_error_does_not(
     assert requeued() == ["requeue 5_2"] * 2
 
 
+@pytest.mark.slow
 def test_predict_ablate_and_extract_requeue_too(
     cli, toy, toy_runs, requeued, by_colour, monkeypatch
 ):
@@ -171,6 +175,7 @@ def test_predict_ablate_and_extract_requeue_too(
     assert len(requeued()) == 3
 
 
+@pytest.mark.slow
 def test_one_row_that_fails_does_not_end_an_ablation(cli, toy, monkeypatch):
     real = DsrTask.loss
 
@@ -245,6 +250,7 @@ def test_workers_that_see_the_same_cards_each_take_their_own(monkeypatch):
     assert worker.claim_gpu_number.__wrapped__() == 0
 
 
+@pytest.mark.slow
 def test_a_worker_with_a_broken_cuda_context_is_replaced(cli, by_colour, monkeypatch):
     real, replaced = Networks.__call__, []
 
@@ -261,6 +267,7 @@ def test_a_worker_with_a_broken_cuda_context_is_replaced(cli, by_colour, monkeyp
     assert "that worker is replaced" in said and "3 extracted" in said and len(replaced) == 1
 
 
+@pytest.mark.slow
 def test_an_empty_cluster_is_given_work_and_a_one_thread_worker_decodes_several(
     cli, by_colour, monkeypatch
 ):

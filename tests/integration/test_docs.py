@@ -47,6 +47,7 @@ def test_a_wrong_setting_suggests_the_nearest(model, key):
         TASKS[model].settings("small", {key: 1})
 
 
+@pytest.mark.slow
 def test_the_example_loop_runs(cli, toy, tmp_path):
     questions = toy.folder / "files/open.csv"
     helpers.write_toy_features(tmp_path / "features.zarr", toy.videos)
@@ -82,6 +83,7 @@ def write_tutorial_inputs():
     Path("llava.jsonl").write_text("\n".join(map(json.dumps, replies)))
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_run_as_typed(cli, in_process):
     write_tutorial_inputs()
     commands = re.findall(r"^vqa (.*)", (DOCS / "tutorial.md").read_text(), re.MULTILINE)

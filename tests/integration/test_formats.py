@@ -29,6 +29,7 @@ def read_json(path):
     return json.loads(Path(path).read_text())
 
 
+@pytest.mark.slow
 def test_the_store_opens_whole(cli):
     zarr_group = zarr.open("store", mode="r")
     opened = vqa.open_store("store")
@@ -44,12 +45,14 @@ def test_the_store_opens_whole(cli):
     cli("store", "verify", "--store", "store")
 
 
+@pytest.mark.slow
 def test_extraction_goes_on_with_the_stores_recipe():
     shutil.move("videos/empty.mp4", "empty.mp4")
     again = vqa.extract_features("videos", store="store")
     assert (again.extracted, again.already_done) == (0, 7)
 
 
+@pytest.mark.slow
 def test_runs_report_and_answer_as_they_did(cli):
     reported = json.loads(cli("report", "runs", "--json").out)
     assert {result["model"]: result["metrics"] for result in reported} == {
@@ -70,6 +73,7 @@ def test_runs_report_and_answer_as_they_did(cli):
         assert scga.ask(video, question, history=history).text == answer
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_answers(cli):
     flags = "--store", "store", "--dataset", "open", "--preset", "small"
     done = cli("train", "dsr", *flags, "--run", "stopped", "--config", "stopped/settings.toml")
@@ -77,6 +81,7 @@ def test_a_stopped_run_resumes_to_the_same_answers(cli):
     assert read_json("stopped/predictions/test.json") == read_json("runs/dsr/predictions/test.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["dsr", "scga"])
 def test_runs_predict_and_serve_as_parents_with_unchanged_numbers(cli, model, no_java):
     (original,) = read_json(f"runs/{model}/results.json")["splits"]
@@ -94,6 +99,7 @@ def test_runs_predict_and_serve_as_parents_with_unchanged_numbers(cli, model, no
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["dsr", "scga"])
 @pytest.mark.parametrize("preset", ["paper", "small", "best"])
 def test_every_first_preset_is_what_its_runs_are_read_as(model, preset):
@@ -113,6 +119,7 @@ def test_every_first_preset_is_what_its_runs_are_read_as(model, preset):
     assert read.model_dump(mode="json") == settings
 
 
+@pytest.mark.slow
 def test_a_run_says_whether_it_knows_what_it_read_and_a_store_stays_as_it_is(cli):
     is_format_1 = read_json("runs/dsr/run.json")["vqa_run_version"] == 1
     assert ("is unknown" in cli("report", "runs/dsr").text) == is_format_1
@@ -127,6 +134,7 @@ def test_a_run_says_whether_it_knows_what_it_read_and_a_store_stays_as_it_is(cli
     assert Path("runs/dsr/weights.safetensors").read_bytes() == weights
 
 
+@pytest.mark.slow
 def test_what_format_2_added_opens_whole(cli):
     if not Path("named").exists():
         assert read_json("store/zarr.json")["attributes"]["vqa_store_version"] == 1

@@ -189,6 +189,7 @@ def test_every_variable_in_the_manual_exists():
     assert variables_in_manual() - variables_in_source() == set()
 
 
+@pytest.mark.slow
 def test_every_name_keyword_and_member_in_the_api_page_exists():
     page = (manual.DOCS / "api.md").read_text()
     all_classes = [cls for classes in RESULT_CLASSES.values() for cls in classes]

@@ -32,5 +32,7 @@ def test_score_takes_the_flags_that_it_prints_and_skips_bad_rows(cli):
 
 def test_dsr_is_never_offered_an_empty_option():
     records = [Question("1", "a", "Is it?", options=("", "yes", "no"), choice=1)]
-    assert batches.option_rows(records).tolist() == [[-1, 1, 2]]
-    assert batches.option_columns(records, ["", "no", "yes"]).tolist() == [[-1, 2, 1]]
+    assert batches.option_rows(records, predicting=True).tolist() == [[-1, 1, 2]]
+    assert batches.option_columns(records, ["", "no", "yes"], predicting=True).tolist() == [
+        [-1, 2, 1]
+    ]

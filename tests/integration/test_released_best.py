@@ -21,6 +21,7 @@ def _unpacked(_fresh_start):
     shutil.unpack_archive(Path(__file__).parents[1] / "formats" / "best_v1.zip")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dataset", RUNS)
 def test_they_predict_answer_and_serve_as_parents_with_unchanged_answers(dataset):
     run = RunFolder(f"runs/{dataset}")
@@ -39,6 +40,7 @@ def test_they_predict_answer_and_serve_as_parents_with_unchanged_answers(dataset
     assert answer == (example["options"][expected] if dataset == "choice" else expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dataset", ["open", "avsd"])
 def test_the_same_command_resumes_them_with_their_own_preset(dataset):
     resumed = RunFolder(train(dataset, f"stopped/{dataset}"))
@@ -50,6 +52,7 @@ def test_the_same_command_resumes_them_with_their_own_preset(dataset):
     assert distance.abs().mean() < 1e-3
 
 
+@pytest.mark.slow
 def test_another_version_of_a_preset_is_no_seed(cli):
     settings = RunFolder("runs/open").manifest().settings
     second_seed = settings["train"] | {"seed": 1}

@@ -53,6 +53,7 @@ def train(cli, toy, by_colour):
     return lambda run, **settings: toy.train("dsr", run, store="features.zarr", **settings)
 
 
+@pytest.mark.slow
 def test_a_run_knows_which_features_it_read(cli, train, monkeypatch):
     train("runs/before")
     with stop_at_step(monkeypatch, 2):
@@ -81,6 +82,7 @@ def test_a_run_knows_which_features_it_read(cli, train, monkeypatch):
     assert "since training, the grids of 1 video changed (012)" in notes
 
 
+@pytest.mark.slow
 def test_a_changed_video_that_fails_leaves_no_features_to_train_on(cli, train, monkeypatch):
     def fail(*_):
         raise MemoryError
@@ -92,6 +94,7 @@ def test_a_changed_video_that_fails_leaves_no_features_to_train_on(cli, train, m
         train("run")
 
 
+@pytest.mark.slow
 def test_the_page_shows_only_frames_of_the_videos_that_were_read(cli, train):
     train("runs/dsr")
     shutil.move("videos", "moved")
@@ -102,6 +105,7 @@ def test_the_page_shows_only_frames_of_the_videos_that_were_read(cli, train):
     assert "2 of 3 videos were found; 1 not the videos that were extracted" in output
 
 
+@pytest.mark.slow
 def test_damaged_weights_and_checkpoints_are_named(cli, toy, toy_runs, monkeypatch):
     run = shutil.copytree(toy_runs / "dsr", Path("run"))
     flip_a_bit(run / "weights.safetensors")
@@ -124,6 +128,7 @@ def test_a_runs_files_that_are_cut_or_emptied_are_named(cli, toy_runs, name):
         assert f"{name} is damaged" in cli("report", "run", "--html", "a.html", code=1).text
 
 
+@pytest.mark.slow
 def test_a_finished_run_that_lost_its_results_only_predicts(cli, toy):
     cli(*toy.command("dsr", "run"))
     before = snapshot("run")
@@ -132,6 +137,7 @@ def test_a_finished_run_that_lost_its_results_only_predicts(cli, toy):
     assert snapshot("run") == before
 
 
+@pytest.mark.slow
 def test_splits_of_two_versions_of_a_sheet_are_never_trained_on(cli, toy, own_store, monkeypatch):
     text = (toy.folder / "files/open.csv").read_text()
     real_write_table = tables.write_table
@@ -176,6 +182,7 @@ def test_the_sweep_takes_only_what_dead_jobs_of_ours_left(own_store, monkeypatch
     assert [path.name for path in work.glob("*-*")] == ["claim-form.txt"]
 
 
+@pytest.mark.slow
 def test_partial_files_of_dead_writers_are_cleared(cli, own_store):
     script = (
         "import os, pathlib\n"
@@ -193,6 +200,7 @@ def test_partial_files_of_dead_writers_are_cleared(cli, own_store):
         assert set(Path().glob(".*.partial")) == {alive, Path(".mine.partial")}
 
 
+@pytest.mark.slow
 def test_an_export_to_a_full_disk_says_so_and_leaves_nothing(toy):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
@@ -204,6 +212,7 @@ def test_an_export_to_a_full_disk_says_so_and_leaves_nothing(toy):
     assert job.returncode == 1 and not list(Path().iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [errno.ESTALE, errno.EIO])
 def test_transient_errors_of_a_shared_disk_are_retried(monkeypatch, code):
     def fail_once(owner, name):
@@ -242,6 +251,7 @@ def test_a_groups_store_stays_writable_whatever_a_members_umask(cli, toy, monkey
     assert "chmod -R g+rwX" in output
 
 
+@pytest.mark.slow
 def test_the_benchmark_depends_on_the_files_and_not_on_the_data_sets_name(cli, toy):
     for split in ("train", "val"):
         rows = (
@@ -312,8 +322,9 @@ def test_the_gold_answers_are_never_scored_as_predictions(cli):
 def test_empty_predictions_are_counted(cli):
     helpers.write_sheet("test.csv", "id,video,question,answer\n1,a,Who?,he\n2,a,Who?,she")
     helpers.write_sheet("p.csv", "id,prediction\n1,he\n2,")
-    output = cli("score", "p.csv", "--references", "test.csv").text
-    assert "1 of its predictions are empty" in output
+    command = "score", "p.csv", "--references", "test.csv"
+    assert json.loads(cli(*command, "--json").out)["metrics"]["unparsed"] == 0.5
+    assert "1 of its predictions are empty" in cli(*command, "--match", "exact").text
 
 
 def test_dialogues_with_only_their_last_turn_are_matched_by_video(cli):
@@ -342,6 +353,7 @@ def test_a_library_call_leaves_its_process_as_it_was(toy, by_colour):
     assert (dict(os.environ), vars(sys.modules["__main__"]).get("__file__")) == before
 
 
+@pytest.mark.slow
 def test_a_few_seeded_kills_and_flipped_bits():
     trials = faults.Trials(seed=0)
     for name in ("import", "export", "train", "predict"):  # test_extract.py kills extraction.

@@ -50,6 +50,7 @@ def shown_at(path, *times):
     return [read_clock(clip.frames[0].pixels[0]) for clip in clips]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 100])
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_late_picture_is_timed_from_the_start_of_the_sound(suffix, offset):
@@ -76,6 +77,7 @@ def test_what_an_edit_list_hides_takes_no_time():
     assert frames.decode(path, [2]).decoder == "pyav"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_sound", [False, True])
 @pytest.mark.parametrize(("first", "second"), [(1, 600), (1, 30_000), (1, 1), (600, 1)])
 def test_a_jump_of_the_clock_takes_no_time(first, second, with_sound):

@@ -98,6 +98,7 @@ def noisy_video(path, **options):
     return write_video(path, noise, options={"crf": "10"}, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
 @pytest.mark.parametrize(
     ("fault", "reason"), [("empty", "empty"), ("cut", "truncated"), ("zeroed", "zeroed")]
@@ -138,6 +139,7 @@ def test_limits_are_refused(tmp_path):
         vqa.read_frames(tmp_path / "pipe.mp4", 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "reason"), [("time.sleep(99)", "deadline of 0.5 s"), ("os._exit(9)", "crashed")]
 )

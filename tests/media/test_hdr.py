@@ -48,6 +48,7 @@ def hdr_video(path, curve):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curve", [pq, hlg])
 def test_it_is_tone_mapped_to_within_25_levels(curve):
     pixels = vqa.read_frames(hdr_video(Path("a.mp4"), curve), 1).pixels
@@ -65,6 +66,7 @@ def make_set_old(store_path="features.zarr"):
     return store
 
 
+@pytest.mark.slow
 def test_a_set_begun_without_tone_mapping_refuses_new_hdr_videos_only(cli, by_colour):
     hdr_video(Path("videos/stored.mp4"), pq)
     cli(*EXTRACT, "--features", "grids")
@@ -86,6 +88,7 @@ def test_a_set_begun_without_tone_mapping_refuses_new_hdr_videos_only(cli, by_co
     assert "tone-mapped HDR videos (phone" in cli("store", "merge", "other", code=1).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old_part", ["run", "store"])
 def test_asking_and_predicting_refuse_hdr_for_an_old_recipe(cli, toy, by_colour, old_part):
     header = ("video", "split", "question", "answer")

@@ -29,6 +29,7 @@ def old_store(cli, by_colour):
     return store
 
 
+@pytest.mark.slow
 def test_an_old_set_refuses_only_what_is_now_read_differently(cli, old_store):
     film("more/late.mp4", range(10, 20), sound=(0, 2))
     film("more/voiced.mp4", range(20), sound=(0, 2.05))
@@ -43,6 +44,7 @@ def test_an_old_set_refuses_only_what_is_now_read_differently(cli, old_store):
     assert "jumps in time (late)" in cli("store", "merge", "new", code=1).text
 
 
+@pytest.mark.slow
 def test_an_old_run_and_set_work_with_a_new_set_of_ordinary_videos(cli, toy, old_store):
     run = toy.train("dsr", "run", store="features.zarr")
     film("more/voiced.mp4", range(20), sound=(0, 2.05))

@@ -64,6 +64,7 @@ def test_vqa_score_gives_it(cli, add_metric):
     assert all(part in text for part in ("Answer length under each control", "2.5000", "4.0000"))
 
 
+@pytest.mark.slow
 def test_the_report_shows_it_beside_an_old_run_that_lacks_it(cli, toy, add_metric):
     toy.train("dsr", "runs/old", seed=1)
     add_metric()

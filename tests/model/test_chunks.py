@@ -32,6 +32,7 @@ def test_chunks_give_the_outputs_and_gradients_of_the_whole_batch(architecture, 
     assert_same_gradients(model, total_loss(chunked), total_loss(whole))
 
 
+@pytest.mark.slow
 def test_a_step_of_many_long_options_keeps_no_activations_for_its_gradient():
     def saved_values(sequence_count):
         inputs = dsr_batch([sequence_count], test_dsr.SHAPE, 20, lengths=(120, 120))

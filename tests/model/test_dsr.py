@@ -246,6 +246,7 @@ def test_bf16_is_close_to_fp32():
     torch.testing.assert_close(rounded.logits.float(), exact.logits, atol=0.03, rtol=0)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_bert_weights_give_what_transformers_gives():
     transformers = pytest.importorskip("transformers")

@@ -39,6 +39,7 @@ def scga_exact_match(preset, **settings):
     return RunFolder(run).results().splits[0].metrics["exact_match"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["small", "best"])
 def test_dsrs_sampler_reads_the_place_that_the_question_names(preset):
     planted.write_questions(planted.what_is_where)
@@ -48,24 +49,28 @@ def test_dsrs_sampler_reads_the_place_that_the_question_names(preset):
     assert dsr_accuracy(preset, comparison=False, tokens="global") < 0.45
 
 
+@pytest.mark.slow
 def test_dsr_best_tells_order_by_comparing_when_it_found_the_phrases():
     planted.write_questions(planted.which_came_before)
     assert dsr_accuracy("best", tokens="global") > 0.95
     assert dsr_accuracy("best", tokens="global", comparison=False) < 0.6
 
 
+@pytest.mark.slow
 def test_scga_small_knows_the_order_of_frames():
     planted.write_dialogues(planted.what_came_when)
     assert scga_exact_match("small", epochs=24) > 0.9
     assert scga_exact_match("small", epochs=24, position_embeddings=False) < 0.65
 
 
+@pytest.mark.slow
 def test_scgas_resolver_finds_the_turn_that_it_refers_to():
     planted.write_dialogues(planted.what_was_it)
     assert scga_exact_match("small") > 0.95
     assert scga_exact_match("small", textual_resolver=False) < 0.65
 
 
+@pytest.mark.slow
 def test_scgas_graph_leads_from_an_object_to_its_neighbour():
     planted.write_dialogues(planted.what_is_next_to_it)
     assert scga_exact_match("best") > 0.95

@@ -79,6 +79,7 @@ def score_every_answer(model, inputs, max_length, penalty):
     return scores
 
 
+@pytest.mark.slow
 @torch.no_grad()
 @pytest.mark.parametrize("penalty", [0.0, 2.5])
 def test_cached_beam_equals_exhaustive_search(penalty):
@@ -92,6 +93,7 @@ def test_cached_beam_equals_exhaustive_search(penalty):
         torch.testing.assert_close(answers.scores[row], scores[best])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalise", [False, True])
 @pytest.mark.parametrize("penalty", [1.0, 2.0])
 def test_a_narrow_batched_beam_equals_one_dialogue_at_a_time(penalty, normalise):

@@ -76,6 +76,7 @@ def hub(tmp_path):
     server.server_close()
 
 
+@pytest.mark.slow
 def test_fetch_completes_a_cache_that_another_program_began_and_then_needs_no_network(hub):
     model, fetch = hub
     folder, _ = fetch()

@@ -101,6 +101,7 @@ def test_an_old_run_finds_the_first_cached_commit_with_its_weights(server, bert,
     old_model.load_model("AutoModel")
 
 
+@pytest.mark.slow
 def test_fetch_gets_the_revision_that_a_run_recorded(server, cli, toy, tmp_path, no_java):
     t5 = tiny_models.t5(tmp_path / "t5")
     first = server.commit(t5)

@@ -29,6 +29,7 @@ def store_sheet(name, videos, split="train", dataset="mine"):
     vqa.extract_features(annotations=f"{split}={path}", dataset=dataset, replace=True)
 
 
+@pytest.mark.slow
 def test_runs_that_lacked_other_test_videos_are_no_seeds(cli, toy, own_store):
     shutil.move(own_store / "grids/041", "aside")
     toy.train("dsr", "runs/a", store=own_store, allow_missing=True)
@@ -40,6 +41,7 @@ def test_runs_that_lacked_other_test_videos_are_no_seeds(cli, toy, own_store):
         toy.train("dsr", "runs/a", store=own_store, allow_missing=True)
 
 
+@pytest.mark.slow
 def test_a_runs_carved_validation_split_stays_its_own(toy, own_store):
     store_sheet("a.csv", list(toy.videos)[:30])
     toy.train("dsr", "run", store=own_store, dataset="mine")
@@ -49,6 +51,7 @@ def test_a_runs_carved_validation_split_stays_its_own(toy, own_store):
     assert helpers.predictions("after", "val") == helpers.predictions("before", "val")
 
 
+@pytest.mark.slow
 def test_a_fraction_stays_with_the_data_that_it_was_of(cli, toy, own_store):
     toy.train("dsr", "runs/parent", store=own_store, fraction=0.5)
     store_sheet("a.csv", toy.videos)
@@ -62,6 +65,7 @@ def test_a_fraction_stays_with_the_data_that_it_was_of(cli, toy, own_store):
     assert fractions == [0.5, 1]
 
 
+@pytest.mark.slow
 def test_a_blind_twin_without_the_parent_is_noted(cli, toy):
     toy.train("dsr", "runs/tuned", init=toy.train("dsr", "parent"))
     toy.train("dsr", "runs/blind", blind=True)
@@ -69,6 +73,7 @@ def test_a_blind_twin_without_the_parent_is_noted(cli, toy):
     assert "init" in changed
 
 
+@pytest.mark.slow
 def test_an_ablation_names_rows_that_differ_in_more_than_their_own_setting(cli, toy):
     command = ["ablate", "dsr", "--store", toy.store, "--dataset", "open", "--preset", "small"]
     command += ["--seeds", 1, *helpers.flags(toy.tiny("dsr", epochs=1))]
@@ -78,6 +83,7 @@ def test_an_ablation_names_rows_that_differ_in_more_than_their_own_setting(cli, 
     assert "local-only is not comparable with full" in said
 
 
+@pytest.mark.slow
 def test_copies_of_training_videos_are_shown_if_kept(cli, toy):
     Path("arrays").mkdir()
     for name in range(12):

@@ -37,6 +37,7 @@ def report(cli, browser):
     assert not errors
 
 
+@pytest.mark.slow
 def test_where_two_runs_differ_is_found_even_in_a_rare_type(cli, report):
     rows = [
         (n, f"v{n // 10}", "Who?", "he|she", "he", "rare" if n < 8 else "usual")
@@ -62,6 +63,7 @@ def test_where_two_runs_differ_is_found_even_in_a_rare_type(cli, report):
     assert all("video v30" in text for text in page.locator(".example").all_inner_texts())
 
 
+@pytest.mark.slow
 def test_a_run_against_its_blind_twin_on_a_phone_and_in_print(report, toy_runs):
     page = report(toy_runs / "dsr")
     assert str(toy_runs) not in page.content()
@@ -77,6 +79,7 @@ def test_a_run_against_its_blind_twin_on_a_phone_and_in_print(report, toy_runs):
         assert page.locator(".example").first.is_visible()
 
 
+@pytest.mark.slow
 def test_a_dialogue_shows_its_history_and_every_reference(cli, report):
     def dialogs(last):
         turns = [{"question": "hello", "answer": "hi"}, {"question": "who ?", "answer": last}]
@@ -97,6 +100,7 @@ def test_a_dialogue_shows_its_history_and_every_reference(cli, report):
     )
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(report, odd_run):
     page = report(odd_run)
     assert not re.search(r"https?://|\x1b", Path("page.html").read_text())

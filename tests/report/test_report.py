@@ -34,6 +34,7 @@ def test_it_fits_80_columns_with_no_figure_cut(cli, toy_runs):
     assert "…" not in said and "Paired tests" in said
 
 
+@pytest.mark.slow
 def test_help_and_report_never_import_torch(toy_runs):
     script = (
         "import sys, atexit, vqa.cli; atexit.register(lambda: print('torch' in "
@@ -58,6 +59,7 @@ def test_users_text_stays_text_and_a_benchmarks_name_is_only_a_label(cli, odd_ru
     assert (row["run"], float(row["accuracy"])) == ("'=run", pytest.approx(2 / 3))
 
 
+@pytest.mark.slow
 def test_the_page_is_written_even_if_nothing_reads_the_tables(toy_runs):
     job = start("report", toy_runs / "dsr", "--html", "page.html")
     job.stdout.close()
@@ -77,6 +79,7 @@ def test_rows_are_ranked_with_validation_scores_and_the_settings_that_differ(cli
     assert "| run | features | epochs |" in differing
 
 
+@pytest.mark.slow
 def test_choosing_by_validation_hides_the_test_scores(cli, toy, toy_runs):
     ranked = json.loads(cli("report", toy_runs, "--validation", "--json").out)
     assert [one["blind"] for one in ranked] == [False, False, True]
@@ -115,6 +118,7 @@ def test_outside_predictions_stand_beside_ours(cli, toy, toy_runs):
     assert "no weights" in cli("predict", "runs/big", code=1).text
 
 
+@pytest.mark.slow
 def test_dialogue_runs_share_a_table(cli, toy, no_java):
     run = toy.train("scga", "runs/scga")
     cli(

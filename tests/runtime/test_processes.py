@@ -35,6 +35,7 @@ with world.launched():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing_rank", ["0", "1"])
 def test_a_process_that_fails_ends_the_job(failing_rank):
     job = subprocess.run(
@@ -46,6 +47,7 @@ def test_a_process_that_fails_ends_the_job(failing_rank):
     assert job.returncode == 1 and "This rank failed." in job.stderr
 
 
+@pytest.mark.slow
 def test_srun_on_one_node_listens_only_on_loopback():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

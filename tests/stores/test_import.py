@@ -42,6 +42,7 @@ def colour_features(videos, strength):
     return arrays
 
 
+@pytest.mark.slow
 def test_a_planted_signal_is_learned_and_noise_is_not(cli, toy):
     cli("extract", "--annotations", toy.folder / "files", "--parser", "none")
     for name, strength in (("signal", 1), ("noise", 0)):
@@ -90,6 +91,7 @@ def write_in_layout(layout, arrays):
     return "in.h5"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(5, 6), (2, 3, 6), (2, 3, 3, 6)])
 @pytest.mark.parametrize("layout", ["npy", "npz", "by video", "beside ids", "groups", "in a group"])
 def test_every_layout_gives_the_same_arrays(layout, shape):
@@ -142,6 +144,7 @@ def test_bad_arrays_are_named_by_video_and_a_rerun_mends_them(cli, tmp_path):
     assert (summary["done"], summary["failed"], summary["pending"]) == (12, 0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", ["out", "out.h5"])
 def test_an_export_comes_back_as_it_was(cli, toy, toy_runs, out):
     cli("store", "export", out, "--store", toy.store)

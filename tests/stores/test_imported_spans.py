@@ -66,6 +66,7 @@ def test_fps_can_be_added_later_and_is_changed_only_by_replace():
     assert rows_read("a#t=1,2") == [1]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_java")
 def test_training_prediction_and_the_dataset_read_the_spans_rows(cli, toy):
     rows = [("video", "split", "start", "end", "question", "answer")]

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.helpers import painted
 from tests.media.test_hdr import hdr_video, make_set_old, pq
 from vqa.stores.features.store import Store
@@ -9,6 +11,7 @@ from vqa.stores.features.store import Store
 EXTRACT = "extract", "--features", "grids", "--grid-frames", 1, "--videos"
 
 
+@pytest.mark.slow
 def test_the_videos_of_an_older_set_are_read_again_before_a_merge(cli, by_colour):
     painted("new/a.mp4", "red")
     painted("ordinary/b.mp4", "green")

@@ -10,10 +10,10 @@ import pytest
 
 import vqa
 from tests.helpers import snapshot
-from vqa.media.limits import NOT_TONE_MAPPED
 from vqa.stores.features import ledger, node_files, tables
 from vqa.stores.features.root import FORMAT_VERSION
 from vqa.stores.features.store import Store
+from vqa.stores.migrations import NOT_TONE_MAPPED
 
 FROZEN = Path(__file__).parents[1] / "formats"
 
@@ -43,6 +43,7 @@ def test_format_1_is_read_as_the_newest_format():
     assert sheet["source"] == stored["source"]
 
 
+@pytest.mark.slow
 def test_commands_with_nothing_to_write_leave_an_old_store_alone(cli):
     store = unpack_store(1)
     shutil.copytree(store.path, "copy")
@@ -80,6 +81,7 @@ def test_a_write_never_lowers_a_version_that_a_later_vqa_raised():
     assert node_files.read_attributes(store.path) == later
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_old_store_merges_with_a_new_one_in_either_direction(cli, version):
     old = unpack_store(version)

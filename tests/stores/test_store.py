@@ -51,6 +51,7 @@ def test_every_id_has_a_safe_key_of_its_own(name):
     assert "/" not in key and key != "zarr.json" and not key.startswith((".", "__"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize(
     ("model", "chunk"), [("dsr", "grids/005/c.0.0.0.0"), ("scga", "objects/005/zarr.json")]
@@ -118,6 +119,7 @@ def test_a_claim_is_respected_while_its_holder_lives(own_store):
         assert taken
 
 
+@pytest.mark.slow
 def test_merge_joins_one_recipe_and_refuses_another(cli, toy, own_store, tmp_path):
     other = write_toy_features(tmp_path / "other", {"extra": ("", ["red", "blue"])})
     cli("store", "merge", own_store, other.path, "--store", "all")

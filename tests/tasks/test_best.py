@@ -105,6 +105,7 @@ def test_pooling_by_attention_does_not_copy_its_weights_for_each_patch():
     assert [50, 2, 64] in shapes and not any(shape[:2] == [50, 64] for shape in shapes)
 
 
+@pytest.mark.slow
 def test_a_folder_that_lacks_weights_is_refused_and_none_is_made_up(cli, hub, in_process):
     folder = shutil.copytree(hub.siglip, Path("part"))
     config = json.loads((folder / "config.json").read_text())
@@ -145,6 +146,7 @@ def test_one_decode_serves_several_named_sets(cli, hub, in_process, monkeypatch)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "dataset"), [("dsr", "open"), ("dsr", "choice"), ("scga", "avsd")]
 )
@@ -165,6 +167,7 @@ def test_it_learns_from_the_video_and_asks_as_it_predicts(hub, model, dataset):
     assert predictions(child) == predictions("run")
 
 
+@pytest.mark.slow
 def test_new_videos_are_extracted_by_the_runs_recipe(cli, hub, in_process):
     run = hub.train("dsr", "run", epochs=4)
     Path("new").mkdir()
@@ -264,6 +267,7 @@ def test_an_encoder_that_learns_starts_as_the_cached_one(hub):
     torch.testing.assert_close(*losses, rtol=1e-3, atol=0)  # The cache is float16.
 
 
+@pytest.mark.slow
 def test_an_encoder_that_learned_is_kept_by_the_run_and_its_child(hub):
     parent = hub.train("scga", "parent", epochs=2, tune_encoder_from=1)
     child = hub.train("scga", "child", init=parent, max_steps=1, learning_rate=1e-9)
@@ -275,6 +279,7 @@ def test_an_encoder_that_learned_is_kept_by_the_run_and_its_child(hub):
     assert predictions(child) == predictions(parent)
 
 
+@pytest.mark.slow
 def test_the_language_model_is_its_blind_twins_and_the_report_pairs_their_reply_losses(cli, hub):
     runs = [hub.train("scga", name, blind=name == "blind", epochs=1) for name in ("run", "blind")]
     seeing, blind = (load_file(RunFolder(run).weights_file) for run in runs)
@@ -319,6 +324,7 @@ def test_features_without_a_text_tower_are_taken_and_noted(hub, toy):
     assert any("no text tower" in note for note in run.manifest().notes)
 
 
+@pytest.mark.slow
 def test_a_video_that_does_not_help_is_not_listened_to(hub, monkeypatch):
     kind = TASKS["scga"].choose_task_class(TASKS["scga"].settings("best"))
     real = kind.validation_result
@@ -332,6 +338,7 @@ def test_a_video_that_does_not_help_is_not_listened_to(hub, monkeypatch):
     assert results.splits[0].controls["swapped_video"] == results.splits[0].metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["dsr", "scga"])
 def test_it_resumes_exactly_and_encodes_no_text_twice(hub, model, monkeypatch):
     hub.train(model, "whole", epochs=2)
@@ -359,6 +366,7 @@ ROWS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "row"), ROWS)
 def test_every_row_trains_every_parameter_that_it_builds(hub, model, row):
     dataset = "open" * (model == "dsr")

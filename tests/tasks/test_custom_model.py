@@ -34,6 +34,7 @@ def how(toy):
     return "--store", toy.store, "--dataset", "open", "--set", "precision=fp32"
 
 
+@pytest.mark.slow
 def test_the_manuals_model_trains_survives_a_kill_predicts_and_is_reported(cli, toy, toy_runs, how):
     assert len(EXAMPLE.splitlines()) < 80
     more = "--set", "epochs=60", "--set", "checkpoint_minutes=0"
@@ -58,6 +59,7 @@ def test_the_manuals_model_trains_survives_a_kill_predicts_and_is_reported(cli, 
     assert (own["model"], dsr["against_first"]["run"]) == ("attend", "runs/attend")
 
 
+@pytest.mark.slow
 def test_it_gets_ablations_and_two_processes(cli, how):
     quick = *how, "--set", "epochs=2"
     rows = json.loads(cli("ablate", "attend.py", *quick, "--seeds", 1, "--json").out)

@@ -68,6 +68,7 @@ def dialogue(question="is it ?", answer="yes", caption=None, earlier=(), subtitl
     return Dialogue("id", "video", caption, (*earlier, (question, answer)), context=subtitles)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 @pytest.mark.parametrize("preset", ["paper", "small", "best"])
 def test_the_end_of_every_long_text_reaches_the_model(options, preset):
@@ -90,6 +91,7 @@ def test_the_end_of_every_long_text_reaches_the_model(options, preset):
         assert loss(make(PREAMBLE + "red")) != loss(make(PREAMBLE + "blue"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["small", "best"])
 def test_a_text_past_the_limit_is_refused_with_a_count(options, preset):
     store_dialogues([*TWO_QUESTIONS, (PREAMBLE, "yes")], store="long")
@@ -114,6 +116,7 @@ def test_a_language_model_with_few_positions_is_not_given_more(options, t5):
         build("best", options("best", language_model=folder))
 
 
+@pytest.mark.slow
 @torch.no_grad()
 @pytest.mark.parametrize(
     ("preset", "more"), [("small", {}), ("best", {}), ("best", {"tune_encoder_from": 1})]
@@ -140,6 +143,7 @@ def test_a_long_text_pads_no_other_and_changes_no_result(toy, options, monkeypat
     assert predictions == padded_predictions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["small", "best"])
 def test_replies_are_as_long_as_the_training_answers(options, preset):
     answer = " ".join(STEPS)
@@ -165,6 +169,7 @@ def test_an_old_run_goes_on_cutting_its_texts():
         assert first.equal(second)
 
 
+@pytest.mark.slow
 def test_a_script_without_spaces_is_read_and_written_by_its_characters(options):
     turns = [("他在做什么？", "他在看2本书。"), ("เขาอยู่ที่ไหน", "ที่บ้าน ครับ")]  # noqa: RUF001
     store_dialogues(turns)
@@ -200,6 +205,7 @@ def test_a_moved_language_model_is_found_checked_and_named_without_its_folder(op
         vqa.load_run(run.path, text_model=moved)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tune_encoder_from", [0, 1])
 def test_the_language_model_never_runs_in_fp16(toy, options, t5, tune_encoder_from):
     folder = shutil.copytree(t5, "large")

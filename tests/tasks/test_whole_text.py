@@ -69,6 +69,7 @@ def train_as_an_earlier_release(monkeypatch, train, dataset, **more):
         return train(dataset, "old", **more)
 
 
+@pytest.mark.slow
 def test_a_question_after_a_long_preamble_is_learned(train):
     write_questions("long", PREAMBLE + "first", PREAMBLE + "last")
     run = train("long", epochs=40, batch_size=8, dropout=0)
@@ -180,6 +181,7 @@ def write_roberta_like(folder, kind):
     return model, tokenizer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mpnet", "roberta"])
 def test_a_question_encoder_gets_the_librarys_own_tokens(train, kind):
     model, tokenizer = write_roberta_like("encoder", kind)

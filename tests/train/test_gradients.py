@@ -50,6 +50,7 @@ def assert_equal(found, expected):
     torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parts", [2, 3, 13])
 @pytest.mark.parametrize("model", ["dsr", "scga"])
 def test_in_parts(toy, model, parts):
@@ -67,6 +68,7 @@ def test_the_mention_loss_has_the_whole_steps_videos_in_every_part(toy, power):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-6)  # The means are fp32.
 
 
+@pytest.mark.slow
 def test_over_two_processes(toy):
     settings = {model: toy.tiny(model, accumulate=2) for model in ("dsr", "scga")}
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
@@ -93,6 +95,7 @@ def short_of_memory(monkeypatch, most):
         monkeypatch.setattr(DsrTask, name, limited)
 
 
+@pytest.mark.slow
 def test_a_step_that_does_not_fit_is_split_until_it_does(toy, monkeypatch, capsys):
     whole = gradients("dsr", toy.store, toy.tiny("dsr"), whole=True)
     short_of_memory(monkeypatch, 3)

@@ -77,6 +77,7 @@ def test_settings_come_from_preset_then_file_then_flags(tmp_path):
             TASKS["dsr"].settings("paper", bad)
 
 
+@pytest.mark.slow
 def test_dsr_learns_and_the_controls_take_it_away(toy_runs):
     found = scores(toy_runs / "dsr")
     assert found["metrics"]["accuracy"] > 0.9
@@ -88,6 +89,7 @@ def test_dsr_learns_and_the_controls_take_it_away(toy_runs):
     )
 
 
+@pytest.mark.slow
 def test_multiple_choice_learns(toy):
     assert (
         scores(toy.train("dsr", "run", dataset="choice", epochs=60, dropout=0))["metrics"][
@@ -97,6 +99,7 @@ def test_multiple_choice_learns(toy):
     )
 
 
+@pytest.mark.slow
 def test_scga_learns_from_history_and_video(toy):
     found = scores(toy.train("scga", "run", epochs=40, dropout=0, length_penalty=0))
     assert (
@@ -109,6 +112,7 @@ def test_scga_learns_from_history_and_video(toy):
     assert (first["image_id"], len(first["dialog"])) == ("030", 2)
 
 
+@pytest.mark.slow
 def test_scga_copies_an_unknown_word_and_takes_no_caption_it_was_not_trained_with(toy, tmp_path):
     def dialogs(names, **more):
         turns = ({"question": f"is {name} here ?", "answer": f"yes {name} is"} for name in names)
@@ -132,6 +136,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_a_run_killed_mid_epoch_or_during_a_save_resumes_to_the_same_weights(
     toy, model, monkeypatch
@@ -160,6 +165,7 @@ def test_a_run_killed_mid_epoch_or_during_a_save_resumes_to_the_same_weights(
     assert_same_run("whole", toy.train(model, "broken", controls=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_mixed_precision_trains(toy, model):
     run = RunFolder(toy.train(model, "run", precision="bf16", controls=False))
@@ -167,6 +173,7 @@ def test_mixed_precision_trains(toy, model):
     assert last < first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "number"), [("dsr", signal.SIGTERM), ("scga", signal.SIGUSR1)])
 def test_a_signal_saves_and_the_same_command_resumes(cli, toy, model, number):
     job = start(*toy.command(model, "run", epochs=8))
@@ -182,6 +189,7 @@ def test_a_signal_saves_and_the_same_command_resumes(cli, toy, model, number):
     assert_same_run("run", toy.train(model, "whole", epochs=8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "examples"), [("dsr", 24), ("scga", 36)])
 def test_two_processes_score_each_example_once(toy, model, examples):
     one_task = {"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_JOB_NAME": "x"}
@@ -329,6 +337,7 @@ def test_the_cache_keeps_the_latest_videos_that_fit(toy):
     assert sorted(video for (video,) in read_video.cache) == ["000", "002"]
 
 
+@pytest.mark.slow
 def test_tvqa_trains_as_dialogue_with_subtitles_as_history(cli, toy):
     Path("tvqa/tvqa_subtitles").mkdir(parents=True)
     for split, names in (("train", range(40)), ("val", range(40, 46))):

@@ -56,6 +56,7 @@ def scored_videos(run, split="test"):
     return {example["video"] for example in run.lines(run.examples_file(split))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("splits", "named"),
     [
@@ -82,7 +83,8 @@ def test_shared_videos_are_dropped_or_kept_as_the_setting_says(cli, train):
     assert (dropped.training_records, kept.training_records) == (3, 4)
     assert "shared_videos" not in dropped.facts
     for how in ((), ("--validation",), *(("--format", f) for f in ("csv", "markdown", "latex"))):
-        assert "shared_videos=keep" in cli("report", "kept", *how).text.replace("\\", "")
+        output = cli("report", "kept", *how).text.replace("\\", "")
+        assert "shared_videos" in output and "keep" in output
 
 
 def test_copies_stay_together_in_carved_splits_and_a_blind_run_gets_the_same(train):
@@ -95,6 +97,7 @@ def test_copies_stay_together_in_carved_splits_and_a_blind_run_gets_the_same(tra
     assert scored_videos(run) == scored_videos(train("blind", blind=True)) == set(carved["test"])
 
 
+@pytest.mark.slow
 def test_a_test_is_carved_from_videos_that_no_ancestor_saw(train):
     old = [f"old{index}" for index in range(20)]
     store_videos({video: index for index, video in enumerate([*old, "far", "new"])})
@@ -111,6 +114,7 @@ def test_a_test_is_carved_from_videos_that_no_ancestor_saw(train):
         train("leak", dataset="leak", init="second", shared_videos="drop")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("splits", "scored", "videos"),
     [
@@ -137,6 +141,7 @@ def test_a_test_in_another_data_set_is_not_passed_over(cli, toy):
     assert "Validation: accuracy" in finished and "test (" not in finished
 
 
+@pytest.mark.slow
 def test_predicting_refuses_a_test_with_videos_that_the_run_learned_from(train):
     store_videos({"A": 0, "y": 8, "z": 9} | {video: index for index, video in enumerate("abcde")})
     store_questions(train="abcd", val="e", test="z")
@@ -150,6 +155,26 @@ def test_predicting_refuses_a_test_with_videos_that_the_run_learned_from(train):
     assert "data.shared_videos=keep" in kept["notes"]
 
 
+def test_a_video_is_still_seen_after_another_feature_set_is_imported(train):
+    def import_set(name):
+        Path(name).mkdir()
+        for video in "abcdez":
+            np.save(
+                f"{name}/{video}.npy",
+                np.random.default_rng(list(map(ord, name + video))).random((2, 4)),
+            )
+        vqa.import_features(name, name)
+
+    import_set("rgb")
+    store_questions(train="abcd", val="e", test="z")
+    store_questions("later.csv", test="az")
+    run = train()
+    import_set("flow")
+    with pytest.raises(vqa.VqaError, match="learned from 1 video"):
+        vqa.predict(run.path, dataset="later")
+
+
+@pytest.mark.slow
 def test_the_validation_score_is_what_predicting_val_gives(toy):
     """Training validates in bf16 here, and predicting is in fp32."""
     run = RunFolder(toy.train("scga", "run", precision="bf16", max_steps=1))

@@ -15,6 +15,7 @@ ROWS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "row"), ROWS)
 def test_every_row_gives_every_parameter_a_gradient(toy, model, row):
     how = {"overrides": toy.tiny(model) | row.settings, "blind": row.blind, "preset": "small"}
@@ -28,6 +29,7 @@ def test_every_row_gives_every_parameter_a_gradient(toy, model, row):
     ] == []
 
 
+@pytest.mark.slow
 def test_a_table_is_split_over_jobs_and_resumes(cli, toy):
     command = ["ablate", "dsr", "--store", toy.store, "--dataset", "open", "--preset", "small"]
     command += ["--rows", "full,sparse-2", "--seeds", 2, *flags(toy.tiny("dsr", epochs=1))]

@@ -28,6 +28,7 @@ def real(tmp_path_factory, toy):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "dataset"), [("dsr", "open"), ("dsr", "choice"), ("scga", "avsd")]
 )
@@ -47,6 +48,7 @@ def test_a_moved_run_answers_as_batch_evaluation_did(real, toy, model, dataset):
     assert np.asarray(Image.open("why.png").convert("RGB")).std() > 20
 
 
+@pytest.mark.slow
 def test_run_chains_the_stages_and_ask_converses(cli, real, toy, monkeypatch):
     shutil.copytree(real / "store", "features.zarr")
     said = cli(
@@ -77,6 +79,7 @@ def test_run_chains_the_stages_and_ask_converses(cli, real, toy, monkeypatch):
     assert histories == [[], [("think of red", first["text"])]]
 
 
+@pytest.mark.slow
 def test_bad_requests_get_a_remedy(cli, real, toy):
     toy.train("dsr", "run", store=real / "store", dataset="choice", epochs=1)
     video = real / "videos/000.mp4"
@@ -89,9 +92,16 @@ def test_bad_requests_get_a_remedy(cli, real, toy):
     )
     options = ["--option", "red", "--option", "$blue_{$"]
     assert (
-        cli("ask", video, r"What $\x$?", "--run", "run", *options, "--explain", "a.png").out.count(
-            "%"
-        )
+        cli(
+            "ask",
+            video,
+            r"What came first, and what came last $\x$?",
+            "--run",
+            "run",
+            *options,
+            "--explain",
+            "a.png",
+        ).out.count("%")
         == 2
     )
 

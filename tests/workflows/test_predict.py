@@ -25,6 +25,7 @@ def sheet(path, videos, answered=True, question="What came first?"):
     return helpers.write_csv(Path(path), [("video", "question", "answer"), *rows])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["dsr", "scga"])
 def test_the_test_split_repeats_the_runs_own_scores_and_changes_nothing(cli, toy, model):
     run = toy.train(model, Path("runs", model))
@@ -43,6 +44,7 @@ def test_the_carved_validation_split_gives_the_score_that_chose_the_checkpoint(r
     assert result["metrics"] == result["validation"]
 
 
+@pytest.mark.slow
 def test_other_eval_settings_are_another_evaluation_and_no_others_are_taken(cli, toy):
     run = toy.train("scga", "run", epochs=6)
     cli("predict", run, "--set", "eval.max_length=1", "--name", "short")
@@ -54,6 +56,7 @@ def test_other_eval_settings_are_another_evaluation_and_no_others_are_taken(cli,
     assert "not an evaluation" in cli("predict", run, "--out", toy.folder / "files", code=1).text
 
 
+@pytest.mark.slow
 def test_renamed_videos_in_a_store_without_training_data(cli, toy, run):
     renamed = {f"new{name}": one for name, one in toy.videos.items()}
     helpers.write_toy_features(Path("other"), renamed)
@@ -111,6 +114,7 @@ def test_a_prediction_that_is_cut_short_resumes(cli, run, monkeypatch):
     assert predictions(run / "evals/x") == predictions(run) and not kept.exists()
 
 
+@pytest.mark.slow
 def test_two_processes_predict_as_one(run):
     job = helpers.start(
         "predict", run, "--devices", 2, "--name", "two", "--set", "eval_batch_size=4"
@@ -134,6 +138,7 @@ def test_one_tiny_step_from_a_parent_keeps_its_settings_and_its_accuracy(cli, to
     assert "another folder" in cli("train", "dsr", "--init", run, "--run", run, code=1).text
 
 
+@pytest.mark.slow
 def test_answers_and_words_keep_their_rows_and_new_ones_follow(cli, toy, run, own_store):
     videos = {
         name: (split, ["amber" if name < "010" else "red"])

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from vqa.common.errors import VqaError, list_first_few
 from vqa.common.files import json_digest, sha256, walk
 from vqa.datasets.records import (
+    MAX_ID_BYTES,
     VIDEO_SUFFIXES,
     normalise_accents,
     normalise_video_path,
     shortest_names,
 )
-from vqa.media.limits import MAX_ID_BYTES
 
 _NUMBERED_PICTURE = re.compile(
     r"(?!\.)(?P<prefix>.*?)(?P<number>\d+)\.(jpe?g|png|bmp|webp)", re.IGNORECASE

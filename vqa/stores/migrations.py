@@ -18,6 +18,9 @@ from vqa.stores.runs import earlier_settings
 
 Json = dict[str, Any]
 
+# What an earlier release recorded as the `decoder` of an HDR video in a set of store format 1.
+NOT_TONE_MAPPED = "pyav, HDR read as SDR"
+
 # Up to run format 3, these notes were the only record of what they say.
 _NOTE_TEST_CARVED = "test carved from train by video"
 _NOTE_INPUTS_UNKNOWN = "it began under run format 1, so which features it read is unknown"

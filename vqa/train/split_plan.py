@@ -35,7 +35,7 @@ class SeenVideos(NamedTuple):
 
     def saw(self, video: Identity) -> bool:
         """Whether the run trained or validated on this video, given as its set of hashes."""
-        return video <= self.trained or video <= self.validated
+        return video.is_among(self.trained) or video.is_among(self.validated)
 
     def union(self, other: "SeenVideos") -> "SeenVideos":
         return SeenVideos(self.trained | other.trained, self.validated | other.validated)
@@ -61,6 +61,7 @@ class SplitPlanner:
         self.settings = settings
         self.parent = parent
         self.plan = SplitPlan()
+        self.kept: set[Identity] = set()  # the shared videos that data.shared_videos=keep lets by
 
     def make_plan(self, *, has_labelled_test: bool, papers_score_val: bool) -> SplitPlan:
         """Plan a train split, a val split that chooses the epoch, and a test that has answers.
@@ -77,6 +78,7 @@ class SplitPlanner:
             self._carve_test()
         if not self.videos.get("val"):
             self._carve_val()
+        self.plan.kept_shared = len(self.kept)
         return self.plan
 
     def _test_splits(self) -> list[str]:
@@ -104,7 +106,7 @@ class SplitPlanner:
                     f"{KEEP_ADVICE}."
                 )
             if self.settings.shared_videos == "keep":
-                self.plan.kept_shared += len(shared)
+                self.kept.update(self.videos[learned][name] for name in shared)
             else:
                 self._drop(learned, shared)
 
@@ -133,7 +135,7 @@ class SplitPlanner:
                     f"({list_first_few(sorted(seen), 3)}). "
                     f"Start from another run, take them out of {split}, or use {KEEP_ADVICE}."
                 )
-            self.plan.kept_shared += len(seen)
+            self.kept.update(self.videos[split][name] for name in seen)
 
     def _shuffled_training_videos(self, purpose: str) -> list[Identity]:
         """The distinct training videos in a seeded order. Copies come once, at their first name.
@@ -168,7 +170,7 @@ class SplitPlanner:
                     f"Add a test split of other videos, or use {KEEP_ADVICE}."
                 )
             chosen = videos[:count]
-            self.plan.kept_shared += count
+            self.kept.update(chosen)
         # The name `test` may belong to a stored split without answers.
         self._carve("test_carved" if "test" in self.videos else "test", chosen)
 
@@ -179,7 +181,7 @@ class SplitPlanner:
         """
         videos = self._shuffled_training_videos("validation")
         # A video is a set of hashes, so `<=` asks whether the parent trained on it.
-        untrained = [video for video in videos if not video <= self.parent.trained]
+        untrained = [video for video in videos if not video.is_among(self.parent.trained)]
         self._carve("val", (untrained or videos)[: self._holdout_count(videos)])
 
     def _carve(self, split: str, chosen: list[Identity]) -> None:

@@ -60,7 +60,7 @@ def _videos_learned_from(stored: Splits, plan: SplitPlan, videos: Identities) ->
         # `videos` is by stored split, and a carved split's videos are stored in train.
         identities = videos["train" if split in plan.carved else split]
         names = by_split[split].columns["video"].values_in_use()
-        return frozenset().union(*(identities[name] for name in names))
+        return frozenset().union(*(identities[name].hashes_to_record() for name in names))
 
     return SeenVideos(trained=hashes_in("train"), validated=hashes_in("val"))
 

@@ -36,7 +36,7 @@ def settle_seen_videos(run: TrainedRun, store: Store, splits: Splits) -> tuple[S
         names = sorted(
             name
             for name, video in videos.items()
-            if (seen.saw(video) if is_new_test else video <= seen.trained)
+            if (seen.saw(video) if is_new_test else video.is_among(seen.trained))
         )
         if not names:
             continue

@@ -8,7 +8,7 @@ from typing import Any
 from vqa.common.console import Progress
 from vqa.common.errors import VideoError, VqaError, list_first_few
 from vqa.common.files import json_digest
-from vqa.media.limits import MAX_ID_BYTES
+from vqa.datasets.records import MAX_ID_BYTES
 from vqa.stores.exchange.import_plan import ImportPlan, load_features
 from vqa.stores.exchange.sources import ImportSource, VideoArrays
 from vqa.stores.features import ledger

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from vqa.common.errors import VqaError, list_first_few
-from vqa.media.limits import NOT_TONE_MAPPED
 from vqa.media.reading_rules import rules_applied, rules_gained
 from vqa.stores.features.store import Recipe
+from vqa.stores.migrations import NOT_TONE_MAPPED
 
 
 def require_same_reading(

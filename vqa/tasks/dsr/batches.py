@@ -47,18 +47,22 @@ def sequence_per_option(records: Sequence[Question]) -> list[TextSequence]:
     return sequences
 
 
-def _without_empty_options(record: Question, indices: Sequence[int]) -> list[int]:
+def _without_empty_options(
+    record: Question, indices: Sequence[int], *, predicting: bool
+) -> list[int]:
     """Replace the index of each empty option by NO_INDEX, so that it is never chosen.
 
-    TVQA's reader lets an empty option be the right one, whose loss must stay finite.
+    In TVQA, an empty option can be the right one. Training keeps that one, so that its loss is
+    finite. Predicting must not, as that would reveal the answer.
     """
+    kept_number = None if predicting else record.choice
     return [
-        index if record.options[number] or number == record.choice else NO_INDEX
+        index if record.options[number] or number == kept_number else NO_INDEX
         for number, index in enumerate(indices)
     ]
 
 
-def option_rows(records: Sequence[Question]) -> Tensor | None:
+def option_rows(records: Sequence[Question], *, predicting: bool) -> Tensor | None:
     """Number all questions' options in turn, and return each question's numbers as a padded row.
 
     The numbers index a batch that has a sequence for each option. Open questions give None.
@@ -66,7 +70,8 @@ def option_rows(records: Sequence[Question]) -> Tensor | None:
     rows = []
     start = 0
     for record in records:
-        rows.append(_without_empty_options(record, range(start, start + len(record.options))))
+        numbers = range(start, start + len(record.options))
+        rows.append(_without_empty_options(record, numbers, predicting=predicting))
         start += len(record.options)
     return torch.from_numpy(pad(rows, fill=NO_INDEX)) if any(rows) else None
 
@@ -76,11 +81,15 @@ def distinct_options(records: Sequence[Question]) -> list[str]:
     return list(dict.fromkeys(option for record in records for option in record.options))
 
 
-def option_columns(records: Sequence[Question], options: list[str], start: int = 0) -> Tensor:
+def option_columns(
+    records: Sequence[Question], options: list[str], start: int = 0, *, predicting: bool
+) -> Tensor:
     """Return the index in `options` of each question's options, counting from `start`."""
     column_of = {option: column for column, option in enumerate(options, start)}
     columns = [
-        _without_empty_options(record, [column_of[option] for option in record.options])
+        _without_empty_options(
+            record, [column_of[option] for option in record.options], predicting=predicting
+        )
         for record in records
     ]
     return torch.from_numpy(pad(columns, fill=NO_INDEX))

@@ -93,7 +93,9 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
         columns = None  # for each question, where its options are among the model's logits
         if options := distinct_options(records):
             added_answers = self._encode_answers(options)
-            columns = option_columns(records, options, start=len(self.answers.trained))
+            columns = option_columns(
+                records, options, start=len(self.answers.trained), predicting=predicting
+            )
         elif predicting and self.answers.extra:
             added_answers = self._encode_answers(self.answers.extra)
         sequences = sequence_per_question(records)

@@ -86,11 +86,11 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
         candidates = None  # the texts to score, if they are not just the training answers
         if self.answer_embedder is None:
             sequences = sequence_per_option(records)
-            options = option_rows(records)
+            options = option_rows(records, predicting=predicting)
         else:
             sequences = sequence_per_question(records)
             if option_texts := distinct_options(records):
-                options = option_columns(records, option_texts)
+                options = option_columns(records, option_texts, predicting=predicting)
                 candidates = self._encode_candidates(option_texts)
                 candidates = candidates._replace(offered=options)
             elif predicting and self.answers.extra:

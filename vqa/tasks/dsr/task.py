@@ -267,7 +267,11 @@ class DsrTask(BaseDsrTask[Dsr, DsrInput]):
     ) -> DsrBatch[DsrInput]:
         """Build a batch with one sequence for each option, or for each open question."""
         inputs = encode_sequences(sequence_per_option(records), self.word_pieces, videos)
-        return DsrBatch(inputs, options=option_rows(records), targets=self.answers.targets(records))
+        return DsrBatch(
+            inputs,
+            options=option_rows(records, predicting=predicting),
+            targets=self.answers.targets(records),
+        )
 
     def run_model(self, model: Dsr, inputs: DsrInput) -> DsrOutput:
         """Run the model. Evaluation on a CPU groups sequences by length, to skip the padding."""
