@@ -30,10 +30,12 @@ for name in [name for name in os.environ if name.startswith(("SLURM_", "VQA_STOR
     del os.environ[name]
 torch.set_num_threads(1)
 
+SLOWEST_FILES = ("test_extract", "test_train", "test_mechanisms", "test_best", "test_trust")
+
 
 def pytest_collection_modifyitems(config, items):
     """Put the slowest files first, and deselect the GPU tests where there is no GPU."""
-    items.sort(key=lambda item: item.path.stem not in ("test_extract", "test_train"))
+    items.sort(key=lambda item: item.path.stem not in SLOWEST_FILES)
     if not torch.cuda.is_available():
         gpu_tests = [item for item in items if item.get_closest_marker("cuda")]
         config.hook.pytest_deselected(items=gpu_tests)

@@ -35,7 +35,7 @@ def hub(tmp_path):
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            path = self.path.partition("?")[0]
+            path = self.path.partition("?")[0].replace(COMMIT, "main")
             requested_paths.append(path)
             body = files.get(path, b"")
             self.send_response(200 if body else 404)

@@ -90,7 +90,7 @@ def test_bad_requests_get_a_remedy(cli, real, toy):
         "weights_sha256 was"
         in cli("ask", video, "What?", "--run", "run", "--weights", "other.safetensors", code=1).text
     )
-    options = ["--option", "red", "--option", "$blue_{$"]
+    options = ["--option", "red", "--option", "green, red and $blue_{$"]
     assert (
         cli(
             "ask",

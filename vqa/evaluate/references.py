@@ -66,11 +66,9 @@ def _read_multiref(path: Path) -> References:
     records = []
     for dialogue_id, references in references_by_id.items():
         video = dialogue_id.rpartition("_")[0] or dialogue_id  # An id is VIDEO_TURN.
-        without_question = Dialogue(
-            id=dialogue_id, video=video, caption=None, turns=(("", None),), references=references
-        )
-        # A full dialogue has these references already: its reader loads NAME_multiref.json too.
-        records.append(full_dialogues.get(dialogue_id, without_question))
+        without_question = Dialogue(id=dialogue_id, video=video, caption=None, turns=(("", None),))
+        dialogue = full_dialogues.get(dialogue_id, without_question)
+        records.append(replace(dialogue, references=references))
     return References(dataset="avsd", split="test", records=records, benchmark="avsd")
 
 
