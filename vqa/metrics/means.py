@@ -27,8 +27,9 @@ class RunningMean:
         sum_and_count = self._by_video[example["video"]]
         sum_and_count[0] += score
         sum_and_count[1] += 1
-        for control, prediction in example.get("controls", {}).items():
-            self._control_sums[control] += self._score_example(example, prediction)
+        # The controls are baselines, such as the model's answer when it is given the wrong video.
+        for control, control_answer in example.get("controls", {}).items():
+            self._control_sums[control] += self._score_example(example, control_answer)
         return score
 
     def measurements(self, key: str) -> Measurements:

@@ -87,7 +87,9 @@ def _text_file_rows(path: Path, shape: RecordShape) -> Iterator[Row]:
     with path.open(encoding="utf-8-sig") as file:
         start = file.read(_PEEKED_CHARACTERS).lstrip()
     has_json_suffix = path.suffix.lower() in _JSON_SUFFIXES
-    if _JSON_START.match(start) or (has_json_suffix and start.startswith("[")):
+    # A table may begin with a bracket too, so a bracket alone counts only in a file named as JSON.
+    starts_like_json_records = _JSON_START.match(start) is not None
+    if starts_like_json_records or (has_json_suffix and start.startswith("[")):
         return json_rows(path, shape)
     if has_json_suffix:
         raise NotAnnotationsError(

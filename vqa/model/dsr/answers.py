@@ -26,7 +26,7 @@ class Answers(NamedTuple):
     """The answers that a batch is scored on."""
 
     tokens: Tensor  # (A, L)
-    texts: Tensor  # (A, E + D): text embeddings from the frozen encoders
+    embeddings: Tensor  # (A, E + D): of the answers' texts, from the frozen encoders
     rows: Tensor  # (A,): each answer's index among the training answers, or -1 if it is new
 
 
@@ -81,7 +81,7 @@ class AnswerScorer(nn.Module):
         """Return the logit (N, A) of each answer for each question's hidden state (N, d)."""
         logits = hidden_states @ bag_of_words(word_embeddings, answers.tokens).T
         if self.to_text is not None:
-            texts = centre_and_normalise(answers.texts, self.centre, self.text_widths)
+            texts = centre_and_normalise(answers.embeddings, self.centre, self.text_widths)
             logits = logits + self.to_text(hidden_states) @ texts.T
         if self.weight is None:
             return logits

@@ -140,7 +140,7 @@ class PhraseDsr(nn.Module):
         logits = self._score_answers(hidden_states, answers)
         logits = logits + visual_summary @ bag_of_words(self.looks, answers.tokens).T
         if self.similarity is not None:
-            tower_texts = answers.texts[:, -self.widths.aligned :]
+            tower_texts = answers.embeddings[:, -self.widths.aligned :]
             logits = logits + self.similarity(
                 question, inputs.pooled, grouping.video, sampled.samples, tower_texts
             )
@@ -161,10 +161,10 @@ class PhraseDsr(nn.Module):
         token_tables = (training_answers.tokens, extra_answers.tokens)
         longest = max(table.shape[1] for table in token_tables)
         padded = [functional.pad(table, (0, longest - table.shape[1])) for table in token_tables]
-        extra_texts = extra_answers.texts.to(training_answers.texts.dtype)
+        extra_embeddings = extra_answers.embeddings.to(training_answers.embeddings.dtype)
         return Answers(
             tokens=torch.cat(padded),
-            texts=torch.cat([training_answers.texts, extra_texts]),
+            embeddings=torch.cat([training_answers.embeddings, extra_embeddings]),
             rows=torch.cat([training_answers.rows, extra_answers.rows]),
         )
 

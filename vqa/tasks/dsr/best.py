@@ -134,13 +134,17 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
         return torch.from_numpy(pad([self.word_pieces.known_rows(text) or [PAD] for text in texts]))
 
     def _encode_answers(self, texts: Sequence[str]) -> Answers:
-        """Give each text its tokens, its frozen embedding and its index as a training answer."""
+        """Describe candidate answers to the model, which may not have met them in training.
+
+        Each gets its tokens, its embedding by the frozen encoders if there are any, and its index
+        among the training answers, which is -1 for a new one.
+        """
         if self.answer_embedder:
             embeddings = self.answer_embedder.embed(texts)
         else:
             embeddings = torch.zeros(len(texts), 0)
         indices = torch.tensor(self.answers.indices(texts))
-        return Answers(tokens=self._answer_tokens(texts), texts=embeddings, rows=indices)
+        return Answers(tokens=self._answer_tokens(texts), embeddings=embeddings, rows=indices)
 
     def _mean_feature(self, clip: str, videos: VideoReader) -> Tensor:
         """Return the power mean (C,) of a clip's cells.

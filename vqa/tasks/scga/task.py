@@ -192,21 +192,23 @@ class ScgaTask(
         histories = [self._encode_history(dialogue) for dialogue in records]
         turns = []
         dialogue_indices = []
-        visible_lengths = []  # how much of the history comes before each turn
+        visible_turn_counts = []  # for each row, the number of history turns that come before it
         for index, dialogue in enumerate(records):
             for turn in dialogues.turns_to_answer(dialogue, predicting=predicting):
+                # Count from the end, as a history begins with the caption and any subtitles.
                 later_turn_count = len(dialogue.turns) - 1 - turn.number
                 turns.append(self._encode_turn(turn))
                 dialogue_indices.append(index)
-                visible_lengths.append(len(histories[index]) - later_turn_count)
+                visible_turn_counts.append(len(histories[index]) - later_turn_count)
         clips = [records[index].clip for index in dialogue_indices]
         inputs = ScgaInput(
             history=pad_histories(histories),
             question=torch.from_numpy(pad([turn.question_ids for turn in turns])),
             dialogue=torch.tensor(dialogue_indices),
-            visible_turns=torch.tensor(visible_lengths),
+            visible_turns=torch.tensor(visible_turn_counts),
             videos=graphs.batch(clips, videos, self.view, self.settings.model),
         )
+        # Teacher forcing: the decoder's inputs, its targets, and their places once padded.
         previous, targets, packing = pack_answers([turn.answer_ids for turn in turns])
         question_words = [turn.question_words for turn in turns]
         return ScgaBatch(inputs, question_words, previous, targets, packing)
