@@ -39,11 +39,13 @@ class MissingColumnsError(NotAnnotationsError):
 
 def recognise_files(paths: Sequence[Path], reading: ReadOptions) -> list[AnnotationSource]:
     """Work out the layout of a file, or of several read as one, and return its data sets."""
-    file = _open(paths[0], reading, read=partial(_read_files, paths, reading))
+    read_all_files = partial(_read_files, paths, reading)
+    # Together, the files go by the name of the first one.
+    file = _open_by_first_rows(paths[0], reading, read=read_all_files)
     sources = _recognise_benchmark(file) or [_recognise_own_file(file)]
     if len(paths) > 1:
-        sources = [_with_parts(source, paths) for source in sources]
-    return [_with_options(source, file) for source in sources]
+        sources = [_with_other_files(source, paths) for source in sources]
+    return [_applying_read_options(source, file) for source in sources]
 
 
 def recognise_joined(joined: JoinedFiles) -> AnnotationSource:
@@ -55,13 +57,13 @@ def recognise_joined(joined: JoinedFiles) -> AnnotationSource:
         question_names = accepted_names("question", reading)
         return map(joined.join, read_rows(joined.questions_path, [question_names], on_bad_row))
 
-    file = _open(joined.answers_path, reading, read_joined)
+    file = _open_by_first_rows(joined.answers_path, reading, read_joined)
     source = replace(
         _recognise_own_file(file),
         dataset=dataset_name(joined.questions_path),
         companions=(joined.questions_path,),
     )
-    return _with_options(source, file)
+    return _applying_read_options(source, file)
 
 
 def recognise_file_or_pair(path: Path, reading: ReadOptions) -> list[AnnotationSource]:
@@ -104,7 +106,7 @@ def _with_default_type(row: Row, type_names: Collection[str]) -> Row:
     return row
 
 
-def _open(
+def _open_by_first_rows(
     path: Path,
     reading: ReadOptions,
     read: Callable[[Callable[[RowError], None]], Iterator[Row]],
@@ -202,7 +204,7 @@ def _video_names(file: AnnotationFile, video_paths: list[str]) -> Iterator[str]:
                 yield video_id_from_path(name)
 
 
-def _with_parts(source: AnnotationSource, paths: Sequence[Path]) -> AnnotationSource:
+def _with_other_files(source: AnnotationSource, paths: Sequence[Path]) -> AnnotationSource:
     """Record that a source is read from several files, so that a change to any is noticed.
 
     Their names are recorded too, as they serve as the questions' types.
@@ -215,7 +217,7 @@ def _with_parts(source: AnnotationSource, paths: Sequence[Path]) -> AnnotationSo
     )
 
 
-def _with_options(source: AnnotationSource, file: AnnotationFile) -> AnnotationSource:
+def _applying_read_options(source: AnnotationSource, file: AnnotationFile) -> AnnotationSource:
     """Return a source whose `read` also applies the user's reading flags and reports bad rows."""
     return replace(
         source,

@@ -84,9 +84,13 @@ def _comparable_settings(context: _ScoringContext) -> Sections:
 
 
 def _experiment_digest(context: _ScoringContext) -> str:
-    """Hash all that defines an experiment, except its seed and the features that it read."""
+    """Hash what defines an experiment, so that runs that differ only in their seed can be grouped.
+
+    It covers how the features were extracted, but not which video files they came from.
+    """
     manifest = context.manifest
     recipes = [comparable_recipe(recipe) for recipe in manifest.recipes.values()]
+    is_from_vqa_predict = context.evaluation is not None
     origin = [
         manifest.model,
         manifest.preset_version,
@@ -94,9 +98,10 @@ def _experiment_digest(context: _ScoringContext) -> str:
         manifest.data,  # a digest of the training and validation files
         manifest.code,  # the hash of a custom model's file when it trained
         context.code,  # and when it predicted
-        context.evaluation is not None,
+        is_from_vqa_predict,
     ]
-    if pretrained := manifest.facts.get("pretrained"):  # Runs of earlier releases lack it.
+    # This names the revisions and hashes of the run's pretrained models, if it recorded any.
+    if pretrained := manifest.facts.get("pretrained"):
         origin.append(pretrained)
     parent_weights = manifest.parent.weights_sha256 if manifest.parent else None
     return json_digest([_comparable_settings(context), recipes, origin, parent_weights])

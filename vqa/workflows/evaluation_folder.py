@@ -27,7 +27,7 @@ def _identity(manifest: EvaluationManifest) -> dict[str, Any]:
 def evaluation_differences(
     folder: EvaluationFolder, requested: EvaluationManifest, inputs: RunInputs
 ) -> list[str]:
-    """List how the evaluation in the folder differs from the requested one, if there is one."""
+    """List how the folder's evaluation differs from the requested one. A new folder gives []."""
     if not folder.manifest_file.exists():
         if holds_foreign_files(folder.path, {folder.inputs_file}):
             raise VqaError(f"{folder.path} exists and is not an evaluation. Choose another --out.")
@@ -35,12 +35,13 @@ def evaluation_differences(
     stored = folder.manifest()
     if changed := describe_differences(_identity(stored), _identity(requested)):
         return changed
-    # `scored` has each split's file fingerprint, and `inputs` is a digest of the videos' features.
-    if stored.scored != requested.scored:
+    if stored.scored != requested.scored:  # the fingerprints of the splits' files
         return ["it was made on other records"]
-    if stored.inputs != requested.inputs:
+    if stored.inputs != requested.inputs:  # a digest of all the features that are read
+        # A video's "stamp" identifies the version of its features, so it shows which changed.
         stored_stamps = folder.read(folder.inputs_file)["stamps"]
-        changed = describe_feature_changes(stored_stamps, inputs.stamps(inputs.by_split))
+        current_stamps = inputs.stamps(inputs.by_split)
+        changed = describe_feature_changes(stored_stamps, current_stamps)
         return changed or ["it had other videos"]
     return []
 

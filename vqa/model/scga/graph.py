@@ -41,7 +41,7 @@ class GraphAttention(nn.Module):
     def forward(self, targets: Tensor, sources: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
         """Eq. 8 and 9: update the targets (N, I, d) from their neighbours in sources (N, J, d).
 
-        `edges` broadcasts to (N, K, I, J). It returns the updated targets and the attention.
+        `edges` broadcasts to (N, K, I, J), for K heads. Returns the new targets and the attention.
         """
         messages = split_heads(self.project(sources), self.head_width)  # W^k v_j
         scores = self._edge_scores(targets, messages)
@@ -50,6 +50,7 @@ class GraphAttention(nn.Module):
         head_updates = (attention @ messages) * has_neighbours
         update = self.dropout(functional.elu(join_heads(head_updates)))  # Eq. 9
         if self.gated:
+            # Not in the paper: the product lets a node's update depend on how well it matches.
             update = update * (1 + targets)
         return targets + update, attention
 

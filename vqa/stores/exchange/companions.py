@@ -8,7 +8,7 @@ from vqa.common.errors import VideoError
 from vqa.stores.exchange.sources import ArrayLoader
 
 # The names of arrays of timestamps, each with the number of its units in a second.
-TIME_UNITS = {
+UNITS_BY_TIMESTAMP_NAME = {
     "timestamps_ms": 1000,
     "timestamp_ms": 1000,
     "times_ms": 1000,
@@ -17,7 +17,7 @@ TIME_UNITS = {
     "times": 1,
     "seconds": 1,
 }
-COMPANION_NAMES = (*TIME_UNITS, "fps", "duration")
+COMPANION_NAMES = (*UNITS_BY_TIMESTAMP_NAME, "fps", "duration")
 
 
 def without_companions(names: Iterable[str]) -> list[str]:
@@ -27,7 +27,7 @@ def without_companions(names: Iterable[str]) -> list[str]:
 
 def find_timestamps(names: Iterable[str]) -> str | None:
     """Return the name of the array of timestamps, if one of these is that."""
-    return next((name for name in names if name.lower() in TIME_UNITS), None)
+    return next((name for name in names if name.lower() in UNITS_BY_TIMESTAMP_NAME), None)
 
 
 def load_seconds(name: str, load: ArrayLoader) -> np.ndarray | None:
@@ -38,4 +38,4 @@ def load_seconds(name: str, load: ArrayLoader) -> np.ndarray | None:
         return None
     if times.dtype.kind not in "iuf":
         return None
-    return times.astype(np.float64) / TIME_UNITS[name.lower()]
+    return times.astype(np.float64) / UNITS_BY_TIMESTAMP_NAME[name.lower()]

@@ -167,7 +167,9 @@ def _fill_empty_folder(out: Path, contents: _ExportContents) -> None:
     """
     with temporary_path_in(out) as scratch:
         _write_npy_files(scratch, contents)
-        for entry in sorted(scratch.iterdir(), key=Path.is_file):  # The JSON files go last.
+        # The folders of arrays move first, so that a JSON file never describes missing arrays.
+        folders_then_files = sorted(scratch.iterdir(), key=Path.is_file)
+        for entry in folders_then_files:
             entry.rename(out / entry.name)
         sync(out)
 

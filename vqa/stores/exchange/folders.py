@@ -20,7 +20,7 @@ from vqa.stores.exchange.array_files import (
 )
 from vqa.stores.exchange.companions import (
     COMPANION_NAMES,
-    TIME_UNITS,
+    UNITS_BY_TIMESTAMP_NAME,
     find_timestamps,
     load_seconds,
     without_companions,
@@ -171,9 +171,11 @@ def _describe_video(
     load = partial(_load_array, path, None if is_key_in_name else key)
     # An .npy file holds one array, so it has no timestamps within it.
     seconds = None if path.suffix.lower() == ".npy" else partial(_load_own_seconds, path)
-    # A file of timestamps is named like VIDEO/timestamps, or like VIDEO_timestamps.
-    prefix = "" if path.stem == key else f"{video}_"
-    for name in TIME_UNITS:
+    # Beside VIDEO/KEY.npy, the timestamps are in VIDEO/timestamps.npy or the like. Beside any
+    # other file, they are in VIDEO_timestamps.npy.
+    video_has_own_folder = path.stem == key
+    prefix = "" if video_has_own_folder else f"{video}_"
+    for name in UNITS_BY_TIMESTAMP_NAME:
         if times_file := files_by_stem.get(path.parent / f"{prefix}{name}"):
             seconds = partial(load_seconds, name, partial(_load_array, times_file))
     return VideoArrays(video=video_id_from_path(video), file=path, load=load, load_seconds=seconds)
