@@ -136,8 +136,10 @@ class Scga(nn.Module):
         history = self.text(inputs.history)  # Eq. 2
         history_mask = inputs.history != PAD
         if self.selector is None:
+            # Every history begins with a caption or a placeholder, so there is a previous turn.
             turn = inputs.visible_turns - 1
-            index_among_all_turns = inputs.dialogue * history.shape[1] + turn
+            turns_per_dialogue = history.shape[1]
+            index_among_all_turns = inputs.dialogue * turns_per_dialogue + turn
             turn_states = history.flatten(0, 1).index_select(0, index_among_all_turns)
         else:
             question_mean = masked_mean(question.states, question.mask)
