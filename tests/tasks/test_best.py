@@ -229,8 +229,10 @@ def test_a_token_is_as_like_its_own_video_as_its_word_is():
 
 
 def test_a_split_word_is_looked_for_whole():
-    pieces = ["[UNK]", "a", "the", "bats", "##man", "?"]
-    tokenizer = transformers.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)})
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "the", "bats", "##man", "?"]
+    tokenizer = transformers.BertTokenizer(
+        vocab={piece: i for i, piece in enumerate(pieces)}, do_lower_case=True
+    )
     ids = tuple(tokenizer("The batsman?", add_special_tokens=False)["input_ids"])
     assert WordEmbedder(tokenizer, None).word_of_each_token(ids) == [
         "the",

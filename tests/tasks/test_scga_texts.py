@@ -160,8 +160,8 @@ def test_replies_are_as_long_as_the_training_answers(options, preset):
 @torch.no_grad()
 def test_an_old_run_goes_on_cutting_its_texts():
     shutil.unpack_archive(Path(__file__).parents[1] / "formats" / "best_v1.zip")
-    shutil.unpack_archive(Path(__file__).parents[1] / "formats" / "v4.zip", "v4")
-    for run in ("runs/avsd", "v4/runs/scga"):
+    shutil.unpack_archive(Path(__file__).parents[1] / "formats" / "v3.zip", "v3")
+    for run in ("runs/avsd", "v3/runs/scga"):
         scga, _ = TrainedRun.open(run).load(None, torch.device("cpu"))
         records = [dialogue(PREAMBLE + "red"), dialogue(PREAMBLE + "blue")]
         batch = scga.batch(records, None, predicting=True)
