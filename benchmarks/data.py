@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import cbook
 from PIL import Image
 
+from vqa.common.files import json_digest
 from vqa.stores.features.kinds import Grids
 from vqa.stores.features.store import Store
 
@@ -74,7 +75,20 @@ def write_sparse_grid_store(
     provenance = {"source": {"path": "", "sha256": ""}, "precision": "fp32"}
     store.write("grids", "0", grids, provenance)
     link_to_first_video(store, range(1, video_count))
+    for video_id in range(1, video_count):
+        _give_own_hash(store.node("grids", str(video_id)) / "zarr.json", str(video_id))
     return store
+
+
+def _give_own_hash(metadata_link: Path, video_hash: str) -> None:
+    """Replace a link to metadata by a copy with another video hash, so training sees no copies."""
+    metadata = json.loads(metadata_link.read_text())
+    attributes = metadata["attributes"]
+    del attributes["checksum"]
+    attributes["source"]["sha256"] = video_hash
+    attributes["checksum"] = json_digest(attributes)
+    metadata_link.unlink()
+    metadata_link.write_text(json.dumps(metadata))
 
 
 def link_to_first_video(store: Store, video_ids: Iterable[int]) -> None:
