@@ -45,13 +45,14 @@ class References:
         return "dialogues" if isinstance(self.records[0], Dialogue) else "questions"
 
 
-def _dialogues_beside(multiref_path: Path) -> dict[str, Record]:
+def _dialogues_beside(multiref_path: Path) -> dict[str, Dialogue]:
     """Read, by id, the dialogues in the file of the same name without "_multiref", if possible."""
     path = multiref_path.with_name(multiref_path.name.replace("_multiref", ""))
     if path == multiref_path or not path.is_file():
         return {}
     try:
-        return {record.id: record for _, record in recognise(path)[0].read()}
+        records = (record for _, record in recognise(path)[0].read())
+        return {record.id: record for record in records if isinstance(record, Dialogue)}
     except VqaError:
         return {}
 
@@ -63,7 +64,7 @@ def _read_multiref(path: Path) -> References:
     """
     references_by_id = avsd.read_multiref(path)
     full_dialogues = _dialogues_beside(path)
-    records = []
+    records: list[Record] = []
     for dialogue_id, references in references_by_id.items():
         video = dialogue_id.rpartition("_")[0] or dialogue_id  # An id is VIDEO_TURN.
         without_question = Dialogue(id=dialogue_id, video=video, caption=None, turns=(("", None),))
