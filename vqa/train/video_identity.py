@@ -9,12 +9,11 @@ from functools import partial
 from vqa.common.console import working
 from vqa.common.files import json_digest
 from vqa.common.process import is_first_process
+from vqa.runtime.inputs import METADATA_THREADS
 from vqa.stores.features.names import AmbiguousVideoError, StoredVideos, VideoResolver
 from vqa.stores.features.stamps import file_of, stamp_of
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
-
-METADATA_THREADS = 4  # They hide the latency of a network file system.
 
 
 @dataclass(frozen=True)

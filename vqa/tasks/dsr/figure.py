@@ -24,6 +24,7 @@ from vqa.tasks.drawing import (
     stacked_panels,
     titled_axes,
 )
+from vqa.tasks.feature_view import evenly_spaced_rows
 
 if TYPE_CHECKING:
     from vqa.media.frames import Frames
@@ -90,15 +91,10 @@ def _column_count(frames: "Frames") -> int:
     return min(max(len(frames.seconds), MIN_COLUMNS), MAX_FRAMES)
 
 
-def _middles_of_parts(length: int, parts: int) -> np.ndarray:
-    """Cut range(length) into equal parts, and return the index at the middle of each part."""
-    return (2 * np.arange(parts) + 1) * length // (2 * parts)
-
-
 def _draw_frame_row(panel: SubFigure, frames: "Frames", title: str) -> list[Axes]:
     """Draw up to `MAX_FRAMES` evenly spaced frames in a row, and return their axes."""
     frame_count = len(frames.seconds)
-    indices = _middles_of_parts(frame_count, min(MAX_FRAMES, frame_count))
+    indices = evenly_spaced_rows(frame_count, min(MAX_FRAMES, frame_count))
     return draw_frames(panel, frames, indices, _column_count(frames), title)
 
 
@@ -128,7 +124,7 @@ def _draw_timeline(
     percentages = 100 * frame_weights / points.weights.sum()
     set_panel_title(panel, "Share of the sampling weight at each time")
     panel.get_figure(root=True).draw_without_rendering()  # This fixes the frames' positions.
-    nearest_drawn_frame = _middles_of_parts(len(frame_axes), len(seconds))
+    nearest_drawn_frame = evenly_spaced_rows(len(frame_axes), len(seconds))
     for index, axes_above in enumerate(frame_axes):
         box = axes_above.get_position()
         axes = panel.add_axes((box.x0, 0.2, box.width, 0.55))
