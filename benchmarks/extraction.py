@@ -107,7 +107,7 @@ def _time_bare_work(video: Path, workload: Workload, repeats: int = 8) -> float:
 
     def extract_video() -> None:
         sampled = decode_whole_video(video, [workload.frames], DecodeSettings())
-        network([Frames(sampled.pixels, np.array(sampled.seconds))])
+        network([Frames(sampled.pixels, np.array(sampled.seconds), sampled.interval)])
 
     extract_video()  # Warms up.
     return sum(time_call(extract_video) for _ in range(repeats)) / repeats

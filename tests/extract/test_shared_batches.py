@@ -19,7 +19,9 @@ def compute_three_waiting_clips(model, monkeypatch):
     monkeypatch.setattr(GridExtractor, "load_network", lambda *_: FrameByFrame(model, "grids"))
     specs = {"grids": FeatureSpec(GridExtractor(), TimmRecipe())}
     networks = Networks(specs, "fp32", torch.device("cuda"))  # The model never uses the device.
-    clips = [Frames(np.full((2, 1, 1, 3), level, np.uint8), np.zeros(2)) for level in range(3)]
+    clips = [
+        Frames(np.full((2, 1, 1, 3), level, np.uint8), np.zeros(2), (0, 1)) for level in range(3)
+    ]
     with ThreadPoolExecutor(3) as pool, networks._exclusive_device():
         futures = [pool.submit(networks, {"grids": clip}) for clip in clips]
         wait_until(lambda: len(networks._waiting_clips["grids"]) == 3)

@@ -22,7 +22,7 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda")
 def test_grids_match_the_cpu(precision):
     specs = {"grids": GridExtractor().resolve(RecipeOptions(), None)}
     blocks = np.random.default_rng(0).integers(0, 255, (4, 12, 16, 3), np.uint8)
-    inputs = {"grids": Frames(blocks.repeat(20, 1).repeat(20, 2), np.arange(4.0))}
+    inputs = {"grids": Frames(blocks.repeat(20, 1).repeat(20, 2), np.arange(4.0), (0, 4))}
 
     def features(precision, device):
         grids = Networks(specs, precision, device)(inputs)["grids"]

@@ -9,12 +9,13 @@ import pytest
 
 import vqa
 from tests import helpers
-from vqa.evaluate.controls import shuffled_frames
 from vqa.report import collect
 from vqa.report.comparing import training_differences
 from vqa.report.outcomes import judge_runs
 from vqa.stores.features.kinds import Grids
 from vqa.stores.runs.folders import RunFolder
+from vqa.tasks.feature_view import FeatureView
+from vqa.tasks.video_reader import VideoReader
 
 pytestmark = pytest.mark.usefixtures("no_java")
 
@@ -97,7 +98,8 @@ def test_copies_of_training_videos_are_shown_if_kept(cli, toy):
 
 def test_shuffled_frames_do_not_keep_their_times():
     stored = Grids(np.arange(8.0).reshape(8, 1, 1, 1), np.arange(8.0))
-    seen = shuffled_frames(lambda _: stored)("a")
+    view = FeatureView({"grids": "grids"}, {}, stored.features.shape)
+    seen = VideoReader(view, lambda name, clip: stored).shuffled()("a")
     assert seen.seconds.tolist() == list(range(8)) != seen.features.ravel().tolist()
 
 

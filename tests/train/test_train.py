@@ -18,7 +18,6 @@ from vqa.evaluate.loading import TrainedRun
 from vqa.evaluate.priors import Priors
 from vqa.runtime import feed
 from vqa.runtime.inputs import RunInputs
-from vqa.runtime.video_cache import cached_reader
 from vqa.stores import tensor_files
 from vqa.stores.features.store import Store
 from vqa.stores.runs.folders import RunFolder
@@ -331,10 +330,10 @@ def test_the_cache_keeps_the_latest_videos_that_fit(toy):
         splits.as_stored(store, "open", settings.DataSettings()).by_split,
         allow_missing=False,
     )
-    read_video = cached_reader(inputs, inputs.plan_view(0), 1400e-9)  # A video takes 608 bytes.
+    read_video = inputs.reader(inputs.plan_view(0), 1400e-9)  # A video takes 608 bytes.
     for video in ("000", "001", "000", "002"):
         assert np.array_equal(read_video(video).features, store.read("grids", video).features)
-    assert sorted(video for (video,) in read_video.cache) == ["000", "002"]
+    assert sorted(video for (video,) in read_video._cached_join.cache) == ["000", "002"]
 
 
 @pytest.mark.slow

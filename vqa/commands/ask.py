@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -48,7 +47,8 @@ def _read_questions() -> Iterator[str]:
 def _print_answer(answer: "Answer", as_json: bool) -> None:
     """Print the answer as a line of JSON, as the most probable candidates, or as plain text."""
     if as_json:
-        print(json.dumps(asdict(answer)), flush=True)
+        fields = {name: value for name, value in vars(answer).items() if name != "attention"}
+        print(json.dumps(fields), flush=True)
     elif answer.probabilities:
         warn("The most probable answers:")
         for text, probability in islice(answer.probabilities.items(), MAX_ANSWERS_SHOWN):

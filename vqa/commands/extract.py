@@ -39,8 +39,8 @@ def extract(
         str | None,
         Option(
             metavar="NAME[,NAME]",
-            help="What to extract: grids (for DSR), objects (for SCGA), or a feature set that the "
-            "store has. Default: grids,objects.",
+            help="What to extract: grids (for DSR), objects (for SCGA), frames, sound, speech, "
+            "or a feature set that the store has. Default: grids,objects.",
         ),
     ] = None,
     name: Annotated[
@@ -134,6 +134,22 @@ def extract(
     min_score: Annotated[
         float | None, recipe_option("Drop objects whose detection score is below this.", 0.05)
     ] = None,
+    frame_count: Annotated[
+        int | None, recipe_option("Number of frames to store from each video.", 16)
+    ] = None,
+    frame_size: Annotated[
+        int | None, recipe_option("Shrink stored frames to this longer side, in pixels.", 512)
+    ] = None,
+    audio_encoder: Annotated[
+        str | None, recipe_option("Hub name or folder of the model that encodes sound.")
+    ] = None,
+    transcriber: Annotated[
+        str | None,
+        recipe_option("Hub name or folder of the Whisper model for videos without subtitles."),
+    ] = None,
+    subtitles: Annotated[
+        Path | None, recipe_option("A folder of subtitle files that are named as their videos.")
+    ] = None,
     folder_fps: Annotated[
         float | None, recipe_option("Frames per second of videos that are folders of images.", 3)
     ] = None,
@@ -190,6 +206,11 @@ def extract(
             object_size=object_size,
             proposals=proposals,
             min_score=min_score,
+            frame_count=frame_count,
+            frame_size=frame_size,
+            audio_encoder=audio_encoder,
+            transcriber=transcriber,
+            subtitles=subtitles,
             folder_fps=folder_fps,
         )
     if extraction.failed:

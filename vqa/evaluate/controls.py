@@ -1,14 +1,12 @@
 """Controls give the model a wrong video, to show how much of its score the right one earned."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
 from vqa.datasets.records import parse_clip_id
-from vqa.stores.features.kinds import Grids, Objects, arrays_of
-from vqa.tasks.base import SwappedVideos, VideoReader
+from vqa.tasks.video_reader import VideoReader
 
 
 def _group_clips_by_video(clips: Iterable[str], spare_clips: Iterable[str]) -> list[list[str]]:
@@ -50,21 +48,6 @@ def choose_swapped_clips(clips: Iterable[str], spare_clips: Iterable[str]) -> di
     return replacements
 
 
-def shuffled_frames(videos: VideoReader) -> VideoReader:
-    """A reader that gives each video's frames in a random order, seeded by the video's id."""
-
-    def read_shuffled(video: str) -> Grids | Objects:
-        """Read a video's features, and permute their frames in the same way on every call."""
-        features = videos(video)
-        generator = np.random.default_rng(zlib.crc32(video.encode(errors="surrogatepass")))
-        order = generator.permutation(len(features.features))
-        arrays = {name: array[order] for name, array in arrays_of(features).items()}
-        arrays["seconds"] = features.seconds  # Shuffled timestamps would reveal the true order.
-        return type(features)(**arrays)
-
-    return read_shuffled
-
-
 def control_readers(
     videos: VideoReader, clips: Iterable[str], spare_clips: Iterable[str]
 ) -> dict[str, VideoReader]:
@@ -72,6 +55,6 @@ def control_readers(
     readers: dict[str, VideoReader] = {}
     replacements = choose_swapped_clips(clips, spare_clips)
     if replacements:
-        readers["swapped_video"] = SwappedVideos(videos, replacements)
-    readers["shuffled_frames"] = shuffled_frames(videos)
+        readers["swapped_video"] = videos.swapped(replacements, sets=videos.view.sets)
+    readers["shuffled_frames"] = videos.shuffled()
     return readers

@@ -14,6 +14,7 @@ from vqa.common.files import json_digest
 from vqa.evaluate import journal
 from vqa.evaluate.controls import control_readers
 from vqa.evaluate.priors import Priors
+from vqa.evaluate.replies import read_replies
 from vqa.evaluate.scoring import PredictedSplit
 from vqa.metrics.prediction import Prediction
 from vqa.runtime.distributed_context import DistributedContext
@@ -22,8 +23,9 @@ from vqa.runtime.passes import EvaluationPass
 from vqa.runtime.precision import autocast
 from vqa.stores.runs.folders import ScoredFolder, write_with_checksum
 from vqa.stores.runs.manifests import Results, Scores, Training
-from vqa.tasks.base import AnyTask, ScoresReplies, VideoReader
+from vqa.tasks.base import AnyTask, ScoresReplies
 from vqa.tasks.trainable import TrainableTask
+from vqa.tasks.video_reader import VideoReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +119,7 @@ class Evaluator:
         for index, batch in enumerate(batches):
             for row, prediction in zip(rows[batch].tolist(), by_batch[index], strict=True):
                 predictions[row] = prediction
-        return predictions
+        return read_replies(table, predictions)
 
     def _journal(self, split: str, label: str) -> journal.Journal:
         """Open the journal that saves each batch's predictions, so that a killed job can resume.

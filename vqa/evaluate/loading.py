@@ -78,7 +78,7 @@ class TrainedRun:
             parser_name=self.manifest.parser_name,
             text_model=self.text_model,
         )
-        task_class = self.spec.choose_task_class(self.settings)
+        task_class = self.spec.task_class(self.settings, self.manifest.features.values())
         task = task_class.restore(context, self.folder)
         model = task.build_model()
         load_weights(self.folder.weights_file, task, model)

@@ -81,6 +81,10 @@ class PredictedSplit:
             control_answers[control] = predictions[row].answer
         prediction = self.predictions[row]
         example = make_example(record, prediction.answer, control_answers)
+        if prediction.reply is not None:
+            example["reply"] = prediction.reply
+        if prediction.is_sentence:
+            example["said"] = prediction.reply
         if prediction.confidence is not None:
             example["confidence"] = prediction.confidence
         if prediction.evidence is not None:

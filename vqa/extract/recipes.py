@@ -23,6 +23,8 @@ MAX_SIDE = 1344  # Frames are shrunk to this as they are decoded, so 4K needs no
 _OPTION_RANGES = {
     "grid_frames": (1, MAX_FRAMES),
     "object_frames": (1, MAX_FRAMES),
+    "frame_count": (1, MAX_FRAMES),
+    "frame_size": (32, MAX_SIDE),
     "grid_size": (32, MAX_SIDE),
     "grid_cells": (1, 96),
     "object_size": (32, MAX_SIDE),
@@ -50,6 +52,11 @@ class RecipeOptions:
     object_size: int | None = None
     proposals: int | None = None
     min_score: float | None = None
+    frame_count: int | None = None
+    frame_size: int | None = None
+    audio_encoder: Path | str | None = None
+    transcriber: Path | str | None = None
+    subtitles: Path | str | None = None
     folder_fps: float | None = None
 
     def __post_init__(self) -> None:

@@ -54,6 +54,7 @@ def _answer_request(request: dict[str, Any], replies: BinaryIO) -> None:
                 "shape": sampled.pixels.shape,
                 "seconds": sampled.seconds,
                 "rows_per_count": sampled.rows_per_count,
+                "interval": sampled.interval,
                 "decoder": sampled.decoder,
                 "cut_short": sampled.cut_short,
             }

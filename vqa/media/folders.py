@@ -50,6 +50,7 @@ class FrameFolder:
             pixels=np.stack(frames),
             seconds=seconds,
             rows_per_count=selection.rows_per_count,
+            interval=selection.interval,
             library="pillow",
             rules=rules,
         )

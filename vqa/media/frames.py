@@ -29,6 +29,7 @@ _WATCHDOG_GRACE_SECONDS = 5
 class Frames:
     pixels: np.ndarray  # (count, height, width, 3) uint8, upright RGB
     seconds: np.ndarray  # (count,) when each frame is first shown
+    interval: tuple[float, float]  # the start and end of the time that they were sampled from
 
 
 @dataclass(frozen=True)
@@ -144,9 +145,10 @@ def _unpack_span(reply: _Reply) -> DecodedFrames | EmptySpan:
     if "why_empty" in header:
         return EmptySpan(header["why_empty"])
     seconds = np.array(header["seconds"])
+    start, end = header["interval"]
     # Each distinct frame is sent once, with a list of rows for each count that was asked for.
     frames = [
-        Frames(pixels=reply.pixels[rows], seconds=seconds[rows])
+        Frames(pixels=reply.pixels[rows], seconds=seconds[rows], interval=(start, end))
         for rows in header["rows_per_count"]
     ]
     return DecodedFrames(frames=frames, decoder=header["decoder"], cut_short=header["cut_short"])

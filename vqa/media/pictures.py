@@ -74,6 +74,7 @@ def stack_selection(
         pixels=np.stack([picture.pixels for picture in selected]),
         seconds=timeline.seconds[indices].tolist(),
         rows_per_count=selection.rows_per_count,
+        interval=selection.interval,
         library="pyav",
         rules=(OVER_WHITE,) if any_transparent else (),
     )

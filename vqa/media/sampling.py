@@ -23,6 +23,7 @@ class FrameSelection(NamedTuple):
 
     frame_indices: np.ndarray  # each needed frame once, in ascending order
     rows_per_count: list[list[int]]  # for each count, its frames as rows of `frame_indices`
+    interval: tuple[float, float]  # the start and end of the time that was sampled
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class SampledFrames:
     pixels: np.ndarray  # (distinct frames, height, width, 3)
     seconds: list[float]
     rows_per_count: list[list[int]]  # for each count, its frames as rows of `pixels`
+    interval: tuple[float, float]  # the start and end of the time that was sampled
     library: str  # that decoded them
     rules: tuple[ReadingRule, ...] = ()  # those that changed them
     cut_short: bool = False  # The span went on past the video's end.
@@ -69,7 +71,7 @@ def select_frames(
     samples = [midpoint_frames(frame_seconds, start, end, count) for count in counts]
     frame_indices = np.unique(np.concatenate(samples))
     rows_per_count = [np.searchsorted(frame_indices, sample).tolist() for sample in samples]
-    return FrameSelection(frame_indices=frame_indices, rows_per_count=rows_per_count)
+    return FrameSelection(frame_indices, rows_per_count, interval=(float(start), float(end)))
 
 
 def shrink_to_fit(width: float, height: float, max_side: int | None) -> tuple[int, int]:

@@ -136,10 +136,9 @@ def _select_for_spans(
     seconds = timeline.seconds[candidates]
     selections = {}
     for index, interval in intervals.items():
-        chosen, rows_per_count = select_frames(seconds, interval.start, interval.end, counts)
-        selections[index] = FrameSelection(
-            frame_indices=candidates[chosen], rows_per_count=rows_per_count
-        )
+        among_candidates = select_frames(seconds, interval.start, interval.end, counts)
+        frame_indices = candidates[among_candidates.frame_indices]
+        selections[index] = among_candidates._replace(frame_indices=frame_indices)
     return selections
 
 

@@ -88,7 +88,11 @@ def _try_decord(path: Path, timeline: Timeline, selection: FrameSelection) -> Sa
         return None
     seconds = timeline.seconds[selection.frame_indices].tolist()
     return SampledFrames(
-        pixels=pixels, seconds=seconds, rows_per_count=selection.rows_per_count, library="decord"
+        pixels=pixels,
+        seconds=seconds,
+        rows_per_count=selection.rows_per_count,
+        interval=selection.interval,
+        library="decord",
     )
 
 
@@ -108,8 +112,8 @@ def _sample_decodable_frames(
     seconds = timeline.seconds[decodable]
     # Frames at the start that give no picture are left out, unless sound plays before them.
     start = 0 if timeline.seconds[0] > 0 else seconds[0]
-    chosen, rows_per_count = select_frames(seconds, start, timeline.duration, counts)
-    selection = FrameSelection(frame_indices=decodable[chosen], rows_per_count=rows_per_count)
+    among_decodable = select_frames(seconds, start, timeline.duration, counts)
+    selection = among_decodable._replace(frame_indices=decodable[among_decodable.frame_indices])
     # Without its groups of packets, the decoder skips none of them.
     without_skipping = replace(timeline, packet_groups=None)
     sampled = _try_pyav(path, without_skipping, selection, max_side)

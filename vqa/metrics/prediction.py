@@ -16,3 +16,5 @@ class Prediction(NamedTuple):
     evidence: tuple[float, float] | None = None  # start and end, in seconds of the whole video
     reply_loss: ReplyLoss | None = None
     reached_limit: bool = False  # whether a generated reply was cut off at the length limit
+    reply: str | None = None  # all that the model wrote, if its answer must be read from that
+    is_sentence: bool = False  # whether the reply held more than the bare answer

@@ -50,6 +50,7 @@ class ReplyCounts:
         """Count an example. `correct` is 1 if its prediction is right, and otherwise 0."""
         self._example_count += 1
         self._right_count += correct
+        self._has_free_text_replies |= "reply" in example
         # `said` is the model's reply, and is kept only if that is more than the bare answer.
         if "said" in example:
             self._add_free_text_reply(example)

@@ -13,6 +13,7 @@ from vqa.common.files import json_digest
 from vqa.common.process import is_first_process
 from vqa.datasets.records import SPAN_MARK, parse_clip_id
 from vqa.stores.features import ledger, tables
+from vqa.stores.features.frames import StoredFrames
 from vqa.stores.features.kinds import Features, Grids
 from vqa.stores.features.names import StoredVideos, VideoResolver, stored_record_paths
 from vqa.stores.features.stamps import Stamps, file_of, stamp_of
@@ -20,6 +21,7 @@ from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
 from vqa.tasks import feature_view
 from vqa.tasks.feature_view import FeatureView
+from vqa.tasks.video_reader import VideoReader
 
 METADATA_THREADS = 4  # They hide the latency of a network file system.
 
@@ -186,9 +188,15 @@ class RunInputs:
             recipes[name] = self.store.recipe(stored_name) or {}
             shapes[name] = [self.stored_videos[name][video].shape for video in videos]
             first = self.store.read(stored_name, videos[0])
+            if isinstance(first, StoredFrames):  # Their stored shape counts bytes.
+                shapes[name] = [first.seconds.shape]
             if isinstance(first, Grids) and first.pooled is not None:
                 pooled_widths[name] = first.pooled.shape[-1]
         return feature_view.plan_view(kinds, recipes, shapes, pooled_widths, frames)
+
+    def reader(self, view: FeatureView | None, cache_gb: float) -> VideoReader | None:
+        """Return the reader through which a task gets its videos. A blind model gets None."""
+        return None if view is None else VideoReader(view, self.read, cache_gb)
 
     def read(self, name: str, video: str) -> Features:
         """Read one video's features, and refuse them if they have changed since the job began."""

@@ -12,8 +12,9 @@ from vqa.common.errors import is_out_of_memory
 from vqa.runtime import feed
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.stores.features.tables import Table
-from vqa.tasks.base import AnyTask, VideoReader
+from vqa.tasks.base import AnyTask
 from vqa.tasks.trainable import TrainableTask
+from vqa.tasks.video_reader import VideoReader
 
 Output = TypeVar("Output")
 

@@ -6,7 +6,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
@@ -21,6 +21,7 @@ from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import Settings
+from vqa.tasks.video_reader import VideoReader
 from vqa.tasks.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -30,20 +31,8 @@ RecordT = TypeVar("RecordT", bound=Record)
 ModelT = TypeVar("ModelT", bound=nn.Module)
 BatchT = TypeVar("BatchT")
 
-VideoReader = Callable[[str], Grids | Objects]  # gives a video's features by its id
 Parser = Callable[[str], np.ndarray]  # gives a text's dependency parse
 CPU = torch.device("cpu")
-
-
-@dataclass(frozen=True)
-class SwappedVideos:
-    """The `VideoReader` of the swapped-video control, which gives another clip's features."""
-
-    read_video: VideoReader
-    replacements: Mapping[str, str]  # a clip's id -> the id of the clip that is read instead
-
-    def __call__(self, clip: str) -> Grids | Objects:
-        return self.read_video(self.replacements[clip])
 
 
 @dataclass(frozen=True)
@@ -65,6 +54,10 @@ class Answer:
 
     text: str
     probabilities: dict[str, float]  # of every answer or option, best first; empty for free text
+    confidence: float | None = None  # from 0 to 1
+    evidence: tuple[float, float] | None = None  # start and end, in seconds of the whole video
+    # What the model attended to, as arrays by name. `vqa ask --json` leaves these out.
+    attention: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
 
 class Task(ABC, Generic[RecordT, ModelT, BatchT]):
@@ -131,8 +124,12 @@ class Task(ABC, Generic[RecordT, ModelT, BatchT]):
         (prediction,) = self.predict(model, batch)
         # A multiple-choice prediction is the number of an option.
         if isinstance(record, Question) and isinstance(prediction.answer, int):
-            return Answer(text=record.options[prediction.answer], probabilities={})
-        return Answer(text=str(prediction.answer), probabilities={})
+            text = record.options[prediction.answer]
+        else:
+            text = str(prediction.answer)
+        return Answer(
+            text, probabilities={}, confidence=prediction.confidence, evidence=prediction.evidence
+        )
 
 
 # For code that serves every model, and only passes its batches along.

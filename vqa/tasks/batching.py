@@ -11,7 +11,7 @@ from vqa.common.console import Progress
 from vqa.common.process import is_first_process
 from vqa.stores.features.kinds import Grids, Objects
 from vqa.stores.features.tables import Table
-from vqa.tasks.base import VideoReader
+from vqa.tasks.video_reader import VideoReader
 
 MAX_SAMPLED_VIDEOS = 256
 MAX_VECTORS_PER_VIDEO = 64
@@ -31,7 +31,7 @@ def pooled_vectors(video: Grids | Objects) -> np.ndarray:
     return video.pooled
 
 
-def sample_feature_vectors(table: Table, videos: VideoReader) -> Tensor:
+def sample_feature_vectors(table: Table, videos: Callable[[str], Grids | Objects]) -> Tensor:
     """Return a repeatable random sample (n, C) of the cells or objects in the table's videos."""
 
     def random_vectors(seed: int, clip: str) -> np.ndarray:

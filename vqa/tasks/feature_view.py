@@ -7,13 +7,14 @@ from math import prod
 import numpy as np
 
 from vqa.common.errors import VqaError
-from vqa.stores.features.kinds import Features, Grids, Kind, Objects, Vectors, arrays_of
+from vqa.stores.features.kinds import Features, Grids, Kind, Objects, arrays_of
 from vqa.stores.features.store import Recipe
 from vqa.stores.runs.manifests import Manifest
 
 # Vectors, and features whose length differs by video, are cut down to this many time steps unless
 # data.frames says otherwise.
 MAX_DEFAULT_FRAMES = 32
+UNJOINED_KINDS = ("frames", "speech")  # A model reads each of these in a way of its own.
 Shape = tuple[int, ...]
 
 
@@ -21,13 +22,28 @@ Shape = tuple[int, ...]
 class FeatureView:
     sets: Mapping[str, Kind]
     recipes: Mapping[str, Recipe]
-    shape: Shape  # (frames, height, width, channels), or (frames, objects, channels)
+    # (frames, height, width, channels), or (frames, objects, channels). With stored frames it is
+    # (frames,), and with speech alone it is empty.
+    shape: Shape
     # The set whose pooled vectors the model also gets, and their width.
     pooled: tuple[str, int] | None = None
 
     @property
     def has_boxes(self) -> bool:
         return "objects" in self.sets.values()
+
+    @property
+    def joined_sets(self) -> list[str]:
+        """The names of the sets that are joined into one array: all but frames and speech."""
+        return [name for name, kind in self.sets.items() if kind not in UNJOINED_KINDS]
+
+    @property
+    def frames_set(self) -> str | None:
+        return next((name for name, kind in self.sets.items() if kind == "frames"), None)
+
+    @property
+    def speech_set(self) -> str | None:
+        return next((name for name, kind in self.sets.items() if kind == "speech"), None)
 
     @classmethod
     def of_run(cls, manifest: Manifest) -> "FeatureView | None":
@@ -42,7 +58,7 @@ class FeatureView:
 
         Each set spans the whole video, so the same share of each one's length is the same moment.
         """
-        parts = [_vectors_as_grids(stored[name]) for name in self.sets]
+        parts = [_vectors_as_grids(stored[name]) for name in self.joined_sets]
         if len(parts) == 1 and parts[0].features.shape == self.shape:  # Nothing needs to change.
             return parts[0]
         # The objects, or else the first set, supply the timestamps and any boxes.
@@ -89,7 +105,7 @@ def _select_frames(features: Grids | Objects, count: int) -> Grids | Objects:
 
 def _vectors_as_grids(features: Features) -> Grids | Objects:
     """Treat each vector as a grid of one cell, whose time is unknown."""
-    if not isinstance(features, Vectors):
+    if isinstance(features, Grids | Objects):
         return features
     cells = features.features.reshape(-1, 1, 1, features.features.shape[-1])
     return Grids(cells, np.full(len(cells), np.nan))
@@ -145,7 +161,14 @@ def plan_view(
     Objects keep their shape. Otherwise the view has the longest time axis and the finest grid of
     any set. `frames`, unless it is 0, sets the length of the time axis instead.
     """
-    first_shapes = {name: shapes[name][0] for name in sets}  # A set's videos differ only in length.
+    view = FeatureView(sets, recipes, shape=())
+    if view.frames_set:
+        (stored_count,) = shapes[view.frames_set][0]
+        return replace(view, shape=(frames or stored_count,))
+    if not view.joined_sets:
+        return view
+    # A set's videos differ only in length.
+    first_shapes = {name: shapes[name][0] for name in view.joined_sets}
     channels = sum(shape[-1] for shape in first_shapes.values())
     object_sets = [name for name, kind in sets.items() if kind == "objects"]
     if len(object_sets) > 1:
@@ -157,7 +180,7 @@ def plan_view(
         frames = frames or _default_frames("objects", object_shapes)
         objects_per_frame = object_shapes[0][1]
         return FeatureView(sets, recipes, shape=(frames, objects_per_frame, channels))
-    frames = frames or max(_default_frames(kind, shapes[name]) for name, kind in sets.items())
+    frames = frames or max(_default_frames(sets[name], shapes[name]) for name in view.joined_sets)
     grid_sizes = [first_shapes[name][1:3] for name, kind in sets.items() if kind == "grids"]
     height, width = max(grid_sizes, key=prod, default=(1, 1))
     shape = frames, height, width, channels

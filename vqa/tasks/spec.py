@@ -1,6 +1,6 @@
 """A model's row in the table of models. Reading one does not load torch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,8 @@ class ModelSpec:
     config: type  # the class of its `model` settings
     presets: Mapping[str, Mapping[str, Any]]
     choose_task_class: Callable[[Settings[Any]], "type[AnyTask]"]  # It imports that class.
+    # The same for a run that reads stored frames, if that needs a task of its own.
+    choose_frames_task_class: Callable[[Settings[Any]], "type[AnyTask]"] | None = None
     rows: Sequence[AblationRow]
     default_table: int | None = None  # of the paper, for `vqa ablate`
     paper_metric: str | None = None  # what the rows' `paper` scores measure
@@ -66,6 +68,12 @@ class ModelSpec:
         merged = settings.merge_layers(self.config, self.name, preset_values, *overrides)
         self.check(merged)
         return merged
+
+    def task_class(self, chosen: Settings[Any], kinds: Iterable[Kind]) -> "type[AnyTask]":
+        """Import the task of a run that has these settings, and reads these kinds of features."""
+        if self.choose_frames_task_class and "frames" in kinds:
+            return self.choose_frames_task_class(chosen)
+        return self.choose_task_class(chosen)
 
     def preset_version(self, preset: str) -> int:
         """The number of the preset's newest version."""

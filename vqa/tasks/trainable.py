@@ -9,7 +9,8 @@ from torch import Tensor
 
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import BatchT, ModelT, RecordT, Task, TaskContext, VideoReader
+from vqa.tasks.base import BatchT, ModelT, RecordT, Task, TaskContext
+from vqa.tasks.video_reader import VideoReader
 
 
 class ValidationResult(NamedTuple):

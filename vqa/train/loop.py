@@ -18,8 +18,8 @@ from vqa.runtime.weights import load_weights, save_weights
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.stores.runs.manifests import Training, validation_scores
-from vqa.tasks.base import VideoReader
 from vqa.tasks.trainable import AnyTrainableTask, ValidationResult
+from vqa.tasks.video_reader import VideoReader
 from vqa.train import checkpoint
 from vqa.train.log import MetricsLog
 from vqa.train.optimisation import Optimisation

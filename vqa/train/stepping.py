@@ -20,8 +20,8 @@ from vqa.runtime import feed
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.precision import autocast
 from vqa.stores.features.tables import Table
-from vqa.tasks.base import VideoReader
 from vqa.tasks.trainable import AnyTrainableTask
+from vqa.tasks.video_reader import VideoReader
 from vqa.train.optimisation import Optimisation
 
 Step = list[np.ndarray]  # groups of rows, each group about one video

@@ -11,8 +11,8 @@ from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.passes import EvaluationPass
 from vqa.runtime.precision import autocast
 from vqa.stores.features.tables import Table
-from vqa.tasks.base import VideoReader
 from vqa.tasks.trainable import AnyTrainableTask, ValidationResult
+from vqa.tasks.video_reader import VideoReader
 
 
 def validate(

@@ -105,15 +105,14 @@ class Run:
         task = self._task
         record = self._make_record(question, options, history, caption)
         watched = self._watch(Path(video), _checked_span(start, end))
-        frames, features = watched or (None, None)
-        # The task reads features through a function of a video's id. Here there is only one.
-        videos = None if features is None else lambda _: features
+        frames, videos = watched or (None, None)
         batch = to_device(task.batch([record], videos, predicting=True), self._device)
         with autocast(self._device, task.settings.eval.eval_precision):
             answer = task.answer(self._network, batch, record)
         if explain is not None:
             if not isinstance(task, Explains):
                 raise VqaError("This model draws no picture. Leave --explain out.")
+            features = videos(record.clip) if videos and videos.view.joined_sets else None
             answered = AnsweredQuestion(record, batch, answer, frames, features)
             task.explain(self._network, answered, Path(explain))
         return answer

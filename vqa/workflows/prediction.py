@@ -18,7 +18,6 @@ from vqa.evaluate.priors import Priors
 from vqa.evaluate.scoring import say_scores
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.inputs import RunInputs
-from vqa.runtime.video_cache import cached_reader
 from vqa.stores.features import tables
 from vqa.stores.features.stamps import describe_feature_changes
 from vqa.stores.features.store import Store, require_same_recipe
@@ -271,7 +270,7 @@ def _evaluate(
         model_hashes=(manifest.weights_sha256, manifest.code),
         priors=priors,
         inputs=inputs,
-        videos=cached_reader(inputs, task.view, run.settings.job.cache_gb),
+        videos=inputs.reader(task.view, run.settings.job.cache_gb),
         folder=folder,
     )
     busy = f"Another job is writing {folder.path}. Wait for it, or choose another --name."

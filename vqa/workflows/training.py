@@ -17,16 +17,16 @@ from vqa.evaluate.priors import Priors
 from vqa.evaluate.scoring import say_scores
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.precision import resolve_precision
-from vqa.runtime.video_cache import cached_reader
 from vqa.runtime.weights import load_weights, save_weights
 from vqa.stores.features import parses
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder, write_with_checksum
 from vqa.stores.runs.manifests import RUN_FORMAT, Manifest, Parent, Training
-from vqa.tasks.base import AnyTask, Parser, TaskContext, VideoReader
+from vqa.tasks.base import AnyTask, Parser, TaskContext
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.trainable import AnyTrainableTask, TrainableTask
+from vqa.tasks.video_reader import VideoReader
 from vqa.train.loop import TrainingLoop
 from vqa.workflows import parents, resuming
 from vqa.workflows.parses import MissingParses, stored_parser
@@ -54,8 +54,7 @@ class TrainingJob:
         self._announce()
 
         self.store = Store(request.store)
-        self.task_class = self.spec.choose_task_class(self.settings)
-        trains = issubclass(self.task_class, TrainableTask)
+        trains = issubclass(self.spec.choose_task_class(self.settings), TrainableTask)
         self.data = load_run_data(request, self.store, self.settings.data, trains=trains)
         self.inputs = self.data.inputs
         self.dataset = self.data.splits.dataset
@@ -64,6 +63,7 @@ class TrainingJob:
         # The view brings each video's features to the model's shape. A blind run has none.
         self.view = self.inputs.plan_view(self.settings.data.frames) if self.inputs.sets else None
         self.manifest = self._make_manifest()
+        self.task_class = self.spec.task_class(self.settings, self.manifest.features.values())
         self.resumed: Manifest | None = None  # the stored manifest, if this job resumes a run
         if not dry_run:
             self.resumed = resuming.find_run_to_resume(
@@ -172,7 +172,7 @@ class TrainingJob:
             self.manifest.facts |= {"shared_videos": "keep", "shared_video_count": shared_count}
         if self.world.is_main:
             self._print_data_summary(task.view)
-        videos = cached_reader(self.inputs, task.view, self.settings.job.cache_gb)
+        videos = self.inputs.reader(task.view, self.settings.job.cache_gb)
         torch.manual_seed(self.settings.train.seed)
         model = task.build_model()
         if isinstance(task, TrainableTask) and not self.resumed:

@@ -1,5 +1,7 @@
 """Computing the features of one new video, with the recipes that a run was trained on."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +13,14 @@ from vqa.extract.networks.loaded import Networks
 from vqa.extract.run_extraction import feature_specs_of_run
 from vqa.media import discover
 from vqa.media.frames import Frames
-from vqa.stores.features.kinds import Grids, Objects
 from vqa.stores.runs.manifests import Manifest
 from vqa.tasks.feature_view import FeatureView, evenly_spaced_rows
+from vqa.tasks.video_reader import VideoReader
 
 
 class WatchedVideo(NamedTuple):
     frames: Frames  # one for each time step of the features
-    features: Grids | Objects
+    reader: VideoReader  # It gives this video, whatever id it is asked for.
 
 
 class _CacheKey(NamedTuple):
@@ -61,12 +63,13 @@ class VideoWatcher:
     def _extract(self, video: Path, span: Span | None, view: FeatureView) -> WatchedVideo:
         """Compute the video's features, and pick a frame to show for each of their time steps."""
         inputs_by_set = self._networks.decode(video, span)
-        features = view(self._networks(inputs_by_set))
+        features_by_set = self._networks(inputs_by_set)
+        reader = VideoReader(view, lambda name, _: features_by_set[name], cache_gb=math.inf)
         # Boxes must be drawn on the very frames in which they were found.
         object_sets = [name for name, kind in view.sets.items() if kind == "objects"]
         shown_set = object_sets[0] if object_sets else next(iter(inputs_by_set))
         frames = inputs_by_set[shown_set]
         time_steps = view.shape[0]
         rows = evenly_spaced_rows(len(frames.seconds), time_steps)
-        shown_frames = Frames(pixels=frames.pixels[rows], seconds=frames.seconds[rows])
-        return WatchedVideo(shown_frames, features)
+        shown_frames = replace(frames, pixels=frames.pixels[rows], seconds=frames.seconds[rows])
+        return WatchedVideo(shown_frames, reader)

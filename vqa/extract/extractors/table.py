@@ -4,6 +4,7 @@ from typing import Any
 
 from vqa.common.errors import VqaError
 from vqa.extract.extractors.base import Extractor
+from vqa.extract.extractors.frames import FrameExtractor
 from vqa.extract.extractors.grids import GridExtractor
 from vqa.extract.extractors.objects import ObjectExtractor
 from vqa.stores.features.store import Recipe
@@ -11,6 +12,7 @@ from vqa.stores.features.store import Recipe
 EXTRACTORS: list[Extractor[Any]] = [
     GridExtractor(),
     ObjectExtractor(),
+    FrameExtractor(),
 ]
 DEFAULT_FEATURES = ("grids", "objects")  # extracted when `--features` and `--name` are left out
 DEFAULT_FOR_NEW_SET = "grids"  # the extractor of a new set that has a `--name` and no `--features`

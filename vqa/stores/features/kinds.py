@@ -1,4 +1,4 @@
-"""The three kinds of features (grids, objects and vectors), and the names that a set may have."""
+"""The kinds of features, and the names that a set may have."""
 
 import hashlib
 import re
@@ -9,8 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from vqa.common.errors import VqaError
+from vqa.stores.features.frames import StoredFrames
+from vqa.stores.features.speech import Speech
 
-Kind = Literal["grids", "objects", "vectors"]
+Kind = Literal["grids", "objects", "vectors", "frames", "sound", "speech"]
 DEFAULT_SETS: tuple[Kind, ...] = ("grids", "objects")  # Each is named after its kind.
 # The arrays that a video may have beside `features`.
 PARTS = ("seconds", "pooled", "boxes", "labels", "scores", "valid")
@@ -101,7 +103,23 @@ class Vectors:
     features: np.ndarray  # (time, channels) or (clips, frames, channels) float16
 
 
-Features = Grids | Objects | Vectors
+@dataclass(frozen=True)
+class Sound:
+    """An audio encoder's vectors for one video. A video without a sound track has none."""
+
+    features: np.ndarray  # (time, channels) float16
+    seconds: np.ndarray  # (time,): the middle of the stretch of sound that each vector describes
+
+    def __post_init__(self) -> None:
+        steps, _ = self.features.shape
+        _require_shapes(self, seconds=(steps,))
+
+    @property
+    def has_track(self) -> bool:
+        return len(self.features) > 0
+
+
+Features = Grids | Objects | Vectors | StoredFrames | Sound | Speech
 
 
 def arrays_of(value: Features) -> dict[str, np.ndarray]:
@@ -123,11 +141,19 @@ def content_hash(value: Features) -> str:
 
 
 def assemble(kind: Kind, parts: Mapping[str, Any]) -> Features:
-    """Build Grids, Objects or Vectors from their fields by name. Small fields may be lists."""
+    """Build features of any kind from their fields by name. Small fields may be lists."""
     features = parts["features"]
     if kind == "vectors":
         return Vectors(features)
-    seconds = np.array(parts.get("seconds", [np.nan] * len(features)))
+    seconds = np.array(parts.get("seconds", [np.nan] * len(features)), np.float64)
+    if kind == "sound":
+        return Sound(features=features, seconds=seconds)
+    if kind == "frames":
+        sizes = np.array(parts["sizes"], np.int64)
+        return StoredFrames(features, sizes, seconds, np.array(parts["interval"], np.float64))
+    if kind == "speech":
+        sizes = np.array(parts["sizes"], np.int64)
+        return Speech(features, sizes, seconds, np.array(parts["ends"], np.float64))
     if kind == "grids":
         return Grids(features=features, seconds=seconds, pooled=parts.get("pooled"))
     return Objects(

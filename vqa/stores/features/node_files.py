@@ -97,7 +97,7 @@ def read_attributes_and_shape(folder: Path) -> dict[str, Any]:
     shape = metadata.get("shape")
     if not isinstance(shape, list):
         return metadata["attributes"]
-    if not _chunk_file(folder, len(shape)).exists():
+    if 0 not in shape and not _chunk_file(folder, len(shape)).exists():
         raise DamageError("its chunk is missing")
     return {**metadata["attributes"], "shape": shape}
 

@@ -7,7 +7,7 @@ from vqa.common.errors import VqaError
 from vqa.stores.features import nodes, retries
 from vqa.stores.features.node_files import METADATA
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def is_vacant(path: Path) -> bool:

@@ -75,7 +75,7 @@ def write_features(folder: Path, value: Features, provenance: Mapping[str, Any])
 
 
 def _all_nan(array: np.ndarray) -> bool:
-    return bool(np.isnan(array).all())
+    return array.size > 0 and bool(np.isnan(array).all())
 
 
 class Store:

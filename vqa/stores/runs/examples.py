@@ -36,6 +36,7 @@ class Example(TypedDict):
     confidence: NotRequired[float]  # from 0 to 1
     evidence: NotRequired[Sequence[float]]  # start and end, in seconds of the whole video
     said: NotRequired[Any]  # the model's reply, unless that was exactly the prediction
+    reply: NotRequired[str]  # all that a vision-language model wrote, even if it is the prediction
 
     # Questions only
     options: NotRequired[Sequence[str]]

@@ -12,7 +12,7 @@ from vqa.common.console import format_count
 from vqa.stores.features.attributes import RecordKind
 from vqa.stores.features.kinds import Kind
 
-RUN_FORMAT = 4
+RUN_FORMAT = 5
 INPUTS_UNKNOWN_NOTE = "which features it read is unknown, as an early release did not record them"
 
 Sections = dict[str, dict[str, Any]]  # section -> setting -> value

@@ -16,9 +16,10 @@ from vqa.metrics.prediction import Prediction
 from vqa.stores.features.kinds import arrays_of
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import SwappedVideos, TaskContext, VideoReader
+from vqa.tasks.base import TaskContext
 from vqa.tasks.custom.model import Model
 from vqa.tasks.trainable import TrainableTask, ValidationResult
+from vqa.tasks.video_reader import VideoReader
 from vqa.tasks.vocabulary import Vocabulary
 
 
@@ -52,6 +53,8 @@ def _without_answer(record: Record) -> Record:
 
 def _about_clip(record: Record, clip: str) -> Record:
     """Copy the record so that it is about `clip`: another video, or a span of one."""
+    if clip == record.clip:
+        return record
     video, span = parse_clip_id(clip)
     start, end = span or (None, None)
     if isinstance(record, Question):  # These two would still name the original video.
@@ -102,9 +105,9 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
         rows = [arrays_by_clip[record.clip] for record in records]
         stacked = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         tensors = {name: torch.from_numpy(array) for name, array in stacked.items()}
-        if isinstance(videos, SwappedVideos):  # The model may look up more by a video's name.
-            records = [_about_clip(record, videos.replacements[record.clip]) for record in records]
-        return CustomBatch(list(records), tensors)
+        # The model may look up more by a video's name, so a swapped video brings its own.
+        shown = [_about_clip(record, videos.clip_shown(record.clip)) for record in records]
+        return CustomBatch(shown, tensors)
 
     def loss(self, model: Model, batch: CustomBatch) -> dict[str, Tensor]:
         """Call the model's own `loss`, and check that it returns one number."""

@@ -12,10 +12,10 @@ from vqa.datasets.records import Question
 from vqa.model.dsr.chunks import InputT
 from vqa.model.dsr.model import PAD, DsrInput
 from vqa.model.dsr.sampling import Grouping
-from vqa.tasks.base import VideoReader
 from vqa.tasks.batching import pad
 from vqa.tasks.dsr.answers import NO_INDEX
 from vqa.tasks.dsr.wordpieces import WordPieces
+from vqa.tasks.video_reader import VideoReader
 
 
 class DsrBatch(NamedTuple, Generic[InputT]):

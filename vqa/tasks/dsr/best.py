@@ -14,7 +14,7 @@ from vqa.model.dsr.model import PAD
 from vqa.model.features import signed_power
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.base import TaskContext
 from vqa.tasks.batching import pad, sample_feature_vectors, sample_pooled_vectors
 from vqa.tasks.dsr.batches import (
     DsrBatch,
@@ -31,6 +31,7 @@ from vqa.tasks.dsr.vocabulary import (
     questions_and_options,
 )
 from vqa.tasks.dsr.wordpieces import pieces_in
+from vqa.tasks.video_reader import VideoReader
 
 # These weights have no meaning with another question encoder and its tokenizer.
 TEXT_LAYERS = ("phrases.encoder.words.", "phrases.project_states.", "looks.", "scorer.")

@@ -14,7 +14,7 @@ from vqa.model.dsr import answers, released_layers
 from vqa.model.dsr.chunks import InputT
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.base import TaskContext
 from vqa.tasks.batching import pooled_vectors
 from vqa.tasks.dsr.answers import require_few_options
 from vqa.tasks.dsr.batches import TextSequence
@@ -23,6 +23,7 @@ from vqa.tasks.dsr.encoders import AnswerEmbedder, FrozenQuestionEncoder
 from vqa.tasks.dsr.task import BaseDsrTask, DsrModelT
 from vqa.tasks.dsr.vocabulary import AnyDsrVocabulary, options_in
 from vqa.tasks.text_tower import TextTower
+from vqa.tasks.video_reader import VideoReader
 
 
 def fit_similarity_centre(

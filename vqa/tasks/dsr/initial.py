@@ -11,7 +11,7 @@ from vqa.model.dsr.model import Dsr
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks import scripts
-from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.base import TaskContext
 from vqa.tasks.batching import sample_feature_vectors
 from vqa.tasks.dsr.bert_files import pin_bert, read_bert_weights
 from vqa.tasks.dsr.encoders import pin_question_encoder
@@ -25,6 +25,7 @@ from vqa.tasks.dsr.vocabulary import (
 )
 from vqa.tasks.dsr.wordpieces import MAX_TOKENS, pieces_in
 from vqa.tasks.settings import Settings
+from vqa.tasks.video_reader import VideoReader
 
 
 def fit_shared_fields(

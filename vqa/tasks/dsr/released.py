@@ -11,7 +11,7 @@ from vqa.model.dsr.model import DsrOutput
 from vqa.model.dsr.released import Candidates, ReleasedDsr, ReleasedInput
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.base import TaskContext
 from vqa.tasks.batching import sample_pooled_vectors
 from vqa.tasks.dsr import initial
 from vqa.tasks.dsr.batches import (
@@ -25,6 +25,7 @@ from vqa.tasks.dsr.batches import (
 )
 from vqa.tasks.dsr.encoded_task import EncodedTextTask, fit_similarity_centre
 from vqa.tasks.dsr.task import DsrTask
+from vqa.tasks.video_reader import VideoReader
 
 # These weights have no meaning with another question encoder.
 TEXT_LAYERS = ("words.", "scorer.")

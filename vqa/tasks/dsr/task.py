@@ -22,7 +22,7 @@ from vqa.model.dsr.model import Dsr, DsrInput, DsrOutput
 from vqa.model.layers import at_least_fp32
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import Answer, AnsweredQuestion, Explains, TaskContext, VideoReader
+from vqa.tasks.base import Answer, AnsweredQuestion, Explains, TaskContext
 from vqa.tasks.dsr import initial
 from vqa.tasks.dsr.answers import NO_INDEX, AnswerSet
 from vqa.tasks.dsr.batches import (
@@ -37,6 +37,7 @@ from vqa.tasks.dsr.vocabulary import AnyDsrVocabulary, DsrVocabulary, TextRules
 from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer
 from vqa.tasks.settings import Settings
 from vqa.tasks.trainable import TrainableTask, ValidationResult
+from vqa.tasks.video_reader import VideoReader
 
 DsrModelT = TypeVar("DsrModelT", bound=Dsr | PhraseDsr)
 

@@ -22,7 +22,7 @@ from vqa.model.scga.best import BlindTokens, VideoLogits
 from vqa.model.scga.resolvers import Resolved
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.base import TaskContext
 from vqa.tasks.feature_view import Shape
 from vqa.tasks.scga import graphs
 from vqa.tasks.scga.dialogues import answers_of, perplexity_result, with_progress
@@ -42,6 +42,7 @@ from vqa.tasks.scga.pretrained import VIDEO_UNUSED_NOTE, LanguageModelTask, Repl
 from vqa.tasks.scga.prompts import PromptBuilder
 from vqa.tasks.scga.video_terms import BLIND, CANDIDATE_WEIGHTS, GRAPH_ONLY, ScoredChunk, VideoTerms
 from vqa.tasks.trainable import ParameterRule, ValidationResult
+from vqa.tasks.video_reader import VideoReader
 
 BestModel = ReplyModel[VideoLogits]
 

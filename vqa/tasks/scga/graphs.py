@@ -12,9 +12,9 @@ from vqa.model.scga.model import VideoGraphs
 from vqa.stores.features.kinds import Grids, Objects
 from vqa.stores.features.store import Recipe
 from vqa.stores.features.tables import Table
-from vqa.tasks.base import VideoReader
 from vqa.tasks.batching import sample_feature_vectors
 from vqa.tasks.feature_view import FeatureView, Shape
+from vqa.tasks.video_reader import VideoReader
 
 WHOLE_FRAME_BOX = np.array([0, 0, 1, 1], np.float32)  # left, top, width, height
 

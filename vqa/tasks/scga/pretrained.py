@@ -26,14 +26,7 @@ from vqa.model.scga.resolvers import Resolved
 from vqa.pretrained import hub
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import (
-    Answer,
-    AnsweredQuestion,
-    Explains,
-    ScoresReplies,
-    TaskContext,
-    VideoReader,
-)
+from vqa.tasks.base import Answer, AnsweredQuestion, Explains, ScoresReplies, TaskContext
 from vqa.tasks.feature_view import Shape
 from vqa.tasks.frozen import FrozenTexts, TextNetwork
 from vqa.tasks.scga import dialogues, graphs
@@ -46,6 +39,7 @@ from vqa.tasks.scga.prompts import Prompt, pad_prompts
 from vqa.tasks.settings import Settings
 from vqa.tasks.text_tower import TextTower
 from vqa.tasks.trainable import ParameterRule, TrainableTask
+from vqa.tasks.video_reader import VideoReader
 
 BridgeT = TypeVar("BridgeT", bound=nn.Module)
 

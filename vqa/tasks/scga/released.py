@@ -15,13 +15,14 @@ from vqa.model.scga.released import ReleasedBridge
 from vqa.model.scga.resolvers import Resolved
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import TaskContext, VideoReader
+from vqa.tasks.base import TaskContext
 from vqa.tasks.feature_view import Shape
 from vqa.tasks.scga.dialogues import answers_of, count_turns, perplexity_result
 from vqa.tasks.scga.language import LanguageBatch, encoder_states, teacher_forced
 from vqa.tasks.scga.language_vocabulary import LanguageVocabulary, pin_language_model
 from vqa.tasks.scga.pretrained import VIDEO_UNUSED_NOTE, LanguageModelTask, ReplyModel
 from vqa.tasks.trainable import ValidationResult
+from vqa.tasks.video_reader import VideoReader
 
 ReleasedModel = ReplyModel[ReleasedBridge]
 

@@ -23,7 +23,7 @@ from vqa.model.scga.model import Scga, ScgaInput
 from vqa.model.scga.scoring import multi_label_loss
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import AnsweredQuestion, Explains, ScoresReplies, TaskContext, VideoReader
+from vqa.tasks.base import AnsweredQuestion, Explains, ScoresReplies, TaskContext
 from vqa.tasks.batching import pad
 from vqa.tasks.scga import dialogues, graphs, lengths
 from vqa.tasks.scga.batches import (
@@ -38,6 +38,7 @@ from vqa.tasks.scga.batches import (
 from vqa.tasks.scga.words import WordVocabulary
 from vqa.tasks.settings import Settings
 from vqa.tasks.trainable import TrainableTask, ValidationResult
+from vqa.tasks.video_reader import VideoReader
 
 MAX_SHARED_LENGTH = 128  # A dialogue with a longer text is padded by itself.
 
