@@ -203,7 +203,7 @@ def _unused_settings(settings: Settings[DsrConfig]) -> list[str]:
 SPEC = ModelSpec(
     name="dsr",
     record_kinds=("questions",),
-    features=("grids", "vectors"),
+    features=("grids", "vectors", "frames", "sound", "speech"),
     config=DsrConfig,
     presets=PRESETS,
     choose_task_class=_task_class,
