@@ -28,6 +28,10 @@ def _format_counts(counts: Mapping[str, int]) -> str:
 def _feature_set_sheet(name: str, summary: SetSummary) -> Sheet:
     """Return the table of a feature set's recipe, with its video counts and size in the title."""
     totals = [format_count(summary["videos"], "video")]
+    if silent_count := summary.get("without_sound_track"):
+        totals.append(f"{silent_count:,} without a sound track")
+    if wordless_count := summary.get("without_lines"):
+        totals.append(f"{wordless_count:,} without speech")
     if summary["failed"]:
         totals.append(f"{summary['failed']:,} failed")
     if summary["pending"]:

@@ -127,7 +127,8 @@ def import_features(
     with _open_source(path, key, name, id_file) as source:
         require_valid_ids(source)
         plan = plan_import(source, path, name, existing_store, key, axes, fps)
-        checked_set_name(name, plan.kind)  # This refuses a name that is kept for another kind.
+        is_new = existing_store is None or name not in existing_store.sets()
+        checked_set_name(name, plan.kind, is_new=is_new)  # It may be kept for another kind.
         store = Store.create(target)
         claims.sweep(store)  # This deletes what killed jobs left behind.
         ledger.drop_damaged_entries(store)

@@ -34,6 +34,8 @@ class SetSummary(TypedDict, total=False):
     failures: dict[str, str]  # video -> reason
     precision: dict[str, int]  # how many videos have each precision
     decoder: dict[str, int]  # how many videos each decoder read
+    without_sound_track: int  # only for sound: the stored videos that have no sound track
+    without_lines: int  # only for speech: the stored videos in which nothing is said
 
 
 class StoreSummary(TypedDict):
@@ -58,7 +60,7 @@ class Verification(TypedDict):
     marked_for_repair: bool  # False if the store could not be written
 
 
-def _folder_bytes(folder: Path) -> int:
+def folder_bytes(folder: Path) -> int:
     """Return the total size of the files under a folder."""
     total = 0
     for parent, _, file_names in os.walk(folder):
@@ -72,14 +74,17 @@ def _summarise_set(store: Store, feature: str, recipe: Recipe) -> SetSummary:
     videos = store.videos(feature)
     precisions = Counter[str]()
     decoders = Counter[str]()
+    empty_count = 0
     for video in videos:
         provenance = store.attributes(feature, video)
         precisions[provenance["precision"] if provenance else "damaged"] += 1
         decoders[provenance.get("decoder", "damaged") if provenance else "damaged"] += 1
+        if provenance and provenance["shape"][0] == 0:
+            empty_count += 1
     status = ledger.video_status(store, [feature])
-    return SetSummary(
+    summary = SetSummary(
         recipe=recipe,
-        bytes=_folder_bytes(store.node(feature)),
+        bytes=folder_bytes(store.node(feature)),
         kind=store.kind(feature),
         videos=len(videos),
         inputs=status.total,  # the videos that were requested
@@ -90,6 +95,11 @@ def _summarise_set(store: Store, feature: str, recipe: Recipe) -> SetSummary:
         precision=dict(precisions),
         decoder=dict(decoders),
     )
+    if summary["kind"] == "sound":
+        summary["without_sound_track"] = empty_count
+    elif summary["kind"] == "speech":
+        summary["without_lines"] = empty_count
+    return summary
 
 
 def summarise(store: Store) -> StoreSummary:
@@ -102,7 +112,7 @@ def summarise(store: Store) -> StoreSummary:
     if recipe := store.recipe("parses"):
         set_summaries["parses"] = SetSummary(
             recipe=recipe,
-            bytes=_folder_bytes(store.node("parses")),
+            bytes=folder_bytes(store.node("parses")),
             texts=parses.count_texts(store),
         )
     return StoreSummary(

@@ -8,6 +8,20 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
+from vqa.common.errors import DamageError
+
+
+def decode_jpeg(file: bytes) -> np.ndarray:
+    """Return a stored frame as (height, width, 3) uint8 RGB. Raise DamageError if it is cut off."""
+    try:
+        return np.asarray(Image.open(io.BytesIO(file), formats=["JPEG"]).convert("RGB"))
+    except (OSError, Image.DecompressionBombError):
+        raise DamageError(
+            "one of its frames is not a whole JPEG file",
+            "A stored frame is not a whole JPEG file. Run `vqa store verify`, which names the "
+            "video, and then the same `vqa extract` again to repair it.",
+        ) from None
+
 
 @dataclass(frozen=True)
 class StoredFrames:
@@ -19,6 +33,7 @@ class StoredFrames:
     interval: np.ndarray  # (2,): the start and end of the time that the frames were sampled from
 
     def __post_init__(self) -> None:
+        """Check that each frame has a time, and that the files fill the array exactly."""
         if self.sizes.shape != self.seconds.shape or self.sizes.sum() != len(self.features):
             raise ValueError("the frames' sizes do not match their times and their bytes")
 
@@ -40,8 +55,7 @@ class StoredFrames:
     @property
     def pixels(self) -> np.ndarray:
         """The decompressed frames, as (frames, height, width, 3) uint8 RGB."""
-        pictures = [Image.open(io.BytesIO(file), formats=["JPEG"]) for file in self.files]
-        return np.stack([np.asarray(picture.convert("RGB")) for picture in pictures])
+        return np.stack([decode_jpeg(file) for file in self.files])
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the frames at these rows, with their timestamps."""

@@ -14,7 +14,9 @@ from vqa.stores.features.speech import Speech
 
 Kind = Literal["grids", "objects", "vectors", "frames", "sound", "speech"]
 DEFAULT_SETS: tuple[Kind, ...] = ("grids", "objects")  # Each is named after its kind.
-# The arrays that a video may have beside `features`.
+# These names are kept for their kinds too, but earlier releases let any set have them.
+_NEWER_KINDS: tuple[Kind, ...] = ("frames", "sound", "speech")
+# The arrays that an export keeps beside a video's `features`.
 PARTS = ("seconds", "pooled", "boxes", "labels", "scores", "valid")
 # The folders of a store that are not feature sets.
 RESERVED_NAMES = ("work", "inputs", "failures", "records", "parses")
@@ -30,8 +32,11 @@ def split_set_names(option: str | Sequence[str] | None) -> list[str]:
     return [name for name in names if name]
 
 
-def checked_set_name(name: str, kind: Kind | None = None) -> str:
-    """Return a feature set's name in lower case. Raise VqaError if a set cannot have that name."""
+def checked_set_name(name: str, kind: Kind | None = None, *, is_new: bool = True) -> str:
+    """Return a feature set's name in lower case. Raise VqaError if a set cannot have that name.
+
+    A set that is not new may have been named by an earlier release, which kept fewer names.
+    """
     name = name.strip().lower()
     if not _VALID_SET_NAME.fullmatch(name) or name in (*RESERVED_NAMES, "zarr.json"):
         raise VqaError(
@@ -44,7 +49,8 @@ def checked_set_name(name: str, kind: Kind | None = None) -> str:
                 f"{name!r} cannot name a feature set, because an export uses names that end in "
                 f"_{part} for a part of another set. Choose another name."
             )
-    if kind and name in DEFAULT_SETS and name != kind:
+    kept_names = (*DEFAULT_SETS, *_NEWER_KINDS) if is_new else DEFAULT_SETS
+    if kind and name in kept_names and name != kind:
         raise VqaError(
             f"The name {name} is kept for {name}, and these features are {kind}. Choose another "
             "name."
@@ -111,11 +117,13 @@ class Sound:
     seconds: np.ndarray  # (time,): the middle of the stretch of sound that each vector describes
 
     def __post_init__(self) -> None:
+        """Check that there is one time for each vector."""
         steps, _ = self.features.shape
         _require_shapes(self, seconds=(steps,))
 
     @property
     def has_track(self) -> bool:
+        """Whether there is any vector. Stores and exports keep no other mark of a missing track."""
         return len(self.features) > 0
 
 
@@ -149,11 +157,19 @@ def assemble(kind: Kind, parts: Mapping[str, Any]) -> Features:
     if kind == "sound":
         return Sound(features=features, seconds=seconds)
     if kind == "frames":
-        sizes = np.array(parts["sizes"], np.int64)
-        return StoredFrames(features, sizes, seconds, np.array(parts["interval"], np.float64))
+        return StoredFrames(
+            features=features,
+            sizes=np.array(parts["sizes"], np.int64),
+            seconds=seconds,
+            interval=np.array(parts["interval"], np.float64),
+        )
     if kind == "speech":
-        sizes = np.array(parts["sizes"], np.int64)
-        return Speech(features, sizes, seconds, np.array(parts["ends"], np.float64))
+        return Speech(
+            features=features,
+            sizes=np.array(parts["sizes"], np.int64),
+            seconds=seconds,
+            ends=np.array(parts["ends"], np.float64),
+        )
     if kind == "grids":
         return Grids(features=features, seconds=seconds, pooled=parts.get("pooled"))
     return Objects(

@@ -20,6 +20,7 @@ from vqa.datasets.records import parse_clip_id
 from vqa.media.reading_rules import READING_RULES
 from vqa.stores.features import node_files, nodes, root
 from vqa.stores.features.attributes import Provenance
+from vqa.stores.features.frames import StoredFrames, decode_jpeg
 from vqa.stores.features.kinds import (
     DEFAULT_SETS,
     RESERVED_NAMES,
@@ -76,6 +77,14 @@ def write_features(folder: Path, value: Features, provenance: Mapping[str, Any])
 
 def _all_nan(array: np.ndarray) -> bool:
     return array.size > 0 and bool(np.isnan(array).all())
+
+
+def _assemble_stored(kind: Kind, parts: Mapping[str, Any]) -> Features:
+    """Build a video's features from what the store holds. Raise DamageError if that fails."""
+    try:
+        return assemble(kind, parts)
+    except (ValueError, KeyError):
+        raise DamageError("its array does not fit its attributes") from None
 
 
 class Store:
@@ -183,7 +192,7 @@ class Store:
         return [*default_sets, *named_sets]
 
     def kind(self, feature: str) -> Kind:
-        """Return whether a set holds grids, objects or vectors. Refuse an unknown named set."""
+        """Return what a set holds, such as grids or frames. Refuse an unknown named set."""
         if feature not in self._kinds:
             if feature not in self.sets():
                 available = ", ".join(self.sets()) or "none"
@@ -284,7 +293,13 @@ class Store:
     def find_damage(self, feature: str, video: str) -> str | None:
         """Read a video's features, and return what is wrong with them, or None if nothing is."""
         try:
-            self._read_parts(feature, video)
+            parts = self._read_parts(feature, video)
+            if self.usable_recipe(feature) is None:  # Then the set's kind is unknown too.
+                return None
+            value = _assemble_stored(self.kind(feature), parts)
+            if isinstance(value, StoredFrames):
+                for file in value.files:
+                    decode_jpeg(file)
         except DamageError as error:
             return error.fault
         return None
@@ -296,8 +311,9 @@ class Store:
             return self._read_span(feature, video)
         with self.explaining_damage(f"The {feature} of video {video} are damaged"):
             parts = self._read_parts(feature, video)
+            value = _assemble_stored(kind, parts)
         provenance = {key: parts[key] for key in _PROVENANCE_KEYS if key in parts}
-        return assemble(kind, parts), cast(Provenance, provenance)
+        return value, cast(Provenance, provenance)
 
     def _read_span(self, feature: str, clip: str) -> tuple[Features, Provenance]:
         """Return the rows of a video's imported features that a span selects."""
@@ -314,7 +330,7 @@ class Store:
         return take_rows(features, slice(*rows)), {**provenance, "rows": rows}
 
     def read(self, feature: str, video: str) -> Any:
-        """Return a video's features as Grids, Objects or Vectors, according to the set's kind."""
+        """Return a video's features in the class of the set's kind, such as Grids or Sound."""
         features, _ = self.read_with_provenance(feature, video)
         return features
 
