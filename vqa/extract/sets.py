@@ -108,7 +108,8 @@ def _extractors_for_named_sets(
                 f"{name} holds {stored_extractor.name}, not {extractor.name}. "
                 "Choose another --name."
             )
-        extractors[checked_set_name(name, extractor.kind)] = extractor
+        is_new = store is None or name not in store.sets()
+        extractors[checked_set_name(name, extractor.kind, is_new=is_new)] = extractor
     return extractors
 
 
