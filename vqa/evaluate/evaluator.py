@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from torch import nn
 from vqa.common.console import Progress, say
 from vqa.common.files import json_digest
 from vqa.evaluate import journal
+from vqa.evaluate.calibration import calibrated, fit_calibration, sample_for_calibration
 from vqa.evaluate.controls import control_readers
 from vqa.evaluate.priors import Priors
 from vqa.evaluate.replies import read_replies
@@ -21,6 +22,8 @@ from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.inputs import RunInputs
 from vqa.runtime.passes import EvaluationPass
 from vqa.runtime.precision import autocast
+from vqa.stores.features.tables import Table
+from vqa.stores.runs.calibration import Calibration
 from vqa.stores.runs.folders import ScoredFolder, write_with_checksum
 from vqa.stores.runs.manifests import Results, Scores, Training
 from vqa.tasks.base import AnyTask, ScoresReplies
@@ -38,6 +41,9 @@ class Evaluator:
     inputs: RunInputs
     videos: VideoReader | None
     folder: ScoredFolder
+    # A new run gives its labelled validation records, to which a calibration is then fitted.
+    validation: Table | None = None
+    calibration: Calibration | None = None  # A finished run gives the one that it has.
 
     def run(self, splits: list[str], training: Training, more_files: Sequence[Path] = ()) -> None:
         """Predict and score the splits, and write results.json, which marks the folder finished.
@@ -52,6 +58,8 @@ class Evaluator:
                 *map(self.folder.examples_file, splits),
                 *more_files,
             ]
+            if self.folder.calibration_file.exists():
+                files.append(self.folder.calibration_file)
             results = Results(
                 notes=self._training_notes(),
                 training=training,
@@ -70,6 +78,10 @@ class Evaluator:
         table = self.inputs.by_split[split]
         self.task.precompute(table, predicting=True)
         predictions = self._predict_split(split, self.videos, f"Predicting {split}")
+        has_confidence = any(prediction.confidence is not None for prediction in predictions)
+        calibration = self._calibration if has_confidence else None
+        if calibration:
+            predictions = [calibrated(prediction, calibration) for prediction in predictions]
         controls = self._predict_controls(split)
         if not self.world.is_main:
             return None
@@ -84,7 +96,26 @@ class Evaluator:
             videos_digest=self.inputs.video_files_digest(split),
             features_digest=json_digest(list(self.inputs.stamps([split]).values())),
             reply_tokens=self.task.reply_tokens if isinstance(self.task, ScoresReplies) else None,
+            is_calibrated=calibration is not None,
         ).write_and_score()
+
+    @cached_property
+    def _calibration(self) -> Calibration | None:
+        """The run's calibration. For a new run it is fitted and saved on first use.
+
+        All processes help to predict the validation records. The main one fits; others get None.
+        """
+        if self.validation is None:
+            return self.calibration
+        sample = sample_for_calibration(self.validation)
+        self.task.precompute(sample, predicting=True)
+        predictions = self._predict_records(
+            sample, self.videos, split="val", label="Calibrating", with_losses=False
+        )
+        calibration = fit_calibration(sample, predictions) if self.world.is_main else None
+        if calibration:
+            write_with_checksum(self.folder.calibration_file, calibration)
+        return calibration
 
     def _predict_controls(self, split: str) -> dict[str, list[Prediction]]:
         """Predict the split again under each control, such as swapped videos or shuffled frames.
@@ -104,17 +135,27 @@ class Evaluator:
     def _predict_split(
         self, split: str, videos: VideoReader | None, label: str
     ) -> list[Prediction]:
-        """A prediction for each record of the split. One that has no video gets the answer None.
+        table = self.inputs.by_split[split]
+        is_labelled = table.attributes["labelled"] > 0
+        return self._predict_records(
+            table, videos, split=split, label=label, with_losses=is_labelled
+        )
+
+    def _predict_records(
+        self, table: Table, videos: VideoReader | None, *, split: str, label: str, with_losses: bool
+    ) -> list[Prediction]:
+        """A prediction for each record, from `split`. One that has no video gets the answer None.
 
         `label` names this pass in the progress bar and in the journal that lets it resume.
         """
-        table = self.inputs.by_split[split]
         rows = np.flatnonzero(self.inputs.has_video(table))
         evaluation = EvaluationPass(
             self.world, self.task, table.take(rows), videos, predicting=True
         )
         batches = evaluation.plan_batches()
-        by_batch = self._predict_batches(evaluation, batches, self._journal(split, label), label)
+        by_batch = self._predict_batches(
+            evaluation, batches, self._journal(split, label), label, with_losses=with_losses
+        )
         predictions = [Prediction(answer=None)] * len(table)
         for index, batch in enumerate(batches):
             for row, prediction in zip(rows[batch].tolist(), by_batch[index], strict=True):
@@ -146,6 +187,8 @@ class Evaluator:
         batches: list[np.ndarray],
         progress_journal: journal.Journal,
         label: str,
+        *,
+        with_losses: bool,
     ) -> dict[int, list[Prediction]]:
         """Predict the batches, shared among the processes, and return all of them by index.
 
@@ -160,8 +203,7 @@ class Evaluator:
         unfinished = [index for index in range(len(batches)) if index not in finished]
         indices = unfinished[world.rank :: world.size]  # this process's share
 
-        is_labelled = evaluation.table.attributes["labelled"] > 0
-        predict = partial(self._predict_batch, is_labelled=is_labelled)
+        predict = partial(self._predict_batch, with_losses=with_losses)
         outputs = evaluation.run([batches[index] for index in indices], predict)
         predicted_here = {}
         progress = Progress(label, total=len(indices), unit="batches", quiet=not world.is_main)
@@ -175,10 +217,10 @@ class Evaluator:
             finished |= share
         return finished
 
-    def _predict_batch(self, batch: object, *, is_labelled: bool) -> list[Prediction]:
+    def _predict_batch(self, batch: object, *, with_losses: bool) -> list[Prediction]:
         """The task's predictions, each with the loss of the true reply if that can be had."""
         predictions = self.task.predict(self.model, batch)
-        if not (is_labelled and isinstance(self.task, ScoresReplies)):
+        if not (with_losses and isinstance(self.task, ScoresReplies)):
             return predictions
         losses = self.task.reply_losses(self.model, batch)
         return [

@@ -10,6 +10,7 @@ from torch import nn
 
 from vqa.common.errors import VqaError
 from vqa.runtime.weights import load_weights
+from vqa.stores.runs.calibration import Calibration
 from vqa.stores.runs.folders import RunFolder
 from vqa.stores.runs.manifests import Manifest
 from vqa.tasks import table
@@ -67,6 +68,11 @@ class TrainedRun:
         settings = spec.settings(None, manifest.settings, overrides or {})
         _require_same_training_settings(spec.settings(None, manifest.settings), settings)
         return cls(folder, manifest, spec, settings, os.fspath(text_model) if text_model else None)
+
+    def calibration_for(self, records: str) -> Calibration | None:
+        """The run's calibration, if it has one for this kind of record."""
+        calibration = self.folder.calibration()
+        return calibration if calibration and calibration.records == records else None
 
     def load(self, parser: Parser | None, device: torch.device) -> tuple[AnyTask, nn.Module]:
         """The run's task, and its model on the device, ready to predict."""

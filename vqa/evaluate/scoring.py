@@ -40,6 +40,7 @@ class PredictedSplit:
     videos_digest: str | None  # of the video files behind the features
     features_digest: str
     reply_tokens: str | None  # a digest of how the model cuts replies into tokens
+    is_calibrated: bool = False  # whether the predictions' confidences are
 
     def write_and_score(self) -> Scores:
         """Write the split's predictions file and examples file, and return its scores."""
@@ -47,6 +48,8 @@ class PredictedSplit:
             self._write_submission()
             write_examples(self.folder, self.split, self._make_examples())
             figures = self._compute_figures()
+            if any(prediction.confidence is not None for prediction in self.predictions):
+                figures["confidence"] = "calibrated" if self.is_calibrated else "raw"
             stop_words = figures.get("scorer", {}).get("stop_words")
             return Scores(
                 split=self.split,

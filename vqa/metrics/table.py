@@ -9,6 +9,7 @@ from vqa.metrics.metric import PERCENT, Headline, Metric, NumberFormat, PairedFi
 
 _ACCURACY = "vqa.metrics.accuracy:score"
 _CAPTION_SCORES = "vqa.metrics.captions:score"
+_CONFIDENCE = "vqa.metrics.confidence:score"
 
 METRICS: list[Metric] = [
     Metric(
@@ -114,6 +115,26 @@ METRICS: list[Metric] = [
         paired=PairedFields(
             by_video="reply_loss_by_video", against="reply_loss_against", digest="reply_tokens"
         ),
+    ),
+    Metric(
+        key="calibration_error",
+        heading="calibration error",
+        records=("questions", "dialogues"),
+        compute=_CONFIDENCE,
+        higher_is_better=False,
+        format=NumberFormat(decimals=3),
+        explanation="Calibration error is the mean gap between confidence and accuracy, in 10 bins "
+        "of confidence. Lower is better.",
+        minor=True,
+    ),
+    Metric(
+        key="surest_half_accuracy",
+        heading="surest half",
+        records=("questions", "dialogues"),
+        compute=_CONFIDENCE,
+        format=PERCENT,
+        explanation="Surest half is the share of right answers among the more confident half.",
+        minor=True,
     ),
 ]
 

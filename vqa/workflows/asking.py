@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,7 @@ class Run:
         manifest = trained.manifest
         self.model: str = manifest.model
         self.is_dialogue = manifest.records == "dialogues"
+        self._calibration = trained.calibration_for(manifest.records)
         self._device = torch.device(choose_device(device))
         parse = _load_parser(trained, parser)
         self._watcher = None
@@ -109,6 +111,8 @@ class Run:
         batch = to_device(task.batch([record], videos, predicting=True), self._device)
         with autocast(self._device, task.settings.eval.eval_precision):
             answer = task.answer(self._network, batch, record)
+        if self._calibration and answer.confidence is not None:
+            answer = replace(answer, confidence=self._calibration.apply(answer.confidence))
         if explain is not None:
             if not isinstance(task, Explains):
                 raise VqaError("This model draws no picture. Leave --explain out.")

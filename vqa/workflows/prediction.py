@@ -272,6 +272,7 @@ def _evaluate(
         inputs=inputs,
         videos=inputs.reader(task.view, run.settings.job.cache_gb),
         folder=folder,
+        calibration=run.calibration_for(next(iter(inputs.by_split.values())).attributes["kind"]),
     )
     busy = f"Another job is writing {folder.path}. Wait for it, or choose another --name."
     with world.launched(), lock_folder(folder.path, busy) if world.is_main else nullcontext():

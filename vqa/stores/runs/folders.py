@@ -11,6 +11,7 @@ from vqa.common.errors import VqaError
 from vqa.common.files import json_digest, sha256, write_json
 from vqa.stores import migrations
 from vqa.stores.runs import json_files
+from vqa.stores.runs.calibration import Calibration
 from vqa.stores.runs.json_files import Json, damage_error
 from vqa.stores.runs.manifests import (
     RUN_FORMAT,
@@ -34,6 +35,7 @@ class ScoredFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
         self.inputs_file = self.path / "inputs.json"
+        self.calibration_file = self.path / "calibration.json"  # Only a run has one.
         self.progress_folder = self.path / "progress"
         self.results_file = self.path / "results.json"
 
@@ -198,6 +200,13 @@ class RunFolder(ScoredFolder):
         if rebuilt is None:
             raise damage_error(self.log_file, "it holds no validation")
         return json_files.parse(self.log_file, Training, rebuilt)
+
+    def calibration(self) -> Calibration | None:
+        """Read calibration.json. Return None for a run whose confidences are not calibrated."""
+        path = self.calibration_file
+        if not path.exists() and path.name not in self._recorded_hashes():
+            return None
+        return json_files.parse(path, Calibration, json_files.read_verified(self.checked(path)))
 
     def _stored_results(self) -> Json:
         """Return the JSON in results.json, checked against its checksum if its format has one."""

@@ -4,7 +4,7 @@ The field names are stored JSON keys, so they cannot be renamed.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -141,16 +141,24 @@ class Scores(BaseModel):
     reply_tokens: str | None = None  # a digest that must be equal for reply losses to compare
     reply_loss_by_video: dict[str, list[float]] | None = None  # video -> [loss sum, token count]
     reply_loss_against: dict[str, dict[str, Any]] | None = None  # control -> a paired test
+    # Each bin of confidence: its `low`, `high`, `examples`, mean `confidence` and `accuracy`.
+    reliability: list[dict[str, int | float]] | None = None
+    # None if the answers have no confidence, or if it came from another model's file.
+    confidence: Literal["calibrated", "raw"] | None = None
 
     @property
     def coverage_notes(self) -> list[str]:
-        """A note each for the rows that were skipped and the replies that were cut off, if any."""
+        """Notes on skipped rows, on replies that were cut off, and on doubtful confidences."""
         notes = []
         split = self.split or "test"  # `vqa score` may be given a file that names no split.
         if count := self.coverage.get("skipped_rows"):
             notes.append(f"{format_count(count, 'bad row')} of the {split} file skipped")
         if count := self.coverage.get("reached_max_length"):
             notes.append(f"{count:,} of the {split} replies reached the length limit")
+        if self.confidence == "raw":
+            notes.append("confidences are raw, not calibrated on validation data")
+        if self.confidence == "calibrated" and self.split == "val":
+            notes.append("confidences were calibrated on validation data, which favours this split")
         return notes
 
 
