@@ -104,7 +104,8 @@ def test_a_run_needs_no_training_and_no_training_split(cli, own_store):
     assert (example["confidence"], example["evidence"]) == (0.25, [0.0, 1.5])
     (reported,) = json.loads(cli("report", "--json").out)
     (predicted,) = vqa.predict(run.path)
-    assert reported["metrics"] == predicted["metrics"] == {"accuracy": 0.5}
+    expected = {"accuracy": 0.5, "calibration_error": 0.25, "surest_half_accuracy": 0.5}
+    assert reported["metrics"] == predicted["metrics"] == expected
     assert "swapped_video" in reported["controls"]
     assert "runs/red" in cli("report").text
 

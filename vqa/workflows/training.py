@@ -289,6 +289,7 @@ class TrainingJob:
             inputs=self.inputs,
             videos=built.videos,
             folder=folder,
+            validation=self.data.learning_splits.get("val"),
         )
         log_files = [folder.log_file] if folder.log_file.exists() else []
         evaluator.run(self.data.splits.scored, training, log_files)
