@@ -87,6 +87,19 @@ PREPROCESSORS = {
         files=("processor_config.json", "preprocessor_config.json"),
         is_in=_has_image_processor,
     ),
+    "processor": Preprocessor(
+        description="processor, which needs a tokenizer and an image processor",
+        files=(
+            *_TOKENIZER_FILES,
+            "processor_config.json",
+            "preprocessor_config.json",
+            "video_preprocessor_config.json",
+            "generation_config.json",  # It names the tokens that end a reply.
+            "chat_template.json",
+            "chat_template.jinja",
+        ),
+        is_in=lambda folder: _has_vocabulary(folder) and _has_image_processor(folder),
+    ),
 }
 
 

@@ -44,15 +44,13 @@ def from_local_folder(auto_class: str, folder: Path, option: str, **arguments: A
             ) from error
 
 
-def load_model(auto_class: str, folder: Path, option: str) -> Any:
-    """Load a model in float32 and in eval mode, and refuse it if any of its weights is missing.
+def load_model(auto_class: str, folder: Path, option: str, dtype: Any = "float32") -> Any:
+    """Load a model in eval mode, and refuse it if any of its weights is missing.
 
     `transformers` itself would fill the missing weights with random values. `auto_class` names its
     class, such as "AutoModel". `option` is the flag or setting that chose the model, which error
     messages name.
     """
-    import torch
-
     model, loading_info = from_local_folder(
         auto_class,
         folder,
@@ -61,7 +59,7 @@ def load_model(auto_class: str, folder: Path, option: str) -> Any:
         weights_only=True,  # A .bin file is a pickle, of which only tensors are read.
         use_kernels=False,  # On a GPU, kernels are code that is downloaded from the hub.
         output_loading_info=True,
-        dtype=torch.float32,
+        dtype=dtype,
     )
     missing_keys = set(loading_info["missing_keys"])
     # A classifier's checkpoint has no pooler, so the model is used without one.

@@ -95,6 +95,10 @@ class Task(ABC, Generic[RecordT, ModelT, BatchT]):
         """
         return model.state_dict()
 
+    def save_for_other_tools(self, model: ModelT, folder: RunFolder) -> list[Path]:
+        """Write the final weights in another library's layout too, and return the paths written."""
+        return []
+
     def protocol(self) -> dict[str, str | bool]:
         """Entries that the report should add to this run's protocol."""
         return {}
@@ -143,7 +147,7 @@ class ScoresReplies(ABC, Generic[ModelT, BatchT]):
     reply_tokens: str
 
     @abstractmethod
-    def reply_losses(self, model: ModelT, batch: BatchT) -> list[ReplyLoss]:
+    def reply_losses(self, model: ModelT, batch: BatchT) -> Sequence[ReplyLoss | None]:
         """The loss of each dialogue's last reply, in a batch made with `predicting=True`."""
 
 

@@ -108,7 +108,9 @@ class DataSettings(_Section):
         description="What to do with a video that is both scored and learned from: refuse to "
         "train, drop it from train and val, or keep it, which every report then shows.",
     )
-    captions: bool = Field(default=True, description="Let SCGA read the caption and the summary.")
+    captions: bool = Field(
+        default=True, description="Let a dialogue model read the caption and the summary."
+    )
     min_word_count: int = Field(
         default=2,
         ge=1,
@@ -163,6 +165,11 @@ class JobSettings(_Section):
         default=10.0, ge=0, description="Save a checkpoint after this many minutes."
     )
     cache_gb: float = Field(default=1.0, ge=0, description="Keep this many GB of videos in memory.")
+    prefix_cache_gb: float = Field(
+        default=20.0,
+        ge=0,
+        description="Keep up to this many GB of vision towers' outputs in $VQA_CACHE/prefixes.",
+    )
     loaders: int = Field(
         default=0,
         ge=0,

@@ -43,6 +43,7 @@ class ModelSpec:
     features: tuple[Kind, ...]  # the kinds that it can read; the first names its default set
     config: type  # the class of its `model` settings
     presets: Mapping[str, Mapping[str, Any]]
+    gpu_preset: str = "paper"  # the default preset on a GPU; on a CPU it is `small`
     choose_task_class: Callable[[Settings[Any]], "type[AnyTask]"]  # It imports that class.
     # The same for a run that reads stored frames, if that needs a task of its own.
     choose_frames_task_class: Callable[[Settings[Any]], "type[AnyTask]"] | None = None
@@ -58,6 +59,8 @@ class ModelSpec:
     downloads: Callable[[Settings[Any]], Mapping[str, Callable[[], object]]] = field(
         default=lambda _: {}
     )
+    # If set, `vqa fetch` downloads them only when it is given this setting, as they are large.
+    fetched_only_with: str | None = None
     code: str | None = None  # the hash of a custom model's file
 
     def settings(self, preset: str | None, *overrides: Mapping[str, Any]) -> Settings[Any]:

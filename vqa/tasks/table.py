@@ -9,8 +9,9 @@ from vqa.stores.runs.manifests import Manifest
 from vqa.tasks.dsr.spec import SPEC as DSR
 from vqa.tasks.scga.spec import SPEC as SCGA
 from vqa.tasks.spec import ModelSpec
+from vqa.tasks.vlm.spec import SPEC as VLM
 
-TASKS = {spec.name: spec for spec in (DSR, SCGA)}
+TASKS = {spec.name: spec for spec in (DSR, SCGA, VLM)}
 ENTRY_POINTS = "vqa.models"
 
 

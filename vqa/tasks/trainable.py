@@ -29,6 +29,8 @@ class TrainableTask(Task[RecordT, ModelT, BatchT]):
     # The names of the tensors that read the video's features begin with one of these. `--init`
     # leaves them out if the parent was trained on other features.
     feature_layers: ClassVar[tuple[str, ...]] = ()
+    # If set, a step is taken one video at a time, so its memory does not grow with the batch.
+    one_video_per_part: ClassVar[bool] = False
 
     @classmethod
     def create(cls, context: TaskContext, train: Table | None, parent: RunFolder | None) -> Self:

@@ -8,6 +8,7 @@ import numpy as np
 from vqa.common.console import format_count
 from vqa.common.errors import VqaError
 from vqa.datasets.benchmarks import find_benchmark
+from vqa.datasets.records import split_named_by
 from vqa.stores.features import tables
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
@@ -90,6 +91,15 @@ def choose_dataset(
         if len(with_train or candidates) == 1:
             return (with_train or candidates)[0]
     raise VqaError(f"Choose a data set with --dataset: {', '.join(candidates)}.")
+
+
+def named_split(name: str, dataset: str, available: Sequence[str]) -> str:
+    """The split that `--split` means, in any of its usual spellings."""
+    word = name.strip().lower()
+    split = split_named_by(word) or word
+    if split not in available:
+        raise VqaError(f"{dataset} has no {name} split. It has: {', '.join(available)}.")
+    return split
 
 
 def _select_protocol(table: Table, split: str, protocol: str) -> Table:

@@ -94,6 +94,8 @@ class Stepper:
         """
         groups = step[self.world.rank :: self.world.size]
         count = self.parts_per_step
+        if self.task.one_video_per_part:
+            count = max(count, len(groups))
         if count <= len(groups):
             return [np.concatenate(groups[part::count]) for part in range(count)]
         parts = []

@@ -14,6 +14,7 @@ from vqa.extract.recipes import RecipeOptions
 from vqa.pretrained import hub
 from vqa.stores.features.store import Recipe
 from vqa.stores.runs.folders import RunFolder
+from vqa.tasks.settings import full_name
 from vqa.tasks.table import TASKS
 
 
@@ -74,6 +75,9 @@ def _task_downloads(overrides: Mapping[str, Any]) -> list[Download]:
     fetch_by_name: dict[str, Callable[[], object]] = {}
     for task in TASKS.values():
         task_overrides = {key: value for key, value in overrides.items() if task.has_setting(key)}
+        full_names = {full_name(task.config, key) for key in task_overrides}
+        if task.fetched_only_with and task.fetched_only_with not in full_names:
+            continue
         for preset in task.presets:
             fetch_by_name |= task.downloads(task.settings(preset, task_overrides))
     return [Download(name, fetch_model) for name, fetch_model in fetch_by_name.items()]
@@ -92,6 +96,9 @@ def _run_downloads(run: RunFolder) -> list[Download]:
         if model := vocabulary.get(key):
             fetch_model = partial(_fetch_text_model, model["source"], model["sha256"])
             downloads.append(Download(model["source"], fetch_model))
+    if vlm := vocabulary.get("vlm"):
+        fetch_vlm = partial(hub.pretrained_folder, vlm["source"], "--vlm", needs="processor")
+        downloads.append(Download(vlm["source"], fetch_vlm))
     bert = vocabulary.get("bert")
     if bert and bert.get("weights_sha256"):  # The run has its own copy of the tokenizer.
         fetch_bert = partial(hub.pretrained_file, bert["source"], "model.safetensors", "train.bert")

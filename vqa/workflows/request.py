@@ -19,10 +19,10 @@ from vqa.workflows import parents, resuming
 
 
 def default_preset(spec: ModelSpec, device: str | None) -> str:
-    """The model's only preset; or else `paper` on a GPU and `small` on a CPU."""
+    """The model's only preset; or else its preset for a GPU, or `small` on a CPU."""
     if len(spec.presets) == 1:
         return next(iter(spec.presets))
-    return "paper" if choose_device(device) == "cuda" else "small"
+    return spec.gpu_preset if choose_device(device) == "cuda" else "small"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,7 @@ class TrainingRequest:
     nodes: int = 1
     blind: bool = False
     allow_missing: bool = False
+    split: str | None = None  # the one to score, for a model that needs no training
     hide_test: bool = False  # If set, the test's scores are saved but not printed.
 
     def __post_init__(self) -> None:

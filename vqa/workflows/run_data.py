@@ -118,7 +118,8 @@ def load_run_data(
     if trains:
         chosen_splits, seen = choose_training_splits(request, store, dataset, settings)
     else:
-        chosen_splits, seen = choose_scoring_splits(store, dataset, settings), SeenVideos()
+        chosen_splits = choose_scoring_splits(store, dataset, settings, request.split)
+        seen = SeenVideos()
     feature_sets = _choose_feature_sets(request, store)
     inputs = RunInputs(
         store,

@@ -103,8 +103,13 @@ def choose_training_splits(
     return splits.apply_plan(stored, plan), seen
 
 
-def choose_scoring_splits(store: Store, dataset: str, settings: DataSettings) -> Splits:
-    """The splits for a model that needs no training: those that a trained one is scored on."""
+def choose_scoring_splits(
+    store: Store, dataset: str, settings: DataSettings, name: str | None
+) -> Splits:
+    """The splits on which a model that needs no training is scored.
+
+    That is the split with this `name`, or else those that a trained model is scored on.
+    """
     if "train" in tables.splits(store, dataset):
         # Nothing is learned, so it does not matter if the splits share videos.
         chosen = splits.for_training(
@@ -113,4 +118,6 @@ def choose_scoring_splits(store: Store, dataset: str, settings: DataSettings) ->
         chosen.plan.kept_shared = 0
     else:
         chosen = splits.as_stored(store, dataset, settings)
+    if name:
+        return chosen.only([splits.named_split(name, dataset, list(chosen.by_split))])
     return chosen.only(chosen.scored or list(chosen.by_split))

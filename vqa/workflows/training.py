@@ -51,10 +51,10 @@ class TrainingJob:
         self.world = DistributedContext(request.devices, request.nodes, request.device)
         self.folder = request.folder()
         self.parent = request.parent
-        self._announce()
+        trains = issubclass(self.spec.choose_task_class(self.settings), TrainableTask)
+        self._announce(trains=trains)
 
         self.store = Store(request.store)
-        trains = issubclass(self.spec.choose_task_class(self.settings), TrainableTask)
         self.data = load_run_data(request, self.store, self.settings.data, trains=trains)
         self.inputs = self.data.inputs
         self.dataset = self.data.splits.dataset
@@ -83,14 +83,16 @@ class TrainingJob:
         if self.world.is_main:
             say(message)
 
-    def _announce(self) -> None:
-        """Say what will be trained, on which devices and into which folder."""
+    def _announce(self, *, trains: bool) -> None:
+        """Say what will be trained or scored, on which devices and into which folder."""
         request, world = self.request, self.world
-        precision = resolve_precision(self.settings.train.precision, world.device.type)
+        setting = self.settings.train.precision if trains else self.settings.eval.eval_precision
+        precision = resolve_precision(setting, world.device.type)
+        verb = "Training" if trains else "Scoring"
         model = f"{self.spec.name} blind" if request.blind else self.spec.name
         devices = f"{world.device.type} x{world.size}" if world.size > 1 else world.device.type
         self._say(
-            f"Training {model} with preset {request.chosen_preset()} on {devices} ({precision}), "
+            f"{verb} {model} with preset {request.chosen_preset()} on {devices} ({precision}), "
             f"in {self.folder.path}."
         )
         if request.preset_version < self.spec.preset_version(request.chosen_preset()):
@@ -277,7 +279,9 @@ class TrainingJob:
         """Mark the training as complete, and score the best weights on the test splits."""
         folder = self.folder
         load_weights(folder.weights_file, built.task, built.model.to(self.world.device))
+        more_files = [folder.log_file] if folder.log_file.exists() else []
         if self.world.is_main:
+            more_files += built.task.save_for_other_tools(built.model, folder)
             write_with_checksum(folder.training_file, training)
             folder.checkpoint_file.unlink(missing_ok=True)  # It is three times the weights' size.
         evaluator = Evaluator(
@@ -291,8 +295,7 @@ class TrainingJob:
             folder=folder,
             validation=self.data.learning_splits.get("val"),
         )
-        log_files = [folder.log_file] if folder.log_file.exists() else []
-        evaluator.run(self.data.splits.scored, training, log_files)
+        evaluator.run(self.data.splits.scored, training, more_files)
 
     def _print_result(self, training: Training) -> None:
         """Print the test scores, or only the validation score, and where the run is."""

@@ -1,0 +1,1 @@
+"""Running any image-text-to-text model of `transformers`, with a video's tokens computed once."""

@@ -1,0 +1,1 @@
+"""Vision-language models: scored as they are, or tuned with adapters."""
