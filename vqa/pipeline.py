@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vqa.common.errors import VqaError
 from vqa.stores.features import tables
 from vqa.stores.features.kinds import Features, Grids, Objects, split_set_names
 from vqa.stores.features.store import Store
@@ -184,9 +185,11 @@ def train_model(
 
 
 def predict(
-    run: PathLike,
+    run: PathLike | None = None,
     store: PathLike | None = None,
     *,
+    vlm: PathLike | None = None,
+    blind: bool = False,
     dataset: str | None = None,
     split: str | None = None,
     features: str | Sequence[str] = (),
@@ -212,11 +215,48 @@ def predict(
 ) -> list[dict[str, Any]]:
     """Answer questions with a finished run and score the answers, as `vqa predict` does.
 
-    `settings` takes the place of `--set`. The result is what `vqa predict --json` prints.
+    In place of `run`, `vlm` names a vision-language model to score without training. `settings`
+    takes the place of `--set`. The result is what `vqa predict --json` prints.
     """
     from vqa.report import collect
-    from vqa.workflows import prediction
+    from vqa.workflows import prediction, zero_shot
 
+    reading = {
+        "columns": columns,
+        "spans": spans,
+        "unlabelled": unlabelled,
+        "skip_bad_rows": skip_bad_rows,
+        "video_names": video_names,
+    }
+    if vlm is not None:
+        if any([run, name, model, weights, detector_config, parser, text_model]):
+            raise VqaError(
+                "--vlm makes a new run, in --out. Leave out the run, --name, and the flags that "
+                "say where a run's files are."
+            )
+        zero_shot_request = zero_shot.ZeroShotRequest(
+            vlm=os.fspath(vlm),
+            store=_store_path(store),
+            dataset=dataset,
+            split=split,
+            features=split_set_names(features),
+            overrides=settings or {},
+            out=_optional_path(out),
+            blind=blind,
+            videos=_optional_path(videos),
+            annotations=_path_strings(annotations),
+            reading=reading,
+            device=device,
+            devices=devices,
+            nodes=nodes,
+            allow_missing=allow_missing,
+        )
+        run_folder = zero_shot.predict_zero_shot(zero_shot_request)
+        return collect.to_json(collect.collect([run_folder]))
+    if run is None:
+        raise VqaError("Name a finished run, or a vision-language model with --vlm.")
+    if blind:
+        raise VqaError("--blind goes with --vlm. For a model of ours, use `vqa train --blind`.")
     request = prediction.PredictionRequest(
         run=Path(run),
         store=_optional_path(store),
@@ -228,13 +268,7 @@ def predict(
         out=_optional_path(out),
         videos=_optional_path(videos),
         annotations=_path_strings(annotations),
-        reading={
-            "columns": columns,
-            "spans": spans,
-            "unlabelled": unlabelled,
-            "skip_bad_rows": skip_bad_rows,
-            "video_names": video_names,
-        },
+        reading=reading,
         model=_optional_path(model),
         weights=os.fspath(weights) if weights else None,
         detector_config=os.fspath(detector_config) if detector_config else None,

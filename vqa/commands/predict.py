@@ -41,7 +41,17 @@ def _show_report(predictions_file: Path) -> None:
 
 
 def predict(
-    run: Annotated[Path, Argument(help="A finished run.")],
+    run: Annotated[Path | None, Argument(help="A finished run. Leave it out with --vlm.")] = None,
+    vlm: Annotated[
+        str | None,
+        Option(
+            metavar="HUB_NAME|FOLDER",
+            help="Score this vision-language model from stored frames, without training it.",
+        ),
+    ] = None,
+    blind: Annotated[
+        bool, Option("--blind", help="With --vlm, give the model the questions without video.")
+    ] = False,
     store: Annotated[
         Path | None,
         Option(
@@ -56,17 +66,28 @@ def predict(
     ] = None,
     features: Annotated[
         str | None,
-        Option(help="This store's names for the imported feature sets that the run reads."),
+        Option(
+            help="This store's names for the imported feature sets that the run reads. With "
+            "--vlm, the sets to read, such as frames,speech."
+        ),
     ] = None,
     assignments: Annotated[
         list[str] | None,
-        Option("--set", metavar="eval.KEY=VALUE", help="Change an eval setting. May be repeated."),
+        Option(
+            "--set",
+            metavar="eval.KEY=VALUE",
+            help="Change an eval setting, or any with --vlm. May be repeated.",
+        ),
     ] = None,
     name: Annotated[
         str | None, Option(help="A name for this evaluation. Default: DATASET-SPLIT")
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder to write to. Default: RUN/evals/NAME")
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="The folder to write to. Default: RUN/evals/NAME, or one in runs/ with --vlm.",
+        ),
     ] = None,
     videos: Videos = None,
     annotations: Annotations = None,
@@ -96,6 +117,7 @@ def predict(
       vqa predict runs/dsr --split val
       vqa predict runs/scga --set eval.beam=10 --name beam10
       vqa predict runs/dsr --videos new/ --annotations new.csv --store new.zarr
+      vqa predict --vlm Qwen/Qwen3-VL-4B-Instruct
     """
     # With --json, stdout must hold nothing but the results.
     with requeue_on_signal(requeue), redirect_stdout(sys.stderr if as_json else sys.stdout):
@@ -108,6 +130,8 @@ def predict(
             keep_freed_memory()
         results = pipeline.predict(
             run=run,
+            vlm=vlm,
+            blind=blind,
             store=store,
             dataset=dataset,
             split=split,

@@ -33,14 +33,18 @@ def extract_for_run(
     # This gives `extract` the run's recipes, and collects the annotation files that it reads.
     run_extraction = RunExtraction(specs)
     extract(replace(options, parser=parser, precision=precision), run_extraction)
+    return dataset_from_files(options, run_extraction.sources, [run.manifest.records])
 
-    record_kind = run.manifest.records
-    splits_by_dataset = _splits_from_files(
-        Store(options.store), run_extraction.sources, record_kind
-    )
+
+def dataset_from_files(
+    options: Options, sources: Sequence[AnnotationSource], record_kinds: Sequence[str]
+) -> tuple[str, list[str]]:
+    """Return the one data set in which these files' records were stored, and their splits."""
+    splits_by_dataset = _splits_from_files(Store(options.store), sources, record_kinds)
     datasets = sorted(splits_by_dataset)
     if not datasets:
-        raise VqaError(f"No {record_kind} came with these videos. Give --annotations PATH.")
+        wanted = " or ".join(record_kinds)
+        raise VqaError(f"No {wanted} came with these videos. Give --annotations PATH.")
     dataset = datasets[0] if len(datasets) == 1 else options.dataset
     if dataset is None or dataset not in datasets:
         raise VqaError(f"These files hold {', '.join(datasets)}. Name one file with --annotations.")
@@ -95,14 +99,14 @@ def _find_parser_of_run(run: TrainedRun, moved_parser: str | None) -> str | None
 
 
 def _splits_from_files(
-    store: Store, sources: Sequence[AnnotationSource], record_kind: str
+    store: Store, sources: Sequence[AnnotationSource], record_kinds: Sequence[str]
 ) -> dict[str, set[str]]:
-    """Return, by data set, the stored splits that came from these files and hold `record_kind`."""
+    """Return, by data set, the stored splits that came from these files and hold such records."""
     datasets = tables.datasets(store)
     splits_by_dataset = defaultdict(set)
     for source in sources:
         for split, attributes in datasets.get(source.dataset, {}).items():
             from_this_file = attributes["source"]["name"] == source.path.name
-            if from_this_file and attributes["kind"] == record_kind:
+            if from_this_file and attributes["kind"] in record_kinds:
                 splits_by_dataset[source.dataset].add(split)
     return splits_by_dataset
