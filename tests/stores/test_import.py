@@ -14,7 +14,7 @@ import vqa
 from tests.helpers import COLOURS, flip_a_bit, predictions
 from vqa.stores.features.kinds import Grids, Vectors
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks import feature_view
+from vqa.tasks import view_planning
 
 pytestmark = pytest.mark.usefixtures("no_java")
 
@@ -184,7 +184,7 @@ def test_sets_of_different_lengths_join_moment_by_moment():
     )
     clips = Vectors(np.arange(8.0).reshape(2, 4, 1).astype(np.float16))
     shapes = {"a": [grids.features.shape], "b": [clips.features.shape]}
-    view = feature_view.plan_view({"a": "grids", "b": "vectors"}, {}, shapes, {}, 4)
+    view = view_planning.plan_view({"a": "grids", "b": "vectors"}, {}, shapes, {}, 4)
     joined = view({"a": grids, "b": clips})
     assert joined.features.shape == (4, 2, 1, 2)
     assert joined.features[:, 1, 0].tolist() == [[0, 0.5], [0, 2.5], [1, 4.5], [1, 6.5]]

@@ -51,10 +51,20 @@ def choose_swapped_clips(clips: Iterable[str], spare_clips: Iterable[str]) -> di
 def control_readers(
     videos: VideoReader, clips: Iterable[str], spare_clips: Iterable[str]
 ) -> dict[str, VideoReader]:
-    """For each control that is possible on these clips, a reader to use in place of `videos`."""
+    """For each control that can change the model's input, a reader to use in place of `videos`.
+
+    If the model reads several sets, each is also swapped alone, to show what that one adds.
+    """
+    view = videos.view
     readers: dict[str, VideoReader] = {}
     replacements = choose_swapped_clips(clips, spare_clips)
     if replacements:
-        readers["swapped_video"] = videos.swapped(replacements, sets=videos.view.sets)
-    readers["shuffled_frames"] = videos.shuffled()
+        readers["swapped_video"] = videos.swapped(replacements, sets=view.sets)
+    if view.shape and view.shape[0] > 1:  # Speech alone has no time steps.
+        readers["shuffled_frames"] = videos.shuffled()
+    if replacements and len(view.sets) > 1:
+        for name in view.sets:
+            # A set may itself be called "video".
+            control = "swapped_video_alone" if name == "video" else f"swapped_{name}"
+            readers[control] = videos.swapped(replacements, sets=[name])
     return readers

@@ -40,20 +40,45 @@ def standardising_scale(std: Tensor) -> Tensor:
     return 1 / (std + STD_FLOOR * std.mean() + 1e-6)
 
 
+def _std_mean_without_nan(sample: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the standard deviation and the mean (C,) of each channel's values that are not NaN."""
+    is_known = ~sample.isnan()
+    if is_known.all():
+        return torch.std_mean(sample, 0)
+    mean = sample.nanmean(0)
+    variance = (sample - mean).square().nansum(0) / (is_known.sum(0) - 1)
+    is_measured = is_known.sum(0) > 1  # Any other channel is left as it is.
+    return variance.sqrt().where(is_measured, 1), mean.where(is_measured, 0)
+
+
 class FeatureInput(nn.Module):
     """Applies a signed power, standardisation and channel dropout to stored features.
 
     All three are optional, and help on small training sets.
+
+    A model that reads sound must pass `has_gaps=view.has_sound`, and read its features only through
+    this module. Where a video has no sound, the sound's channels are NaN. They are left out of the
+    fitted statistics, and are replaced by a learnt mask embedding, as in wav2vec 2.0 and BERT. It
+    starts as adding nothing to the next layer.
     """
 
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, channels: int, dropout: float, *, standardise: bool, power: float) -> None:
+    def __init__(
+        self,
+        channels: int,
+        dropout: float,
+        *,
+        standardise: bool,
+        power: float,
+        has_gaps: bool = False,
+    ) -> None:
         super().__init__()
         self.dropout = Dropout(dropout)
         self.standardise = standardise
         self.power = power
+        self.mask_embedding = nn.Parameter(torch.zeros(channels)) if has_gaps else None
         if standardise:
             self.register_buffer("mean", torch.zeros(channels))
             self.register_buffer("scale", torch.ones(channels))
@@ -61,12 +86,18 @@ class FeatureInput(nn.Module):
     def fit(self, sample: Tensor) -> None:
         """Set each channel's mean and scale from a sample (n, C) of the training features."""
         if self.standardise and len(sample) > 1:
-            std, mean = torch.std_mean(signed_power(sample.float(), self.power), 0)
+            std, mean = _std_mean_without_nan(signed_power(sample.float(), self.power))
             self.mean.copy_(mean)
             self.scale.copy_(standardising_scale(std))
 
     def forward(self, features: Tensor, next_weight: Tensor) -> Tensor:
         """Transform features (V, ..., C). The next layer's weight is passed only for its dtype."""
+        transformed = self._transform(features, next_weight)
+        if self.mask_embedding is None:
+            return transformed
+        return torch.where(features.isnan(), self.mask_embedding.to(transformed.dtype), transformed)
+
+    def _transform(self, features: Tensor, next_weight: Tensor) -> Tensor:
         features = signed_power(_copy_in_compute_dtype(features, next_weight), self.power)
         # A channel is dropped from the whole video, or the model would read it in another frame.
         inner_axes = [1] * (features.ndim - 2)

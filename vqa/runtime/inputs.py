@@ -19,8 +19,9 @@ from vqa.stores.features.names import StoredVideos, VideoResolver, stored_record
 from vqa.stores.features.stamps import Stamps, file_of, stamp_of
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
-from vqa.tasks import feature_view
+from vqa.tasks import view_planning
 from vqa.tasks.feature_view import FeatureView
+from vqa.tasks.resampling import with_imported_times
 from vqa.tasks.video_reader import VideoReader
 
 METADATA_THREADS = 4  # They hide the latency of a network file system.
@@ -139,6 +140,20 @@ class RunInputs:
         named = {video for split in splits for video in self.by_split[split].clips.values_in_use()}
         return sorted(named & (self.available or set()))
 
+    def count_silent_videos(self, split: str) -> dict[str, int]:
+        """Count the split's videos without sound, and without speech, if the run reads those.
+
+        The keys are those of a result's `coverage`.
+        """
+        videos = self.videos([split])
+        silent_by_key: dict[str, set[str]] = {}
+        for name, stored in self.stored_videos.items():
+            kind = self.store.kind(self.sets[name])
+            if kind in ("sound", "speech"):
+                silent = silent_by_key.setdefault(f"videos_without_{kind}", set())
+                silent.update(video for video in videos if stored[video].shape[0] == 0)
+        return {key: len(silent) for key, silent in silent_by_key.items()}
+
     def stamps(self, splits: Iterable[str]) -> Stamps:
         """By feature set, each of these splits' videos' stamp, which changes if its features do."""
         videos = self.videos(splits)
@@ -192,7 +207,7 @@ class RunInputs:
                 shapes[name] = [first.seconds.shape]
             if isinstance(first, Grids) and first.pooled is not None:
                 pooled_widths[name] = first.pooled.shape[-1]
-        return feature_view.plan_view(kinds, recipes, shapes, pooled_widths, frames)
+        return view_planning.plan_view(kinds, recipes, shapes, pooled_widths, frames)
 
     def reader(self, view: FeatureView | None, cache_gb: float) -> VideoReader | None:
         """Return the reader through which a task gets its videos. A blind model gets None."""
@@ -207,7 +222,7 @@ class RunInputs:
                 f"The {name} of video {video} changed in {self.store.path} while they were in use. "
                 "Run the same command again to see what that means for this run."
             )
-        return features
+        return with_imported_times(features, provenance)
 
 
 def _describe_video(store: Store, feature_set: str, video: str) -> StoredVideo:

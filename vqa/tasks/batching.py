@@ -32,7 +32,10 @@ def pooled_vectors(video: Grids | Objects) -> np.ndarray:
 
 
 def sample_feature_vectors(table: Table, videos: Callable[[str], Grids | Objects]) -> Tensor:
-    """Return a repeatable random sample (n, C) of the cells or objects in the table's videos."""
+    """Return a repeatable random sample (n, C) of the cells or objects in the table's videos.
+
+    Channels of sound are NaN where there is none, and `FeatureInput.fit` leaves those out.
+    """
 
     def random_vectors(seed: int, clip: str) -> np.ndarray:
         """Pick up to `MAX_VECTORS_PER_VIDEO` of a clip's feature vectors at random."""

@@ -1,19 +1,19 @@
-"""The form in which a model gets a video: one feature set, or several joined on one time axis."""
+"""The form in which a model gets a video: one feature set, or several joined on one time axis.
 
-from collections.abc import Mapping, Sequence
+Where a video has no sound, the channels of a set of sound are NaN. `FeatureInput` masks them.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
 
-from vqa.common.errors import VqaError
-from vqa.stores.features.kinds import Features, Grids, Kind, Objects, arrays_of
+from vqa.stores.features.kinds import Features, Grids, Kind, Objects, Sound, arrays_of
 from vqa.stores.features.store import Recipe
 from vqa.stores.runs.manifests import Manifest
+from vqa.tasks import resampling
+from vqa.tasks.resampling import evenly_spaced_rows, resample_axis
 
-# Vectors, and features whose length differs by video, are cut down to this many time steps unless
-# data.frames says otherwise.
-MAX_DEFAULT_FRAMES = 32
 UNJOINED_KINDS = ("frames", "speech")  # A model reads each of these in a way of its own.
 Shape = tuple[int, ...]
 
@@ -27,6 +27,12 @@ class FeatureView:
     shape: Shape
     # The set whose pooled vectors the model also gets, and their width.
     pooled: tuple[str, int] | None = None
+    # False for a run of an earlier release, which took every set to cover the whole video.
+    joins_by_time: bool = True
+
+    @property
+    def has_sound(self) -> bool:
+        return "sound" in self.sets.values()
 
     @property
     def has_boxes(self) -> bool:
@@ -54,134 +60,140 @@ class FeatureView:
         return cls(manifest.features, recipes, manifest.shape, manifest.pooled)
 
     def __call__(self, stored: Mapping[str, Features]) -> Grids | Objects:
-        """Resample one video's feature sets to the view's shape, and concatenate their channels.
+        """Resample one video's feature sets to the view's shape, and concatenate their channels."""
+        return self.concatenate(self.align(stored))
 
-        Each set spans the whole video, so the same share of each one's length is the same moment.
+    def align(self, stored: Mapping[str, Features]) -> dict[str, Grids | Objects]:
+        """Resample each of one video's joined sets to the view's time steps and grid.
+
+        One set leads: its rows decide the time of each step. The others are matched to it by
+        timestamp. A set without timestamps is taken to cover the same time as the leader.
         """
-        parts = [_vectors_as_grids(stored[name]) for name in self.joined_sets]
-        if len(parts) == 1 and parts[0].features.shape == self.shape:  # Nothing needs to change.
+        parts = {name: _as_grids_or_objects(stored[name]) for name in self.joined_sets}
+        if self._needs_no_change(parts):
+            return parts
+        leader = self._choose_leader(parts)
+        seconds = self._step_seconds(leader, parts[leader].seconds)
+        aligned: dict[str, Grids | Objects] = {}
+        for name, part in parts.items():
+            if isinstance(part, Objects):
+                aligned[name] = _select_frames(part, count=self.shape[0])
+            else:
+                edges = self._step_edges(name, leader, parts)
+                aligned[name] = self._align_grids(name, part, edges, seconds)
+        return aligned
+
+    def concatenate(self, aligned: Mapping[str, Grids | Objects]) -> Grids | Objects:
+        """Concatenate the channels of sets that `align` has resampled."""
+        parts = [aligned[name] for name in self.joined_sets]
+        if len(parts) == 1 and parts[0].features.dtype == np.float16:  # This saves a copy.
             return parts[0]
-        # The objects, or else the first set, supply the timestamps and any boxes.
-        objects = [part for part in parts if isinstance(part, Objects)]
-        leader = _select_frames(objects[0] if objects else parts[0], count=self.shape[0])
-        channels = [
-            leader.features if isinstance(part, Objects) else self._resample_grids(part.features)
-            for part in parts
-        ]
+        *positions, _ = self.shape
+        channels = []
+        for part in parts:
+            is_shared_by_objects = self.has_boxes and isinstance(part, Grids)
+            cells = part.features[:, 0] if is_shared_by_objects else part.features
+            channels.append(np.broadcast_to(cells, (*positions, cells.shape[-1])))
         features = np.concatenate(channels, -1, dtype=np.float16)
-        if isinstance(leader, Objects):
-            return replace(leader, features=features)
-        return Grids(features, leader.seconds, self._resample_pooled(stored))
+        pooled = None
+        for part in parts:
+            if isinstance(part, Objects):
+                return replace(part, features=features)
+            if part.pooled is not None:
+                pooled = part.pooled
+        return Grids(features, parts[0].seconds, pooled)
 
-    def _resample_grids(self, grids: np.ndarray) -> np.ndarray:
-        """Resample grids (frames, height, width, channels) to `self.shape`, keeping channels."""
+    def arrays(self, video: Grids | Objects) -> dict[str, np.ndarray]:
+        """Return a joined video's arrays by name. With sound, `has_sound` (frames,) is its mask."""
+        if not self.has_sound:
+            return arrays_of(video)
+        is_masked = np.isnan(video.features).reshape(len(video.features), -1).any(1)
+        return arrays_of(video) | {"has_sound": ~is_masked}
+
+    def _needs_no_change(self, parts: Mapping[str, Grids | Objects]) -> bool:
+        """Whether there is just one set, which has the view's shape and cannot have gaps."""
+        shapes = [part.features.shape for part in parts.values()]
+        return shapes == [self.shape] and not self.has_sound
+
+    def _choose_leader(self, parts: Mapping[str, Grids | Objects]) -> str:
+        """Prefer objects, then any set but sound, then a set with timestamps, then the first."""
+
+        def rank(name: str) -> tuple[bool, bool, bool]:
+            kind = self.sets[name]
+            has_times = self.joins_by_time and resampling.spans_time(parts[name].seconds)
+            return kind == "objects", kind != "sound", has_times
+
+        return max(parts, key=rank)
+
+    def _step_seconds(self, leader: str, seconds: np.ndarray) -> np.ndarray:
+        """The time of each step, given the `seconds` of the leader's rows."""
+        count = self.shape[0]
+        if not len(seconds):
+            return np.full(count, np.nan)
+        if self.sets[leader] == "sound":
+            return resampling.step_middles(resampling.even_step_edges(seconds, count))
+        return seconds[evenly_spaced_rows(len(seconds), count)]
+
+    def _step_edges(
+        self, name: str, leader: str, parts: Mapping[str, Grids | Objects]
+    ) -> np.ndarray | None:
+        """The borders in time of the steps that a set is cut into, or None to cut it evenly."""
+        count = self.shape[0]
+        seconds, leader_seconds = parts[name].seconds, parts[leader].seconds
+        if not self.joins_by_time or not len(seconds) or np.isnan(seconds).any():
+            return None
+        if self.sets[name] == "sound":
+            if not resampling.spans_time(leader_seconds):
+                return resampling.even_step_edges(seconds, count)
+            if self.sets[leader] == "sound":
+                return resampling.even_step_edges(leader_seconds, count)
+            return resampling.step_edges(leader_seconds, count)
+        # Extractors sample their pictures evenly from the same stretch of time. So their sets
+        # already agree, more exactly than the timestamps of the frames that happened to be shown.
+        is_imported = any("imported" in self.recipes.get(key, {}) for key in (name, leader))
+        if name != leader and is_imported and resampling.spans_time(leader_seconds):
+            return resampling.step_edges(leader_seconds, count)
+        return None
+
+    def _align_grids(
+        self, name: str, grids: Grids, edges: np.ndarray | None, seconds: np.ndarray
+    ) -> Grids:
+        """Resample a set to the steps that `edges` border, whose times are `seconds`."""
+
+        def resample_time(rows: np.ndarray) -> np.ndarray:
+            if not len(rows):  # The video has no sound track.
+                return np.full((len(seconds), *rows.shape[1:]), np.nan, np.float16)
+            if edges is None:
+                return resample_axis(rows, axis=0, length=len(seconds))
+            masks_gaps = self.sets[name] == "sound"
+            return resampling.resample_by_time(rows, grids.seconds, edges, masks_gaps=masks_gaps)
+
+        features = grids.features
         if self.has_boxes:  # Every object of a frame gets the mean of that frame's grid.
-            grids = grids.mean((1, 2), np.float32)[:, None]
-        for axis, length in enumerate(self.shape[:-1]):
-            grids = _resample_axis(grids, axis, length)
-        return grids
-
-    def _resample_pooled(self, stored: Mapping[str, Features]) -> np.ndarray | None:
-        """The pooled vectors, one for each of the view's frames, if the model gets any."""
-        if self.pooled is None:
-            return None
-        set_name, _ = self.pooled
-        grids = stored[set_name]
-        if not isinstance(grids, Grids) or grids.pooled is None:
-            return None
-        return _resample_axis(grids.pooled, axis=0, length=self.shape[0]).astype(np.float16)
+            features = features.mean((1, 2), np.float32, keepdims=True)
+        features = resample_time(features)
+        # A grid of one cell is left as it is, since `concatenate` repeats it.
+        if features.shape[1:3] != (1, 1):
+            _, height, width, _ = self.shape
+            features = resample_axis(features, axis=1, length=height)
+            features = resample_axis(features, axis=2, length=width)
+        pooled = None
+        if self.pooled and self.pooled[0] == name and grids.pooled is not None:
+            pooled = resample_time(grids.pooled).astype(np.float16)
+        return Grids(features, seconds, pooled)
 
 
-def evenly_spaced_rows(length: int, count: int) -> np.ndarray:
-    """Cut `length` rows into `count` equal parts, and return the row at the middle of each."""
-    return (2 * np.arange(count) + 1) * length // (2 * count)
-
-
-def _select_frames(features: Grids | Objects, count: int) -> Grids | Objects:
+def _select_frames(objects: Objects, count: int) -> Objects:
     """Keep `count` evenly spaced frames of each of the video's arrays."""
-    rows = evenly_spaced_rows(len(features.features), count)
-    return type(features)(**{name: array[rows] for name, array in arrays_of(features).items()})
+    if len(objects.features) == count:
+        return objects
+    rows = evenly_spaced_rows(len(objects.features), count)
+    return Objects(**{name: array[rows] for name, array in arrays_of(objects).items()})
 
 
-def _vectors_as_grids(features: Features) -> Grids | Objects:
-    """Treat each vector as a grid of one cell, whose time is unknown."""
+def _as_grids_or_objects(features: Features) -> Grids | Objects:
+    """Turn vectors and sound into grids of one cell."""
     if isinstance(features, Grids | Objects):
         return features
-    cells = features.features.reshape(-1, 1, 1, features.features.shape[-1])
-    return Grids(cells, np.full(len(cells), np.nan))
-
-
-def _resample_axis(array: np.ndarray, axis: int, length: int) -> np.ndarray:
-    """Stretch an axis by repeating entries, or shrink it by averaging, so that none is dropped."""
-    old_length = array.shape[axis]
-    if old_length == length:
-        return array
-    if old_length < length:
-        return array.take(evenly_spaced_rows(old_length, length), axis)
-    # Each new entry is the mean of a run of consecutive old ones.
-    starts = np.arange(length) * old_length // length
-    counts = np.diff(starts, append=old_length).astype(np.float32)
-    sums = np.add.reduceat(array, starts, axis, np.float32)
-    return (sums.swapaxes(axis, -1) / counts).swapaxes(axis, -1)
-
-
-def _default_frames(kind: Kind, shapes: Sequence[Shape]) -> int:
-    """Choose how many time steps to resample a feature set to, given each video's array shape.
-
-    Videos of one common length keep it. Otherwise, and for vectors, the longest is used, up to
-    `MAX_DEFAULT_FRAMES`.
-    """
-    if kind == "vectors":  # They may have an axis of clips and one of frames.
-        return min(max(prod(shape[:-1]) for shape in shapes), MAX_DEFAULT_FRAMES)
-    lengths = {shape[0] for shape in shapes}
-    return max(lengths) if len(lengths) == 1 else min(max(lengths), MAX_DEFAULT_FRAMES)
-
-
-def _choose_pooled(
-    widths: Mapping[str, int], recipes: Mapping[str, Recipe]
-) -> tuple[str, int] | None:
-    """Choose the feature set whose pooled frame vectors the model gets; return its name and width.
-
-    `widths` lists the sets that have such vectors. One whose backbone also encodes text is best.
-    """
-    with_text_tower = [name for name in widths if recipes[name].get("text_tower")]
-    candidates = with_text_tower or list(widths)
-    return (candidates[0], widths[candidates[0]]) if candidates else None
-
-
-def plan_view(
-    sets: Mapping[str, Kind],
-    recipes: Mapping[str, Recipe],
-    shapes: Mapping[str, Sequence[Shape]],
-    pooled_widths: Mapping[str, int],
-    frames: int,
-) -> FeatureView:
-    """Choose the view for a new run, from the `shapes` of each set's training videos.
-
-    Objects keep their shape. Otherwise the view has the longest time axis and the finest grid of
-    any set. `frames`, unless it is 0, sets the length of the time axis instead.
-    """
-    view = FeatureView(sets, recipes, shape=())
-    if view.frames_set:
-        (stored_count,) = shapes[view.frames_set][0]
-        return replace(view, shape=(frames or stored_count,))
-    if not view.joined_sets:
-        return view
-    # A set's videos differ only in length.
-    first_shapes = {name: shapes[name][0] for name in view.joined_sets}
-    channels = sum(shape[-1] for shape in first_shapes.values())
-    object_sets = [name for name, kind in sets.items() if kind == "objects"]
-    if len(object_sets) > 1:
-        raise VqaError(
-            f"{' and '.join(object_sets)} both have boxes, which cannot be joined. Choose one."
-        )
-    if object_sets:
-        object_shapes = shapes[object_sets[0]]
-        frames = frames or _default_frames("objects", object_shapes)
-        objects_per_frame = object_shapes[0][1]
-        return FeatureView(sets, recipes, shape=(frames, objects_per_frame, channels))
-    frames = frames or max(_default_frames(sets[name], shapes[name]) for name in view.joined_sets)
-    grid_sizes = [first_shapes[name][1:3] for name, kind in sets.items() if kind == "grids"]
-    height, width = max(grid_sizes, key=prod, default=(1, 1))
-    shape = frames, height, width, channels
-    return FeatureView(sets, recipes, shape, _choose_pooled(pooled_widths, recipes))
+    seconds = features.seconds if isinstance(features, Sound) else None
+    return resampling.as_one_cell_grids(features.features, seconds)

@@ -13,7 +13,8 @@ from cachetools import LRUCache, cached
 from vqa.stores.features.frames import StoredFrames
 from vqa.stores.features.kinds import Features, Grids, Objects, arrays_of
 from vqa.stores.features.speech import Speech
-from vqa.tasks.feature_view import FeatureView, evenly_spaced_rows
+from vqa.tasks.feature_view import FeatureView
+from vqa.tasks.resampling import evenly_spaced_rows
 
 SetReader = Callable[[str, str], Features]  # takes a feature set's name and a clip's id
 
@@ -87,9 +88,17 @@ class VideoReader:
         return self._replacements[clip] if set_name in self._swapped_sets else clip
 
     def _join(self, *source_clips: str) -> Grids | Objects:
-        """Read each of the view's joined sets from its own clip, and join them."""
-        pairs = zip(self.view.joined_sets, source_clips, strict=True)
-        return self.view({name: self._read_set(name, clip) for name, clip in pairs})
+        """Join the view's sets, each of which comes from its own one of `source_clips`.
+
+        Two clips' timestamps have nothing in common, so a set is aligned within its own clip.
+        """
+        names = self.view.joined_sets
+        aligned_by_clip = {
+            clip: self.view.align({name: self._read_set(name, clip) for name in names})
+            for clip in set(source_clips)
+        }
+        pairs = zip(names, source_clips, strict=True)
+        return self.view.concatenate({name: aligned_by_clip[clip][name] for name, clip in pairs})
 
 
 def _size_in_bytes(features: Grids | Objects) -> int:

@@ -13,8 +13,10 @@ from vqa.common.errors import VqaError
 from vqa.datasets.records import Record
 from vqa.runtime.inputs import RunInputs
 from vqa.stores.features import tables
-from vqa.stores.features.kinds import Grids, Objects, arrays_of
+from vqa.stores.features.kinds import Grids, Objects
 from vqa.stores.features.store import Store
+from vqa.tasks.feature_view import UNJOINED_KINDS
+from vqa.tasks.resampling import with_imported_times
 from vqa.tasks.settings import DataSettings
 from vqa.train import splits
 
@@ -69,8 +71,9 @@ class QuestionDataset(Dataset[dict[str, Any]]):
     """One split, as `vqa train` sees it: a missing val split is carved out of train by video.
 
     An item is a dict of the record's fields and its video's `features` and `seconds`; objects add
-    `boxes`, `labels`, `scores` and `valid`. Questions of one video are served from a single read
-    when they come in a row.
+    `boxes`, `labels`, `scores` and `valid`. Sound adds the mask `has_sound`, and its features are
+    NaN where that is false. Questions of one video are served from a single read when they come in
+    a row.
     """
 
     def __init__(
@@ -84,7 +87,12 @@ class QuestionDataset(Dataset[dict[str, Any]]):
         """Open one split of a store's data set, to be read with the feature set `features`."""
         self._store = Store(os.fspath(store))
         self._feature_set = features
-        self._store.kind(features)  # Refuses a set that the store lacks.
+        kind = self._store.kind(features)  # Refuses a set that the store lacks.
+        if kind in UNJOINED_KINDS:
+            raise VqaError(
+                f"{features} holds {kind}, and QuestionDataset reads grids, objects, vectors or "
+                f"sound. Read it with vqa.open_store().read(video, {features!r})."
+            )
         dataset = _choose_dataset(self._store, dataset)
         by_split = splits.for_training(self._store, dataset, DataSettings()).by_split
         inputs = RunInputs(
@@ -110,14 +118,14 @@ class QuestionDataset(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         """Return one record's fields and its video's tensors, together in one dict."""
         record = self._table[index]
-        arrays = arrays_of(self._read_video(record.clip))
+        arrays = self._view.arrays(self._read_video(record.clip))
         return self._fields(record) | {name: torch.tensor(array) for name, array in arrays.items()}
 
     def _read_video(self, clip: str) -> Grids | Objects:
         """Read a clip's features from the store, or reuse them if the last call read that clip."""
         latest = self._latest_video
         if latest is None or latest[0] != clip:
-            stored = self._store.read(self._feature_set, clip)
+            stored = with_imported_times(*self._store.read_with_provenance(self._feature_set, clip))
             latest = self._latest_video = clip, self._view({self._feature_set: stored})
         return latest[1]
 

@@ -11,11 +11,15 @@ from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
 from vqa.tasks.settings import DataSettings
 from vqa.tasks.spec import ModelSpec
+from vqa.tasks.view_planning import check_combination
 from vqa.train.split_plan import SeenVideos
 from vqa.train.splits import Splits
 from vqa.workflows import parents, resuming
 from vqa.workflows.request import TrainingRequest
 from vqa.workflows.run_splits import choose_scoring_splits, choose_training_splits
+
+# Frames are far slower to train on than features, and sound and speech change what a score means.
+_DEFAULT_ORDER = (("grids", "objects", "vectors"), ("frames",), ("sound", "speech"))
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,19 @@ def _check_requested_sets(store: Store, spec: ModelSpec, requested: Sequence[str
                 f"{name} holds {store.kind(name)}, and {spec.name} reads "
                 f"{' or '.join(spec.features)}. Choose other --features."
             )
+    check_combination({name: store.kind(name) for name in requested})
     return list(dict.fromkeys(requested))
+
+
+def _default_candidates(store: Store, spec: ModelSpec) -> list[str]:
+    """The store's sets that the model reads, in the first of `_DEFAULT_ORDER` that has any."""
+    readable = [
+        name for name in store.sets() if store.videos(name) and store.kind(name) in spec.features
+    ]
+    for kinds in _DEFAULT_ORDER:
+        if candidates := [name for name in readable if store.kind(name) in kinds]:
+            return candidates
+    return []
 
 
 def _choose_default_set(store: Store, spec: ModelSpec, *, compares_with_text: bool) -> str:
@@ -63,9 +79,7 @@ def _choose_default_set(store: Store, spec: ModelSpec, *, compares_with_text: bo
     takes such a set unless its default set is of another kind, as SCGA's objects are.
     """
     default = spec.features[0]
-    candidates = [
-        name for name in store.sets() if store.videos(name) and store.kind(name) in spec.features
-    ]
+    candidates = _default_candidates(store, spec)
     with_text_tower = [name for name in candidates if (store.recipe(name) or {}).get("text_tower")]
     # A set with a text tower may replace the default only if it is of the same kind.
     if default in candidates:

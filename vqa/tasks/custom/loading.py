@@ -28,8 +28,8 @@ from vqa.tasks.spec import (
 
 # For each value of `Model.features`, the kinds of feature set that the model can be given.
 _READABLE_KINDS: dict[str, tuple[Kind, ...]] = {
-    "grids": ("grids", "vectors"),
-    "objects": ("objects",),
+    "grids": ("grids", "vectors", "sound"),
+    "objects": ("objects", "sound"),
 }
 _SETTING_TYPES = (bool, int, float, str, list, tuple)
 

@@ -16,6 +16,8 @@ class Model(nn.Module, ABC):
 
     records: ClassVar[str] = "questions"  # or "dialogues"
     features: ClassVar[str] = "grids"  # or "objects"
+    # Set this if the model heeds `videos["has_sound"]`. Where that is false, the sound is NaN.
+    masks_sound: ClassVar[bool] = False
     # The defaults of the model's own settings, and any of vqa's to change, such as "train.epochs".
     defaults: ClassVar[Mapping[str, Any]] = {}
     # For `vqa ablate`: the name of each variant, and the settings that make it.

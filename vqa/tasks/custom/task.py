@@ -13,7 +13,6 @@ from torch import Tensor
 from vqa.common.errors import VqaError
 from vqa.datasets.records import Dialogue, Question, Record, parse_clip_id
 from vqa.metrics.prediction import Prediction
-from vqa.stores.features.kinds import arrays_of
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import TaskContext
@@ -91,6 +90,11 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
         return cls(context, CustomVocabulary.model_validate(lists).extending(parent))
 
     def build_model(self) -> Model:
+        if self.view and self.model_class.features == "objects" and not self.view.has_boxes:
+            raise VqaError(
+                f"{self.model_class.__name__} reads objects, and takes sound only beside them. "
+                "Add a set of objects to --features."
+            )
         shape = self.view.shape if self.view else None
         return self.model_class(self.settings.model, self.vocabulary.model_dump(), shape)
 
@@ -101,13 +105,25 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
         if videos is None:
             return CustomBatch(records=list(records), videos=None)
         clips = {record.clip for record in records}
-        arrays_by_clip = {clip: arrays_of(videos(clip)) for clip in clips}
+        arrays_by_clip = {clip: videos.view.arrays(videos(clip)) for clip in clips}
+        for clip, arrays in arrays_by_clip.items():
+            if "has_sound" in arrays and not arrays["has_sound"].all():
+                self._require_sound_mask(videos.clip_shown(clip))
         rows = [arrays_by_clip[record.clip] for record in records]
         stacked = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         tensors = {name: torch.from_numpy(array) for name, array in stacked.items()}
         # The model may look up more by a video's name, so a swapped video brings its own.
         shown = [_about_clip(record, videos.clip_shown(record.clip)) for record in records]
         return CustomBatch(shown, tensors)
+
+    def _require_sound_mask(self, clip: str) -> None:
+        """Refuse a clip with a gap in its sound, unless the model says that it masks such gaps."""
+        if not self.model_class.masks_sound:
+            raise VqaError(
+                f"The video {clip} has no sound, or none at some time. Make "
+                f'{self.model_class.__name__} heed the mask videos["has_sound"], and set '
+                "`masks_sound = True`. See docs/models.md."
+            )
 
     def loss(self, model: Model, batch: CustomBatch) -> dict[str, Tensor]:
         """Call the model's own `loss`, and check that it returns one number."""
