@@ -107,6 +107,9 @@ class Task(ABC, Generic[RecordT, ModelT, BatchT]):
         """Raise if the model cannot take these records. Otherwise return any warnings."""
         return []
 
+    def check_videos(self, clips: Sequence[str], videos: VideoReader) -> None:
+        """Raise if the model cannot take one of these clips. It is called before `precompute`."""
+
     def precompute(self, table: Table, *, predicting: bool = False) -> None:
         """Run the task's frozen networks over these records, so that batches find the outputs."""
 

@@ -256,6 +256,9 @@ def _evaluate(
     """Load the run's model, and fill the folder with its predictions and scores."""
     task, model = run.load(parser, world.device)
     manifest.notes += task.check_splits(inputs.by_split)
+    videos = inputs.reader(task.view, run.settings.job.cache_gb)
+    if videos is not None:
+        task.check_videos(inputs.videos(inputs.by_split), videos)
     priors = matching.find_priors(run, inputs.store)
     if priors is None:
         manifest.notes.append("no commonest answers: the run's training records were not found")
@@ -270,7 +273,7 @@ def _evaluate(
         model_hashes=(manifest.weights_sha256, manifest.code),
         priors=priors,
         inputs=inputs,
-        videos=inputs.reader(task.view, run.settings.job.cache_gb),
+        videos=videos,
         folder=folder,
         calibration=run.calibration_for(next(iter(inputs.by_split.values())).attributes["kind"]),
     )

@@ -175,6 +175,8 @@ class TrainingJob:
         if self.world.is_main:
             self._print_data_summary(task.view)
         videos = self.inputs.reader(task.view, self.settings.job.cache_gb)
+        if videos is not None:
+            task.check_videos(self.inputs.videos(self.inputs.by_split), videos)
         torch.manual_seed(self.settings.train.seed)
         model = task.build_model()
         if isinstance(task, TrainableTask) and not self.resumed:
