@@ -93,6 +93,7 @@ class Evaluator:
             controls=controls,
             priors=self.priors,
             records_with_video=int(self.inputs.has_video(table).sum()),
+            silent_videos=self.inputs.count_silent_videos(split),
             videos_digest=self.inputs.video_files_digest(split),
             features_digest=json_digest(list(self.inputs.stamps([split]).values())),
             reply_tokens=self.task.reply_tokens if isinstance(self.task, ScoresReplies) else None,

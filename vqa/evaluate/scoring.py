@@ -1,7 +1,7 @@
 """Writing the predictions of a split to its run's folder, and scoring them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from vqa.common.console import say, warn, working
@@ -37,6 +37,7 @@ class PredictedSplit:
     controls: dict[str, list[Prediction]]  # the same under each control, by its name
     priors: Priors | None  # None if the run's training records cannot be found
     records_with_video: int
+    silent_videos: Mapping[str, int] = field(default_factory=dict)  # such as videos_without_sound
     videos_digest: str | None  # of the video files behind the features
     features_digest: str
     reply_tokens: str | None  # a digest of how the model cuts replies into tokens
@@ -125,6 +126,7 @@ class PredictedSplit:
         coverage = {
             "predicted": self.records_with_video,
             "missing_video": len(table) - self.records_with_video,
+            **self.silent_videos,
         }
         if is_labelled and (unlabelled_count := int((~table.labelled()).sum())):
             coverage["unlabelled"] = unlabelled_count
