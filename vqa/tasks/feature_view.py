@@ -57,7 +57,9 @@ class FeatureView:
         if manifest.shape is None:
             return None
         recipes = {name: manifest.recipes[name] for name in manifest.features}
-        return cls(manifest.features, recipes, manifest.shape, manifest.pooled)
+        return cls(
+            manifest.features, recipes, manifest.shape, manifest.pooled, manifest.joins_by_time
+        )
 
     def __call__(self, stored: Mapping[str, Features]) -> Grids | Objects:
         """Resample one video's feature sets to the view's shape, and concatenate their channels."""

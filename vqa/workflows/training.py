@@ -155,6 +155,7 @@ class TrainingJob:
             test_carved=any(split.startswith("test") for split in splits.plan.carved),
             inputs_unknown=False,
             code_changed=False,
+            joins_by_time=True,
             records=scored[splits.scored[0]]["kind"],
             records_digest=json_digest(fingerprints),
             features=dict(view.sets) if view else {},
@@ -247,6 +248,7 @@ class TrainingJob:
         if self.resumed:
             manifest.inputs_unknown = self.resumed.inputs_unknown
             manifest.code_changed = self.resumed.code_changed
+            manifest.joins_by_time = self.resumed.joins_by_time
             manifest.notes = list(dict.fromkeys([*self.resumed.notes, *manifest.notes]))
             # inputs.json may change below. A kill must not leave run.json with its old hash.
             if self.resumed.files.pop(folder.inputs_file.name, None):

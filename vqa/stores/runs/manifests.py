@@ -47,6 +47,7 @@ class Manifest(BaseModel):
     test_carved: bool  # whether its test split was set aside from the training videos
     inputs_unknown: bool = False  # whether it trained without recording which features it read
     code_changed: bool = False  # whether a custom model's code changed while it trained
+    joins_by_time: bool = False  # whether its feature sets join by timestamp; old runs' do not
     records: RecordKind  # whether it answers questions or dialogues
     records_digest: str | None = None  # a digest of its train and val files alone
     features: dict[str, Kind]  # each feature set that it reads -> that set's kind
