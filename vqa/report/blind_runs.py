@@ -90,6 +90,7 @@ def find_blind_run(result: Result, candidates: Sequence[Result]) -> Result | Non
         if candidate.blind
         and candidate.metrics
         and candidate.model == result.model
+        and candidate.protocol.get("vlm") == result.protocol.get("vlm")
         and candidate.test_set == result.test_set
         and saw_same_videos(candidate, result)
     ]
@@ -101,6 +102,10 @@ def add_blind_control(result: Result, blind: Result) -> None:
 
     The result also gets paired tests against that run, and a list of how their training differed.
     """
+    result.blind_run = blind
+    result.against_blind = compare(result, blind)
+    result.against_controls["blind"] = result.against_blind.copy()
+    result.against_blind["differences"] = training_differences(result, blind)
     blind_values = dict(blind.metrics)
     for metric in metrics_for(result.records):
         # Only some metrics, such as reply loss, keep a paired test against each control.
@@ -109,13 +114,11 @@ def add_blind_control(result: Result, blind: Result) -> None:
         if _can_pair(result, blind, metric.paired):
             # `against` names the attribute of the scores that holds those tests.
             tests = getattr(result.scores, metric.paired.against)
-            tests["blind"] = paired_test(
-                result.paired_sums(metric.paired), blind.paired_sums(metric.paired)
-            )
+            test = paired_test(result.paired_sums(metric.paired), blind.paired_sums(metric.paired))
+            tests["blind"] = test
+            # This metric shows smaller gains than the headline does.
+            result.against_controls["blind"] = {"run": blind.label, "metric": metric.key, **test}
         else:
             # With another tokenizer, the blind run's value is not comparable.
             blind_values.pop(metric.key, None)
     result.scores.controls["blind"] = blind_values
-    result.blind_run = blind
-    result.against_blind = compare(result, blind)
-    result.against_blind["differences"] = training_differences(result, blind)

@@ -7,6 +7,7 @@ from typing import Any
 from vqa.common.console import warn, working
 from vqa.common.errors import VqaError
 from vqa.report import blind_runs
+from vqa.report.answer_checks import check_answers
 from vqa.report.comparing import (
     are_seeds,
     by_test_set,
@@ -19,6 +20,7 @@ from vqa.report.comparing import (
 from vqa.report.published import published
 from vqa.report.reading import finished_evaluations, read_with_evaluations
 from vqa.report.result import Result
+from vqa.report.same_questions import join_reordered_test_sets
 from vqa.stores.runs.folders import Folder, RunFolder, find_runs
 
 
@@ -94,6 +96,7 @@ def _compare_within_test_set(group: Sequence[Result], blind_candidates: Sequence
     """
     _compare_best_with_second(group)
     for result in group:
+        check_answers(result)
         if blind := blind_runs.find_blind_run(result, blind_candidates):
             blind_runs.add_blind_control(result, blind)
         _average_over_seeds(result, group)
@@ -106,6 +109,7 @@ def collect(runs: Sequence[Folder]) -> list[Result]:
     with working("Reading and comparing the runs"):
         results = [result for run in runs for result in read_with_evaluations(run)]
         blind_candidates = [*results, *blind_runs.read_blind_neighbours(runs)]
+        join_reordered_test_sets(blind_candidates)
         for result in results:
             result.published = published(result.to_json())  # the papers' figures
         for group in by_test_set(result for result in results if result.metrics):

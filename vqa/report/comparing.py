@@ -22,15 +22,9 @@ def by_test_set(results: Iterable[Result]) -> list[list[Result]]:
 
 def ranked(results: Iterable[Result]) -> list[Result]:
     """Sort labelled results by their headline metric, best first."""
-
-    def merit(result: Result) -> float:
-        """Return the score, negated if lower is better."""
-        metric = result.headline
-        value = result.metrics[metric.key]
-        assert value is not None
-        return metric.merit(value)
-
-    return sorted(results, key=merit, reverse=True)
+    return sorted(
+        results, key=lambda result: result.headline.merit(result.headline_value), reverse=True
+    )
 
 
 def saw_same_videos(first: Result, second: Result) -> bool:

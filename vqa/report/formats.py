@@ -6,12 +6,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from vqa.common.console import escape_control_characters
-from vqa.report.sheet import Sheet
+from vqa.common.console import say
+from vqa.report.sheet import Sheet, one_line
 
 if TYPE_CHECKING:
-    from rich.table import Table
-
     from vqa.report.local_paths import PathShortener
 
 _LATEX_ESCAPES = str.maketrans(
@@ -28,69 +26,18 @@ _LATEX_ESCAPES = str.maketrans(
     }
 )
 _LATEX_WRAPS_ABOVE = 60  # characters in a cell
-_UNFOLDED_HEADING_WIDTH = 12
 _CSV_LEADING_COLUMNS = ("run", "model", "dataset", "split", "seed", "examples")
-
-
-def _one_line(text: str) -> str:
-    """Escape control characters, and join the text's lines with single spaces."""
-    return " ".join(escape_control_characters(text).split())
-
-
-def _number_column_width(sheet: Sheet, index: int, screen_width: int) -> int:
-    """Return the terminal width of a column of numbers, which is enough for its widest number.
-
-    A long heading is folded, to leave room on the screen for run names.
-    """
-    number_columns = len(sheet.header) - sheet.labels  # `labels` counts the text columns.
-    share_of_half_screen = screen_width // 2 // max(1, number_columns - 1)
-    heading_limit = max(_UNFOLDED_HEADING_WIDTH, share_of_half_screen)
-    heading_width = max(
-        len(line) for line in escape_control_characters(sheet.header[index]).split("\n")
-    )
-    widest_number = max(len(row[index]) for row in sheet.rows)
-    return max(widest_number, min(heading_width, heading_limit))
-
-
-def _terminal_table(sheet: Sheet, screen_width: int) -> "Table":
-    """Lay out a sheet as a rich table, with text on the left and numbers aligned right."""
-    from rich import box
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for index, heading in enumerate(sheet.header):
-        if index < sheet.labels:  # The first `labels` columns hold text.
-            table.add_column(Text(escape_control_characters(heading)), overflow="fold")
-        else:
-            width = _number_column_width(sheet, index, screen_width)
-            table.add_column(
-                Text(escape_control_characters(heading)),
-                justify="right",
-                overflow="fold",
-                width=width,
-            )
-    for row in sheet.rows:
-        table.add_row(*(Text(_one_line(cell)) for cell in row))
-    return table
 
 
 def show(sheets: Iterable[Sheet]) -> None:
     """Print the sheets as tables that fit the terminal."""
-    from rich.console import Console
-    from rich.text import Text
+    from vqa.report.terminal import print_tables  # It loads rich.
 
-    console = Console(highlight=False)
-    for sheet in sheets:
-        console.print(Text(_one_line(sheet.title), "bold"))
-        console.print(_terminal_table(sheet, console.width))
-        for note in sheet.notes:
-            console.print(Text(_one_line(note), "dim"))
-        console.print()
+    print_tables(sheets)
 
 
 def _escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", _one_line(text))
+    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", one_line(text))
 
 
 def _markdown_row(cells: Iterable[str]) -> str:
@@ -98,19 +45,19 @@ def _markdown_row(cells: Iterable[str]) -> str:
 
 
 def to_markdown(sheets: Iterable[Sheet]) -> str:
-    """Write each sheet as a heading, a table and a paragraph for each note."""
+    """Write each sheet as a heading, a table and a paragraph for each finding and note."""
     blocks = []
     for sheet in sheets:
         # The first `labels` columns hold text. The rest hold numbers, and are aligned right.
         alignments = ["---"] * sheet.labels + ["---:"] * (len(sheet.header) - sheet.labels)
         blocks.append(f"### {_escape_markdown(sheet.title)}")
         blocks.append("\n".join(map(_markdown_row, [sheet.header, alignments, *sheet.rows])))
-        blocks.extend(map(_escape_markdown, sheet.notes))
+        blocks.extend(map(_escape_markdown, [*sheet.findings, *sheet.notes]))
     return "\n\n".join(blocks) + "\n"
 
 
 def _escape_latex(text: str) -> str:
-    return _one_line(text).translate(_LATEX_ESCAPES)
+    return one_line(text).translate(_LATEX_ESCAPES)
 
 
 def _latex_row(cells: Iterable[str]) -> str:
@@ -126,9 +73,10 @@ def _latex_column_type(sheet: Sheet, index: int) -> str:
 
 
 def _latex_table(sheet: Sheet) -> str:
-    """Write a sheet as a booktabs table, with its title and notes as the caption."""
+    """Write a sheet as a booktabs table, with its title, findings and notes as the caption."""
     column_types = "".join(_latex_column_type(sheet, index) for index in range(len(sheet.header)))
-    caption = " ".join([sheet.title.removesuffix(".") + ".", *sheet.notes])
+    title = sheet.title if sheet.title.endswith((".", "?", "!")) else f"{sheet.title}."
+    caption = " ".join([title, *sheet.findings, *sheet.notes])
     lines = [
         r"\begin{table}[h]",
         r"\centering",
@@ -158,7 +106,7 @@ def _csv_cell(value: Any, paths: "PathShortener") -> Any:
         value = "; ".join(value)
     if not isinstance(value, str):
         return value
-    text = _one_line(paths.shorten(value))
+    text = one_line(paths.shorten(value))
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
@@ -193,6 +141,8 @@ def _csv_row(result: Mapping[str, Any]) -> dict[str, Any]:
         for name, group in groups.items():
             row |= {f"{grouping}={name} {key}": value for key, value in group.items()}
     row |= result.get("coverage", {})
+    if "collapse" in result:
+        row["collapsed_to"] = result["collapse"]["answers"]
     row["notes"] = [*result["notes"], *(result.get("scorer") or {}).get("notes", ())]
     return row
 
@@ -207,11 +157,14 @@ def print_sheets(
 ) -> None:
     """Print the sheets as "markdown" or "latex", or for the terminal if no format is given.
 
-    Only the terminal shows whole paths, as the other formats get passed on.
+    Only the terminal says where the runs are, as the other formats get passed on.
     """
     if output_format == "markdown":
         print(to_markdown(map(paths.shorten_sheet, sheets)), end="")
     elif output_format == "latex":
         print(to_latex(map(paths.shorten_sheet, sheets)), end="")
     else:
-        show(sheets)
+        abbreviated_sheets, path_by_name = paths.abbreviate_runs(sheets)
+        show(abbreviated_sheets)
+        for name, path in sorted(path_by_name.items()):
+            say(f"{name} is {path}")

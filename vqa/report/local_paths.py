@@ -3,8 +3,9 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -15,6 +16,7 @@ from vqa.report.sheet import Sheet
 # A path from the root, the home folder or a parent folder. Its folders' names may have spaces.
 _PATH_IN_A_SENTENCE = re.compile(r"(?<![\w.:/<)-])(?:~|\.\.)?/(?:[^/,;\n]*[^/,;\s]/)+[^\s/,;)'\"]+")
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(@\S+)?")
+_LONGEST_PATH_IN_TERMINAL = 24  # characters, in a table's cell
 
 
 def is_hub_name(text: str) -> bool:
@@ -23,11 +25,12 @@ def is_hub_name(text: str) -> bool:
 
 
 def _texts_in(value: Any) -> Iterator[str]:
-    """Yield every text in a value, however deep it lies in lists and dicts."""
+    """Yield every text in a value, however deep it lies in lists and dicts, except prompts."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping):
-        yield from _texts_in(list(value.values()))
+        # A slash in a prompt, as in "yes/no", marks no folder.
+        yield from _texts_in([item for key, item in value.items() if not key.endswith("prompt")])
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _texts_in(item)
@@ -78,6 +81,24 @@ def _name_runs(paths: Sequence[str]) -> dict[str, str]:
     return {path: name_by_folder[os.path.realpath(path)] for path in paths}
 
 
+def _any_of(paths: Iterable[str]) -> str:
+    """Return a pattern for the longest of these paths that begins at a place in a text."""
+    longest_first = sorted(paths, key=len, reverse=True)
+    return rf"(?<![\w/.-])(?:{'|'.join(map(re.escape, longest_first))})"
+
+
+def _rewrite_sheet(sheet: Sheet, rewrite: Callable[[str], str]) -> Sheet:
+    """Return a copy of a table, with a function applied to each of its texts."""
+    return replace(
+        sheet,
+        title=rewrite(sheet.title),
+        header=list(map(rewrite, sheet.header)),
+        rows=[list(map(rewrite, row)) for row in sheet.rows],
+        notes=list(map(rewrite, sheet.notes)),
+        findings=list(map(rewrite, sheet.findings)),
+    )
+
+
 class PathShortener:
     """Replaces each path that some results hold by a short name, wherever a text mentions it.
 
@@ -90,13 +111,13 @@ class PathShortener:
         results = list(results)
         results += [result.blind_run for result in results if result.blind_run]
         names = {path: PurePath(path).name for result in results for path in _other_paths(result)}
-        names |= _name_runs([path for result in results for path in _run_paths(result)])
+        self._run_names = _name_runs([path for result in results for path in _run_paths(result)])
+        names |= self._run_names
         # A bare name has no folders to hide.
         names = {path: name for path, name in names.items() if "/" in path}
         # Titles have models' names in capitals.
         self._names = {path.upper(): name.upper() for path, name in names.items()} | names
-        longest_first = sorted(self._names, key=len, reverse=True)
-        self._known_path = re.compile(rf"(?<![\w/.-])(?:{'|'.join(map(re.escape, longest_first))})")
+        self._known_path = re.compile(_any_of(self._names))
 
     def shorten(self, text: str) -> str:
         """Return the text with a short name in place of each path."""
@@ -106,10 +127,25 @@ class PathShortener:
 
     def shorten_sheet(self, sheet: Sheet) -> Sheet:
         """Return a copy of a table, without paths in its title, its cells or its notes."""
-        return replace(
-            sheet,
-            title=self.shorten(sheet.title),
-            header=[self.shorten(heading) for heading in sheet.header],
-            rows=[[self.shorten(cell) for cell in row] for row in sheet.rows],
-            notes=[self.shorten(note) for note in sheet.notes],
-        )
+        return _rewrite_sheet(sheet, self.shorten)
+
+    def abbreviate_runs(self, sheets: Iterable[Sheet]) -> tuple[list[Sheet], dict[str, str]]:
+        """Shorten only the runs' paths that would crowd a terminal's tables.
+
+        Return the new tables, and the path behind each short name in them.
+        """
+        path_by_name: dict[str, str] = {}
+        long_paths = [path for path in self._run_names if len(path) > _LONGEST_PATH_IN_TERMINAL]
+        if not long_paths:
+            return list(sheets), path_by_name
+
+        def abbreviate(match: re.Match[str]) -> str:
+            name = self._run_names[match[0]]
+            if name != match[0]:
+                path_by_name[name] = match[0]
+            return name
+
+        # A file inside a run keeps its whole path, so that it can be opened.
+        run_path = re.compile(rf"{_any_of(long_paths)}(?![\w/-]|\.\w)")
+        rewrite = partial(run_path.sub, abbreviate)
+        return [_rewrite_sheet(sheet, rewrite) for sheet in sheets], path_by_name

@@ -14,10 +14,12 @@ import numpy as np
 
 from vqa.datasets.records import clip_id
 from vqa.metrics.measurements import Judgement, ScoringInput
+from vqa.metrics.resampling import MIN_VIDEOS
 from vqa.report.result import Result
 from vqa.stores.runs.examples import Example, has_label, read_examples
 
 MAX_TYPES = 40
+RARE_TYPES = "rare types, pooled"
 ALL_TYPES = ""  # the name of the type that every example belongs to
 
 
@@ -26,6 +28,9 @@ def aligned_examples(result: Result) -> Iterator[Example]:
     examples = filter(has_label, read_examples(result.folder, result.scores.split))
     if result.records == "dialogues":  # The files of one test set order its dialogues differently.
         return iter(sorted(examples, key=lambda example: example["id"]))
+    if result.reordering:
+        in_own_order = list(examples)
+        return (in_own_order[row] for row in result.reordering.rows.tolist())
     return examples
 
 
@@ -54,31 +59,52 @@ def judge_runs(results: Sequence[Result]) -> Judgement:
     return judge(runs)
 
 
+def _pool_rare_types(rows_by_type: dict[str, list[int]], videos: np.ndarray) -> dict[str, str]:
+    """Map each type to itself or, if it has too few videos or too low a rank, to RARE_TYPES."""
+    commonest_first = sorted(rows_by_type, key=lambda name: -len(rows_by_type[name]))
+    common = [
+        name for name in commonest_first if len(set(videos[rows_by_type[name]])) >= MIN_VIDEOS
+    ]
+    shown_names = {name: name for name in common[:MAX_TYPES]}
+    rare = [name for name in commonest_first if name not in shown_names]
+    # Pooling a single type would only hide its name.
+    return shown_names | {name: RARE_TYPES if len(rare) > 1 else name for name in rare}
+
+
 @dataclass(frozen=True)
 class ExampleIndex:
     """The video, the clip and the question types of each example of a test set."""
 
-    videos: np.ndarray  # (N,) an integer code for each example's video
+    videos: np.ndarray  # (N,) an integer code for each example's video, in the order of their names
     clips: np.ndarray  # (N,) likewise for its clip
-    rows_by_type: dict[str, np.ndarray]  # ALL_TYPES, and then the most common types
+    rows_by_type: dict[str, np.ndarray]  # ALL_TYPES, the most common types, and then RARE_TYPES
 
     @classmethod
     def read(cls, result: Result) -> "ExampleIndex":
         """Index a result's labelled examples by video, by clip and by question type."""
-        codes: dict[str, int] = {}  # Each new name of a video or clip gets the next number.
-        videos = []
-        clips = []
+        video_names = []
+        clip_names = []
+        spellings: dict[str, str] = {}  # Types that differ only in letter case count as one.
         type_rows = defaultdict(list)
         for row, example in enumerate(aligned_examples(result)):
-            videos.append(codes.setdefault(example["video"], len(codes)))
-            clips.append(codes.setdefault(clip_of(example), len(codes)))
-            for question_type in question_types(example):
-                type_rows[question_type].append(row)
-        rows_by_type = {ALL_TYPES: np.arange(len(videos))}
-        commonest_first = sorted(type_rows, key=lambda name: -len(type_rows[name]))
-        for name in commonest_first[:MAX_TYPES]:
-            rows_by_type[name] = np.array(type_rows[name])
-        return cls(videos=np.array(videos), clips=np.array(clips), rows_by_type=rows_by_type)
+            video_names.append(example["video"])
+            clip_names.append(clip_of(example))
+            for name in question_types(example):
+                type_rows[spellings.setdefault(name.casefold(), name)].append(row)
+        _, videos = np.unique(np.array(video_names, object), return_inverse=True)
+        _, clips = np.unique(np.array(clip_names, object), return_inverse=True)
+        pooled_rows = defaultdict(list, {ALL_TYPES: list(range(len(videos)))})
+        for name, shown_name in _pool_rare_types(type_rows, videos).items():
+            pooled_rows[shown_name] += type_rows[name]
+        rows_by_type = {name: np.unique(rows) for name, rows in pooled_rows.items()}
+        return cls(videos=videos, clips=clips, rows_by_type=rows_by_type)
+
+    def sums_by_video(self, scores: np.ndarray, type_name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Add up (R, N) scores over one type's examples. Return (R, V) sums and (V,) counts."""
+        rows = self.rows_by_type[type_name]
+        _, video_indices = np.unique(self.videos[rows], return_inverse=True)
+        sums = np.stack([np.bincount(video_indices, weights=run[rows]) for run in scores])
+        return sums, np.bincount(video_indices)
 
 
 def _covariance_of_means(scores: np.ndarray, video_indices: np.ndarray) -> np.ndarray:

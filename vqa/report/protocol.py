@@ -1,9 +1,11 @@
 """The report's table of how each run was trained and scored."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from vqa.common.console import format_count
 from vqa.report.local_paths import is_hub_name
 from vqa.report.result import Result
 from vqa.report.sheet import Sheet
@@ -42,21 +44,33 @@ def _coverage_phrases(coverage: Mapping[str, int]) -> Iterator[str]:
         yield f"{coverage['spans']:,} are about a span of their video"
     if coverage["missing_video"]:
         yield f"{coverage['missing_video']:,} without a video count as wrong"
+    for kind in ("sound", "speech"):
+        if count := coverage.get(f"videos_without_{kind}"):
+            yield f"{format_count(count, 'video')} without {kind}"
     if "unseen_answers" in coverage:
         yield f"{coverage['unseen_answers']:,} have an answer not seen in training"
 
 
-def _training_phrases(protocol: Mapping[str, Any]) -> Iterator[str]:
+def _training_phrases(result: Result) -> Iterator[str]:
     """Yield which data, preset, changed settings and initial weights a run was trained with."""
+    protocol = result.protocol
     if protocol["subset"] != "balanced":
         yield f"subset {protocol['subset']}"
     if protocol["fraction"] < 1:
         yield f"{protocol['fraction']:.0%} of the data"
-    yield f"{protocol['training_records']:,} training records"
+    if result.training and result.training.steps:
+        yield f"{protocol['training_records']:,} training records"
+    else:
+        yield "not trained"
     preset = f"preset {protocol['preset']} (version {protocol['preset_version']})"
     changed = ", ".join(f"{key}={value}" for key, value in protocol["changed"].items())
     yield f"{preset}, but {changed}" if changed else preset
-    yield f"initial weights: {protocol['initial_weights']}"
+    if "vlm" in protocol:
+        yield f"vision-language model: {protocol['vlm']}"
+    if "vlm" not in protocol or protocol["parent"]:
+        yield f"initial weights: {protocol['initial_weights']}"
+    if "prompt" in protocol:
+        yield f"prompt: {json.dumps(protocol['prompt'], ensure_ascii=False)}"
     if protocol.get("pretrained"):
         yield f"pretrained files: {protocol['pretrained']}"
 
@@ -72,6 +86,8 @@ def _input_phrases(result: Result) -> Iterator[str]:
         yield "the features have no boxes, so the graph is over time"
     if result.blind:
         yield "blind: no video"
+    elif "speech" in result.feature_kinds.values():
+        yield "read what is said in the videos, which may give answers away"
     for name, recipe in protocol["recipes"].items():
         yield _describe_recipe(name, recipe)
 
@@ -87,7 +103,7 @@ def _protocol_phrases(result: Result) -> Iterator[str]:
         yield from _coverage_phrases(scores.coverage)
         if scores.scorer:
             yield f"references per dialogue: {scores.scorer['references']}"
-        yield from _training_phrases(result.protocol)
+        yield from _training_phrases(result)
         yield from _input_phrases(result)
     yield from result.notes
 

@@ -1,12 +1,14 @@
 """Reading a finished run or evaluation as results, one for each split that it was scored on."""
 
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 from vqa.common.files import json_digest
 from vqa.metrics import java
 from vqa.metrics.measurements import ScoringInput
 from vqa.metrics.official_groups import with_official_groups
+from vqa.metrics.resampling import MIN_VIDEOS
 from vqa.metrics.scoring import score_split
 from vqa.metrics.table import metrics_in
 from vqa.report.result import Result
@@ -103,6 +105,8 @@ def _experiment_digest(context: _ScoringContext) -> str:
     # This names the revisions and hashes of the run's pretrained models, if it recorded any.
     if pretrained := manifest.facts.get("pretrained"):
         origin.append(pretrained)
+    if vlm := manifest.facts.get("vlm"):  # as NAME@REVISION
+        origin.append(vlm)
     parent_weights = manifest.parent.weights_sha256 if manifest.parent else None
     return json_digest([_comparable_settings(context), recipes, origin, parent_weights])
 
@@ -159,6 +163,18 @@ def _with_official_scores(folder: Folder, records: str, scores: Scores) -> Score
     return scores.model_copy(update=score_split(records, examples))
 
 
+def _renew_intervals(folder: Folder, scores: Scores) -> None:
+    """Apply today's rules to the intervals and tests that a run stored. Its scores stay."""
+    if scores.intervals and len(scores.by_video or {}) < MIN_VIDEOS:
+        scores.intervals = dict.fromkeys(scores.intervals)
+    for metric in metrics_in(scores.metrics):
+        if metric.paired:
+            examples = ScoringInput(lambda: read_examples(folder, scores.split))
+            measured = resolve_name(metric.compute)(examples)
+            tests = measured.other_fields.get(metric.paired.against, {})
+            setattr(scores, metric.paired.against, tests)
+
+
 def _trained_result(
     folder: Folder, context: _ScoringContext, scores: Scores, model_notes: list[str]
 ) -> Result:
@@ -182,6 +198,7 @@ def _trained_result(
         family_ignoring_features=experiment,
         folder=folder,
         store=context.store,
+        feature_kinds=dict(manifest.features),
         settings=_comparable_settings(context),
         origin=_origin(context),
         data_digest=json_digest([manifest.data, manifest.test_carved]),
@@ -216,6 +233,7 @@ def read_results(folder: Folder) -> list[Result]:
     stored = folder.results()
     for scores in stored.splits:
         folder.checked(folder.predictions_file(scores.split))
+        _renew_intervals(folder, scores)
         if scores.breakdown:  # Runs of earlier releases were not grouped so.
             scores.breakdown = with_official_groups(scores.breakdown, scores.source.benchmark)
     if isinstance(folder, OutsideFolder):

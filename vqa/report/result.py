@@ -1,7 +1,10 @@
 """One row of the report: the scores of a run or an evaluation on one split."""
 
+import re
 from dataclasses import dataclass, field
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
+
+import numpy as np
 
 from vqa.metrics.metric import Metric, PairedFields
 from vqa.metrics.resampling import PairedTest, SumsByVideo
@@ -11,9 +14,9 @@ from vqa.stores.runs.manifests import RecordKind, Scores, Sections, Training
 
 
 class Comparison(PairedTest):
-    """A paired test of one result minus another, on their headline metric."""
+    """A paired test of one result minus another, or minus one of its controls."""
 
-    run: str  # the other result's label
+    run: str  # the other result's label, or a control's key
     metric: str
     differences: NotRequired[list[str]]  # in how the two were trained
 
@@ -26,10 +29,28 @@ class SeedSummary(TypedDict):
     sd: dict[str, float | None]
 
 
+class Collapse(TypedDict):
+    """The few answers that a model gives to most questions."""
+
+    answers: list[str]
+    given: int  # how many questions got one of them
+    right: int  # how many have one of them as their right answer
+    total: int
+
+
+class Reordering(NamedTuple):
+    """How a result's questions match those of another, which has them in another order."""
+
+    test_set: str  # the other result's
+    rows: np.ndarray  # for each of the other's labelled questions, its position among this one's
+
+
 @dataclass(kw_only=True, eq=False)
 class Result:
     run: str  # the run's folder
     evaluation: str | None = None  # the name of the evaluation, if `vqa predict` made the scores
+    given_name: str | None = None  # from --label
+    shares_name: bool = False  # whether other seeds on its test set were given the same name
     dataset: str
     model: str
     records: RecordKind
@@ -47,10 +68,15 @@ class Result:
     against_blind: Comparison | None = None
     against_first: Comparison | None = None
     seeds: SeedSummary | None = None
+    # By control: the tests against a swapped video, each swapped feature set, and no video.
+    against_controls: dict[str, Comparison] = field(default_factory=dict)
+    collapse: Collapse | None = None
 
     # These are not in the JSON.
     folder: Folder
     store: str | None = None
+    reordering: Reordering | None = None
+    feature_kinds: dict[str, str] = field(default_factory=dict)  # by the name of the set
     blind_run: "Result | None" = field(default=None, repr=False)
     family_ignoring_features: str  # as `family`, whichever features the runs read
     settings: Sections = field(default_factory=dict)  # without the seed and the job's resources
@@ -60,7 +86,9 @@ class Result:
 
     @property
     def label(self) -> str:
-        """The result's name in tables: RUN, or RUN:EVALUATION."""
+        """The result's name in tables: the name given to it, or else RUN or RUN:EVALUATION."""
+        if self.given_name:
+            return f"{self.given_name} (seed {self.seed})" if self.shares_name else self.given_name
         return self.run if self.evaluation is None else f"{self.run}:{self.evaluation}"
 
     @property
@@ -73,6 +101,20 @@ class Result:
         return headline_for(self.records)
 
     @property
+    def headline_value(self) -> float:
+        """The score by which a labelled result is ranked."""
+        value = self.metrics[self.headline.key]
+        assert value is not None
+        return value
+
+    @property
+    def dataset_title(self) -> str:
+        """The data set's name for a reader. Dialogues that only have AVSD's layout are not AVSD."""
+        source = self.scores.source
+        is_avsd_file = source.edition or re.search("avsd|dstc", source.file, re.IGNORECASE)
+        return "dialogues" if self.dataset == "avsd" and not is_avsd_file else self.dataset
+
+    @property
     def validation(self) -> dict[str, float]:
         """The validation score that chose the checkpoint. It is empty if vqa did not train."""
         return self.training.validation if self.training else {}
@@ -80,7 +122,7 @@ class Result:
     @property
     def test_set(self) -> str:
         """A digest that is the same for results on the same questions and right answers."""
-        return self.scores.source.content
+        return self.reordering.test_set if self.reordering else self.scores.source.content
 
     @property
     def by_video(self) -> SumsByVideo:
@@ -116,10 +158,13 @@ class Result:
             "against_blind": self.against_blind,
             "seeds": self.seeds,
             "against_first": self.against_first,
+            "against_controls": self.against_controls or None,
+            "collapse": self.collapse,
         }
         return {
             "run": self.run,
             **evaluation,
+            **({"label": self.given_name} if self.given_name else {}),
             "dataset": self.dataset,
             "model": self.model,
             "records": self.records,

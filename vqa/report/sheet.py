@@ -3,6 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from vqa.common.console import escape_control_characters
+
+
+def one_line(text: str) -> str:
+    """Escape control characters, and join the text's lines with single spaces."""
+    return " ".join(escape_control_characters(text).split())
+
 
 @dataclass
 class Sheet:
@@ -10,6 +17,7 @@ class Sheet:
     header: list[str]  # A newline in a column's name is where a terminal breaks it.
     rows: list[list[str]]
     notes: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)  # sentences to read before the table
     labels: int = 1  # how many leading columns hold text; the others hold numbers
     beside_scores: bool = False  # whether the HTML page shows it right after the first table
 

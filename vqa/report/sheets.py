@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from vqa.common.errors import list_first_few
-from vqa.metrics.metric import Metric
+from vqa.metrics.metric import NOT_AVAILABLE, Metric
 from vqa.metrics.table import find_metric
 from vqa.report.choosing import differing_settings
-from vqa.report.comparing import by_test_set, ranked
+from vqa.report.comparing import by_test_set, compare, ranked, saw_same_videos
+from vqa.report.findings import control_answers, findings, format_p, verdict_of
 from vqa.report.notes import add_shared_videos_column, notes_by_run
 from vqa.report.protocol import protocol_sheet
 from vqa.report.result import Comparison, Result
 from vqa.report.score_sheets import INTERVAL_HEADING, ScoredRun, score_sheets
 from vqa.report.sheet import Sheet
 
-_SMALLEST_P_SHOWN = 0.001
+_MAX_RUNS_WITH_ALL_PAIRS_TESTED = 3
 
 
 def _seeds_sheet(results: Sequence[Result]) -> Sheet:
@@ -39,14 +41,15 @@ def _seeds_sheet(results: Sequence[Result]) -> Sheet:
 
 
 def _paired_test_row(result: Result, test: Comparison) -> list[str]:
-    """Format a paired test as table cells: the two runs, their difference, its interval and p."""
+    """Format a paired test as table cells: the two runs, their difference and its verdict."""
     number_format = result.headline.format
     return [
         result.label,
         test["run"],
         number_format.value(test["difference"], signed=True),
         number_format.interval(test["interval"]),
-        f"<{_SMALLEST_P_SHOWN}" if test["p"] < _SMALLEST_P_SHOWN else f"{test['p']:.3f}",
+        format_p(test["p"]) if test["interval"] else NOT_AVAILABLE,
+        verdict_of(test, result.headline).value,
     ]
 
 
@@ -68,6 +71,12 @@ def _paired_tests_sheet(results: Sequence[Result]) -> Sheet:
         *((result, result.against_blind) for result in results),
         *((result, result.against_first) for result in results),
     ]
+    if len(results) <= _MAX_RUNS_WITH_ALL_PAIRS_TESTED:
+        pairs = [pair for pair in combinations(results, 2) if saw_same_videos(*pair)]
+        tests += [(first, compare(first, second)) for first, second in pairs]
+    notes = list(_blind_run_notes(results))
+    if any(result.seeds and len(result.seeds["runs"]) > 1 for result in results):
+        notes.append("Each row compares two single runs, and so ignores how much seeds differ.")
     row_by_pair: dict[frozenset[str], list[str]] = {}
     for result, test in tests:
         if test:
@@ -75,9 +84,9 @@ def _paired_tests_sheet(results: Sequence[Result]) -> Sheet:
             row_by_pair.setdefault(pair, _paired_test_row(result, test))
     return Sheet(
         title=f"Paired tests of {results[0].headline.heading}, by video",
-        header=["run A", "run B", "A minus B", INTERVAL_HEADING, "p"],
+        header=["run A", "run B", "A minus B", INTERVAL_HEADING, "p", "A is"],
         rows=list(row_by_pair.values()),
-        notes=list(_blind_run_notes(results)),
+        notes=notes,
         labels=2,
     )
 
@@ -134,7 +143,7 @@ def _test_set_title(results: Sequence[Result]) -> str:
     first = next((result for result in results if result.training), results[0])
     models = list_first_few(dict.fromkeys(result.model.upper() for result in results), 4)
     size = f"{first.scores.examples:,} {first.records}"
-    return f"{models} on {first.dataset}, {first.scores.split}: {size}"
+    return f"{models} on {first.dataset_title}, {first.scores.split}: {size}"
 
 
 def _unlabelled_sheet(results: Sequence[Result]) -> Sheet:
@@ -167,14 +176,23 @@ def sheets_of_test_set(results: Sequence[Result]) -> list[Sheet]:
         )
         for result in results
     ]
+    main_sheet, *other_sheets = score_sheets(
+        _test_set_title(results), runs, control_answers(results)
+    )
     sheets = [
-        *score_sheets(_test_set_title(results), runs),
+        main_sheet,
+        *other_sheets,
         _seeds_sheet(results),
         _paired_tests_sheet(results),
         *differing_settings(results),
         protocol_sheet(results),
         _published_sheet(results),
     ]
+    main_sheet.findings = findings(results)
+    if reordered := [result.label for result in results if result.reordering]:
+        main_sheet.notes.append(
+            f"The same questions came in another order or form for {', '.join(reordered)}."
+        )
     return [sheet for sheet in sheets if sheet and sheet.rows]
 
 
