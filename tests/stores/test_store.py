@@ -37,7 +37,7 @@ DAMAGE = {
 def test_plain_zarr_reads_the_store(toy):
     root = zarr.open(toy.store, mode="r")
     grids = vqa.open_store(toy.store).grids("007")
-    assert root.attrs["vqa_store_version"] == 2
+    assert root.attrs["vqa_store_version"] == 3
     assert set(root.group_keys()) == set(os.listdir(toy.store)) - {"zarr.json"}
     assert root["grids/007"].dtype == np.float16
     assert np.array_equal(root["grids/007"][:], grids.features)

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from vqa.commands.flags import DEFAULT_STORE, SOME_VIDEOS_FAILED, Json, Replace, StorePath
+from vqa.commands.store_remove import remove
 from vqa.common.console import format_count, print_json, say, working
 from vqa.common.errors import VqaError
 
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
     from vqa.stores.features.store import Store
 
 app = typer.Typer(
-    no_args_is_help=True, help="Inspect, verify or merge stores, and import or export features."
+    no_args_is_help=True,
+    help="Inspect, verify or merge stores, and import, export or remove features.",
 )
 FeatureSets = Annotated[
     str | None, Option(metavar="NAME[,NAME]", help="Use only these feature sets. Default: all.")
@@ -114,11 +116,12 @@ def merge(
     if as_json:
         print_json(copied_counts)
     else:
+        copied_sets = {feature: count for feature, count in copied_counts.items() if count}
         amounts = [
             f"the {feature} of {format_count(count, 'video')}"
-            for feature, count in copied_counts.items()
+            for feature, count in copied_sets.items()
         ]
-        say(f"Copied {' and '.join(amounts)} into {store}.")
+        say(f"Copied {' and '.join(amounts) or 'no new features'} into {store}.")
 
 
 @app.command()
@@ -132,13 +135,24 @@ def export(
         Layout | None,
         Option("--format", help="Default: hdf5 if OUT ends in .h5 or .hdf5, and otherwise npy."),
     ] = None,
+    questions: Annotated[
+        bool,
+        Option(
+            "--questions",
+            help="Also export the questions, their answers and their parses, so that whoever "
+            "imports them gets the same splits and scores.",
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a store's features as .npy files or as HDF5.
 
+    Frames are written as JPEG files, and speech as JSON.
+
     \b
-    Example:
+    Examples:
       vqa store export features.h5 --features grids
+      vqa store export for-a-colleague/ --questions
     """
     from vqa.stores.exchange.export import export as export_features
     from vqa.stores.features.store import Store
@@ -149,11 +163,14 @@ def export(
     if layout is None:
         layout = Layout.hdf5 if out.suffix.lower() in (".h5", ".hdf5") else Layout.npy
     with working("Exporting", quiet=not as_json):  # --json hides the progress bar.
-        array_count = export_features(opened_store, out, names, layout, quiet=as_json)
+        array_count = export_features(
+            opened_store, out, names, layout, questions=questions, quiet=as_json
+        )
     if as_json:
         print_json({"arrays": array_count, "path": str(out)})
     else:
-        say(f"Wrote {array_count:,} arrays of features to {out}.")
+        also_written = " and the questions" if questions else ""
+        say(f"Wrote {array_count:,} arrays of features{also_written} to {out}.")
 
 
 @app.command("import")
@@ -162,10 +179,16 @@ def import_(
         Path,
         Argument(
             help="A folder of .npy, .npz, .pt or .pth files named after the videos, or one such "
-            "file or HDF5 file that holds all the videos."
+            "file or HDF5 file that holds all the videos, or what `vqa store export` wrote."
         ),
     ],
-    name: Annotated[str, Option(help="The name to give the feature set in the store.")],
+    name: Annotated[
+        str | None,
+        Option(
+            help="The name to give the feature set in the store. Without it, all the sets of an "
+            "export by vqa are imported under their own names."
+        ),
+    ] = None,
     store: StorePath = DEFAULT_STORE,
     key: Annotated[
         str | None,
@@ -199,6 +222,12 @@ def import_(
         ),
     ] = None,
     replace: Replace = False,
+    questions: Annotated[
+        bool,
+        Option(
+            "--questions/--no-questions", help="Also store the questions that an export carries."
+        ),
+    ] = True,
     as_json: Json = False,
 ) -> None:
     """Add features that were computed elsewhere to a store.
@@ -208,23 +237,46 @@ def import_(
 
     \b
     Examples:
+      vqa store import from-a-colleague/
       vqa store import i3d_rgb/ --name i3d
       vqa store import msvd-qa_motion_feat.h5 --name motion
       vqa store import clip.pth --name clip --fps 2
       vqa store import agqa_motion.h5 --name motion --ids strID2numID.json
     """
-    from vqa.stores.exchange.importing import import_features
+    from vqa.stores.exchange.importing import import_export, import_features
 
+    if name is None and (key or axes or fps is not None or ids):
+        raise BadParameter("--key, --axes, --fps and --ids describe one set. Name it with --name.")
     with working("Importing", quiet=not as_json):  # --json hides the progress bar.
-        result = import_features(
-            path, name, store, key=key, axes=axes, fps=fps, ids=ids, replace=replace, quiet=as_json
-        )
+        if name is None:
+            results = import_export(
+                path, store, replace=replace, questions=questions, quiet=as_json
+            )
+        else:
+            result = import_features(
+                path,
+                name,
+                store,
+                key=key,
+                axes=axes,
+                fps=fps,
+                ids=ids,
+                replace=replace,
+                questions=questions,
+                quiet=as_json,
+            )
+            results = {name: result}
     if as_json:
-        print_json(asdict(result))
+        documents = {set_name: asdict(result) for set_name, result in results.items()}
+        print_json(documents[name] if name else documents)
     else:
-        say(
-            f"{name}: {result.imported:,} videos imported, {result.already_done:,} already done, "
-            f"{len(result.failed):,} failed. Store: {store}"
-        )
-    if result.failed:
+        for set_name, result in results.items():
+            say(
+                f"{set_name}: {result.imported:,} videos imported, {result.already_done:,} already "
+                f"done, {len(result.failed):,} failed. Store: {store}"
+            )
+    if any(result.failed for result in results.values()):
         raise typer.Exit(SOME_VIDEOS_FAILED)
+
+
+app.command()(remove)

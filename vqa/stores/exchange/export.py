@@ -1,15 +1,14 @@
-"""`vqa store export`: writes features as .npy files or HDF5, which appear whole or not at all."""
+"""`vqa store export`: writes a folder or an HDF5 file, which appears whole or not at all."""
 
 import io
 import json
 import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vqa.common.console import Progress, warn
 from vqa.common.errors import VqaError
 from vqa.common.files import (
     atomic_write,
@@ -18,10 +17,7 @@ from vqa.common.files import (
     temporary_path_in,
     write_json,
 )
-from vqa.stores.exchange.public_paths import provenance_without_folders, recipe_without_folders
-from vqa.stores.features import ledger, nodes
-from vqa.stores.features.kinds import arrays_of, content_hash
-from vqa.stores.features.names import stored_record_paths
+from vqa.stores.exchange.export_contents import ExportContents
 from vqa.stores.features.store import Store
 
 # Where an export keeps each set's recipe and each video's provenance.
@@ -29,64 +25,6 @@ RECIPES_FILE = "recipes.json"
 SOURCES_FILE = "sources.json"
 RECIPES_ATTRIBUTE = "recipes"
 SOURCES_ATTRIBUTE = "sources"
-
-
-class _ExportContents:
-    """The arrays, recipes and provenance that an export holds, whatever its file format."""
-
-    def __init__(self, store: Store, features: Sequence[str], *, quiet: bool) -> None:
-        """List the usable videos of these sets, and warn if any stored video is left out."""
-        self.store = store
-        self.quiet = quiet
-        self.items = [
-            (feature, video)
-            for feature in features
-            for video in sorted(ledger.usable_videos(store, feature))
-        ]
-        if not self.items:
-            raise VqaError(
-                f"{store.path} holds no {' or '.join(features)}. Run `vqa extract` first."
-            )
-        stored_count = sum(len(store.videos(feature)) for feature in features)
-        if stored_count > len(self.items):
-            warn(
-                f"{stored_count - len(self.items):,} arrays are stale or damaged, and are left "
-                "out. See `vqa store info`."
-            )
-        self.recipes = {name: recipe_without_folders(store.recipe(name)) for name in features}
-        self._provenance: dict[str, dict[str, Any]] = {feature: {} for feature in features}
-
-    def provenance(self) -> dict[str, dict[str, Any]]:
-        """Return the provenance of the arrays that have been read, by set and then by video."""
-        record_paths = set(stored_record_paths(self.store))
-        return {
-            feature: provenance_without_folders(by_video, record_paths)
-            for feature, by_video in self._provenance.items()
-        }
-
-    def has_id_that_is_a_folder(self) -> bool:
-        """Return whether one video's id, such as kitchen, is a folder of another's: kitchen/001."""
-        videos = {video for _, video in self.items}
-        folders = {str(folder) for video in videos for folder in PurePosixPath(video).parents}
-        return not videos.isdisjoint(folders)
-
-    def read_arrays(self, *, escape_ids: bool = False) -> Iterator[tuple[str, np.ndarray]]:
-        """Yield each array with its name in the export, and note its provenance meanwhile.
-
-        Features are named SET/VIDEO. A video's other arrays are named like SET_boxes/VIDEO.
-        """
-        with Progress(
-            "Exporting", total=len(self.items), unit="arrays", quiet=self.quiet
-        ) as progress:
-            for feature, video in self.items:
-                value, provenance = self.store.read_with_provenance(feature, video)
-                # An import checks the arrays against this hash.
-                self._provenance[feature][video] = {**provenance, "content": content_hash(value)}
-                name = nodes.escape_name(video) if escape_ids else video
-                for part, array in arrays_of(value).items():  # "features", "boxes" and so on
-                    group = feature if part == "features" else f"{feature}_{part}"
-                    yield f"{group}/{name}", array
-                progress.advance()
 
 
 class _ErrorDeferringFile(io.FileIO):
@@ -118,7 +56,7 @@ class _ErrorDeferringFile(io.FileIO):
             return size or 0
 
 
-def _write_hdf5(out: Path, contents: _ExportContents) -> None:
+def _write_hdf5(out: Path, contents: ExportContents) -> None:
     """Write an export as one HDF5 file, which is renamed to `out` once it is complete."""
     import h5py
 
@@ -127,7 +65,8 @@ def _write_hdf5(out: Path, contents: _ExportContents) -> None:
         try:
             with h5py.File(stream, "w") as file:
                 file.attrs[RECIPES_ATTRIBUTE] = json.dumps(contents.recipes)
-                for name, array in contents.read_arrays(escape_ids=escape_ids):
+                for name, member in contents.read_members(escape_ids=escape_ids):
+                    array = np.frombuffer(member, np.uint8) if isinstance(member, bytes) else member
                     file.create_dataset(name, data=array, compression="gzip", compression_opts=1)
                     if stream.error:
                         break
@@ -137,13 +76,16 @@ def _write_hdf5(out: Path, contents: _ExportContents) -> None:
                 raise OSError(stream.error.errno, stream.error.strerror, str(out))
 
 
-def _write_npy_files(folder: Path, contents: _ExportContents) -> None:
-    """Write an export's arrays and its two JSON files into a folder, and flush them to disk."""
-    for name, array in contents.read_arrays():
-        path = folder / f"{name}.npy"
+def _write_files(folder: Path, contents: ExportContents) -> None:
+    """Write an export's arrays and files into a folder, and flush them to disk."""
+    for name, member in contents.read_members():
+        path = folder / (name if isinstance(member, bytes) else f"{name}.npy")
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
-            np.save(file, array)
+            if isinstance(member, bytes):
+                file.write(member)
+            else:
+                np.save(file, member)
             file.flush()
             os.fsync(file.fileno())
     write_json(folder / SOURCES_FILE, contents.provenance())
@@ -152,21 +94,21 @@ def _write_npy_files(folder: Path, contents: _ExportContents) -> None:
         sync(entry)
 
 
-def _write_new_folder(out: Path, contents: _ExportContents) -> None:
-    """Write an export as .npy files in a scratch folder, and rename that folder to `out`."""
+def _write_new_folder(out: Path, contents: ExportContents) -> None:
+    """Write an export in a scratch folder, and rename that folder to `out`."""
     with temporary_path_in(out.parent) as scratch:
-        _write_npy_files(scratch, contents)
+        _write_files(scratch, contents)
         scratch.rename(out)
         sync(out.parent)
 
 
-def _fill_empty_folder(out: Path, contents: _ExportContents) -> None:
-    """Write an export as .npy files in a scratch folder inside `out`, and then move them up.
+def _fill_empty_folder(out: Path, contents: ExportContents) -> None:
+    """Write an export in a scratch folder inside `out`, and then move its entries up.
 
     `out` cannot be replaced by a rename, because it may be a mount point.
     """
     with temporary_path_in(out) as scratch:
-        _write_npy_files(scratch, contents)
+        _write_files(scratch, contents)
         # The folders of arrays move first, so that a JSON file never describes missing arrays.
         folders_then_files = sorted(scratch.iterdir(), key=Path.is_file)
         for entry in folders_then_files:
@@ -174,13 +116,24 @@ def _fill_empty_folder(out: Path, contents: _ExportContents) -> None:
         sync(out)
 
 
-def export(store: Store, out: Path, features: Sequence[str], layout: str, *, quiet: bool) -> int:
-    """Export feature sets in the layout "npy" or "hdf5". Return the number of feature arrays."""
+def export(
+    store: Store,
+    out: Path,
+    features: Sequence[str],
+    layout: str,
+    *,
+    questions: bool = False,
+    quiet: bool,
+) -> int:
+    """Export feature sets in the layout "npy" or "hdf5". Return the number of feature arrays.
+
+    With `questions`, the export also carries all the store's records and parses.
+    """
     remove_abandoned_files(out.parent)
     remove_abandoned_files(out)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise VqaError(f"{out} exists. Export to a new path.")
-    contents = _ExportContents(store, features, quiet=quiet)
+    contents = ExportContents(store, features, questions=questions, quiet=quiet)
     if layout == "hdf5":
         _write_hdf5(out, contents)
     elif out.exists():

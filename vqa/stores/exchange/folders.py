@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ from vqa.stores.exchange.companions import (
     without_companions,
 )
 from vqa.stores.exchange.export import RECIPES_FILE, SOURCES_FILE
-from vqa.stores.exchange.sources import ImportSource, VideoArrays, choose_key
+from vqa.stores.exchange.exported_records import INDEX_FILE
+from vqa.stores.exchange.sources import ImportSource, VideoArrays, choose_key, exported_set_names
 from vqa.stores.features.kinds import PARTS
 
 # Files with these endings show that a folder's files are named VIDEO_KEY.
@@ -67,6 +69,18 @@ def _find_array_files(root: Path) -> list[Path]:
     return [path for path in paths if path.suffix.lower() in (*NUMPY_SUFFIXES, *TORCH_SUFFIXES)]
 
 
+def exported_sets(folder: Path) -> list[str]:
+    """Return the sets in a folder that `vqa store export` wrote. Any other folder has none."""
+    return exported_set_names(_read_optional_json(folder / RECIPES_FILE))
+
+
+def _read_exported_file(export_folder: Path, name: str) -> bytes:
+    """Read one of an export's JPEG or JSON files. Raise VideoError if it is lost."""
+    if not (export_folder / name).is_file():
+        raise VideoError(f"the export has lost its file {name}.")
+    return (export_folder / name).read_bytes()
+
+
 def _list_exported_set(export_folder: Path, feature: str) -> ImportSource:
     """List one feature set of a folder that `vqa store export` wrote."""
     # A set's other arrays, such as its boxes, are in folders like SET_boxes.
@@ -87,6 +101,8 @@ def _list_exported_set(export_folder: Path, feature: str) -> ImportSource:
         entries,
         recipe=_read_optional_json(export_folder / RECIPES_FILE)[feature],
         provenance=_read_optional_json(export_folder / SOURCES_FILE).get(feature, {}),
+        exported_name=feature,
+        read_file=partial(_read_exported_file, export_folder),
     )
 
 
@@ -187,12 +203,13 @@ def list_folder(folder: Path, key: str | None, set_name: str) -> ImportSource:
     In an export, `key` chooses the set, and defaults to `set_name`. Elsewhere it chooses the files
     whose names end in it, or else an array within each file.
     """
-    recipes = _read_optional_json(folder / RECIPES_FILE)
-    if exported_sets := [feature for feature, recipe in recipes.items() if recipe]:
-        return _list_exported_set(folder, choose_key(exported_sets, key, folder, default=set_name))
+    if sets := exported_sets(folder):
+        source = _list_exported_set(folder, choose_key(sets, key, folder, default=set_name))
+        has_records = (folder / INDEX_FILE).exists() or (folder / "records").exists()
+        return replace(source, has_records=has_records)
 
     absolute = folder.absolute()
-    if _read_optional_json(absolute.parent / RECIPES_FILE).get(absolute.name):
+    if absolute.name in exported_sets(absolute.parent):
         return _list_exported_set(absolute.parent, absolute.name)
 
     files = _find_array_files(folder)

@@ -10,8 +10,15 @@ import numpy as np
 from vqa.common.errors import VideoError, VqaError
 from vqa.stores.exchange.array_files import ArrayFile
 from vqa.stores.exchange.export import RECIPES_ATTRIBUTE, SOURCES_ATTRIBUTE
+from vqa.stores.exchange.exported_records import INDEX_FILE
 from vqa.stores.exchange.hdf5_links import LinkChecker, was_written
-from vqa.stores.exchange.sources import ImportSource, VideoArrays, check_size, choose_key
+from vqa.stores.exchange.sources import (
+    ImportSource,
+    VideoArrays,
+    check_size,
+    choose_key,
+    exported_set_names,
+)
 from vqa.stores.features.kinds import PARTS
 from vqa.stores.features.nodes import unescape_name
 
@@ -24,6 +31,11 @@ def _has_gaps(array: h5py.Dataset) -> bool:
         return False
     selections = [source.vspace for source in array.virtual_sources()]
     return bool(sum(selection.get_select_npoints() for selection in selections) < array.size)
+
+
+def exported_sets(file: h5py.File) -> list[str]:
+    """Return the sets in a file that `vqa store export` wrote. Any other file has none."""
+    return exported_set_names(json.loads(file.attrs.get(RECIPES_ATTRIBUTE, "{}")))
 
 
 class Hdf5File(ArrayFile):
@@ -88,14 +100,17 @@ class Hdf5File(ArrayFile):
         """Return whether `vqa store export` wrote the file."""
         return RECIPES_ATTRIBUTE in self.file.attrs
 
+    def _read_exported_file(self, name: str) -> bytes:
+        """Read one of an export's JPEG or JSON files, which are kept as arrays of bytes."""
+        return self.load(name).tobytes()
+
     def list_exported_set(self, key: str | None, set_name: str) -> ImportSource:
         """List the videos of one feature set in a file that `vqa store export` wrote.
 
         The set is `key` (the user's --key), or else the only one, or else `set_name`.
         """
         recipes = json.loads(self.file.attrs[RECIPES_ATTRIBUTE])
-        exported_sets = [feature for feature, recipe in recipes.items() if recipe]
-        feature = choose_key(exported_sets, key, self.path, default=set_name)
+        feature = choose_key(exported_set_names(recipes), key, self.path, default=set_name)
         # A set's other arrays, such as its boxes, are in groups like SET_boxes.
         part_names = [part for part in PARTS if f"{feature}_{part}" in self.file]
         provenance = json.loads(self.file.attrs.get(SOURCES_ATTRIBUTE, "{}")).get(feature, {})
@@ -109,4 +124,11 @@ class Hdf5File(ArrayFile):
             # An export escapes its ids only if one of them is a folder of another.
             video = name if name in provenance else unescape_name(name)
             entries.append(VideoArrays(video=video, file=self.path, load=load, parts=parts))
-        return ImportSource(entries=entries, recipe=recipes[feature], provenance=provenance)
+        return ImportSource(
+            entries=entries,
+            recipe=recipes[feature],
+            provenance=provenance,
+            exported_name=feature,
+            read_file=self._read_exported_file,
+            has_records=INDEX_FILE in self.file,
+        )

@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from vqa.common.console import working
 from vqa.common.errors import VideoError, VqaError
 from vqa.stores.exchange import arrays
 from vqa.stores.exchange.sources import ImportSource, VideoArrays
 from vqa.stores.features.kinds import Features, Kind, assemble
 from vqa.stores.features.store import Recipe, Store
+
+# Only an export has these kinds. They may be empty, so their hashes are checked, not their shapes.
+_KINDS_TAKEN_AS_EXPORTED = ("frames", "sound", "speech")
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class ImportPlan:
     recipe: Recipe
     key: str | None
     axes: str  # the axis order in the files
-    frame_shape: list[int]  # which every video must have
+    frame_shape: list[int]  # which every video must have; empty if it is not checked
     fps: float | None  # the rows in each second, if the user gave that
 
     @property
@@ -76,6 +81,16 @@ def plan_import(
     A recipe is the stored record of how a feature set was made. `name` is the set to import into.
     `key` (which array to read), `axes` and `fps` are the user's options, or None.
     """
+    if fps and source.recipe and "imported" not in source.recipe:
+        raise VqaError(
+            f"vqa extracted the features in {path}, and extracts each span by itself, so --fps "
+            "does not apply. For spans, run `vqa extract --videos DIR` after the import."
+        )
+    kind = source.exported_kind
+    if source.recipe and kind and kind in _KINDS_TAKEN_AS_EXPORTED:
+        return ImportPlan(
+            name=name, kind=kind, recipe=source.recipe, key=key, axes="", frame_shape=[], fps=None
+        )
     shape = _require_typical_shape(source, path)
     axes = _choose_axes(source, shape, axes, path)
     frame_shape = arrays.frame_shape(shape, axes)
@@ -89,11 +104,6 @@ def plan_import(
         frame_shape = stored_recipe["each"]
     else:
         recipe = {"imported": name, "each": frame_shape}
-    if fps and "imported" not in recipe:
-        raise VqaError(
-            f"vqa extracted the features in {path}, and extracts each span by itself, so --fps "
-            "does not apply. For spans, run `vqa extract --videos DIR` after the import."
-        )
     return ImportPlan(
         name=name,
         kind=_kind_of(source, shape),
@@ -105,8 +115,8 @@ def plan_import(
     )
 
 
-def load_features(entry: VideoArrays, plan: ImportPlan) -> Features:
-    """Load one video's arrays as a store keeps them. Raise VideoError if they do not fit."""
+def _load_converted(entry: VideoArrays, plan: ImportPlan) -> np.ndarray:
+    """Load a video's array in the store's axis order and type, and check its width."""
     features = arrays.to_float16(arrays.to_stored_order(entry.load(), plan.axes))
     frame_shape = arrays.frame_shape(features.shape, arrays.STORED_AXES[features.ndim])
     if frame_shape != plan.frame_shape:
@@ -114,6 +124,14 @@ def load_features(entry: VideoArrays, plan: ImportPlan) -> Features:
             f"its width changes: a frame is {frame_shape}, and {plan.frame_shape} in the rest of "
             "the set. If time is not the first axis, give --axes."
         )
+    return features
+
+
+def load_features(entry: VideoArrays, plan: ImportPlan) -> Features:
+    """Load one video's arrays as a store keeps them. Raise VideoError if they do not fit."""
+    if entry.load_whole:
+        return entry.load_whole()
+    features = entry.load() if plan.kind == "sound" else _load_converted(entry, plan)
     parts = {part: load() for part, load in entry.parts.items()}  # such as times and boxes
     try:
         return assemble(plan.kind, parts | {"features": features})

@@ -1,6 +1,7 @@
 """Writes imported videos to a store, and keeps them from replacing the features of other files."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,12 @@ def _state_of(path: Path) -> list[int]:
     """Return a file's size and times, which are a cheap sign of a change."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _have_same_source(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Return whether two provenances have the same file, and the same subtitles or none."""
+    keys = ("sha256", "companion")
+    return all(first["source"].get(key) == second["source"].get(key) for key in keys)
 
 
 class ImportWriter:
@@ -188,7 +195,7 @@ class ImportWriter:
             provenance = self._provenance(entry, load_features(entry, self.plan))
         except VideoError:
             return False
-        return bool(provenance["source"]["sha256"] == stored["source"]["sha256"])
+        return _have_same_source(provenance, stored)
 
     def _write_if_changed(self, entry: VideoArrays) -> bool:
         """Store one video's features. Return False if the store already has the same ones."""
@@ -198,7 +205,7 @@ class ImportWriter:
         provenance = self._provenance(entry, features)
         # This is read again, since another job may have stored the video in the meantime.
         stored = self.store.attributes(self.plan.name, entry.video)
-        if stored and stored["source"]["sha256"] == provenance["source"]["sha256"]:
+        if stored and _have_same_source(provenance, stored):
             if self._needs_no_repair(entry, stored):
                 return False
         elif stored and not self._may_replace(entry, stored):
@@ -229,4 +236,4 @@ class ImportWriter:
                 "it is not as it was exported. Copy it again; or, to import it as features of "
                 "your own, move it away from the export's recipes."
             )
-        return {key: value for key, value in exported.items() if key != "content"}
+        return {key: value for key, value in exported.items() if key not in ("content", "kind")}

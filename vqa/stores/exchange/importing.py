@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from vqa.common.console import warn, working
-from vqa.common.errors import VideoError, VqaError
-from vqa.stores.exchange import folders
+from vqa.common.console import say, warn, working
+from vqa.common.errors import VideoError, VqaError, list_first_few
+from vqa.stores.exchange import folders, frames_and_speech
 from vqa.stores.exchange.array_files import NUMPY_SUFFIXES, TORCH_SUFFIXES, open_array_file
+from vqa.stores.exchange.exported_records import ExportedRecords, read_records
 from vqa.stores.exchange.file_layouts import FileLayout
 from vqa.stores.exchange.id_files import IdFile, read_id_file
 from vqa.stores.exchange.import_plan import plan_import
@@ -19,10 +20,19 @@ from vqa.stores.features import claims, ledger
 from vqa.stores.features.kinds import checked_set_name
 from vqa.stores.features.store import Store
 
-__all__ = ["Imported", "import_features"]
+__all__ = ["Imported", "import_export", "import_features"]
 
 MIN_FPS = 0.001
 MAX_FPS = 100_000
+
+
+@contextmanager
+def _explaining_hdf5_damage(path: Path) -> Iterator[None]:
+    """Turn h5py's errors for a damaged file into a VqaError with a remedy."""
+    try:
+        yield
+    except (OSError, RuntimeError, ValueError) as error:
+        raise VqaError(f"{path} is damaged ({error!s:.120}). Copy it again.") from None
 
 
 @contextmanager
@@ -45,15 +55,13 @@ def _open_hdf5(
             f"{problem}."
         )
     with ExitStack() as cleanup:
-        try:
+        with _explaining_hdf5_damage(path):
             file = Hdf5File(cleanup.enter_context(h5py.File(path, "r")), path)
             if file.is_export():
                 source = file.list_exported_set(key, name)
             else:
                 entries = FileLayout(file, path, key, ids).list_videos()
                 source = ImportSource(entries, linked_files=sorted(file.links.linked_files))
-        except (OSError, RuntimeError, ValueError) as error:
-            raise VqaError(f"{path} is damaged ({error!s:.120}). Copy it again.") from None
         yield source
 
 
@@ -78,6 +86,9 @@ def _open_source(
                     source = cleanup.enter_context(_open_hdf5(path, key, name, ids))
         except VideoError as error:
             raise VqaError(f"Nothing can be imported. {path}: {error}") from None
+        if source.exported_kind in ("frames", "speech"):
+            entries = frames_and_speech.list_videos(source, path)
+            source = dataclasses.replace(source, entries=entries)
         yield _with_ids(source, ids, path) if ids else source
 
 
@@ -101,6 +112,18 @@ def _check_export_fits_set(source: ImportSource, path: Path, store: Store, name:
         require_same_reading(str(path), source.recipe, decoders, store.recipe(name) or {})
 
 
+def _read_exported_records(
+    source: ImportSource, path: Path, store: Store | None, *, replace: bool
+) -> ExportedRecords | None:
+    """Return the questions that an export carries, if any, once they are known to fit the store."""
+    if not (source.has_records and source.read_file):
+        return None
+    records = read_records(source.read_file, path)
+    if store:
+        records.require_room(store, replace=replace)
+    return records
+
+
 def import_features(
     path: Path,
     name: str,
@@ -111,13 +134,14 @@ def import_features(
     fps: float | None = None,
     ids: Path | None = None,
     replace: bool = False,
+    questions: bool = True,
     quiet: bool = False,
 ) -> Imported:
     """Import the features in a folder or a file into the store `target`, as the set `name`.
 
     `key` chooses among several arrays, `axes` gives their axis order, `fps` their rows per second,
-    and `ids` a file of video ids. The store is created only once the source has proved to be
-    readable.
+    and `ids` a file of video ids. With `questions`, those that an export carries are stored too.
+    The store is created only once the source has proved to be readable.
     """
     name = checked_set_name(name)
     if fps is not None and not MIN_FPS <= fps <= MAX_FPS:
@@ -127,14 +151,59 @@ def import_features(
     with _open_source(path, key, name, id_file) as source:
         require_valid_ids(source)
         plan = plan_import(source, path, name, existing_store, key, axes, fps)
-        is_new = existing_store is None or name not in existing_store.sets()
-        checked_set_name(name, plan.kind, is_new=is_new)  # It may be kept for another kind.
+        # This refuses a name that is kept for another kind, unless the set already has it.
+        stored_sets = existing_store.sets() if existing_store else []
+        checked_set_name(name, plan.kind, is_new=name not in (*stored_sets, source.exported_name))
+        records = None
+        if questions:
+            records = _read_exported_records(source, path, existing_store, replace=replace)
         store = Store.create(target)
         claims.sweep(store)  # This deletes what killed jobs left behind.
         ledger.drop_damaged_entries(store)
         store.ensure_set(name, plan.recipe, plan.kind)
         _check_export_fits_set(source, path, store, name)
         result = ImportWriter(source, plan, store, replace=replace, quiet=quiet).import_all()
+    if records:
+        records.write(store)
+        if not quiet:
+            say(f"Stored the questions of {list_first_few(records.datasets)}.")
     for video, reason in result.failed.items():
         warn(f"Failed: {video}: {reason}")
     return result
+
+
+def _exported_sets(path: Path) -> list[str]:
+    """Return the sets in an export by vqa, or none if `path` is something else."""
+    import h5py
+
+    from vqa.stores.exchange.hdf5_files import exported_sets
+
+    if path.is_dir():
+        return folders.exported_sets(path)
+    if not (path.is_file() and h5py.is_hdf5(path)):
+        return []
+    with _explaining_hdf5_damage(path), h5py.File(path, "r") as file:
+        return exported_sets(file)
+
+
+def import_export(
+    path: Path, target: Path, *, replace: bool = False, questions: bool = True, quiet: bool = False
+) -> dict[str, Imported]:
+    """Import every set of an export by vqa under its own name. Return the results by set."""
+    names = _exported_sets(path)
+    if not names:
+        problem = "is not an export by vqa" if path.exists() else "does not exist"
+        raise VqaError(f"{path} {problem}. To import other features, name their set with --name.")
+    results = {}
+    for name in names:
+        results[name] = import_features(
+            path,
+            name,
+            target,
+            key=name,
+            axes=None,
+            replace=replace,
+            questions=questions and name == names[0],
+            quiet=quiet,
+        )
+    return results

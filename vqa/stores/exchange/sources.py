@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from vqa.common.errors import VideoError, VqaError, list_first_few
+from vqa.stores.features.kinds import Features, Kind
 from vqa.stores.features.store import Recipe
 
 MAX_VIDEO_BYTES = 1 << 31  # of one video's array, uncompressed
 
 ArrayLoader = Callable[[], np.ndarray]
+FileReader = Callable[[str], bytes]  # takes a name within an export, and may raise VideoError
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class VideoArrays:
     # Returns the timestamps that the files give for the rows, or None if they prove to have none.
     load_seconds: Callable[[], np.ndarray | None] | None = None
     label: str | None = None  # what the file calls the video, if --ids gave it another id
+    # Only exported frames and speech have this, which reads all their parts from their files.
+    load_whole: Callable[[], Features] | None = None
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,21 @@ class ImportSource:
     # Only an export by vqa has these. Each video's provenance includes its arrays' hash.
     recipe: Recipe | None = None
     provenance: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    exported_name: str | None = None  # the set's name in the export
+    read_file: FileReader | None = None  # reads the export's JPEG and JSON files
+    has_records: bool = False  # whether the export carries questions
     linked_files: Collection[Path] = ()  # the other files that an HDF5 file draws on
+
+    @property
+    def exported_kind(self) -> Kind | None:
+        """The kind that an export records for the set. Earlier releases recorded none."""
+        first_provenance = next(iter(self.provenance.values()), {})
+        return first_provenance.get("kind")
+
+
+def exported_set_names(recipes: Mapping[str, Recipe | None]) -> list[str]:
+    """Return the names of the sets that an export with these recipes holds."""
+    return [feature for feature, recipe in recipes.items() if recipe]
 
 
 def choose_key(names: Collection[str], key: str | None, path: Path, default: str = "") -> str:

@@ -106,6 +106,12 @@ def claim(store: Store, name: str) -> Iterator[bool]:
             claim_file.unlink()
 
 
+def has_live_claims(store: Store) -> bool:
+    """Return whether some job is working on a video, or on a block of parses, in the store."""
+    claim_files = (store.path / nodes.WORK).glob("claim-*")
+    return not all(map(_is_abandoned, claim_files))
+
+
 @retry_transient_errors
 def sweep(store: Store) -> None:
     """Delete the claim files and staging folders that killed jobs left in the work folder."""

@@ -104,6 +104,25 @@ def failures(store: Store) -> dict[str, dict[str, str]]:
     return {video: reasons for video, reasons in reasons_by_video.items() if reasons}
 
 
+def mentions_set(store: Store, feature: str) -> bool:
+    """Return whether any request or failure is about this feature set."""
+    is_requested = any(feature in request.features for request in read_requests(store))
+    return is_requested or any(feature in reasons for reasons in failures(store).values())
+
+
+def forget_set(store: Store, feature: str) -> None:
+    """Take a feature set out of every request and failure, and keep what they say of others."""
+    for name in nodes.children(store.node("inputs")):
+        entry = _read_entry(store, "inputs", name)
+        if entry and feature in entry["features"]:
+            if other_sets := set(entry["features"]) - {feature}:
+                record_inputs(store, entry["videos"], other_sets)
+            store.remove(store.node("inputs", name))
+    for video, reasons in failures(store).items():
+        if feature in reasons:
+            clear_failure(store, video, [feature])
+
+
 def usable_videos(store: Store, feature: str) -> set[str]:
     """Return the videos of a feature set that are safe to train on.
 

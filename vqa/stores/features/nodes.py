@@ -81,6 +81,8 @@ def _staging_path(root: Path) -> Iterator[Path]:
     try:
         yield path
     finally:
+        if path.is_symlink():  # What it points to is not the store's to delete.
+            path.unlink()
         shutil.rmtree(path, ignore_errors=True)
 
 
