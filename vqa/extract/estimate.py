@@ -1,8 +1,9 @@
 """Estimating an extraction's time and disk space from a few of its videos, for `--dry-run`."""
 
+import random
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,13 +14,13 @@ from vqa.common.hardware import choose_device
 from vqa.datasets.records import Span
 from vqa.extract.plan import ExtractionPlan
 from vqa.stores.features.kinds import Features
-from vqa.stores.features.store import write_features
+from vqa.stores.features.store import Store, write_features
 
 if TYPE_CHECKING:
     from vqa.extract.networks.loaded import Networks
 
 CLIPS_TO_MEASURE = 3
-CLIPS_TO_TRY = 20  # evenly spread, as some may not decode
+CLIPS_TO_TRY = 20  # Some may not decode.
 FILES_PER_ARRAY = 3  # a folder, its metadata and its chunk
 
 
@@ -35,7 +36,7 @@ class _DiskUse(NamedTuple):
 
 class _Measurement(NamedTuple):
     seconds: float
-    disk_use: _DiskUse
+    disk_use_by_set: dict[str, _DiskUse]
 
 
 def print_estimate(plan: ExtractionPlan) -> None:
@@ -49,24 +50,47 @@ def print_estimate(plan: ExtractionPlan) -> None:
 
         from vqa.extract.networks.loaded import Networks
 
+        new_clip_counts = _count_new_clips(plan)
         device = choose_device(plan.options.device)
         networks = Networks(plan.specs, plan.options.precision, torch.device(device))
         measurements = _measure_some_clips(networks, clips, plan.options.deadline)
     if not measurements:
-        files = len(clips) * len(plan.specs) * FILES_PER_ARRAY
+        files = sum(new_clip_counts.values()) * FILES_PER_ARRAY
         say(f"About {files:,} files. No sampled video decoded, so size and time are unknown.")
         return
 
-    total_bytes = len(clips) * mean(sample.disk_use.total_bytes for sample in measurements)
-    files = len(clips) * measurements[0].disk_use.files
+    bytes_by_set = {}
+    files = 0
+    for name, count in new_clip_counts.items():
+        disk_uses = [sample.disk_use_by_set[name] for sample in measurements]
+        bytes_by_set[name] = count * mean(disk_use.total_bytes for disk_use in disk_uses)
+        files += count * max(disk_use.files for disk_use in disk_uses)
     after_warm_up = measurements[1:] or measurements
     seconds = len(clips) * mean(sample.seconds for sample in after_warm_up)
     if device == "cuda":
         seconds /= torch.cuda.device_count()
     say(
-        f"About {format_bytes(total_bytes)} in {files:,} files, and {format_duration(seconds)} on "
-        f"this machine (from {len(measurements)} sampled videos)."
+        f"About {format_bytes(sum(bytes_by_set.values()))} in {files:,} files, and "
+        f"{format_duration(seconds)} on this machine (from {len(measurements)} sampled videos)."
     )
+    if len(bytes_by_set) > 1:
+        sizes = [f"{name} {format_bytes(size)}" for name, size in bytes_by_set.items()]
+        say(f"By feature set: {', '.join(sizes)}.")
+
+
+def _count_new_clips(plan: ExtractionPlan) -> dict[str, int]:
+    """Count the clips that each set would gain. Those that it has already need no more space."""
+    store = Store.find(plan.options.store)
+    pending_clips = {clip for video in plan.pending_videos for clip in video.clips}
+    return {
+        name: len(pending_clips.difference(store.videos(name) if store else ()))
+        for name in plan.specs
+    }
+
+
+def _choose_clips_to_try(clips: Sequence[_Clip]) -> list[_Clip]:
+    """Return some clips at random, since videos that sort together tend to be alike."""
+    return random.Random(0).sample(clips, min(len(clips), CLIPS_TO_TRY))
 
 
 def _measure_some_clips(
@@ -77,26 +101,25 @@ def _measure_some_clips(
     `deadline` is the most seconds that decoding one clip may take.
     """
     measurements = []
-    evenly_spread_clips = clips[:: max(1, len(clips) // CLIPS_TO_TRY)]
-    for clip in evenly_spread_clips:
+    for clip in _choose_clips_to_try(clips):
         started = time.monotonic()
         try:
             decoded_inputs = networks.decode(clip.path, clip.span, deadline)
-            features = networks(decoded_inputs)
+            features_by_set = networks(decoded_inputs)
         except VideoError:
             continue
-        disk_use = _measure_disk_use(features.values())
-        measurements.append(_Measurement(seconds=time.monotonic() - started, disk_use=disk_use))
+        disk_uses = {name: _measure_disk_use(value) for name, value in features_by_set.items()}
+        seconds = time.monotonic() - started
+        measurements.append(_Measurement(seconds=seconds, disk_use_by_set=disk_uses))
         if len(measurements) == CLIPS_TO_MEASURE:
             break
     return measurements
 
 
-def _measure_disk_use(features_of_sets: Iterable[Features]) -> _DiskUse:
+def _measure_disk_use(features: Features) -> _DiskUse:
     """Write one clip's features to a temporary folder, and count their bytes and files."""
     with tempfile.TemporaryDirectory() as scratch:
-        for index, features in enumerate(features_of_sets):
-            write_features(Path(scratch, str(index)), features, {})
+        write_features(Path(scratch, "clip"), features, {})
         entries = list(Path(scratch).rglob("*"))
         total_bytes = sum(entry.stat().st_size for entry in entries if entry.is_file())
     return _DiskUse(total_bytes=total_bytes, files=len(entries))
