@@ -11,7 +11,7 @@ from PIL import Image
 import vqa
 from tests.helpers import clock_frame, clock_video, read_clock, write_video
 from vqa.common.errors import VideoError
-from vqa.media import frames
+from vqa.media import decoder_process, frames
 
 OPEN_GOP = {"x264-params": "open-gop=1:keyint=8:bframes=3:b-adapt=0:scenecut=0"}
 PLAYABLE = {
@@ -152,8 +152,8 @@ def test_a_hang_or_crash_costs_one_video(tmp_path, monkeypatch, fault, reason):
         "decoder.decode_whole_video = faulty\n"
         "decoder.serve()"
     )
-    monkeypatch.setattr(frames, "DECODER_COMMAND", [sys.executable, "-c", script])
-    monkeypatch.setattr(frames, "_idle_decoders", queue.SimpleQueue())
+    monkeypatch.setattr(decoder_process, "DECODER_COMMAND", [sys.executable, "-c", script])
+    monkeypatch.setattr(decoder_process, "_idle_decoders", queue.SimpleQueue())
     with pytest.raises(VideoError, match=reason):
         frames.decode(clock_video(tmp_path / "bad.mp4"), [2], deadline=0.5)
     read_and_check(clock_video(tmp_path / "good.mp4"), [5, 15])

@@ -81,7 +81,7 @@ def make_plan(options: Options, run_extraction: RunExtraction | None = None) -> 
             store, paths if specs else {}, new_tables, replace=options.replace
         )
     shard_videos = [video for video in all_videos if shard.includes(video.id)]
-    pending_videos = find_pending(store, list(specs), shard_videos)
+    pending_videos = find_pending(store, specs, shard_videos)
 
     run_needs_no_parses = run_extraction is not None and options.parser is None
     may_parse = not (options.parser == "none" or options.dry_run or run_needs_no_parses)

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar
 
 from vqa.common.errors import RecipeError, VqaError
-from vqa.extract.inputs import FrameRequest
+from vqa.extract.inputs import ClipRequest, FrameRequest
 from vqa.media.frames import MAX_FRAMES
 from vqa.media.reading_rules import ReadingRule, rules_lacking
-from vqa.media.sampling import FOLDER_FPS, DecodeSettings
+from vqa.media.sampling import FOLDER_FPS, ClipSampling, DecodeSettings
 from vqa.stores.features.store import Recipe
 
 T = TypeVar("T")
@@ -151,6 +151,11 @@ class FrameRecipe(BaseRecipe):
 
     def frame_request(self) -> FrameRequest:
         return FrameRequest(self.frames, DecodeSettings(self.max_side, self.folder_fps))
+
+    def clip_request(self, frames_per_clip: int, fps: float, size: int) -> ClipRequest:
+        """Ask for a clip of square frames around each time at which a frame would be sampled."""
+        sampling = ClipSampling(self.frames, frames_per_clip, fps, width=size, height=size)
+        return ClipRequest(sampling, self.frame_request().settings)
 
     def frame_settings(self, frames: int | None, folder_fps: float | None) -> FrameSettings:
         """Return the frame fields for a new recipe: the given options, or else this recipe's."""

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from vqa.common.console import Progress, warn
-from vqa.common.errors import DamageError, list_first_few
+from vqa.common.errors import DamageError, VideoError, list_first_few
 from vqa.datasets.records import Span, clip_id
 from vqa.extract import coverage, namesakes, naming
+from vqa.extract.extractors.base import FeatureSpecs
 from vqa.extract.replacing import Tables
 from vqa.media import discover
 from vqa.stores.features import ledger, nodes, tables
@@ -112,9 +113,7 @@ def _datasets_after_writing(store: Store | None, new_tables: Tables) -> Datasets
     return datasets
 
 
-def find_pending(
-    store: Store | None, set_names: Sequence[str], videos: Sequence[Video]
-) -> list[Video]:
+def find_pending(store: Store | None, specs: FeatureSpecs, videos: Sequence[Video]) -> list[Video]:
     """Return the videos that one of the feature sets lacks, or on which one of them failed."""
     if store is None or not videos:
         return list(videos)
@@ -123,9 +122,9 @@ def find_pending(
     def is_pending(video: Video) -> bool:
         """Return whether a wanted feature set failed on the video, or lacks one of its clips."""
         failed_sets = {name for clip in video.clips for name in failures.get(clip, ())}
-        if failed_sets.intersection(set_names):
+        if failed_sets.intersection(specs):
             return True
-        return bool(find_missing_features(store, set_names, video, verify_checksums=False))
+        return bool(find_missing_features(store, specs, video, verify_checksums=False))
 
     def keep_pending(block: Sequence[Video]) -> list[Video]:
         return list(filter(is_pending, block))
@@ -144,45 +143,48 @@ def find_pending(
 
 
 def find_missing_features(
-    store: Store, set_names: Sequence[str], video: Video, *, verify_checksums: bool
+    store: Store, specs: FeatureSpecs, video: Video, *, verify_checksums: bool
 ) -> dict[str, list[str]]:
     """Return, by clip id, the feature sets that lack the clip or hold an older version of it.
 
     With `verify_checksums`, stored features are read, and damaged ones count as missing.
     """
-    file = _VideoFile(video.path)
+    file = _VideoFile(video.path, specs)
 
     def is_missing(name: str, clip: str) -> bool:
         """Return whether the feature set `name` lacks the clip, or has a stale or damaged copy."""
         attributes = store.attributes(name, clip)
-        if attributes is None or not file.matches(attributes["source"]):
+        if attributes is None or not file.matches(name, attributes["source"]):
             return True
         return verify_checksums and bool(store.find_damage(name, clip))
 
     missing = {}
     for clip in video.clips:
-        if names := [name for name in set_names if is_missing(name, clip)]:
+        if names := [name for name in specs if is_missing(name, clip)]:
             missing[clip] = names
     return missing
 
 
 class _VideoFile:
-    """A video on disk, whose change stamp and hash are each computed at most once."""
+    """A video on disk, whose change stamp and hashes are each computed at most once."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, specs: FeatureSpecs) -> None:
         self.path = path
         # In Python 3.11, `cached_property` would let only one thread hash a file at a time.
         self.stamp = cache(lambda: discover.change_stamp(path))
         self.sha256 = cache(lambda: discover.content_hash(path))
+        self.companion_hash = cache(lambda set_name: specs[set_name].companion_hash(path))
 
-    def matches(self, source: Mapping[str, Any]) -> bool:
-        """Return whether the file still has the content that stored features record as `source`.
+    def matches(self, set_name: str, source: Mapping[str, Any]) -> bool:
+        """Return whether the file and its companion are still those that a set records as `source`.
 
-        The file is hashed only if its size or times have changed.
+        The video is hashed only if its size or times have changed.
         """
         try:
+            if source.get("companion") != self.companion_hash(set_name):
+                return False
             if source.get("stamp") == self.stamp():
                 return True
             return not self.path.is_fifo() and source["sha256"] == self.sha256()
-        except OSError:
+        except (OSError, VideoError):
             return False

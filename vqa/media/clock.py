@@ -22,6 +22,7 @@ class StreamTimes(NamedTuple):
     starts: np.ndarray
     ends: np.ndarray
     decoded_at: np.ndarray  # Unlike `starts`, these rise steadily even if there are B-frames.
+    positions: np.ndarray  # how many packets of the picture come before each in the file
 
 
 class _Extent(NamedTuple):
@@ -35,6 +36,7 @@ class Clock:
 
     offsets: np.ndarray  # for each piece, in seconds
     picture_pieces: np.ndarray  # for each packet of the picture, the number of its piece
+    sound_offsets: np.ndarray  # for each packet of the sound; NaN if it has another clock
     sound_before: float  # for how many seconds the sound plays before the first frame
     sound_after: float  # and after the end of the last
 
@@ -54,10 +56,12 @@ def read_clock(picture: StreamTimes, sound: StreamTimes, *, may_jump: bool) -> C
     picture_extents = _extents_of_pieces(picture, picture_pieces)
     sound_extents = _extents_of_pieces(sound, sound_pieces)
     extents = picture_extents
+    has_one_clock = False
     # Sound that does not jump with the picture has another clock, as another programme's does.
     if len(sound_extents) == len(picture_extents):
         pairs = list(zip(picture_extents, sound_extents, strict=True))
-        if not may_jump or all(_are_near(*pair) for pair in pairs):
+        has_one_clock = not may_jump or all(_are_near(*pair) for pair in pairs)
+        if has_one_clock:
             extents = [_widen_to_sound(*pair) for pair in pairs]
 
     offsets = []
@@ -65,9 +69,20 @@ def read_clock(picture: StreamTimes, sound: StreamTimes, *, may_jump: bool) -> C
     for extent in extents:
         offsets.append(elapsed - extent.start)
         elapsed += extent.end - extent.start
+
+    offsets_of_sound_pieces = offsets
+    if not has_one_clock:
+        offsets_of_sound_pieces = []
+        for number, sound_extent in enumerate(sound_extents):
+            # It belongs to the piece of the picture that it is stored among, if their times agree.
+            position = int(np.median(sound.positions[sound_pieces == number]))
+            piece = picture_pieces[min(position, len(picture_pieces) - 1)]
+            is_near = _are_near(picture_extents[piece], sound_extent)
+            offsets_of_sound_pieces.append(offsets[piece] if is_near else np.nan)
     return Clock(
         offsets=np.array(offsets),
         picture_pieces=picture_pieces,
+        sound_offsets=np.array(offsets_of_sound_pieces)[sound_pieces],
         sound_before=picture_extents[0].start - extents[0].start,
         sound_after=extents[-1].end - picture_extents[-1].end,
     )

@@ -31,21 +31,21 @@ def open_video(path: Path) -> tuple[Container, VideoStream]:
         contents = "audio only" if container.streams.audio else "no video stream"
         container.close()
         raise VideoError(f"it holds {contents}. Remove it from the folder.")
-    return container, next(filter(_is_marked_default, streams), streams[0])
+    return container, next(filter(is_marked_default, streams), streams[0])
 
 
 def _is_cover_art(stream: VideoStream) -> bool:
     return bool(stream.disposition & av.stream.Disposition.attached_pic)
 
 
-def _is_marked_default(stream: av.stream.Stream) -> bool:
+def is_marked_default(stream: av.stream.Stream) -> bool:
     return bool(stream.disposition & av.stream.Disposition.default)
 
 
 def main_sound(container: Container) -> av.AudioStream | None:
     """Return the sound stream that a player would choose, or None if the file is silent."""
     streams = container.streams.audio
-    return next(filter(_is_marked_default, streams), streams[0]) if streams else None
+    return next(filter(is_marked_default, streams), streams[0]) if streams else None
 
 
 def check_frame_size(width: int, height: int) -> None:

@@ -17,6 +17,8 @@ _READ_BYTES = 4 * 2**20
 _SLACK_SECONDS = 0.5
 _SLACK_SHARE = 0.05
 _GAP_IN_FRAMES = 1.5  # A longer interval between two frames means that one is missing.
+_PACKETS_INCOMPLETE = f"it is truncated or damaged: some packets are incomplete. {COPY_AGAIN}"
+_FRAMES_ZEROED = f"part of it is zeroed, and frames are lost. {COPY_AGAIN}"
 
 
 def check_file_structure(path: Path, format_name: str) -> None:
@@ -64,30 +66,36 @@ def check_not_truncated(
 
 
 def check_no_packets_lost(
-    path: Path, format_name: str, packets: PacketList, listed_count: int, demuxer_errors: list[str]
+    path: Path, packets: PacketList, listed_count: int, demuxer_errors: list[str]
 ) -> None:
-    """Refuse a video that has incomplete packets, or has lost some to a block of zeros.
+    """Refuse a file of which FFmpeg could not read a part, which may have been of any stream.
 
     `listed_count` is the number of packets in the file's index, and `demuxer_errors` are the
     errors that FFmpeg logged while it read them.
     """
-    fewer_than_listed = len(packets) < listed_count
+    if not demuxer_errors:
+        return
     ended_early = any("ended prematurely" in message for message in demuxer_errors)
-    if (
-        _has_incomplete_packet(format_name, packets)
-        or ended_early
-        or (fewer_than_listed and demuxer_errors)
-    ):
-        raise VideoError(f"it is truncated or damaged: some packets are incomplete. {COPY_AGAIN}")
+    if ended_early or len(packets) < listed_count:
+        raise VideoError(_PACKETS_INCOMPLETE)
+    # Undamaged files cause errors too, so these count only together with a block of zeros.
+    if _contains_zeros(path, _DISK_BLOCK_BYTES):
+        raise VideoError(_FRAMES_ZEROED)
 
+
+def check_no_frames_lost(
+    path: Path, format_name: str, packets: PacketList, listed_count: int
+) -> None:
+    """Refuse a picture that has incomplete packets, or has lost some to a block of zeros."""
+    if _has_incomplete_packet(format_name, packets):
+        raise VideoError(_PACKETS_INCOMPLETE)
     # Undamaged files show these signs too, so they count only together with a block of zeros.
-    may_have_lost_frames = (
-        bool(demuxer_errors)
-        or (format_name == "avi" and fewer_than_listed)
-        or ("mpeg" in format_name and _has_gap_in_time(packets))
+    fewer_than_listed = format_name == "avi" and len(packets) < listed_count
+    may_have_lost_frames = fewer_than_listed or (
+        "mpeg" in format_name and _has_gap_in_time(packets)
     )
     if may_have_lost_frames and _contains_zeros(path, _DISK_BLOCK_BYTES):
-        raise VideoError(f"part of it is zeroed, and frames are lost. {COPY_AGAIN}")
+        raise VideoError(_FRAMES_ZEROED)
 
 
 def _has_incomplete_packet(format_name: str, packets: PacketList) -> bool:

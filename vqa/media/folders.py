@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -10,8 +11,8 @@ from PIL import Image, ImageOps
 from vqa.common.errors import VideoError
 from vqa.media.containers import check_frame_size
 from vqa.media.discover import frame_files
-from vqa.media.reading_rules import OVER_WHITE
-from vqa.media.sampling import DecodeSettings, SampledFrames, select_frames, shrink_to_fit
+from vqa.media.frame_buffer import FrameBuffer, Picture
+from vqa.media.sampling import DecodeSettings, SampledFrames, Sampling, select_frames, shrink_to_fit
 from vqa.media.transparency import picture_over_white
 
 
@@ -27,33 +28,22 @@ class FrameFolder:
         self.seconds = _frame_positions(self.files) / settings.folder_fps
         self.duration = float(self.seconds[-1] + 1 / settings.folder_fps)
 
-    def sample(self, start: float, end: float, counts: Sequence[int]) -> SampledFrames:
+    def sample(self, start: float, end: float, samplings: Sequence[Sampling]) -> SampledFrames:
         """Read evenly spaced frames between two times, all at the size of the first one read.
 
-        The time is sampled once for each of the frame `counts`. A shared frame is read only once.
+        The time is sampled once for each of the `samplings`. A shared frame is read only once.
         """
-        selection = select_frames(self.seconds, start, end, counts)
-        frames = []
+        selection = select_frames(self.seconds, start, end, samplings)
+        buffer = FrameBuffer([selection], self.seconds)
         size = None
-        any_transparent = False
-        for index in selection.frame_indices:
+        for index in selection.all_frames():
             picture = _read_picture(self.files[index])
-            if over_white := picture_over_white(picture):
-                picture = over_white
-                any_transparent = True
+            over_white = picture_over_white(picture)
             if size is None:
                 size = shrink_to_fit(picture.width, picture.height, self.max_side)
-            frames.append(np.asarray(picture.convert("RGB").resize(size, Image.Resampling.BOX)))
-        seconds = self.seconds[selection.frame_indices].tolist()
-        rules = (OVER_WHITE,) if any_transparent else ()
-        return SampledFrames(
-            pixels=np.stack(frames),
-            seconds=seconds,
-            rows_per_count=selection.rows_per_count,
-            interval=selection.interval,
-            library="pillow",
-            rules=rules,
-        )
+            resized = (over_white or picture).convert("RGB").resize(size, Image.Resampling.BOX)
+            buffer.add(index, Picture(np.asarray(resized), was_transparent=over_white is not None))
+        return cast(SampledFrames, buffer.take(selection, library="pillow"))
 
 
 def _frame_positions(files: Sequence[Path]) -> np.ndarray:

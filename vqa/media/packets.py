@@ -51,9 +51,12 @@ class PacketList:
         return np.maximum.accumulate(np.where(self.is_keyframe, np.arange(len(self)), 0))
 
 
-def read_packets(container: Container, stream: VideoStream) -> PacketList:
-    """List the stream's packets. Raise a `VideoError` if one is zeroed, or none is visible."""
-    codec = stream.codec_context.codec.canonical_name
+def read_packets(container: Container, stream: VideoStream, *, check_picture: bool) -> PacketList:
+    """List the stream's packets. Raise a `VideoError` if none is visible.
+
+    With `check_picture`, a packet that is partly zeroed is an error too.
+    """
+    codec = stream.codec_context.codec.canonical_name if check_picture else ""
     may_be_padded = codec == "mpeg4" or _is_byte_stream(container)
     packets: list[_Packet] = []
     file_end_seconds = 0.0
@@ -69,11 +72,11 @@ def read_packets(container: Container, stream: VideoStream) -> PacketList:
             tick_seconds = float(packet.time_base)
             end_seconds = (tick + length) * tick_seconds
             file_end_seconds = max(file_end_seconds, end_seconds)
-            if packet.stream is sound_stream and not packet.is_discard:
-                sound_extents.append((tick * tick_seconds, end_seconds))
+            if packet.stream is sound_stream and is_audible(packet):
+                sound_extents.append((tick * tick_seconds, end_seconds, len(packets)))
         if packet.stream.index != stream.index:
             continue
-        if _has_zeroed_part(bytes(packet), codec, may_be_padded):
+        if check_picture and _has_zeroed_part(bytes(packet), codec, may_be_padded):
             raise VideoError(f"part of it is zeroed, near byte {packet.pos}. {COPY_AGAIN}")
         packets.append(_describe_packet(packet, packets))
     if all(packet.is_discarded for packet in packets):
@@ -81,7 +84,7 @@ def read_packets(container: Container, stream: VideoStream) -> PacketList:
 
     columns = np.array(packets, np.int64).T
     ticks, lengths, is_keyframe, is_discarded, have_pts, is_corrupt, decoding_ticks = columns
-    sound_starts, sound_ends = np.reshape(sound_extents, (-1, 2)).T
+    sound_starts, sound_ends, sound_positions = np.reshape(sound_extents, (-1, 3)).T
     return PacketList(
         ticks=ticks,
         lengths=lengths,
@@ -90,9 +93,16 @@ def read_packets(container: Container, stream: VideoStream) -> PacketList:
         all_have_pts=bool(have_pts.all()),
         is_corrupt=is_corrupt.astype(bool),
         decoding_ticks=decoding_ticks,
-        sound=StreamTimes(sound_starts, sound_ends, decoded_at=sound_starts),
+        sound=StreamTimes(
+            sound_starts, sound_ends, decoded_at=sound_starts, positions=sound_positions
+        ),
         file_end_seconds=file_end_seconds,
     )
+
+
+def is_audible(packet: av.Packet) -> bool:
+    """Return whether a packet of sound has a timestamp, and is not hidden by an edit list."""
+    return not packet.is_discard and (packet.pts is not None or packet.dts is not None)
 
 
 def usual_frame_interval(shown_ticks: np.ndarray) -> float:

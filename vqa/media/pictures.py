@@ -1,11 +1,10 @@
 """Decoding chosen frames with PyAV: upright, in RGB, opaque, and tone-mapped if they are HDR."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import av
 import numpy as np
@@ -13,8 +12,8 @@ import numpy as np
 from vqa.common.errors import VideoError
 from vqa.media import transparency
 from vqa.media.containers import COPY_AGAIN, Container, VideoStream, open_video
-from vqa.media.reading_rules import OVER_WHITE
-from vqa.media.sampling import FrameSelection, SampledFrames, shrink_to_fit
+from vqa.media.frame_buffer import Picture
+from vqa.media.sampling import shrink_to_fit
 from vqa.media.timeline import Timeline
 
 FRAMES_DO_NOT_MATCH_INDEX = "its frames do not match its index. Convert it to H.264."
@@ -27,17 +26,18 @@ _ACCURATE = 0x40000 | 0x2000
 _TO_SDR = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
 
 
-class Picture(NamedTuple):
-    pixels: np.ndarray  # (height, width, 3)
-    was_transparent: bool
-
-
 def decode_pictures(
-    path: Path, timeline: Timeline, frame_indices: np.ndarray, max_side: int | None
+    path: Path,
+    timeline: Timeline,
+    frame_indices: np.ndarray,
+    max_side: int | None,
+    *,
+    like_decord: bool = False,
 ) -> Iterator[tuple[int, Picture]]:
     """Yield the index and the picture of each requested frame, in the order shown.
 
-    A frame for which the decoder gives no picture is left out.
+    A frame for which the decoder gives no picture is left out. With `like_decord`, colours are
+    converted as decord converts them, which gives the very same pixels.
     """
     ticks = timeline.ticks[frame_indices].tolist()
     index_by_tick = dict(zip(ticks, frame_indices.tolist(), strict=True))
@@ -54,30 +54,13 @@ def decode_pictures(
             over_white = None
             if timeline.hdr:
                 rgb = _tone_map(frame, size)
+            elif like_decord:
+                rgb = scaler.reformat(frame, *size, "rgb24", interpolation=_BICUBIC)
             else:
                 over_white = transparency.frame_over_white(frame, stream)
                 rgb = _convert_to_rgb(over_white or frame, size, scaler)
             pixels = _turn_upright(rgb.to_ndarray(), frame).copy()
             yield index_by_tick[tick], Picture(pixels, was_transparent=over_white is not None)
-
-
-def stack_selection(
-    picture_by_index: Mapping[int, Picture], selection: FrameSelection, timeline: Timeline
-) -> SampledFrames | None:
-    """Stack the selected frames from those that were decoded. Return None if one is missing."""
-    indices = selection.frame_indices.tolist()
-    if not all(index in picture_by_index for index in indices):
-        return None
-    selected = [picture_by_index[index] for index in indices]
-    any_transparent = any(picture.was_transparent for picture in selected)
-    return SampledFrames(
-        pixels=np.stack([picture.pixels for picture in selected]),
-        seconds=timeline.seconds[indices].tolist(),
-        rows_per_count=selection.rows_per_count,
-        interval=selection.interval,
-        library="pyav",
-        rules=(OVER_WHITE,) if any_transparent else (),
-    )
 
 
 def find_decodable_frames(path: Path, timeline: Timeline) -> np.ndarray:

@@ -40,6 +40,8 @@ class Timeline:
     packet_groups: np.ndarray | None
     size: tuple[int, int]  # width and height
     hdr: bool
+    clock_offset: float  # what to add to a timestamp in seconds, before any jump, to get its time
+    sound_offsets: np.ndarray  # the same for each audible packet of the sound, through any jumps
 
     def rules_until(self, end: float) -> list[ReadingRule]:
         """Return the decoding rules that change a clip that ends at `end` seconds.
@@ -54,15 +56,18 @@ class Timeline:
         return rules
 
 
-def read_timeline(path: Path) -> Timeline:
-    """Read a file's timeline from its packets. Raise a `VideoError` if the file is damaged."""
+def read_timeline(path: Path, *, check_picture: bool = True) -> Timeline:
+    """Read a file's timeline from its packets. Raise a `VideoError` if the file is damaged.
+
+    Without `check_picture`, damage that concerns only the frames is let through.
+    """
     av.logging.set_level(av.logging.ERROR)
     av.logging.set_skip_repeated(False)
     with av.logging.Capture() as log:
         container, stream = containers.open_video(path)
         with container:
             try:
-                return _read_and_check_packets(path, container, stream, log)
+                return _read_and_check_packets(path, container, stream, log, check_picture)
             except av.FFmpegError as error:
                 raise VideoError(
                     f"it is damaged ({error.strerror}). {containers.COPY_AGAIN}"
@@ -70,7 +75,11 @@ def read_timeline(path: Path) -> Timeline:
 
 
 def _read_and_check_packets(
-    path: Path, container: Container, stream: VideoStream, log: list[tuple[int, str, str]]
+    path: Path,
+    container: Container,
+    stream: VideoStream,
+    log: list[tuple[int, str, str]],
+    check_picture: bool,
 ) -> Timeline:
     """Build the timeline of an open file, and check the file for damage and against the limits.
 
@@ -79,12 +88,13 @@ def _read_and_check_packets(
     format_name = container.format.name
     if stream.codec_context is None:
         raise VideoError("FFmpeg has no decoder for it. Convert it to H.264.")
-    containers.check_frame_size(stream.codec_context.width, stream.codec_context.height)
+    if check_picture:
+        containers.check_frame_size(stream.codec_context.width, stream.codec_context.height)
     containers.check_duration(containers.declared_duration(container, stream) or 0)
     damage.check_file_structure(path, format_name)
 
     listed_count = damage.count_listed_packets(container, stream)
-    packets = read_packets(container, stream)
+    packets = read_packets(container, stream, check_picture=check_picture)
     timeline = _build_timeline(container, stream, packets)
 
     containers.check_duration(timeline.duration)
@@ -94,7 +104,9 @@ def _read_and_check_packets(
         for entry in map(LogEntry._make, log)
         if entry.component == format_name and entry.level <= av.logging.ERROR
     ]
-    damage.check_no_packets_lost(path, format_name, packets, listed_count, demuxer_errors)
+    damage.check_no_packets_lost(path, packets, listed_count, demuxer_errors)
+    if check_picture:
+        damage.check_no_frames_lost(path, format_name, packets, listed_count)
     return timeline
 
 
@@ -144,6 +156,8 @@ def _build_timeline(container: Container, stream: VideoStream, packets: PacketLi
         packet_groups=packet_groups,
         size=(codec.width, codec.height),
         hdr=codec.color_trc in _HDR_TRANSFERS,
+        clock_offset=float(clock.offsets[0]),
+        sound_offsets=clock.sound_offsets,
     )
 
 
@@ -157,6 +171,7 @@ def _picture_times(packets: PacketList, tick_seconds: float) -> StreamTimes:
         starts=ticks * tick_seconds,
         ends=(ticks + lengths) * tick_seconds,
         decoded_at=packets.decoding_ticks[visible] * tick_seconds,
+        positions=np.flatnonzero(visible),
     )
 
 

@@ -11,10 +11,12 @@ from vqa.common.errors import VideoError
 from vqa.media import pictures
 from vqa.media.containers import open_video
 from vqa.media.folders import FrameFolder
+from vqa.media.frame_buffer import FrameBuffer
 from vqa.media.sampling import (
     DecodeSettings,
     FrameSelection,
     SampledFrames,
+    Sampling,
     select_frames,
     shrink_to_fit,
 )
@@ -26,22 +28,23 @@ _DECORD_MAX_PIXELS = 1920 * 1088
 
 
 def decode_whole_video(
-    path: Path, counts: Sequence[int], settings: DecodeSettings
+    path: Path, samplings: Sequence[Sampling], settings: DecodeSettings
 ) -> SampledFrames:
-    """Sample a video file or a folder of pictures evenly, for several frame counts at once."""
+    """Sample a video file or a folder of pictures evenly, for several samplings at once."""
     if path.is_dir():
         folder = FrameFolder(path, settings)
-        return folder.sample(0, folder.duration, counts)
+        return folder.sample(0, folder.duration, samplings)
 
     timeline = read_timeline(path)
-    selection = select_frames(timeline.seconds, 0, timeline.duration, counts)
+    selection = select_frames(timeline.seconds, 0, timeline.duration, samplings)
     sampled = None
     if _decord_is_reliable(path, timeline, settings.max_side):
-        sampled = _try_decord(path, timeline, selection)
+        try_decoding = _try_like_decord if selection.clips else _try_decord
+        sampled = try_decoding(path, timeline, selection)
     if sampled is None:
         sampled = _try_pyav(path, timeline, selection, settings.max_side)
     if sampled is None:
-        sampled = _sample_decodable_frames(path, timeline, counts, settings.max_side)
+        sampled = _sample_decodable_frames(path, timeline, samplings, settings.max_side)
     # Note which decoding rules, such as tone mapping, changed these frames.
     return sampled.with_rules(timeline.rules_until(timeline.duration))
 
@@ -96,24 +99,46 @@ def _try_decord(path: Path, timeline: Timeline, selection: FrameSelection) -> Sa
     )
 
 
+def _try_like_decord(
+    path: Path, timeline: Timeline, selection: FrameSelection
+) -> SampledFrames | None:
+    """Decode frames and clips with PyAV, to decord's pixels. Return None if decord would fail.
+
+    decord would hold all the frames of the clips at full size. But a video's plain frames must not
+    depend on whether clips were asked for with them.
+    """
+    first_frame = selection._replace(frame_indices=np.array([0]))
+    if _try_decord(path, timeline, first_frame) is None:
+        return None
+    return _try_pyav(path, timeline, selection, max_side=None, like_decord=True)
+
+
 def _try_pyav(
-    path: Path, timeline: Timeline, selection: FrameSelection, max_side: int | None
+    path: Path,
+    timeline: Timeline,
+    selection: FrameSelection,
+    max_side: int | None,
+    *,
+    like_decord: bool = False,
 ) -> SampledFrames | None:
     """Decode the selected frames with PyAV. Return None if one of them gives no picture."""
-    decoded = dict(pictures.decode_pictures(path, timeline, selection.frame_indices, max_side))
-    return pictures.stack_selection(decoded, selection, timeline)
+    buffer = FrameBuffer([selection], timeline.seconds)
+    for index, picture in pictures.decode_pictures(
+        path, timeline, buffer.needed_frames(), max_side, like_decord=like_decord
+    ):
+        buffer.add(index, picture)
+    return buffer.take(selection, library="pyav")
 
 
 def _sample_decodable_frames(
-    path: Path, timeline: Timeline, counts: Sequence[int], max_side: int | None
+    path: Path, timeline: Timeline, samplings: Sequence[Sampling], max_side: int | None
 ) -> SampledFrames:
     """Sample only among the frames that give a picture. This is slow, as it decodes them all."""
     decodable = pictures.find_decodable_frames(path, timeline)
     seconds = timeline.seconds[decodable]
     # Frames at the start that give no picture are left out, unless sound plays before them.
     start = 0 if timeline.seconds[0] > 0 else seconds[0]
-    among_decodable = select_frames(seconds, start, timeline.duration, counts)
-    selection = among_decodable._replace(frame_indices=decodable[among_decodable.frame_indices])
+    selection = select_frames(seconds, start, timeline.duration, samplings).among(decodable)
     # Without its groups of packets, the decoder skips none of them.
     without_skipping = replace(timeline, packet_groups=None)
     sampled = _try_pyav(path, without_skipping, selection, max_side)

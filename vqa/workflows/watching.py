@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 
@@ -68,7 +68,7 @@ class VideoWatcher:
         # Boxes must be drawn on the very frames in which they were found.
         object_sets = [name for name, kind in view.sets.items() if kind == "objects"]
         shown_set = object_sets[0] if object_sets else next(iter(inputs_by_set))
-        frames = inputs_by_set[shown_set]
+        frames = cast(Frames, inputs_by_set[shown_set])
         time_steps = view.shape[0]
         rows = evenly_spaced_rows(len(frames.seconds), time_steps)
         shown_frames = replace(frames, pixels=frames.pixels[rows], seconds=frames.seconds[rows])

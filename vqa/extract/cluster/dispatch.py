@@ -101,8 +101,7 @@ def _record_killed_video(job: ExtractionJob, video: Video) -> dict[str, str]:
     """Record as failed the unfinished clips of a video whose worker died, and return them."""
     store = Store(job.store)
     reason = "it killed its worker, perhaps by running out of memory."
-    all_set_names = list(job.specs)
-    missing = find_missing_features(store, all_set_names, video, verify_checksums=True)
+    missing = find_missing_features(store, job.specs, video, verify_checksums=True)
     for clip, set_names in missing.items():
         ledger.record_failure(store, clip, set_names, reason)
     return dict.fromkeys(missing, reason)

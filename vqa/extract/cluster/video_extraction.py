@@ -1,6 +1,6 @@
 """Decoding one video, computing the features of its clips, and writing them to the store."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -41,11 +41,13 @@ class VideoExtraction:
         self.outcome = Outcome()
         # By clip id, the feature sets that are not written yet. What is left at the end has failed.
         self.unwritten = {clip: list(job.specs) for clip in video.clips}
+        self._reasons: dict[tuple[str, str], str] = {}  # why a clip failed in a feature set
+        self._clips_cut_short: set[str] = set()
 
     def run(self) -> None:
         """Compute and write the missing features, decoding the video as few times as possible."""
         self.unwritten = find_missing_features(
-            self.store, list(self.job.specs), self.video, verify_checksums=True
+            self.store, self.job.specs, self.video, verify_checksums=True
         )
         missing_sets = {name for names in self.unwritten.values() for name in names}
         if not missing_sets:
@@ -53,12 +55,18 @@ class VideoExtraction:
         set_names = [name for name in self.job.specs if name in missing_sets]
         networks = worker.get_networks(self.job)
         for group in networks.group_by_decoding_pass(set_names):
-            self._extract_sets(group)
+            try:
+                self._extract_sets(group)
+            except VideoError as error:
+                if not self.unwritten:  # The video has been given up, and not only these sets.
+                    raise
+                for clip in self.unwritten:
+                    self._fail(clip, group, str(error))
 
     def finish(self, error: str = "") -> Outcome:
         """Update the store's list of failures for each of the video's clips. Return the outcome.
 
-        Unwritten features are recorded as failed: for the clip's own reason, or else for `error`.
+        Unwritten features are recorded as failed: for their own reason, or else for `error`.
         """
         # No features are left to record the error against, so it is only reported.
         if error and not self.unwritten:
@@ -66,12 +74,29 @@ class VideoExtraction:
         for clip in self.video.clips:
             failed_sets = self.unwritten.get(clip, [])
             if failed_sets:
-                reason = self.outcome.failed.setdefault(clip, error)
-                ledger.record_failure(self.store, clip, failed_sets, reason)
+                self._record_failure(clip, failed_sets, error)
             if self.store.node("failures", clip).exists():
                 finished_sets = [name for name in self.job.specs if name not in failed_sets]
                 ledger.clear_failure(self.store, clip, finished_sets)
+        self.outcome.spans_cut_short = len(self._clips_cut_short)
         return self.outcome
+
+    def _fail(self, clip: str, set_names: list[str], reason: str) -> None:
+        """Note why the clip fails in these feature sets, unless there is a reason already."""
+        for name in set_names:
+            self._reasons.setdefault((clip, name), reason)
+
+    def _record_failure(self, clip: str, failed_sets: list[str], error: str) -> None:
+        """Put a clip's failures in the store and the outcome, naming the sets unless all failed."""
+        sets_by_reason = defaultdict(list)
+        for name in failed_sets:
+            sets_by_reason[self._reasons.get((clip, name), error)].append(name)
+        messages = []
+        for reason, names in sets_by_reason.items():
+            ledger.record_failure(self.store, clip, names, reason)
+            all_sets_failed = len(names) == len(self.job.specs)
+            messages.append(reason if all_sets_failed else f"for {' and '.join(names)}, {reason}")
+        self.outcome.failed[clip] = " And ".join(messages)
 
     def _extract_sets(self, set_names: list[str]) -> None:
         """Decode the clips that these feature sets lack, and compute and write their features.
@@ -79,11 +104,15 @@ class VideoExtraction:
         A second thread writes each clip while the next is computed.
         """
         networks = worker.get_networks(self.job)
+        # A companion file is hashed before it is read, so that an edit in between is noticed later.
+        companions = {
+            name: self.job.specs[name].companion_hash(self.video.path) for name in set_names
+        }
         writes: deque[Future[None]] = deque()
         with ThreadPoolExecutor(1) as writer:
             for clip, decoded, source in self._decode_unchanged_file(set_names):
                 if isinstance(decoded, EmptySpan):
-                    self._fail_empty_span(clip, decoded)
+                    self._fail_empty_span(clip, set_names, decoded)
                     continue
                 features = networks(self._inputs_to_compute(clip, decoded))
                 provenance = {
@@ -91,9 +120,11 @@ class VideoExtraction:
                     "precision": networks.precision,
                     "decoder": decoded.decoder,
                 }
-                writes.append(writer.submit(self._write_clip, clip, features, provenance))
+                writes.append(
+                    writer.submit(self._write_clip, clip, features, provenance, companions)
+                )
                 if decoded.cut_short:
-                    self.outcome.spans_cut_short += 1
+                    self._clips_cut_short.add(clip)
                 if len(writes) > _MAX_QUEUED_WRITES:
                     writes.popleft().result()  # Waiting keeps features from piling up in memory.
             for write in writes:
@@ -164,11 +195,11 @@ class VideoExtraction:
                     )
                 self.store.remove(self.store.node(name, clip))
 
-    def _fail_empty_span(self, clip: str, empty_span: EmptySpan) -> None:
+    def _fail_empty_span(self, clip: str, set_names: list[str], empty_span: EmptySpan) -> None:
         """Mark a span that lies outside the video as failed, naming the row that asks for it."""
         _, span = parse_clip_id(clip)
         file_and_row = self.video.spans[span]
-        self.outcome.failed[clip] = f"{file_and_row}: {empty_span.reason} Mend that row."
+        self._fail(clip, set_names, f"{file_and_row}: {empty_span.reason} Mend that row.")
 
     def _inputs_to_compute(self, clip: str, decoded: DecodedClip) -> dict[str, Input]:
         """Return the decoded input of each feature set that still lacks the clip, by set name.
@@ -182,20 +213,29 @@ class VideoExtraction:
                 continue
             recipe = self.job.specs[name].recipe
             if reason := why_refused(name, recipe.lacking_rules, decoded):
-                self.outcome.failed[clip] = reason
+                self._fail(clip, [name], reason)
             else:
                 inputs[name] = set_input
         return inputs
 
     def _write_clip(
-        self, clip: str, features_by_set: dict[str, Features], provenance: dict[str, Any]
+        self,
+        clip: str,
+        features_by_set: dict[str, Features],
+        provenance: dict[str, Any],
+        companions: dict[str, str | None],
     ) -> None:
-        """Write a clip's features to their sets, and count the clip once no set lacks it."""
+        """Write a clip's features to their sets, and count the clip once no set lacks it.
+
+        `companions` has, for each set, the hash of the video's companion file or None.
+        """
         for name, features in features_by_set.items():
             recipe = self.job.specs[name].stored_recipe()
             # Each clip records a hash of the settings that it was extracted with.
-            recipe_digest = json_digest(comparable_recipe(recipe))
-            self.store.write(name, clip, features, provenance | {"recipe": recipe_digest})
+            set_provenance = provenance | {"recipe": json_digest(comparable_recipe(recipe))}
+            if companions[name]:
+                set_provenance["source"] = provenance["source"] | {"companion": companions[name]}
+            self.store.write(name, clip, features, set_provenance)
             self.unwritten[clip].remove(name)
         if not self.unwritten[clip]:
             self.outcome.written += 1

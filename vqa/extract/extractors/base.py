@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from vqa.extract.inputs import Input, InputRequest
+from vqa.common.errors import VideoError
+from vqa.common.files import sha256
+from vqa.extract.inputs import InputRequest
 from vqa.extract.recipes import BaseRecipe, RecipeOptions
 from vqa.stores.features.kinds import Features, Kind
 from vqa.stores.features.store import Recipe
@@ -16,9 +18,10 @@ if TYPE_CHECKING:
 
 RecipeT = TypeVar("RecipeT", bound=BaseRecipe)
 
-# A loaded network. It takes the inputs of several clips, and returns the features of each clip
-# with their timestamps. There may be more or fewer time steps than there were input frames.
-Network = Callable[[Sequence[Input]], Sequence[Features]]
+# A loaded network. It takes the inputs of several clips, of the type that its extractor requests,
+# and returns the features of each clip with their timestamps. There may be more or fewer time steps
+# than there were input frames.
+Network = Callable[[Sequence[Any]], Sequence[Features]]
 
 
 class Download(NamedTuple):
@@ -65,6 +68,14 @@ class Extractor(ABC, Generic[RecipeT]):
         """Return the models that `vqa fetch` must download for this extractor."""
         return []
 
+    def companion_file(self, spec: "FeatureSpec[RecipeT]", video: Path) -> Path | None:
+        """Return a further file that the video's features are made from, such as its subtitles.
+
+        Its hash is stored with the features, so adding, editing or removing it makes them stale.
+        This is called for every video of a command, so it should not list a folder each time.
+        """
+        return None
+
     def resolve_for_run(self, options: RecipeOptions, recipe: RecipeT) -> "FeatureSpec[RecipeT]":
         """Find the weights of a run's recipe. The options only say where its files have moved."""
         return self.resolve(options, recipe)
@@ -87,6 +98,16 @@ class FeatureSpec(Generic[RecipeT]):
 
     def input_request(self) -> InputRequest:
         return self.extractor.input_request(self.recipe)
+
+    def companion_hash(self, video: Path) -> str | None:
+        """Return the SHA-256 of the video's companion file, or None if it has none."""
+        file = self.extractor.companion_file(self, video)
+        if file is None:
+            return None
+        try:
+            return sha256(file)
+        except OSError as error:
+            raise VideoError(f"{file} cannot be read ({error.strerror}).") from None
 
     def stored_recipe(self) -> Recipe:
         """Return the recipe as the plain dict that stores and runs hold."""
