@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from vqa.model.layers import Dropout
 
 STD_FLOOR = 0.3  # as a fraction of the mean standard deviation of all channels
+SLOPE_FLOOR = (
+    0.01  # Nearer to 0 than this, `signed_power` passes back the gradient that it has here.
+)
 
 
 def _copy_in_compute_dtype(features: Tensor, weight: Tensor) -> Tensor:
@@ -29,7 +32,14 @@ def _copy_in_compute_dtype(features: Tensor, weight: Tensor) -> Tensor:
 
 def signed_power(x: Tensor, power: float) -> Tensor:
     """Return sign(x) * |x| ** power."""
-    return x if power == 1 else x.abs().pow_(power).copysign_(x)
+    if power == 1:
+        return x
+    if not x.requires_grad:
+        return x.abs().pow_(power).copysign_(x)
+    # The true slope is infinite at 0, where a backbone leaves most features.
+    value = x.detach()
+    slope = power * value.abs().clamp(min=SLOPE_FLOOR).pow(power - 1)
+    return signed_power(value, power) + slope * (x - value)
 
 
 def standardising_scale(std: Tensor) -> Tensor:
