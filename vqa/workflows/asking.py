@@ -106,7 +106,10 @@ class Run:
         """
         task = self._task
         record = self._make_record(question, options, history, caption)
-        watched = self._watch(Path(video), _checked_span(start, end))
+        span = _checked_span(start, end)
+        if span is not None:  # The evidence stays inside the record's span.
+            record = replace(record, start=span[0], end=span[1])
+        watched = self._watch(Path(video), span)
         frames, videos = watched or (None, None)
         batch = to_device(task.batch([record], videos, predicting=True), self._device)
         with autocast(self._device, task.settings.eval.eval_precision):
