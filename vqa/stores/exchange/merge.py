@@ -84,6 +84,9 @@ def _source_file_hashes(store: Store, features: Sequence[str]) -> Iterator[tuple
         for video in ledger.usable_videos(store, feature):
             if provenance := store.attributes(feature, video):
                 yield f"video {video}{suffix}", provenance["source"]["sha256"]
+                if store.kind(feature) == "speech":  # It may come from a subtitle file too.
+                    companion = provenance["source"].get("companion", "none")
+                    yield f"the subtitles of video {video} in {feature}", companion
     for dataset, splits in tables.datasets(store).items():
         for split, attributes in splits.items():
             yield f"the {split} split of {dataset}", attributes["source"]["fingerprint"]

@@ -19,6 +19,7 @@ class SourceFile(TypedDict):
     path: str
     sha256: str  # of the video file, or of the arrays if they were imported
     stamp: NotRequired[list[int]]  # only if extracted: the video file's size and times
+    companion: NotRequired[str]  # the hash of a further file that was read, such as subtitles
     seen: NotRequired[list[Any]]  # only if imported: the file's size and times, then the options
 
 

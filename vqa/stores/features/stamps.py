@@ -13,8 +13,11 @@ def stamp_of(provenance: Provenance) -> str:
     """Return a video's stamp: the start of its file's hash, a space, and the precision.
 
     The stamp of a span of imported features also names its rows, which another --fps would change.
+    That of features that were also made from a companion file, such as subtitles, has its hash too.
     """
     stamp = f"{provenance['source']['sha256'][:_HASH_CHARACTERS]} {provenance['precision']}"
+    if companion := provenance["source"].get("companion"):
+        stamp += f" with {companion[:_HASH_CHARACTERS]}"
     return f"{stamp} rows {provenance['rows']}" if "rows" in provenance else stamp
 
 

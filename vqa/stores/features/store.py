@@ -339,13 +339,15 @@ class Store:
     ) -> None:
         """Store a video's features atomically. `provenance` has the keys of `Provenance`.
 
-        Stored features are kept if they are undamaged, come from the same file and lack no timing.
+        Stored features are kept if they are undamaged, come from the same files and lack no timing.
         """
 
         def is_already_stored() -> bool:
             """Return whether the store has these features undamaged, with any timing given."""
             stored = self.attributes(feature, video)
             if stored is None or stored["source"]["sha256"] != provenance["source"]["sha256"]:
+                return False
+            if stored["source"].get("companion") != provenance["source"].get("companion"):
                 return False
             has_timing = provenance.get("timing") in (None, stored.get("timing"))
             return has_timing and self.find_damage(feature, video) is None
