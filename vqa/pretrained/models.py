@@ -61,7 +61,8 @@ def load_model(auto_class: str, folder: Path, option: str, dtype: Any = "float32
         output_loading_info=True,
         dtype=dtype,
     )
-    missing_keys = set(loading_info["missing_keys"])
+    # wav2vec2 and its kin use this vector only to mask their input in training.
+    missing_keys = set(loading_info["missing_keys"]) - {"masked_spec_embed"}
     # A classifier's checkpoint has no pooler, so the model is used without one.
     pooler_keys = {key for key in missing_keys if key.startswith("pooler.")}
     if pooler_keys:
