@@ -51,7 +51,7 @@ def test_paired_test_by_hand():
     better, worse = ({str(i): [right, 4] for i in range(5)} for right in (3, 2))
     assert paired_test(better, worse) == {
         "difference": 0.25,
-        "interval": [0.25, 0.25],
+        "interval": None,  # Five videos are too few.
         "p": pytest.approx(2 / 32, abs=0.015),
     }
     assert paired_test(better, better)["p"] == 1
