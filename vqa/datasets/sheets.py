@@ -209,7 +209,7 @@ def _make_question(parsed: _ParsedRow, columns: SheetColumns, notation: str) -> 
         answer=None if options else first_answer,
         options=options,
         choice=first_answer if options else None,
-        tags={"type": [question_type.lower()]} if question_type else {},
+        tags={"type": [question_type]} if question_type else {},
         other_answers=tuple(other_answers),
         path=identity.video_path if "/" in identity.video_path else None,
     )
