@@ -25,6 +25,8 @@ MODULE_BY_PART = {
     "dsr": "benchmarks.models",
     "scga": "benchmarks.models",
     "beam": "benchmarks.models",
+    "vlm": "benchmarks.vlm",
+    "vlm_memory": "benchmarks.vlm",
     "feed": "benchmarks.feeding",
     "replies": "benchmarks.replies",
     "commands": "benchmarks.commands",

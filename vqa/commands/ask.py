@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from vqa.commands.flags import (
     DeviceFlag,
@@ -73,12 +73,21 @@ def _parse_time(text: str | None) -> float | None:
 
 def ask(
     video: Annotated[Path, Argument(help="A video file, or a folder of numbered frames.")],
-    run: Annotated[
-        Path,
-        Option("--run", metavar="RUN", help="The folder of a trained model, such as runs/dsr."),
-    ],
     question: Annotated[
         str | None, Argument(help="The question. Leave it out to type several, one on each line.")
+    ] = None,
+    run: Annotated[
+        Path | None,
+        Option("--run", metavar="RUN", help="The folder of a trained model, such as runs/dsr."),
+    ] = None,
+    vlm: Annotated[
+        str | None,
+        Option(
+            metavar="HUB_NAME|FOLDER", help="Ask this vision-language model, in place of a run."
+        ),
+    ] = None,
+    frame_count: Annotated[
+        int | None, Option(help="With --vlm, the number of frames to show it. Default: 16.")
     ] = None,
     option: Annotated[
         list[str] | None,
@@ -106,7 +115,7 @@ def ask(
     device: DeviceFlag = None,
     as_json: Json = False,
 ) -> None:
-    """Answer questions about one video with a trained model.
+    """Answer questions about one video with a trained model, or a vision-language model.
 
     The video's features are computed on the spot, so there is no need to run `vqa extract` on it.
     A dialogue model, such as scga, remembers the earlier questions and answers.
@@ -115,9 +124,28 @@ def ask(
     Examples:
       vqa ask clip.mp4 "What did they do first?" --run runs/dsr --explain why.png
       vqa ask clip.mp4 --run runs/scga
+      vqa ask clip.mp4 --vlm Qwen/Qwen3-VL-4B-Instruct
     """
     start_seconds = _parse_time(start)
     end_seconds = _parse_time(end)
+    questions = _read_questions() if question is None else [question]
+    if vlm is not None:
+        if any([run, explain, weights, detector_config, parser, text_model, model]):
+            raise VqaError("--vlm takes the place of a run. Leave out --run and the run's flags.")
+        with announce_loading():
+            from vqa.workflows.talking import VlmConversation
+        conversation = VlmConversation(
+            vlm, video, frame_count=frame_count, start=start_seconds, end=end_seconds, device=device
+        )
+        for question_text in questions:
+            with working("Answering"):
+                answer = conversation.ask(question_text, option or (), caption)
+            _print_answer(answer, as_json)
+        return
+    if run is None:
+        raise BadParameter("give --run RUN, or --vlm with a vision-language model.")
+    if frame_count is not None:
+        raise VqaError("A run reads the frames that it was made with. Leave --frame-count out.")
     with announce_loading():
         from vqa.workflows.asking import load_run
     with working(f"Loading {run}"):
@@ -133,7 +161,6 @@ def ask(
     if not video.exists():  # Checked here so that the user does not type a question in vain.
         raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
 
-    questions = _read_questions() if question is None else [question]
     history: list[tuple[str, str]] = []
     for question_text in questions:
         with working("Reading the video and answering"):
