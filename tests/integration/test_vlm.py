@@ -128,11 +128,11 @@ def test_a_killed_tuning_resumes_to_the_same_adapters(world, monkeypatch):
 
 
 def test_two_processes_with_checkpointing_tune_as_one_does(world):
-    settings = {"name": json.dumps(str(world.qwen)), "rank": 4, "batch_size": 4, "epsilon": 1e-3}
+    settings = {"name": json.dumps(str(world.qwen)), "rank": 4, "batch_size": 6, "epsilon": 1e-3}
     flags = helpers.flags(QUICK | settings | {"gradient_checkpointing": "true"})
     command = ["train", "vlm", "--store", world.store, "--dataset", "open", "--run", "two", *flags]
     job = helpers.start(*command, "--devices", 2, env=os.environ | {"PATH": "/nonexistent"})
-    one = world.tune("one", epsilon=1e-3)
+    one = world.tune("one", batch_size=6, epsilon=1e-3)
     output = job.communicate(timeout=240)[0]
     assert job.returncode == 0, output
     two = RunFolder("two")
