@@ -52,6 +52,11 @@ class TrainingJob:
         self.folder = request.folder()
         self.parent = request.parent
         trains = issubclass(self.spec.choose_task_class(self.settings), TrainableTask)
+        if self.parent and not trains:
+            raise VqaError(
+                f"With the settings of {self.parent.path}, nothing would be trained. Leave --init "
+                "out, and name the model with --set model.name=NAME."
+            )
         self._announce(trains=trains)
 
         self.store = Store(request.store)

@@ -55,11 +55,14 @@ def _stop_at_language_model(_module: nn.Module, _args: Any, arguments: dict[str,
 def _language_model_arguments(model: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Run the model until it calls its language model, and return that call's arguments."""
     decoder = model.get_decoder()
+    was_training = model.training
     with decoder.register_forward_pre_hook(_stop_at_language_model, with_kwargs=True):
         try:
-            model(**inputs, use_cache=False)
+            model.eval()(**inputs, use_cache=False)  # A vision tower may have dropout.
         except _ReachedLanguageModel as reached:
             return reached.arguments
+        finally:
+            model.train(was_training)
     raise ValueError("its language model cannot be run alone")
 
 

@@ -18,6 +18,7 @@ from vqa.metrics.relaxed import read_reply
 from vqa.model.vlm.config import VlmConfig
 from vqa.model.vlm.replies import GeneratedReply, ReplyScores, score_replies
 from vqa.pretrained import hub
+from vqa.pretrained.models import without_cudnn_attention
 from vqa.stores.features.frames import StoredFrames
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
@@ -174,7 +175,8 @@ class VlmTask(Task[Record, Any, VlmBatch], ScoresReplies[Any, VlmBatch]):
         limit = AUTO_MAX_LENGTH if max_length == "auto" else max_length
         predictions = {}
         for video in batch.videos:
-            replies = self.runner.generate(model, video.prepared, limit)
+            with without_cudnn_attention():
+                replies = self.runner.generate(model, video.prepared, limit)
             for row, reply in zip(video.rows, replies, strict=True):
                 predictions[row] = self._prediction(batch.records[row], reply)
         return [predictions[row] for row in range(len(batch.records))]
