@@ -1,21 +1,20 @@
 """Grids of features from ResNet-50, or from any timm model with a spatial feature map."""
 
-import inspect
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import nn
 
-from vqa.common.errors import VqaError
 from vqa.extract.networks import folding
 from vqa.extract.networks.feature_maps import BATCH_FRAMES, split_by_clip, to_stored_grids
 from vqa.extract.networks.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise, resize, to_device
 from vqa.extract.networks.precision import DTYPES, InPrecision
 from vqa.extract.networks.support import unsupported_backbone
 from vqa.model.backbones.timm_features import TimmFeatureMap
-from vqa.pretrained.weights import load_all_weights, read_weights
+from vqa.pretrained import timm_models
+from vqa.pretrained.weights import read_weights
 
 if TYPE_CHECKING:
     from vqa.extract.extractors.grids import TimmRecipe
@@ -38,7 +37,8 @@ class TimmBackbone:
             network = folding.in_mixed_precision(resnet, DTYPES[precision])
             normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD)
         else:
-            model = _load_timm_model(recipe.backbone, recipe.size, weights)
+            model = timm_models.build(recipe.backbone, recipe.size, "--backbone", "--grid-size")
+            timm_models.load_weights(model, read_weights(weights), weights, recipe.backbone)
             network = InPrecision(TimmFeatureMap(model), DTYPES[precision])
             normalise = Normalise(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
         self.network = network.eval().to(device)
@@ -70,25 +70,3 @@ class TimmBackbone:
         except (RuntimeError, AssertionError, AttributeError) as error:
             reason = f"it gives no grid of features for an image at --grid-size {size}"
             raise unsupported_backbone(self.recipe.backbone, reason) from error
-
-
-def _load_timm_model(name: str, size: int, weights_path: Path) -> Any:
-    """Build a timm model without its classifier, for images of `size` px, and load its weights."""
-    import timm
-
-    try:
-        has_fixed_size = timm.get_pretrained_cfg_value(name, "fixed_input_size")
-        size_argument = {"img_size": size} if has_fixed_size else {}
-        model = timm.create_model(name, num_classes=0, **size_argument)
-    except (RuntimeError, TypeError, AssertionError) as error:
-        raise VqaError(
-            f"timm cannot build {name} at {size} px ({error}). Give --backbone a name from "
-            "timm.list_models(), and --grid-size a size that it takes."
-        ) from error
-    weights = read_weights(weights_path)
-    # This function of timm's resamples the position embeddings to the image size.
-    adapt_checkpoint = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
-    if adapt_checkpoint:
-        weights = adapt_checkpoint(weights, model)
-    load_all_weights(model, weights, weights_path, name)
-    return model
