@@ -114,6 +114,8 @@ def upgrade_manifest(manifest: Json, read_vocabulary: Callable[[], Json] = dict)
         manifest = _manifest_2_to_3(manifest)
     if run_format < 4:
         manifest = _manifest_3_to_4(manifest)
+    if run_format < 5:
+        manifest = _manifest_4_to_5(manifest)
     return manifest
 
 
@@ -172,6 +174,14 @@ def _manifest_3_to_4(manifest: Json) -> Json:
         "code_changed": _NOTE_CODE_CHANGED in notes,
         "notes": [note for note in notes if note not in (_NOTE_INPUTS_UNKNOWN, _NOTE_CODE_CHANGED)],
     }
+
+
+def _manifest_4_to_5(manifest: Json) -> Json:
+    """Add the settings of DSR's backbone, which run format 5 introduced."""
+    if manifest["model"] != "dsr":
+        return manifest
+    model_settings = earlier_settings.DSR_BEFORE_FORMAT_5 | manifest["settings"]["model"]
+    return manifest | {"settings": manifest["settings"] | {"model": model_settings}}
 
 
 def upgrade_evaluation(evaluation: Json) -> Json:

@@ -11,20 +11,26 @@ from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
 from vqa.common.console import warn
 from vqa.common.errors import is_out_of_memory
+from vqa.common.memory import usable_memory
 from vqa.runtime import feed
 from vqa.runtime.distributed_context import DistributedContext
 from vqa.runtime.precision import autocast
 from vqa.stores.features.tables import Table
 from vqa.tasks.trainable import AnyTrainableTask
+from vqa.tasks.trains_backbone import TrainsBackbone
 from vqa.tasks.video_reader import VideoReader
 from vqa.train.optimisation import Optimisation
 
 Step = list[np.ndarray]  # groups of rows, each group about one video
+# A backbone's activations may take this share of the free memory. The rest is for the other
+# layers' activations, the optimiser's state and the batches.
+BACKBONE_MEMORY_SHARE = 0.4
 
 
 class PlannedPart(NamedTuple):
@@ -38,6 +44,12 @@ class LoadedPart(NamedTuple):
     batch: object | None
     weight: float
     ends_step: bool
+
+
+def _free_memory(world: DistributedContext) -> int:
+    """Return this process's share of the bytes that are free on its machine."""
+    processes = world.layout.local_world_size
+    return usable_memory(in_use=processes * psutil.Process().memory_info().rss) // processes
 
 
 class Stepper:
@@ -57,6 +69,9 @@ class Stepper:
         self.loss_terms = task.loss_terms(table)
         self.parts_per_step = task.settings.train.accumulate  # It doubles when memory runs out.
         self.seconds_waited = 0.0  # for batches to be loaded
+        if isinstance(task, TrainsBackbone) and world.device.type == "cpu":
+            # A full GPU raises an error, on which the step is repeated. A full machine kills.
+            task.limit_activations(int(BACKBONE_MEMORY_SHARE * _free_memory(world)))
 
     def gradients(
         self, steps: Sequence[Step], first_step: int
@@ -73,18 +88,23 @@ class Stepper:
                 for step in steps[done:]:
                     losses = self._try_backward(step, parts, first_step + done)
                     if losses is None:
-                        self._use_smaller_parts()
+                        self.state.optimizer.zero_grad()  # The gradient is incomplete.
                         break
                     if self.world.size > 1:
                         self.world.all_reduce_sum(self.state.gradients())
                     done += 1
                     yield losses
 
-    def _use_smaller_parts(self) -> None:
-        """After memory ran out, discard the step's partial gradient and double the parts."""
-        self.state.optimizer.zero_grad()
+    def _use_less_memory(self, step: Step) -> bool:
+        """Stop keeping a backbone's activations, or else double the parts. False if neither can."""
+        if isinstance(self.task, TrainsBackbone) and self.task.limit_activations(0):
+            warn("Note: a step did not fit in memory. The backbone now uses gradient checkpoints.")
+            return True
+        if all(len(rows) <= 1 for rows in self._split_step(step)):
+            return False
         self.parts_per_step *= 2
         warn(f"Note: a step did not fit in memory. Steps now go in {self.parts_per_step} parts.")
+        return True
 
     def _split_step(self, step: Step) -> list[np.ndarray]:
         """Split this process's share of a step into parts that fit in memory, as arrays of rows.
@@ -143,13 +163,12 @@ class Stepper:
     ) -> dict[str, Tensor] | None:
         """Compute one step's gradient from its `parts`, and return its losses.
 
-        Returns None if memory ran out and smaller parts could help.
+        Returns None if memory ran out, and the step is to be tried again with less.
         """
         try:
             return self._backward(parts, step_number)
         except (RuntimeError, MemoryError) as error:
-            can_be_split = any(len(rows) > 1 for rows in self._split_step(step))
-            if is_out_of_memory(error) and can_be_split:
+            if is_out_of_memory(error) and self._use_less_memory(step):
                 return None
             raise
 

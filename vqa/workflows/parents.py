@@ -16,6 +16,7 @@ from vqa.stores.runs.manifests import Manifest
 from vqa.tasks.feature_view import FeatureView
 from vqa.tasks.settings import flatten
 from vqa.tasks.trainable import AnyTrainableTask
+from vqa.tasks.trains_backbone import BACKBONE_PREFIX, TrainsBackbone
 from vqa.tasks.vocabulary import Vocabulary
 from vqa.train.split_plan import SeenVideos
 
@@ -129,7 +130,10 @@ def copy_weights(parent: RunFolder, task: AnyTrainableTask, model: nn.Module) ->
     """
     parent_tensors = read_weights(parent.weights_file)
     growth = _vocabulary_growth(parent, task.vocabulary)
-    same_features = _have_same_recipes(FeatureView.of_run(parent.manifest()), task.view)
+    if isinstance(task, TrainsBackbone):
+        same_features = task.has_backbone_of(parent)
+    else:
+        same_features = _have_same_recipes(FeatureView.of_run(parent.manifest()), task.view)
     tensors = task.tensors_to_save(model)
     not_copied = []
     for name, tensor in tensors.items():
@@ -154,6 +158,11 @@ def copy_weights(parent: RunFolder, task: AnyTrainableTask, model: nn.Module) ->
     ]
     if not same_features:
         lines.append("It was trained on other features, so what it learned of them may not hold.")
+    if isinstance(task, TrainsBackbone):
+        pretrained = {name for name in tensors if name.startswith(BACKBONE_PREFIX)}
+        if pretrained <= set(not_copied):
+            lines.append("The backbone starts from its pretrained weights.")
+        not_copied = [name for name in not_copied if name not in pretrained]
     if not_copied:
         lines.append(f"Not carried over, and so new: {list_first_few(not_copied)}.")
     if unused := [name for name in parent_tensors if name not in tensors]:

@@ -13,6 +13,7 @@ from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest
 from vqa.tasks import table
 from vqa.tasks.settings import validate
 from vqa.tasks.spec import ModelSpec
+from vqa.tasks.trains_backbone import BACKBONE_FILE
 
 
 def has_progress(folder: RunFolder) -> bool:
@@ -107,6 +108,7 @@ def find_run_to_resume(
             folder.priors_file,
             folder.inputs_file,
             folder.settings_file,
+            folder.path / BACKBONE_FILE,
         }
         if holds_foreign_files(folder.path, early_files):
             raise VqaError(f"{folder.path} exists and is not a run. Choose another --run.")

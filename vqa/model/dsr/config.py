@@ -6,6 +6,7 @@ from typing import Literal
 from vqa.model.checks import require, require_at_least, require_share, setting
 
 MAX_POSITIONS = 512
+MAX_BACKBONE_SIZE = 2048  # in pixels
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,29 @@ class DsrConfig:
     text_layers: int = setting(2, "Number of layers in the dependency attention module.")
     dependency: bool = setting(
         True, "Make one attention head follow the question's dependency parse."
+    )
+    # The backbone, in a run that reads frames
+    backbone: str = setting(
+        "resnet50.a1_in1k", "With frames, the timm model that computes the grids from them."
+    )
+    backbone_weights: str = setting(
+        "",
+        "With frames, a file, folder or hub NAME@REVISION of the backbone's initial weights. "
+        "Empty means timm's.",
+    )
+    backbone_size: int = setting(
+        224, "With frames, the width and height in pixels to which they are resized."
+    )
+    backbone_cells: int = setting(
+        0, "With frames, average each grid down to this many rows and columns. 0 keeps them all."
+    )
+    frozen_stages: int | Literal["all"] = setting(
+        2,
+        "With frames, how many of the backbone's first stages are not trained, or all. The stem "
+        "counts as one.",
+    )
+    backbone_learning_rate: float = setting(
+        5e-5, "With frames, the backbone's learning rate at its peak."
     )
     # Grid encoder
     grid_kernel: int = setting(3, "Kernel size of the grid encoder's convolution.")
@@ -142,6 +166,17 @@ class DsrConfig:
         require_at_least(self, 1, "phrases")
         require_at_least(self, 0, "text_layers", "regulariser_weight", "ground_up_to")
         require_at_least(self, 0, "mention_weight")
+        require_at_least(self, 0, "backbone_cells")
+        if self.frozen_stages != "all":
+            require_at_least(self, 0, "frozen_stages")
+        require(
+            self.backbone_learning_rate > 0,
+            "backbone_learning_rate must be above 0; frozen_stages=all freezes the backbone",
+        )
+        require(
+            1 <= self.backbone_size <= MAX_BACKBONE_SIZE,
+            f"backbone_size must be from 1 to {MAX_BACKBONE_SIZE}",
+        )
         require_at_least(self, 1e-6, "mcr_epsilon_squared", "temperature")
         require_share(self, "dropout", "attention_dropout", "feature_dropout", "words_alone")
         require(0 < self.feature_power <= 1, "feature_power must be above 0 and at most 1")

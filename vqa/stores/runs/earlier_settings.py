@@ -15,6 +15,16 @@ DSR_BEFORE_FORMAT_3: Values = {
     "architecture": "fusion",
 }
 SCGA_BEST_BEFORE_FORMAT_3: Values = {"video_enters": "encoder"}
+# Run format 5 added these. No older run reads frames, so they are the values that a new run on the
+# same features records, and the two count as one experiment.
+DSR_BEFORE_FORMAT_5: Values = {
+    "backbone": "resnet50.a1_in1k",
+    "backbone_weights": "",
+    "backbone_size": 224,
+    "backbone_cells": 0,
+    "frozen_stages": 2,
+    "backbone_learning_rate": 5e-5,
+}
 
 _SCGA_SMALL_1: Values = {
     "model": {

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from vqa.common.errors import VqaError
 from vqa.model.dsr.config import DsrConfig
+from vqa.pretrained import timm_models
 from vqa.pretrained.hub import pretrained_file, pretrained_folder
 from vqa.tasks.settings import Settings
 from vqa.tasks.spec import (
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 BERT_OPTION = "--set train.bert=FOLDER"
 ENCODER_OPTION = "--set model.question_encoder=FOLDER"
+BACKBONE_OPTION = "--set model.backbone_weights=FILE"
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"train.pretrained": True},
     "small": {
@@ -89,6 +91,15 @@ FUSION_ONLY = (
     "pooled_tokens",
 )
 PHRASES_ONLY = ("phrases", "comparison", "mention_weight")
+# The settings that only a run on frames reads.
+FRAMES_ONLY = (
+    "model.backbone",
+    "model.backbone_weights",
+    "model.backbone_size",
+    "model.backbone_cells",
+    "model.frozen_stages",
+    "model.backbone_learning_rate",
+)
 # For each baseline value of `model.sampling`, the setting that says how much it samples.
 BASELINE_SIZES = {"random": "random_cells", "dense": "dense_frames", "sparse": "sparse_clips"}
 
@@ -146,8 +157,33 @@ ROWS = [
 ]
 
 
+def backbone_name(config: DsrConfig) -> str:
+    """Return timm's full name for the backbone that the settings choose."""
+    name = timm_models.full_name(config.backbone)
+    if name is None:
+        raise VqaError(
+            f"timm has no model {config.backbone}. Give model.backbone a name from "
+            f"timm.list_models(), and any weights of your own with {BACKBONE_OPTION}."
+        )
+    return name
+
+
+def backbone_source(config: DsrConfig) -> str:
+    """Return the hub name or the path of the backbone's pretrained weights."""
+    return config.backbone_weights or f"timm/{backbone_name(config)}"
+
+
 def _downloads(settings: Settings[DsrConfig]) -> dict[str, Callable[[], object]]:
     """Name each pretrained part that these settings need, with a function that fetches it."""
+    downloads = _text_downloads(settings)
+    source = backbone_source(settings.model)
+    if source != backbone_source(DsrConfig()):  # The default is fetched for extracting grids.
+        downloads[source] = partial(pretrained_file, source, "model.safetensors", BACKBONE_OPTION)
+    return downloads
+
+
+def _text_downloads(settings: Settings[DsrConfig]) -> dict[str, Callable[[], object]]:
+    """Return the downloads of the question encoder, or else those of BERT."""
     if encoder := settings.model.question_encoder:
         return {encoder: partial(pretrained_folder, encoder, ENCODER_OPTION)}
     fetch_from_bert = partial(pretrained_file, settings.train.bert, option=BERT_OPTION)
@@ -207,6 +243,7 @@ SPEC = ModelSpec(
     config=DsrConfig,
     presets=PRESETS,
     choose_task_class=_task_class,
+    choose_frames_task_class=lambda _: resolve_name("vqa.tasks.dsr.from_frames:DsrFromFramesTask"),
     rows=ROWS,
     default_table=5,
     paper_metric="accuracy on a tenth of AGQA",
