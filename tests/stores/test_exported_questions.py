@@ -89,7 +89,17 @@ def test_every_column_travels(cli):
         tables.read_table(Store(path), dataset, "train") for path in ("features.zarr", "copy")
     )
     assert imported.columns.keys() == original.columns.keys() >= {"start", "end"}
-    assert list(imported) == list(original)
+    for name, column in original.columns.items():
+        assert imported.columns[name].map(str).tolist() == column.map(str).tolist()
+
+    # A store that has these records without one of their optional fields gains it.
+    del imported.columns["where"]
+    imported.attributes["fields"] = [
+        name for name in original.attributes["fields"] if name != "where"
+    ]
+    tables.write_table(Store("copy"), dataset, "train", imported)
+    cli("store", "import", "out", "--store", "copy")
+    assert tables.read_table(Store("copy"), dataset, "train")[0].where == original[0].where
 
 
 def test_other_questions_are_replaced_only_when_asked(cli):

@@ -243,13 +243,13 @@ def import_(
       vqa store import clip.pth --name clip --fps 2
       vqa store import agqa_motion.h5 --name motion --ids strID2numID.json
     """
-    from vqa.stores.exchange.importing import import_export, import_features
+    from vqa.stores.exchange.importing import import_all_sets, import_features
 
     if name is None and (key or axes or fps is not None or ids):
         raise BadParameter("--key, --axes, --fps and --ids describe one set. Name it with --name.")
     with working("Importing", quiet=not as_json):  # --json hides the progress bar.
         if name is None:
-            results = import_export(
+            results = import_all_sets(
                 path, store, replace=replace, questions=questions, quiet=as_json
             )
         else:

@@ -90,8 +90,8 @@ def _write_files(folder: Path, contents: ExportContents) -> None:
             os.fsync(file.fileno())
     write_json(folder / SOURCES_FILE, contents.provenance())
     write_json(folder / RECIPES_FILE, contents.recipes)
-    for entry in folder.iterdir():
-        sync(entry)
+    for subfolder, _, _ in os.walk(folder):
+        sync(Path(subfolder))
 
 
 def _write_new_folder(out: Path, contents: ExportContents) -> None:

@@ -18,6 +18,7 @@ from vqa.common.errors import VideoError, VqaError, list_first_few
 from vqa.stores.exchange.public_paths import PublicPaths, recipe_without_folders
 from vqa.stores.exchange.sources import FileReader
 from vqa.stores.features import parses, tables
+from vqa.stores.features.attributes import SplitAttributes
 from vqa.stores.features.nodes import escape_name
 from vqa.stores.features.store import Recipe, Store
 from vqa.stores.features.tables import Column, Table
@@ -84,6 +85,14 @@ def record_files(store: Store, public_paths: PublicPaths) -> Iterator[tuple[str,
     yield INDEX_FILE, json.dumps(index).encode()
 
 
+def _contradict(first: SplitAttributes, second: SplitAttributes) -> bool:
+    """Return whether two splits came from different files, or have different gold evidence."""
+    if first["source"]["fingerprint"] != second["source"]["fingerprint"]:
+        return True
+    evidence_digests = {first.get("evidence"), second.get("evidence")} - {None}
+    return len(evidence_digests) > 1
+
+
 @dataclass(frozen=True)
 class ExportedRecords:
     """The records and parses of an export, once they have been read and checked."""
@@ -99,8 +108,7 @@ class ExportedRecords:
         for dataset, splits in self.datasets.items():
             stored_splits = tables.readable_splits(store, dataset)
             for split in splits.keys() & stored_splits.keys():
-                fingerprint = splits[split].attributes["source"]["fingerprint"]
-                if stored_splits[split]["source"]["fingerprint"] != fingerprint:
+                if _contradict(splits[split].attributes, stored_splits[split]):
                     conflicts.append(dataset)
                     break
         return conflicts
@@ -123,7 +131,9 @@ class ExportedRecords:
         for dataset, splits in self.datasets.items():
             is_new = not tables.splits(store, dataset)
             for split, table in splits.items():
-                if tables.verified_attributes(store, dataset, split) is None:
+                stored = tables.verified_attributes(store, dataset, split)
+                # The same records may have gained a field, such as their gold evidence.
+                if stored is None or set(stored["fields"]) < set(table.attributes["fields"]):
                     tables.write_table(store, dataset, split, table)
             if is_new:
                 parses.set_parsing_off(store, dataset, declined=dataset in self.unparsed_datasets)

@@ -20,7 +20,7 @@ from vqa.stores.features import claims, ledger
 from vqa.stores.features.kinds import checked_set_name
 from vqa.stores.features.store import Store
 
-__all__ = ["Imported", "import_export", "import_features"]
+__all__ = ["Imported", "import_all_sets", "import_features"]
 
 MIN_FPS = 0.001
 MAX_FPS = 100_000
@@ -186,7 +186,7 @@ def _exported_sets(path: Path) -> list[str]:
         return exported_sets(file)
 
 
-def import_export(
+def import_all_sets(
     path: Path, target: Path, *, replace: bool = False, questions: bool = True, quiet: bool = False
 ) -> dict[str, Imported]:
     """Import every set of an export by vqa under its own name. Return the results by set."""
