@@ -47,6 +47,7 @@ class ModelSpec:
     choose_task_class: Callable[[Settings[Any]], "type[AnyTask]"]  # It imports that class.
     # The same for a run that reads stored frames, if that needs a task of its own.
     choose_frames_task_class: Callable[[Settings[Any]], "type[AnyTask]"] | None = None
+    frames_only: Sequence[str] = ()  # the settings that have no effect in any other run
     rows: Sequence[AblationRow]
     default_table: int | None = None  # of the paper, for `vqa ablate`
     paper_metric: str | None = None  # what the rows' `paper` scores measure
@@ -93,12 +94,15 @@ class ModelSpec:
         return self.settings(None, preset_values, *overrides)  # None: start from the defaults.
 
     def effective_changes(
-        self, base: Settings[Any], chosen: Settings[Any]
+        self, base: Settings[Any], chosen: Settings[Any], *, reads_frames: bool = True
     ) -> tuple[dict[str, Any], list[str]]:
         """The changed settings that affect this model, and a note if any others were changed."""
         changed = settings.changed_settings_between(base, chosen)
         ignored = [key for key in self.unused(chosen) if key in changed]
         notes = [f"{', '.join(ignored)}: no effect on {self.name}"] if ignored else []
+        if not reads_frames and (for_frames := [key for key in self.frames_only if key in changed]):
+            notes.append(f"{', '.join(for_frames)}: no effect without frames")
+            ignored += for_frames
         return {key: value for key, value in changed.items() if key not in ignored}, notes
 
     def has_setting(self, key: str) -> bool:

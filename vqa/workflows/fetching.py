@@ -89,7 +89,7 @@ def _run_downloads(run: RunFolder) -> list[Download]:
     vocabulary = run.vocabulary()
     downloads = []
     for set_name, recipe in manifest.recipes.items():
-        if "sources" in recipe:  # Imported features have none.
+        if recipe.get("sources"):  # Frames and imported features have none.
             fetch_set = partial(_fetch_for_recipe, set_name, recipe)
             downloads.append(Download(f"The model for {set_name}", fetch_set))
     for key in ("encoder", "language_model"):

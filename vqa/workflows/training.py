@@ -132,7 +132,9 @@ class TrainingJob:
         if self.parser:
             recipes["parses"] = self.store.recipe("parses") or {}
         preset = self.spec.settings_at(request.chosen_preset(), request.preset_version)
-        changed, ignored_notes = self.spec.effective_changes(preset, self.settings)
+        changed, ignored_notes = self.spec.effective_changes(
+            preset, self.settings, reads_frames=bool(view and view.frames_set)
+        )
         parent = None
         if self.parent:
             parent_weights = sha256(self.parent.weights_file)

@@ -244,6 +244,7 @@ SPEC = ModelSpec(
     presets=PRESETS,
     choose_task_class=_task_class,
     choose_frames_task_class=lambda _: resolve_name("vqa.tasks.dsr.from_frames:DsrFromFramesTask"),
+    frames_only=FRAMES_ONLY,
     rows=ROWS,
     default_table=5,
     paper_metric="accuracy on a tenth of AGQA",
