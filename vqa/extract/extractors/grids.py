@@ -14,13 +14,13 @@ from vqa.extract.extractors.revisions import at_recorded_revision
 from vqa.extract.inputs import FrameRequest
 from vqa.extract.networks.support import require_image_encoder
 from vqa.extract.recipes import FrameRecipe, RecipeOptions, option_or, optional_key
-from vqa.pretrained import hub
+from vqa.pretrained import hub, timm_models
+from vqa.pretrained.timm_models import RESNET50
 from vqa.stores.features.store import Recipe
 
 if TYPE_CHECKING:
     import torch
 
-RESNET50 = "resnet50.a1_in1k"
 _PROCESSOR_FILE = "preprocessor_config.json"
 
 
@@ -196,17 +196,10 @@ def _names_hub_model(backbone: str) -> bool:
 
 def _full_timm_name(name: str) -> str:
     """Return a timm model's name with the tag of its weights, as in resnet50.a1_in1k."""
-    name = name.removeprefix("timm/")
-    if name in ("resnet50", RESNET50):
-        return RESNET50  # The default needs no timm, which takes seconds to import.
-    import timm
-
-    if not timm.is_model(name):
+    full_name = timm_models.full_name(name)
+    if full_name is None:
         raise VqaError(
             f"timm has no model {name}. Give --backbone a name from timm.list_models(), "
             "a hub name such as google/siglip-base-patch16-224, or a folder."
         )
-    if "." in name:
-        return name
-    default_tag = timm.get_pretrained_cfg_value(name, "tag")
-    return f"{name}.{default_tag}" if default_tag else name
+    return full_name

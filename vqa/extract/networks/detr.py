@@ -14,8 +14,9 @@ from torchvision.ops import roi_align
 from vqa.extract.networks.detections import Detections
 from vqa.extract.networks.detr_transformer import load_detr_transformer
 from vqa.extract.networks.folding import load_folded_resnet50
-from vqa.extract.networks.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise, resize, to_device
+from vqa.extract.networks.pixels import to_device
 from vqa.extract.networks.precision import DTYPES, autocast
+from vqa.model.backbones.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise, resize
 from vqa.pretrained.weights import read_weights
 
 if TYPE_CHECKING:

@@ -19,10 +19,11 @@ from torch import Tensor, nn
 from vqa.extract.networks.detections import Detections
 from vqa.extract.networks.detectron2_weights import read_checkpoint
 from vqa.extract.networks.folding import ConvAndNorm, FoldedBottleneck
-from vqa.extract.networks.pixels import resize, to_device
+from vqa.extract.networks.pixels import to_device
 from vqa.extract.networks.precision import DTYPES, InPrecision, autocast
 from vqa.extract.networks.regions import roi_align
 from vqa.extract.networks.zoo import read_config
+from vqa.model.backbones.pixels import resize
 from vqa.pretrained.weights import load_all_weights
 
 if TYPE_CHECKING:

@@ -1,12 +1,8 @@
-"""Preparing decoded frames for a network: moving, resizing and normalising them."""
+"""Moving decoded frames to a network's device."""
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from vqa.model.backbones.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise, resize
-
-__all__ = ["IMAGENET_MEAN", "IMAGENET_STD", "Normalise", "resize", "to_device"]
 
 
 def to_device(pixels: np.ndarray, device: torch.device) -> Tensor:

@@ -9,9 +9,10 @@ from torch import nn
 
 from vqa.extract.networks import folding
 from vqa.extract.networks.feature_maps import BATCH_FRAMES, split_by_clip, to_stored_grids
-from vqa.extract.networks.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise, resize, to_device
+from vqa.extract.networks.pixels import to_device
 from vqa.extract.networks.precision import DTYPES, InPrecision
 from vqa.extract.networks.support import unsupported_backbone
+from vqa.model.backbones.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise, resize
 from vqa.model.backbones.timm_features import TimmFeatureMap
 from vqa.pretrained import timm_models
 from vqa.pretrained.weights import read_weights
