@@ -1,7 +1,6 @@
 """Starting a local dask cluster, or connecting to the user's."""
 
 import logging
-import os
 import signal
 import time
 from collections.abc import Iterator
@@ -10,11 +9,10 @@ from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import psutil
-
 from vqa.common.console import format_duration, silence_logger, warn, working
 from vqa.common.environment import environment
 from vqa.common.errors import VqaError
+from vqa.common.memory import usable_memory
 from vqa.common.process import usable_core_count
 
 if TYPE_CHECKING:
@@ -61,7 +59,7 @@ def local_shape(requested_workers: int | None, task_count: int, device: str | No
 
         workers = torch.cuda.device_count()
     else:
-        workers = min(usable_core_count(), int(_usable_memory() // WORKER_BYTES))
+        workers = min(usable_core_count(), int(usable_memory() // WORKER_BYTES))
     workers = max(1, min(workers, task_count))
     cores_per_worker = max(1, usable_core_count() // workers)
 
@@ -74,18 +72,6 @@ def local_shape(requested_workers: int | None, task_count: int, device: str | No
     return ClusterShape(
         workers=workers, tasks_per_worker=tasks_per_worker, torch_threads=cores_per_worker
     )
-
-
-def _usable_memory() -> int:
-    """Return the bytes of memory that are free, within the limits of the cgroup and of SLURM."""
-    from distributed.system import MEMORY_LIMIT
-
-    memory: int = min(psutil.virtual_memory().available, MEMORY_LIMIT)
-    # SLURM gives mebibytes, and 0 means no limit.
-    per_node = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
-    per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
-    slurm_limit = (per_node or per_core * usable_core_count()) * _MEBIBYTE
-    return min(memory, slurm_limit) if slurm_limit else memory
 
 
 @contextmanager
