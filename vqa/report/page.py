@@ -52,8 +52,9 @@ def thin_curve(points: Curve) -> Curve:
 
 
 def _learning_curves(result: Result) -> dict[str, Curve]:
-    """Read the curves in a run's training log, by their titles. Other folders have no curves."""
-    if not isinstance(result.folder, RunFolder):
+    """Read the curves in a run's training log, by their titles. Untrained runs have none."""
+    was_trained = result.training and result.training.steps
+    if not isinstance(result.folder, RunFolder) or not was_trained:
         return {}
     titles = {"loss": "Training loss", "val_loss": "Validation loss"}
     for metric in metrics_for(result.records):
