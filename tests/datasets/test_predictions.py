@@ -7,7 +7,7 @@ import pytest
 from tests.datasets.reading import printed_flags, write
 from vqa import VqaError
 from vqa.datasets.read_options import ReadOptions
-from vqa.evaluate.prediction_ids import predictions_by_id
+from vqa.evaluate.prediction_ids import entries_by_id, values_of
 from vqa.evaluate.predictions import read_predictions
 from vqa.evaluate.references import read_references
 from vqa.evaluate.scoring_request import ScoringRequest
@@ -27,7 +27,7 @@ def matched(references, name, predictions, columns=None, **options):
     )
     found = read_references(request, {})
     file = read_predictions(request.predictions, None, columns)
-    values = predictions_by_id(file, found.records, found.hints)
+    values = values_of(entries_by_id(file, found.records, found.hints))
     return [values[record.id] for record in found.records]
 
 

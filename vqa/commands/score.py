@@ -55,6 +55,10 @@ def _show_tables(result: dict[str, Any], match: Match) -> None:
 def score(
     predictions: Annotated[Path, Argument(help="Any model's predictions; see docs/report.md.")],
     references: Annotated[Path, Option(metavar="FILE", help="The benchmark's labelled file.")],
+    evidence: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Gold evidence in NExT-GQA's layout, such as gsub_val.json."),
+    ] = None,
     edition: Annotated[
         Edition | None,
         Option(
@@ -97,6 +101,7 @@ def score(
     \b
     Examples:
       vqa score llava.jsonl --references test.csv --save runs/llava
+      vqa score grounded.json --references val.csv --evidence gsub_val.json
       vqa score output.json --references test_set4DSTC7-AVSD_multiref.json
     """
     from vqa.datasets.column_names import ROLES
@@ -123,6 +128,7 @@ def score(
             columns=reference_columns,
             unlabelled=normalise_placeholders(unlabelled or ()),
             skip_bad_rows=skip_bad_rows,
+            evidence_files=(evidence,) if evidence else (),
         ),
         match=match.value,
         controls=_parse_controls(control or []),

@@ -1,5 +1,6 @@
 """The roles that columns play, and the names by which they are known."""
 
+from vqa.datasets.evidence_columns import EVIDENCE_ROLES
 from vqa.datasets.files.record_shapes import TURN_FIELDS
 from vqa.datasets.read_options import ReadOptions
 
@@ -62,6 +63,7 @@ ROLES = (
     "duration",
     "span",
     "fps",
+    *EVIDENCE_ROLES,
     *ANSWER_NOTATIONS,
 )
 

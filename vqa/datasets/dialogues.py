@@ -8,6 +8,7 @@ from typing import Any
 
 from vqa.datasets.cells import list_in_cell
 from vqa.datasets.column_paths import add_mapped_columns
+from vqa.datasets.evidence_columns import EvidenceColumns, find_evidence_columns
 from vqa.datasets.files.rows import Row
 from vqa.datasets.records import MAX_TURNS, Dialogue, number_repeats
 from vqa.datasets.row_identity import IdentifiedRow, identify_rows
@@ -29,8 +30,11 @@ def read_dialogues(file: AnnotationFile) -> SplitRecords:
     spans = SpanColumns()
     if file.reading.spans is not False:  # False is --no-spans, and None is the default.
         spans = find_span_columns(rows, list(rows[0].cells), mapped_columns)
+    other_columns = {name for row in rows for name in row.cells} - set(spans.names)
+    evidence = find_evidence_columns(rows, other_columns, mapped_columns)
 
-    parse = partial(_parse_row, turns_column=str(column_by_role["turns"]), spans=spans)
+    turns_column = str(column_by_role["turns"])
+    parse = partial(_parse_row, turns_column=turns_column, spans=spans, evidence=evidence)
     identified_rows = identify_rows(file, rows, column_by_role)
     parsed_rows = list(file.log.parse_each(identified_rows, parse))  # Bad rows go to the log.
     # Ids that repeat within a split are numbered: ID, ID#2, ...
@@ -42,11 +46,11 @@ def read_dialogues(file: AnnotationFile) -> SplitRecords:
 
 
 def _parse_row(
-    identity: IdentifiedRow, turns_column: str, spans: SpanColumns
+    identity: IdentifiedRow, turns_column: str, spans: SpanColumns, evidence: EvidenceColumns
 ) -> tuple[str | None, Dialogue]:
     """Return a row's split and its dialogue, with the id and the time span that the row gives."""
     row = identity.row
-    dialogue = parse_dialogue(row, identity.video, turns_column)
+    dialogue = evidence.add_to(parse_dialogue(row, identity.video, turns_column), row)
     if span := spans.read(row):
         start, end = span
         dialogue = replace(dialogue, start=start, end=end, where=row.where)

@@ -13,6 +13,7 @@ from vqa.datasets.answers_beside import is_named_as_answers
 from vqa.datasets.benchmarks import is_companion
 from vqa.datasets.column_names import LIST_ROLES, ROLES
 from vqa.datasets.column_paths import normalise_path
+from vqa.datasets.evidence_files import is_evidence_file, unmatched_evidence_error
 from vqa.datasets.files.parquet_rows import find_shards
 from vqa.datasets.files.reader import ANNOTATION_SUFFIXES
 from vqa.datasets.files.rows import NotAnnotationsError
@@ -60,9 +61,13 @@ def with_read_options(source: AnnotationSource, reading: ReadOptions) -> Annotat
     """Return a copy of a source that reads its file with other options.
 
     The file is recognised again, as the options affect that. The copy keeps the source's data set,
-    its split, and whether it skips bad rows.
+    its split, its files of evidence, and whether it skips bad rows.
     """
-    reading = replace(reading, skip_bad_rows=source.reading.skip_bad_rows)
+    reading = replace(
+        reading,
+        skip_bad_rows=source.reading.skip_bad_rows,
+        evidence_files=source.reading.evidence_files,
+    )
     candidates = (
         recognise_files(source.parts, reading) if source.parts else recognise(source.path, reading)
     )
@@ -95,9 +100,12 @@ def find_sources(
     videos. A nearby file is used only for a split that no named file provides. `dataset` is the
     value of --dataset.
     """
+    paths = {argument: _parse_annotations_argument(argument)[1] for argument in arguments}
+    reading = replace(reading, evidence_files=tuple(filter(is_evidence_file, paths.values())))
     named_sources = []
-    for argument in arguments:
-        named_sources += _sources_of_argument(argument, reading)
+    for argument, path in paths.items():
+        if not (is_evidence_file(path) and path.is_file()):
+            named_sources += _sources_of_argument(argument, reading)
     named_paths = {source.path.resolve() for source in named_sources}
     other_paths = [path for path in nearby if path.resolve() not in named_paths]
     nearby_sources = _sources_among(other_paths, reading)
@@ -114,6 +122,8 @@ def find_sources(
     for source in _join_splits(nearby_sources):
         if (source.dataset, source.split) not in named_splits:
             sources.append(replace(source, found_among_videos=True))
+    if reading.evidence_files and not sources:
+        raise unmatched_evidence_error(reading.evidence_files)
     return _one_source_per_split(sources)
 
 
@@ -153,7 +163,8 @@ def _candidates(paths: Iterable[Path]) -> list[Path]:
         path
         for path in paths
         if path.suffix.lower() in ANNOTATION_SUFFIXES
-        and not (path.name.lower().startswith(_IGNORED_PREFIXES) or is_companion(path))
+        and not path.name.lower().startswith(_IGNORED_PREFIXES)
+        and not (is_companion(path) or is_evidence_file(path))
     ]
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from vqa.common.errors import VqaError
@@ -22,6 +23,7 @@ class ReadOptions:
     skip_bad_rows: bool = False
     spans_in_ids: bool = False  # whether a video's name such as cat_1.5_4 means a span of `cat`
     mixes_open_and_choice: bool = False  # Scoring allows both kinds in one file; a model does not.
+    evidence_files: tuple[Path, ...] = ()  # in NExT-GQA's layout, as the user named them
 
     def __post_init__(self) -> None:
         """Refuse an invalid --video-names pattern before any file is read."""

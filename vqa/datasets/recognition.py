@@ -13,6 +13,7 @@ from vqa.datasets.answers_beside import JoinedFiles
 from vqa.datasets.benchmarks import READERS
 from vqa.datasets.column_names import accepted_names
 from vqa.datasets.column_paths import UnknownColumnError, follow_path
+from vqa.datasets.evidence_columns import EVIDENCE_ROLES
 from vqa.datasets.files.parquet_rows import find_shards
 from vqa.datasets.files.reader import read_rows
 from vqa.datasets.files.rows import (
@@ -225,4 +226,6 @@ def _applying_read_options(source: AnnotationSource, file: AnnotationFile) -> An
         reading=file.reading,
         log=file.log,
         benchmark=source.dataset if source.official else None,
+        evidence_files=tuple(file.evidence_files()),
+        may_have_evidence_columns=any(map(file.has_columns, EVIDENCE_ROLES)),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from vqa.datasets.evidence_files import read_evidence_files, with_evidence
 from vqa.datasets.files.rows import RowError
 from vqa.datasets.read_options import rename_video
 from vqa.datasets.records import MAX_ID_BYTES, Question, Record
@@ -18,7 +19,10 @@ def read_with_options(read: Callable[[], SplitRecords], file: AnnotationFile) ->
     reading = file.reading
     file.log.clear()
     has_good_rows = False
+    evidence = read_evidence_files(file.evidence_files())
     for split, record in read():
+        if evidence:
+            record = with_evidence(record, evidence)
         if reading.spans_in_ids:  # A name such as cat_1.5_4 means a span of the video `cat`.
             record = move_span_out_of_id(record, keeps_span=reading.spans is not False)
         if reading.video_names:

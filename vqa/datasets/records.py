@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vqa.common.errors import VqaError
 
@@ -32,6 +32,14 @@ _SPLIT_BY_WORD = {
 }
 
 Span = tuple[float, float | None]  # start and end in seconds; None is the video's end
+Interval = tuple[float, float]  # start and end in seconds
+
+
+class GoldEvidence(NamedTuple):
+    """The spans of a video that show a record's answer. It is a label, and never an input."""
+
+    spans: tuple[Interval, ...]  # in seconds of the whole video
+    video_seconds: float | None  # the video's length, if the file gives it
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +59,7 @@ class Question:
     end: float | None = None  # seconds; None is the video's end
     path: str | None = field(default=None, compare=False)  # the video's, if the file gave folders
     where: str | None = field(default=None, compare=False)  # the row, for errors about its span
+    gold_evidence: GoldEvidence | None = None  # A store's `Table` keeps it out of its records.
 
     @property
     def clip(self) -> str:
@@ -83,6 +92,7 @@ class Dialogue:
     start: float | None = None  # seconds; None for a dialogue about the whole video
     end: float | None = None  # seconds; None is the video's end
     where: str | None = field(default=None, compare=False)  # the row, for errors about its span
+    gold_evidence: GoldEvidence | None = None  # A store's `Table` keeps it out of its records.
 
     @property
     def clip(self) -> str:

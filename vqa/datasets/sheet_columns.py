@@ -11,6 +11,7 @@ from vqa.datasets import column_advice
 from vqa.datasets.answer_columns import answers_column_lists_options, find_answer_columns
 from vqa.datasets.column_names import ANSWER_NOTATIONS, COLUMN_NAMES
 from vqa.datasets.column_paths import NO_COLUMN, add_column, add_mapped_columns, choice_error
+from vqa.datasets.evidence_columns import EvidenceColumns, find_evidence_columns
 from vqa.datasets.files.rows import Row, first_present
 from vqa.datasets.options import OptionColumns, find_option_columns, most_list_options
 from vqa.datasets.question_text import find_slot_column
@@ -33,6 +34,7 @@ class SheetColumns:
     answer_notation: str | None  # how an answer points to an option, if --column says so
     options: OptionColumns
     spans: SpanColumns
+    evidence: EvidenceColumns
     slot_values: str | None  # the column with the words for slots such as <Object>
 
 
@@ -128,6 +130,8 @@ def find_sheet_columns(file: AnnotationFile, rows: list[Row]) -> SheetColumns:
         spans = find_span_columns(rows, unassigned, mapped_columns)
     slot_values = find_slot_column(rows, str(by_role["question"]), unassigned)
     unassigned = [name for name in unassigned if name not in (*spans.names, slot_values)]
+    evidence = find_evidence_columns(rows, unassigned, mapped_columns)
+    unassigned = [name for name in unassigned if name not in evidence.names]
 
     if not answers and "answer" not in mapped_columns:
         _refuse_unnamed_answers(rows, unassigned)
@@ -141,6 +145,7 @@ def find_sheet_columns(file: AnnotationFile, rows: list[Row]) -> SheetColumns:
         answer_notation=notation,
         options=options,
         spans=spans,
+        evidence=evidence,
         slot_values=slot_values,
     )
 

@@ -213,6 +213,7 @@ def _make_question(parsed: _ParsedRow, columns: SheetColumns, notation: str) -> 
         other_answers=tuple(other_answers),
         path=identity.video_path if "/" in identity.video_path else None,
     )
+    question = columns.evidence.add_to(question, row)
     span = columns.spans.read(row)
     if span is None:
         return question

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vqa.datasets.evidence_columns import find_evidence_columns
+from vqa.datasets.evidence_files import evidence_files_beside
 from vqa.datasets.files.rows import Row, normalise_column_name
 from vqa.datasets.read_log import ReadLog
 from vqa.datasets.read_options import ReadOptions
@@ -27,8 +29,19 @@ class AnnotationFile:
 
     def parse_rows(self, parse: Callable[[Row], Record]) -> SplitRecords:
         """Yield the record that `parse` makes of each row. Bad rows go to the log."""
-        for record in self.log.parse_each(self.read_rows(), parse):
+        evidence = find_evidence_columns([self.first_row], self.first_row.cells, mapped_columns={})
+
+        def parse_with_evidence(row: Row) -> Record:
+            return evidence.add_to(parse(row), row)
+
+        for record in self.log.parse_each(self.read_rows(), parse_with_evidence):
             yield None, record
+
+    def evidence_files(self) -> list[Path]:
+        """Return the files of gold evidence: those named, or those beside a file with a `qid`."""
+        if self.reading.evidence_files or not self.has_columns("qid"):
+            return list(self.reading.evidence_files)
+        return evidence_files_beside(self.path)
 
     def has_columns(self, *names: str) -> bool:
         """Return whether the first row has all of these columns."""
@@ -51,6 +64,8 @@ class AnnotationSource:
     reading: ReadOptions = field(default_factory=ReadOptions)
     log: ReadLog = field(default_factory=ReadLog)  # of the latest call of `read`
     video_names: Callable[[], Iterable[str]] = tuple  # quickly lists a sheet's column of videos
+    evidence_files: tuple[Path, ...] = ()  # Unlike `companions`, they change no fingerprint.
+    may_have_evidence_columns: bool = False
     split_is_stated: bool = False  # whether the user gave the split, as in test=FILE
     split_is_assumed: bool = False  # whether the split is "train" only because nothing named one
     found_among_videos: bool = (

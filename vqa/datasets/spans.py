@@ -84,17 +84,19 @@ def read_range(row: Row, column_name: str) -> Span | None:
     if ends is None:
         raise row.error(f"`{column_name}` should be one start and one end, as 12.5-20.")
     start, end = ends
-    return span_of(_parse_time(row, start, column_name), _parse_time(row, end, column_name))
+    return span_of(parse_time(row, start, column_name), parse_time(row, end, column_name))
 
 
 def read_time(row: Row, column_name: str | None) -> float | None:
     """Return the time in a cell, in seconds, or None if it is empty or there is no such column."""
     if column_name is None:
         return None
-    return _parse_time(row, row.cells.get(column_name), column_name)
+    return parse_time(row, row.cells.get(column_name), column_name)
 
 
-def _parse_time(row: Row, value: object, column_name: str) -> float | None:
+def parse_time(
+    row: Row, value: object, column_name: str, other_remedy: str = "pass --no-spans"
+) -> float | None:
     """Convert a value from a row to seconds, or to None if it is empty. Refuse an invalid time.
 
     In a column whose name ends in _ms, a plain number is in milliseconds.
@@ -108,7 +110,7 @@ def _parse_time(row: Row, value: object, column_name: str) -> float | None:
     if time is None or time < 0 or math.isinf(time):
         raise row.error(
             f"`{column_name}` is {text[:40]}, which is no time. Write seconds, as 75.5, or a clock "
-            "time, as 1:15.5; or pass --no-spans."
+            f"time, as 1:15.5; or {other_remedy}."
         )
     in_milliseconds = column_name.endswith(_MILLISECOND_SUFFIXES) and ":" not in text
     if not in_milliseconds:

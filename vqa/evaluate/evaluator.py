@@ -13,6 +13,7 @@ from vqa.common.console import Progress, say
 from vqa.common.files import json_digest
 from vqa.evaluate import journal
 from vqa.evaluate.calibration import calibrated, fit_calibration, sample_for_calibration
+from vqa.evaluate.clip_ends import find_clip_ends
 from vqa.evaluate.controls import control_readers
 from vqa.evaluate.priors import Priors
 from vqa.evaluate.replies import read_replies
@@ -98,6 +99,7 @@ class Evaluator:
             features_digest=json_digest(list(self.inputs.stamps([split]).values())),
             reply_tokens=self.task.reply_tokens if isinstance(self.task, ScoresReplies) else None,
             is_calibrated=calibration is not None,
+            clip_ends=find_clip_ends(table.take(self.inputs.has_video(table)), self.videos),
         ).write_and_score()
 
     @cached_property

@@ -9,24 +9,26 @@ from typing import Any, cast
 from vqa.common.console import warn
 from vqa.common.errors import VqaError, list_first_few
 from vqa.datasets.benchmarks import avsd
+from vqa.datasets.evidence_files import unmatched_evidence_error
 from vqa.datasets.records import Question, Record, is_labelled
 from vqa.evaluate.answers import Reading, exact_answers, relaxed_answers
 from vqa.evaluate.outside_run import OutsideRun
-from vqa.evaluate.prediction_ids import predictions_by_id
-from vqa.evaluate.predictions import COLUMN_REMEDY, PredictionFile, read_predictions
+from vqa.evaluate.prediction_ids import entries_by_id, values_of
+from vqa.evaluate.predictions import COLUMN_REMEDY, Entry, PredictionFile, read_predictions
 from vqa.evaluate.references import References, read_references
 from vqa.evaluate.scoring_request import ScoringRequest
+from vqa.metrics.evidence import FLOORS
 from vqa.metrics.measurements import ScoringInput
 from vqa.metrics.scoring import score_split
 from vqa.metrics.table import metrics_in
-from vqa.stores.runs.examples import Example, make_example
+from vqa.stores.runs.examples import Example, add_gold_evidence, make_example
 from vqa.stores.runs.folders import folder_of_predictions
 
 
 def _check_control_names(names: Iterable[str]) -> None:
     """Raise unless the name of each `--control` is one short word."""
     for name in names:
-        if not re.fullmatch(r"\w{1,40}", name):
+        if name in FLOORS or not re.fullmatch(r"\w{1,40}", name):
             raise VqaError(
                 f"{name!r} cannot name a control. Use one word of up to 40 characters, such as "
                 "blind or swapped_video."
@@ -42,6 +44,16 @@ def _check_labels(path: Path, records: Sequence[Record]) -> None:
         warn(f"Note: {path}: {unlabelled_count:,} records have no answer, and are not scored.")
 
 
+def _check_evidence(
+    request: ScoringRequest, file: PredictionFile, records: Sequence[Record]
+) -> None:
+    """Raise if --evidence fits none of the records, and warn if no prediction has a span."""
+    if not any(record.gold_evidence for record in records):
+        raise unmatched_evidence_error(request.reading.evidence_files)
+    if not any(entry.evidence for entry in file.entries):
+        warn(f"Note: no prediction in {file.path} has `evidence`, so only answers are scored.")
+
+
 def _read_verified(path: Path, request: ScoringRequest) -> PredictionFile:
     """Read a file of predictions. If one of vqa's runs wrote it, check its checksum first."""
     run = folder_of_predictions(path)
@@ -50,38 +62,61 @@ def _read_verified(path: Path, request: ScoringRequest) -> PredictionFile:
     return read_predictions(path, request.column, request.prediction_columns)
 
 
-def _read_answers(file: PredictionFile, references: References, match: str) -> list[Reading]:
+def _read_answers(
+    path: Path, entries: Mapping[str, Entry], records: Sequence[Record], match: str
+) -> list[Reading]:
     """Return the answer to score for each record.
 
     With `match` "relaxed", it is found within a free-form reply. Otherwise it is the whole reply.
     """
-    records = references.records
-    values = predictions_by_id(file, records, references.hints)
+    values = values_of(entries)
     if match == "relaxed":
-        return relaxed_answers(file.path, cast(Sequence[Question], records), values)
+        return relaxed_answers(path, cast(Sequence[Question], records), values)
     if empty_count := sum(value in (None, "") for value in values.values()):
+        warn(f"Note: {path}: {empty_count:,} of its predictions are empty, and count as wrong.")
+    return exact_answers(path, records, values)
+
+
+def _add_details(example: Example, entry: Entry) -> None:
+    """Add a prediction's confidence and evidence to its example, where it has them."""
+    if entry.confidence is not None:
+        example["confidence"] = entry.confidence
+    if entry.evidence is not None:
+        example["evidence"] = entry.evidence
+
+
+def _warn_of_copied_evidence(path: Path, examples: Sequence[Example]) -> None:
+    """Warn if every span is a gold span, as when predictions were added to the labelled file."""
+    with_both = [item for item in examples if "evidence" in item and "gold_evidence" in item]
+    if with_both and all(item["evidence"] in item["gold_evidence"] for item in with_both):
         warn(
-            f"Note: {file.path}: {empty_count:,} of its predictions are empty, and count as wrong."
+            f"Note: every span of evidence in {path} equals a gold span. If they are a copy of "
+            "the labels, pass --column prediction_evidence=NAME, or =none."
         )
-    return exact_answers(file.path, records, values)
 
 
 def _make_examples(
     request: ScoringRequest, file: PredictionFile, references: References
 ) -> list[Example]:
     """Join each record with its answer in `file`, and with its answer in each control's file."""
-    readings = _read_answers(file, references, request.match)
+    records = references.records
+    entries = entries_by_id(file, records, references.hints)
+    readings = _read_answers(file.path, entries, records, request.match)
     readings_by_control = {}
     for control, path in request.controls.items():
-        control_file = _read_verified(path, request)
-        readings_by_control[control] = _read_answers(control_file, references, request.match)
+        control_entries = entries_by_id(_read_verified(path, request), records, references.hints)
+        readings_by_control[control] = _read_answers(path, control_entries, records, request.match)
 
     examples = []
-    for index, (record, reading) in enumerate(zip(references.records, readings, strict=True)):
+    for index, (record, reading) in enumerate(zip(records, readings, strict=True)):
         controls = {name: column[index].answer for name, column in readings_by_control.items()}
         example = make_example(record, reading.answer, controls)
         if reading.said is not None:  # the whole reply, if it was not a bare answer
             example["said"] = reading.said
+        if record.id in entries:
+            _add_details(example, entries[record.id])
+        if record.gold_evidence:
+            add_gold_evidence(example, record.gold_evidence)
         examples.append(example)
     return examples
 
@@ -130,10 +165,13 @@ def score(request: ScoringRequest) -> dict[str, Any]:
     predicted = {entry.id: entry.value for entry in file.entries if entry.value}
     references = read_references(request, predicted)
     _check_labels(request.references, references.records)
+    if request.reading.evidence_files:
+        _check_evidence(request, file, references.records)
     if references.record_kind == "dialogues":  # Their scores already allow for other wording.
         request = replace(request, match="exact")
 
     examples = _make_examples(request, file, references)
+    _warn_of_copied_evidence(file.path, examples)
     stop_words = _choose_stop_words(request) if references.record_kind == "dialogues" else []
     split = ScoringInput(lambda: examples, stop_words, benchmark=references.benchmark)
     figures = score_split(references.record_kind, split)

@@ -6,7 +6,7 @@ from typing import Any
 
 from vqa import __version__
 from vqa.common.errors import VqaError
-from vqa.common.files import lock_folder, sha256, write_json
+from vqa.common.files import json_digest, lock_folder, sha256, write_json
 from vqa.datasets.benchmarks import avsd, find_benchmark
 from vqa.datasets.source import split_in_name
 from vqa.evaluate.references import References
@@ -72,6 +72,8 @@ class OutsideRun:
             for role, column in sorted(request.prediction_columns.items())
             if role != "prediction"
         ]
+        gold_evidence = [record.gold_evidence for record in self.references.records]
+        evidence_digests = [json_digest(gold_evidence)] if any(gold_evidence) else []
         predictions_hash = sha256(request.predictions)
         return OutsideManifest(
             vqa_run_version=RUN_FORMAT,
@@ -87,6 +89,7 @@ class OutsideRun:
                 *control_hashes,
                 request.column or "",
                 *columns,
+                *evidence_digests,
             ],
         )
 

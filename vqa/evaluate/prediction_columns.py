@@ -16,6 +16,7 @@ from vqa.datasets.column_paths import (
     normalise_path,
     values_by_path,
 )
+from vqa.datasets.evidence_columns import EVIDENCE_ROLES
 from vqa.datasets.files.rows import Row, first_present
 
 ID_COLUMNS = ("question_id", "qid", "key", "id", "name", "image_id", "q_uid", "parent_id")
@@ -59,7 +60,7 @@ def choose_column(rows: Sequence[Row], requested_column: str | None) -> tuple[st
         return requested_column, ()
     columns = list(dict.fromkeys(name for row in rows for name in row.cells))
     chosen = _guess_prediction_column(rows[0], columns)
-    used = {chosen, *ID_COLUMNS, *_OPTIONAL_COLUMNS, *COLUMN_NAMES["question"]}
+    used = {chosen, *ID_COLUMNS, *_OPTIONAL_COLUMNS, *EVIDENCE_ROLES, *COLUMN_NAMES["question"]}
     unused = [name for name in columns if name not in used and name not in COLUMN_NAMES["video"]]
     if unused:
         warn(

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,7 +67,7 @@ def _restore_dialogue_ids(file: PredictionFile, records: Sequence[Record]) -> li
                 f"{file.path} has only each dialogue's last turn, and {video} has "
                 f"{len(candidates)} dialogues that it could be. Give the earlier turns too."
             )
-        entries.append(Entry(id=candidates[0].id, value=entry.value) if candidates else entry)
+        entries.append(entry._replace(id=candidates[0].id) if candidates else entry)
     return entries
 
 
@@ -237,22 +237,21 @@ def _require_one_entry_each(
     )
 
 
-def predictions_by_id(
-    file: PredictionFile, records: Sequence[Record], hints: MatchingHints | None = None
-) -> dict[str, Any]:
-    """Map each record's id to its prediction, and raise unless every labelled record has one.
+def entries_by_id(
+    file: PredictionFile, records: Sequence[Record], hints: MatchingHints
+) -> dict[str, Entry]:
+    """Map each record's id to its entry, and raise unless every labelled record has one.
 
-    Options' numbers are counted from 0 in the result.
+    Options' numbers are counted from 0 in the entries' values.
     """
-    hints = hints or MatchingHints()
     entries = file.entries
     # A file with only each dialogue's last turn cannot give the ids of longer dialogues.
     if file.lone_questions and any(map(_has_earlier_turns, records)):
         entries = _restore_dialogue_ids(file, records)
-    values = {entry.id: entry.value for entry in entries}
+    by_id = {entry.id: entry for entry in entries}
     ids_suffice = (
-        len(values) == len(entries) == len(records)
-        and all(record.id in values for record in records)
+        len(by_id) == len(entries) == len(records)
+        and all(record.id in by_id for record in records)
         and not any(entry.question for entry in entries)
     )
     # Unless the ids pair up one to one, each is matched by id, video and question together.
@@ -260,7 +259,15 @@ def predictions_by_id(
         matches = _match(file.path, entries, records)
         _require_one_entry_each(file, records, matches, spare=hints.spare_predictions)
         pairs = zip(matches, entries, strict=True)
-        values = {record.id: entry.value for record, entry in pairs if record}
-    return count_from_zero(
-        file, records, values, references_count_from_one=hints.options_count_from_one
+        by_id = {record.id: entry for record, entry in pairs if record}
+    values = count_from_zero(
+        file, records, values_of(by_id), references_count_from_one=hints.options_count_from_one
     )
+    for record_id, value in values.items():
+        if value is not by_id[record_id].value:
+            by_id[record_id] = by_id[record_id]._replace(value=value)
+    return by_id
+
+
+def values_of(entries: Mapping[str, Entry]) -> dict[str, Any]:
+    return {record_id: entry.value for record_id, entry in entries.items()}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from vqa.datasets.files.record_shapes import RecordShape, members_of
 from vqa.datasets.files.rows import Row, explain_read_errors, first_present
 from vqa.datasets.files.table_rows import NoHeaderError
 from vqa.datasets.read_log import ReadLog
-from vqa.datasets.records import normalise_video_path, shortest_names
+from vqa.datasets.records import Interval, normalise_video_path, shortest_names
 from vqa.evaluate import prediction_columns
 from vqa.evaluate.prediction_columns import (
     AMBIGUOUS_COLUMNS,
@@ -29,11 +29,12 @@ from vqa.evaluate.prediction_columns import (
     may_hold_predictions,
     missing_id_error,
 )
+from vqa.evaluate.prediction_details import DETAIL_ROLES, DetailColumns, find_detail_columns
 
 COLUMN_REMEDY = prediction_columns.COLUMN_REMEDY
 # Each of these roles is `prediction`, and also gives the number of the first option.
 FIRST_OPTION_NUMBERS = {"prediction_from_0": 0, "prediction_from_1": 1}
-PREDICTION_ROLES = ("prediction", "prediction_id", *FIRST_OPTION_NUMBERS)
+PREDICTION_ROLES = ("prediction", "prediction_id", *FIRST_OPTION_NUMBERS, *DETAIL_ROLES)
 
 
 class Entry(NamedTuple):
@@ -43,6 +44,8 @@ class Entry(NamedTuple):
     value: Any
     video: str | None = None
     question: str | None = None
+    confidence: float | None = None
+    evidence: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -67,17 +70,27 @@ def _dialogue_turns(row: Row) -> list[dict[str, Any]]:
     return row.cells["dialog"]
 
 
-def _from_dialogues(path: Path, rows: Sequence[Row]) -> PredictionFile:
+def _from_dialogues(
+    path: Path, rows: Sequence[Row], mapped_columns: Mapping[str, str]
+) -> PredictionFile:
     """Read predictions in AVSD's layout, where each is the answer in a dialogue's last turn.
 
-    A dialogue's id is its video and the index of that turn.
+    A dialogue's id is its video and the index of that turn. That turn, or else the dialogue, may
+    have a confidence and evidence.
     """
     dialogues = [_dialogue_turns(row) for row in rows]
     video_paths = [normalise_video_path(row.name("image_id")) for row in rows]
     video_names = shortest_names(video_paths)
+    last_turns = [replace(row, cells=row.cells | row.cells["dialog"][-1]) for row in rows]
+    details = find_detail_columns(last_turns, mapped_columns)
     entries = [
-        Entry(id=f"{video_names[video_path]}_{len(turns) - 1}", value=turns[-1]["answer"])
-        for video_path, turns in zip(video_paths, dialogues, strict=True)
+        Entry(
+            id=f"{video_names[video_path]}_{len(turns) - 1}",
+            value=last_turn.cells["answer"],
+            confidence=details.read_confidence(last_turn),
+            evidence=details.read_evidence(last_turn),
+        )
+        for video_path, turns, last_turn in zip(video_paths, dialogues, last_turns, strict=True)
     ]
     if any(len(turns) > 1 for turns in dialogues):
         return PredictionFile(path, entries, first_row=rows[0])
@@ -93,6 +106,7 @@ class _Columns(NamedTuple):
     id: str | None
     video: str | None
     question: str | None
+    details: DetailColumns
 
 
 def _optional_text(row: Row, column_name: str | None) -> str | None:
@@ -121,7 +135,14 @@ def _make_entry(row: Row, columns: _Columns) -> Entry:
     if not (entry_id or question):
         raise row.error("it has no `id` or `question_id`.")
     video = _optional_text(row, columns.video) or (keys[-1] if keys else None)
-    return Entry(id=entry_id, value=row.cells[columns.prediction], video=video, question=question)
+    return Entry(
+        id=entry_id,
+        value=row.cells[columns.prediction],
+        video=video,
+        question=question,
+        confidence=columns.details.read_confidence(row),
+        evidence=columns.details.read_evidence(row),
+    )
 
 
 def _read_all_rows(
@@ -193,7 +214,7 @@ def read_predictions(
     if not rows:
         raise VqaError(f"{path} holds no predictions. See docs/report.md for the layouts.")
     if "dialog" in rows[0].cells:  # AVSD's layout
-        return _from_dialogues(path, rows)
+        return _from_dialogues(path, rows, mapped_columns)
 
     chosen, rival_columns = choose_column(rows, requested_column)
     columns = _Columns(
@@ -201,6 +222,7 @@ def read_predictions(
         id=find_id_column(rows, mapped_columns),
         video=find_column(rows, mapped_columns.get("video"), COLUMN_NAMES["video"]),
         question=find_column(rows, mapped_columns.get("question"), COLUMN_NAMES["question"]),
+        details=find_detail_columns(rows, mapped_columns),
     )
     if not (columns.id or columns.question or rows[0].key):
         raise missing_id_error(rows, chosen)

@@ -17,6 +17,7 @@ from vqa.stores.features.tables import Table
 from vqa.stores.runs.examples import (
     Example,
     ExampleLoss,
+    add_gold_evidence,
     content_digest,
     make_example,
     read_examples,
@@ -42,6 +43,8 @@ class PredictedSplit:
     features_digest: str
     reply_tokens: str | None  # a digest of how the model cuts replies into tokens
     is_calibrated: bool = False  # whether the predictions' confidences are
+    # By clip, where its features end in seconds. The floors of the evidence metrics need it.
+    clip_ends: Mapping[str, float] = field(default_factory=dict)
 
     def write_and_score(self) -> Scores:
         """Write the split's predictions file and examples file, and return its scores."""
@@ -93,6 +96,9 @@ class PredictedSplit:
             example["confidence"] = prediction.confidence
         if prediction.evidence is not None:
             example["evidence"] = prediction.evidence
+        if gold := self.table.gold_evidence(row):
+            length = gold.video_seconds or self.clip_ends.get(record.clip)
+            add_gold_evidence(example, gold._replace(video_seconds=length))
         if prediction.reply_loss is not None and example["references"]:
             example["reply_loss"] = self._with_control_losses(row, prediction.reply_loss)
         return example

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from vqa.common.console import warn, working
 from vqa.common.errors import VqaError, list_first_few
-from vqa.common.files import json_digest
+from vqa.common.files import json_digest, sha256
 from vqa.datasets import labels
 from vqa.datasets.source import AnnotationSource
 from vqa.stores import migrations
@@ -29,6 +29,16 @@ def file_digests(source: AnnotationSource, file_hashes: list[str]) -> FileDigest
     if reading_options := source.reading.remembered():
         inputs.append(reading_options)
     return FileDigests(content=json_digest(file_hashes), with_options=json_digest(inputs))
+
+
+def evidence_digest(source: AnnotationSource) -> str | None:
+    """Return a digest of where a file's gold evidence comes from, or None if it has none.
+
+    It is no part of the fingerprint, so evidence can be added to records that runs have used.
+    """
+    if not (source.evidence_files or source.may_have_evidence_columns):
+        return None
+    return json_digest(["columns", *map(sha256, source.evidence_files)])
 
 
 def _describe_file(
@@ -99,6 +109,8 @@ def read_tables(source: AnnotationSource, digests: FileDigests) -> dict[str, Tab
         "official": source.official,  # whether the file has a benchmark's layout
         "benchmark": source.benchmark,
     }
+    if digest := evidence_digest(source):
+        file_attributes["evidence"] = digest
     tables = {}
     for split, builder in builders.items():
         if builder.repeated_ids:

@@ -3,7 +3,7 @@
 A source is `nearby` if its file was found among the videos, and the user did not name it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +11,11 @@ from typing import NamedTuple
 from vqa.common.console import say, warn, working
 from vqa.common.errors import VqaError, list_first_few
 from vqa.common.files import json_digest, sha256
+from vqa.datasets.evidence_files import unmatched_evidence_error
 from vqa.datasets.layouts import with_read_options
 from vqa.datasets.read_options import ReadOptions
 from vqa.datasets.source import AnnotationSource
-from vqa.extract.annotation_tables import FileDigests, file_digests, read_tables
+from vqa.extract.annotation_tables import FileDigests, evidence_digest, file_digests, read_tables
 from vqa.extract.replacing import (
     SplitKey,
     StoredSplits,
@@ -69,6 +70,8 @@ def _read_unless_stored(
 ) -> _FileSplits:
     """Return an annotation file's split names, and their tables unless the store has them."""
     stored = _find_stored_copy(store, source.dataset, digests) if store else None
+    if stored and evidence_digest(source) not in (None, stored.get("evidence")):
+        stored = None  # The records are the same, but their gold evidence is new.
     if stored and not migrations.may_lack_fields(stored):
         return _FileSplits(names=stored["source"]["splits"], new_tables={})
 
@@ -136,6 +139,16 @@ def _is_stored_under_other_name(
     return bool(earlier_uses) and [source.dataset, source.split] not in earlier_uses
 
 
+def _require_named_evidence_used(
+    source_by_split: Mapping[SplitKey, AnnotationSource], stored: StoredSplits, changed: Tables
+) -> None:
+    """Raise if the user named files of evidence, and none of these splits has any."""
+    named = {path for source in source_by_split.values() for path in source.reading.evidence_files}
+    attributes = stored | {key: table.attributes for key, table in changed.items()}
+    if named and not any("gold_evidence" in attributes[key]["fields"] for key in source_by_split):
+        raise unmatched_evidence_error(sorted(named))
+
+
 def read_changed(
     store: Store | None, sources: Iterable[AnnotationSource], *, replace: bool = False
 ) -> Tables:
@@ -177,6 +190,7 @@ def read_changed(
                     f"{source.dataset}. Extract each under its own --dataset NAME."
                 )
         changed_tables |= splits.new_tables
+    _require_named_evidence_used(source_by_split, stored_splits, changed_tables)
     return changed_tables
 
 
@@ -185,6 +199,8 @@ def describe(dataset: str, split: str, table: Table) -> str:
     attributes = table.attributes
     counts = f"{len(table):,} {attributes['kind']} on {attributes['videos']:,} videos"
     unlabelled = "" if attributes["labelled"] else ", unlabelled"
+    if evidence := table.columns.get("gold_evidence"):
+        counts += f", {evidence.map(bool, bool).sum():,} with evidence"
     return f"{dataset} {split}: {counts}{unlabelled}, from {attributes['source']['name']}"
 
 

@@ -81,6 +81,8 @@ class Metric:
     @property
     def title(self) -> str:
         """The heading with a capital first letter, to begin a title or a sentence."""
+        if not self.heading.islower():  # A name such as mIoU keeps its case.
+            return self.heading
         return self.heading[0].upper() + self.heading[1:]
 
     def merit(self, value: float) -> float:

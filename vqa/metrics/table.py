@@ -10,6 +10,20 @@ from vqa.metrics.metric import PERCENT, Headline, Metric, NumberFormat, PairedFi
 _ACCURACY = "vqa.metrics.accuracy:score"
 _CAPTION_SCORES = "vqa.metrics.captions:score"
 _CONFIDENCE = "vqa.metrics.confidence:score"
+_EVIDENCE = "vqa.metrics.evidence:score"
+
+
+def _evidence_metric(key: str, heading: str, *, minor: bool, explanation: str = "") -> Metric:
+    return Metric(
+        key=key,
+        heading=heading,
+        records=("questions", "dialogues"),
+        compute=_EVIDENCE,
+        format=PERCENT,
+        explanation=explanation,
+        minor=minor,
+    )
+
 
 METRICS: list[Metric] = [
     Metric(
@@ -116,6 +130,24 @@ METRICS: list[Metric] = [
             by_video="reply_loss_by_video", against="reply_loss_against", digest="reply_tokens"
         ),
     ),
+    _evidence_metric(
+        "acc_gqa",
+        "Acc@GQA",
+        minor=False,
+        explanation="Acc@GQA counts the right answers whose evidence has an IoP of 0.5 or more.",
+    ),
+    _evidence_metric(
+        "miop",
+        "mIoP",
+        minor=False,
+        explanation="IoP is the share of an answer's span that lies in the gold evidence, and IoU "
+        "is their overlap over their union. m marks the mean, and @ the share that reach a value.",
+    ),
+    _evidence_metric("iop_03", "IoP@0.3", minor=True),
+    _evidence_metric("iop_05", "IoP@0.5", minor=True),
+    _evidence_metric("miou", "mIoU", minor=False),
+    _evidence_metric("iou_03", "IoU@0.3", minor=True),
+    _evidence_metric("iou_05", "IoU@0.5", minor=True),
     Metric(
         key="calibration_error",
         heading="calibration error",

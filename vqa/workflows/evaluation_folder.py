@@ -15,13 +15,14 @@ from vqa.workflows.resuming import holds_foreign_files
 
 def _identity(manifest: EvaluationManifest) -> dict[str, Any]:
     """All that must be equal for two evaluations to be the same, apart from their data."""
-    return {
+    identity = {
         "weights": manifest.weights_sha256[:12],
         "code": manifest.code[:12] if manifest.code else None,
         "dataset": manifest.dataset,
         "eval": manifest.eval,
         "splits": ",".join(manifest.scored),
     }
+    return identity | ({"evidence": manifest.evidence} if manifest.evidence else {})
 
 
 def evaluation_differences(

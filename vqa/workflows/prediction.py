@@ -211,6 +211,11 @@ def _make_manifest(
             for split, table in inputs.by_split.items()
         },
         inputs=json_digest(inputs.stamps(inputs.by_split)),
+        evidence={
+            split: table.attributes.get("evidence", "")
+            for split, table in inputs.by_split.items()
+            if "gold_evidence" in table.columns
+        },
         data=data.subset_settings,
         code=run.spec.code,
         notes=[

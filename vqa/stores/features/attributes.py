@@ -60,6 +60,7 @@ class SplitAttributes(TypedDict):
     videos: int
     path: NotRequired[str]  # of the annotation file; earlier releases did not record it
     skipped_rows: NotRequired[int]  # bad rows of the file that --skip-bad-rows left out
+    evidence: NotRequired[str]  # a digest of where its gold evidence was read from
     edition: NotRequired[str | None]  # AVSD: which challenge the file is from
     stop_words: NotRequired[list[str]]  # AVSD: the patterns that are removed before scoring
     subset: NotRequired[str]  # AGQA: the protocol that the file stands for

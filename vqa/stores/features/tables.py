@@ -16,7 +16,7 @@ import numpy as np
 
 from vqa.common.console import working
 from vqa.common.errors import DamageError, VqaError
-from vqa.datasets.records import Dialogue, Question, clip_id
+from vqa.datasets.records import Dialogue, GoldEvidence, Question, clip_id
 from vqa.stores import migrations
 from vqa.stores.features import node_files, nodes
 from vqa.stores.features.attributes import AnnotationFile, SplitAttributes
@@ -24,7 +24,7 @@ from vqa.stores.features.store import Store
 
 RECORD_TYPES: dict[str, type[Question | Dialogue]] = {"questions": Question, "dialogues": Dialogue}
 # A table has a column for one of these fields only if one of its records uses the field.
-OPTIONAL_FIELDS = ("other_answers", "start", "end", "path", "where")
+OPTIONAL_FIELDS = ("other_answers", "start", "end", "path", "where", "gold_evidence")
 _VALUES_DECODED_AT_ONCE = 100_000
 
 to_json = json.JSONEncoder().encode
@@ -65,10 +65,16 @@ class Column:
 
 
 class Table(Sequence[Any]):
-    """The records of a split, kept as columns. Indexing builds a Question or a Dialogue."""
+    """The records of a split, kept as columns. Indexing builds a Question or a Dialogue.
+
+    Models are given these records, so gold evidence is left out of them.
+    """
 
     def __init__(self, columns: Mapping[str, Column], attributes: SplitAttributes) -> None:
         self.columns = dict(columns)
+        self._record_columns = {
+            name: column for name, column in columns.items() if name != "gold_evidence"
+        }
         self.attributes = attributes.copy()  # These describe the whole split, even in a slice.
 
     def __len__(self) -> int:
@@ -82,13 +88,20 @@ class Table(Sequence[Any]):
         """Return the record at an index, or a table of the records in a slice."""
         if isinstance(index, slice):
             return self.take(index)
-        json_cells = (column.values[column.codes[index]] for column in self.columns.values())
+        columns = self._record_columns
+        json_cells = (column.values[column.codes[index]] for column in columns.values())
         cells = _lists_to_tuples(json.loads(_json_list(json_cells)))
         record_type = RECORD_TYPES[self.attributes["kind"]]
-        return record_type(**dict(zip(self.columns, cells, strict=True)))
+        return record_type(**dict(zip(columns, cells, strict=True)))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+    def gold_evidence(self, index: int) -> GoldEvidence | None:
+        """Return the gold evidence of the record at an index, if it has any."""
+        column = self.columns.get("gold_evidence")
+        stored = json.loads(column.values[column.codes[index]]) if column else None
+        return GoldEvidence(*_lists_to_tuples(stored)) if stored else None
 
     def combined(self, *names: str) -> Column:
         """Return a column in which each record's value is a list of its values for these fields.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 from vqa.common.files import atomic_write
-from vqa.datasets.records import Dialogue, Question, Record
+from vqa.datasets.records import Dialogue, GoldEvidence, Question, Record
 
 if TYPE_CHECKING:
     from vqa.stores.runs.folders import ScoredFolder
@@ -35,6 +35,8 @@ class Example(TypedDict):
     end: NotRequired[float | None]
     confidence: NotRequired[float]  # from 0 to 1
     evidence: NotRequired[Sequence[float]]  # start and end, in seconds of the whole video
+    gold_evidence: NotRequired[Sequence[Sequence[float]]]  # the spans that show the answer
+    video_seconds: NotRequired[float]  # the video's length; only beside gold evidence
     said: NotRequired[Any]  # the model's reply, unless that was exactly the prediction
     reply: NotRequired[str]  # all that a vision-language model wrote, even if it is the prediction
 
@@ -90,6 +92,12 @@ def make_example(record: Record, prediction: Answer, controls: dict[str, Answer]
         example["end"] = record.end
     example["controls"] = controls
     return example
+
+
+def add_gold_evidence(example: Example, gold: GoldEvidence) -> None:
+    example["gold_evidence"] = gold.spans
+    if gold.video_seconds:
+        example["video_seconds"] = gold.video_seconds
 
 
 def has_label(example: Example) -> bool:

@@ -142,6 +142,8 @@ class Scores(BaseModel):
     reply_tokens: str | None = None  # a digest that must be equal for reply losses to compare
     reply_loss_by_video: dict[str, list[float]] | None = None  # video -> [loss sum, token count]
     reply_loss_against: dict[str, dict[str, Any]] | None = None  # control -> a paired test
+    # The `examples` with gold evidence, and of those: `without_span` and `length_assumed`.
+    evidence_counts: dict[str, int] | None = None
     # Each bin of confidence: its `low`, `high`, `examples`, mean `confidence` and `accuracy`.
     reliability: list[dict[str, int | float]] | None = None
     # None if the answers have no confidence, or if it came from another model's file.
@@ -149,7 +151,7 @@ class Scores(BaseModel):
 
     @property
     def coverage_notes(self) -> list[str]:
-        """Notes on skipped rows, on replies that were cut off, and on doubtful confidences."""
+        """Notes on skipped rows, replies that were cut off, confidences and evidence."""
         notes = []
         split = self.split or "test"  # `vqa score` may be given a file that names no split.
         if count := self.coverage.get("skipped_rows"):
@@ -160,6 +162,22 @@ class Scores(BaseModel):
             notes.append("confidences are raw, not calibrated on validation data")
         if self.confidence == "calibrated" and self.split == "val":
             notes.append("confidences were calibrated on validation data, which favours this split")
+        return notes + self._evidence_notes()
+
+    def _evidence_notes(self) -> list[str]:
+        if not self.evidence_counts:
+            return []
+        notes = []
+        if (count := self.evidence_counts["examples"]) < self.examples:
+            notes.append(
+                f"evidence is scored on the {format_count(count, 'example')} with gold spans"
+            )
+        if count := self.evidence_counts["without_span"]:
+            notes.append(
+                f"evidence counts as zero for {format_count(count, 'answer')} without a span"
+            )
+        if self.evidence_counts["length_assumed"]:
+            notes.append("where a video's length is unknown, the floors end it at its latest span")
         return notes
 
 
@@ -184,6 +202,7 @@ class EvaluationManifest(BaseModel):
     eval: dict[str, Any]  # the `eval` settings that were used
     scored: dict[str, str]  # each split that was answered -> that split's file fingerprint
     inputs: str | None  # a digest of the features that were read
+    evidence: dict[str, str] = {}  # each split with gold evidence -> a digest of its source
     data: dict[str, Any] = {}  # the protocol and fraction that chose its records
     code: str | None = None  # the hash of a custom model's Python file when it gave these answers
     notes: list[str]  # for people; no code depends on their wording
