@@ -215,6 +215,9 @@ def judge(runs: Sequence[ScoringInput]) -> Judgement:
 
     has_single_references = all(len(texts) == 1 for texts in references)
     exact_matches_are_common = right.mean(1).max() > _COMMON_EXACT_MATCH_RATE
-    if not (has_single_references and exact_matches_are_common):
+    is_free_form = not (has_single_references and exact_matches_are_common)
+    if is_free_form:
         right |= cider >= _CIDER_THAT_COUNTS_AS_RIGHT
-    return Judgement(scores=cider, right=right, confusions=[[] for _ in runs])
+    return Judgement(
+        scores=cider, right=right, confusions=[[] for _ in runs], is_free_form=is_free_form
+    )

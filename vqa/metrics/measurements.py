@@ -48,3 +48,5 @@ class Judgement(NamedTuple):
     scores: np.ndarray  # (R, N) float32
     right: np.ndarray  # (R, N) bool
     confusions: list[list[Confusion]]  # each run's most frequent mistakes
+    # For free-form replies, `right` only means a high score, which a false reply can have too.
+    is_free_form: bool = False

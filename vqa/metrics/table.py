@@ -104,8 +104,9 @@ METRICS: list[Metric] = [
         compute=_CAPTION_SCORES,
         headline=Headline(
             judge="vqa.metrics.captions:judge",
-            rule="These CIDEr scores use the built-in tokenizer. An answer counts as right if it "
-            "matches a reference. Where exact matches are rare, a CIDEr of 1 or more counts too.",
+            rule="The CIDEr of a single reply or of a type uses the built-in tokenizer. A reply is "
+            "right if it matches a reference. Where that is rare, replies are only scored, and "
+            "a match or a CIDEr of 1 or more is called high.",
         ),
         in_main_table=True,
     ),
