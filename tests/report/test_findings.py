@@ -13,7 +13,7 @@ from vqa.metrics.resampling import paired_test
 from vqa.report import collect
 from vqa.report.answer_checks import find_collapse
 from vqa.report.experiments import p_value_over_seeds
-from vqa.report.formats import to_latex
+from vqa.report.latex import to_latex
 from vqa.report.outcomes import RARE_TYPES, ExampleIndex, judge_runs
 from vqa.report.sheet import Sheet
 

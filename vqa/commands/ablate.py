@@ -60,6 +60,13 @@ def ablate(
     rows: Annotated[
         str | None, Option(help="The rows to train: their names with commas, or main, or all.")
     ] = None,
+    sweep: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=A,B",
+            help="Try each value of a setting, and rank on validation. Repeat it for a grid.",
+        ),
+    ] = None,
     seeds: Annotated[int, Option(min=1, help="Number of seeds for each row.")] = 3,
     shard: Annotated[
         str | None,
@@ -77,7 +84,7 @@ def ablate(
     output_format: FormatFlag = None,
     validation: ByValidation = False,
 ) -> None:
-    """Train the rows of a paper's ablation table, and print their scores.
+    """Train the rows of a paper's ablation table or of a sweep, and print their scores.
 
     On the paper's own benchmark, its figures are printed beside them.
     Finished runs are kept, so the same command resumes, or prints the table of an array job.
@@ -86,10 +93,15 @@ def ablate(
     Examples:
       vqa ablate dsr --table 4 --seeds 2
       vqa ablate scga --rows full,no-video-reasoner --shard 0/6
+      vqa ablate dsr --sweep train.learning_rate=1e-4,3e-4 --sweep train.epochs=5,10
     """
     from vqa.workflows import ablation
     from vqa.workflows.ablation_table import AblationTable
+    from vqa.workflows.sweep import SweepTable, sweep_rows
 
+    if sweep and (rows or table is not None):
+        raise VqaError("--sweep makes its own rows, so leave out --rows and --table.")
+    hide_test = validation or bool(sweep)
     request = build_training_request(
         assignments,
         seed=None,  # Each run gets its own seed.
@@ -101,10 +113,13 @@ def ablate(
         dataset=dataset,
         device=device,
         allow_missing=allow_missing,
-        hide_test=validation,
+        hide_test=hide_test,
     )
     request = replace(request, run=run or Path("ablations", request.spec.name))
-    chosen_rows = ablation.choose_rows(request.spec, request.chosen_preset(), table, rows)
+    if sweep:
+        chosen_rows = sweep_rows(request, sweep)
+    else:
+        chosen_rows = ablation.choose_rows(request.spec, request.chosen_preset(), table, rows)
 
     failed_runs = []
     if not dry_run:
@@ -112,7 +127,8 @@ def ablate(
         training_log = sys.stderr if as_json or output_format else sys.stdout
         with requeue_on_signal(requeue), redirect_stdout(training_log):
             failed_runs = ablation.train_rows(request, chosen_rows, seeds, shard)
-    results = AblationTable.read(request, chosen_rows, seeds, hide_test=validation)
+    table_class = SweepTable if sweep else AblationTable
+    results = table_class.read(request, chosen_rows, seeds, hide_test=hide_test)
     _print_table(results, as_json, output_format)
     if failed_runs:
         raise VqaError(

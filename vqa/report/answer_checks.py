@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pkgutil import resolve_name
 
+import numpy as np
+
 from vqa.datasets.records import canonical_answer
 from vqa.metrics.accuracy import is_correct
 from vqa.metrics.measurements import ScoringInput
@@ -112,6 +114,17 @@ def _with_control_answers(examples: Iterable[Example], control: str) -> Iterable
     return ({**example, "prediction": example["controls"][control]} for example in examples)
 
 
+def score_replies(result: Result, controls: Sequence[str]) -> np.ndarray:
+    """Score each labelled dialogue's reply. There is a row for the model, and each control."""
+    examples = list(_labelled_examples(result))
+    stop_words = (result.scores.scorer or {}).get("stop_words", ())
+    runs = [ScoringInput(lambda: examples, stop_words)]
+    for control in controls:
+        runs.append(ScoringInput(partial(_with_control_answers, examples, control), stop_words))
+    assert result.headline.headline is not None
+    return resolve_name(result.headline.headline.judge)(runs).scores
+
+
 def _sum_by_video(examples: Sequence[Example], scores: Iterable[float]) -> SumsByVideo:
     sums: SumsByVideo = defaultdict(lambda: [0, 0])
     for example, score in zip(examples, scores, strict=True):
@@ -131,13 +144,8 @@ def _dialogue_tests(result: Result, swaps: Sequence[str]) -> dict[str, Compariso
                 if control in swaps
             }
     examples = list(_labelled_examples(result))
-    readers = [partial(_with_control_answers, examples, control) for control in swaps]
-    stop_words = (result.scores.scorer or {}).get("stop_words", ())
-    assert result.headline.headline is not None
-    judge = resolve_name(result.headline.headline.judge)
-    control_inputs = [ScoringInput(reader, stop_words) for reader in readers]
-    judgement = judge([ScoringInput(lambda: examples, stop_words), *control_inputs])
-    run, *swapped = (_sum_by_video(examples, scores) for scores in judgement.scores.tolist())
+    scores = score_replies(result, swaps).tolist()
+    run, *swapped = (_sum_by_video(examples, row) for row in scores)
     return {
         control: _comparison(control, result.headline.key, run, sums)
         for control, sums in zip(swaps, swapped, strict=True)

@@ -13,9 +13,10 @@ from vqa.tasks.settings import flatten
 
 SETTINGS_PER_TABLE = 4
 _LONG_SETTING_NAME = 20  # characters
-_SPLIT_SETTINGS = ("protocol", "fraction", "holdout", "split_seed")
+SPLIT_SETTINGS = ("protocol", "fraction", "holdout", "split_seed")
 _KEYS_WITHOUT_TEST_SCORES = (
     "run",
+    "label",
     "dataset",
     "model",
     "blind",
@@ -102,7 +103,7 @@ class _ValidationSet(NamedTuple):
     split_settings: tuple[str, ...]
 
 
-def _validation_set(result: Result) -> _ValidationSet:
+def validation_set_of(result: Result) -> _ValidationSet:
     """Return what another run must share with this one for their validation scores to compare."""
     metric_key = next(iter(result.validation))
     is_loss = find_metric(metric_key) is None  # Any unlisted score is a loss, such as perplexity.
@@ -111,7 +112,7 @@ def _validation_set(result: Result) -> _ValidationSet:
         metric_key=metric_key,
         vocabulary_digest=result.vocabulary_digest if is_loss else "",
         data_digest=result.data_digest,
-        split_settings=tuple(str(result.settings["data"][key]) for key in _SPLIT_SETTINGS),
+        split_settings=tuple(str(result.settings["data"][key]) for key in SPLIT_SETTINGS),
     )
 
 
@@ -122,14 +123,14 @@ def ranked_by_validation(results: Iterable[Result]) -> list[Result]:
         result.run: result for result in results if result.validation and result.evaluation is None
     }
     return sorted(
-        runs.values(), key=lambda run: (_validation_set(run), -validation_merit(run.validation))
+        runs.values(), key=lambda run: (validation_set_of(run), -validation_merit(run.validation))
     )
 
 
 def json_without_test_scores(result: Result) -> dict[str, Any]:
     """Return the part of a result's JSON that says nothing about its test split."""
     complete = result.to_json()
-    return {key: complete[key] for key in _KEYS_WITHOUT_TEST_SCORES}
+    return {key: complete[key] for key in _KEYS_WITHOUT_TEST_SCORES if key in complete}
 
 
 def _validation_sheet(runs: Sequence[Result], validation_set: _ValidationSet) -> Sheet:
@@ -160,7 +161,7 @@ def validation_sheets(runs: Sequence[Result]) -> Iterator[Sheet]:
     """Yield the tables of `vqa report --validation`: scores and settings by validation set."""
     groups = defaultdict(list)
     for run in runs:
-        groups[_validation_set(run)].append(run)
+        groups[validation_set_of(run)].append(run)
     for validation_set, group in groups.items():
         yield _validation_sheet(group, validation_set)
         yield from differing_settings(group)

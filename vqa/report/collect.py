@@ -17,6 +17,7 @@ from vqa.report.comparing import (
     saw_same_videos,
     summarize_seeds,
 )
+from vqa.report.labels import apply_labels
 from vqa.report.published import published
 from vqa.report.reading import finished_evaluations, read_with_evaluations
 from vqa.report.result import Result
@@ -104,12 +105,16 @@ def _compare_within_test_set(group: Sequence[Result], blind_candidates: Sequence
             _compare_with_first(result, group[0])
 
 
-def collect(runs: Sequence[Folder]) -> list[Result]:
-    """Return a result for each split of each run and evaluation, with all its comparisons."""
+def collect(runs: Sequence[Folder], labels: Sequence[str] = ()) -> list[Result]:
+    """Return a result for each split of each run and evaluation, with all its comparisons.
+
+    `labels` are arguments of the form RUN=NAME.
+    """
     with working("Reading and comparing the runs"):
         results = [result for run in runs for result in read_with_evaluations(run)]
         blind_candidates = [*results, *blind_runs.read_blind_neighbours(runs)]
         join_reordered_test_sets(blind_candidates)
+        apply_labels(labels, blind_candidates)
         for result in results:
             result.published = published(result.to_json())  # the papers' figures
         for group in by_test_set(result for result in results if result.metrics):

@@ -31,6 +31,10 @@ _BUILT_IN = {
         "shuffled\nframes", "Shuffled frames: the same model, given the frames in a random order."
     ),
     "blind": Control("blind\nrun", "Blind run: a model that gets no video."),
+    "whole_video": Control("whole\nvideo", "Whole video: always give all of it as the evidence."),
+    "random_span": Control(
+        "random\nspan", "Random span: evidence of the same length, placed at random."
+    ),
 }
 
 
@@ -41,6 +45,8 @@ def is_swap(key: str) -> bool:
 
 def swapped_set(key: str) -> str | None:
     """Return the feature set that a control swaps alone, as "sound" for "swapped_sound"."""
+    if key == "swapped_video_alone":  # A set may itself be called "video".
+        return "video"
     return key.removeprefix(_SWAP_PREFIX) if is_swap(key) and key not in _BUILT_IN else None
 
 
@@ -48,7 +54,7 @@ def describe_control(key: str) -> Control:
     """Return a control's heading and explanation. A user's own control has only its key."""
     if name := swapped_set(key):
         explanation = f"Swapped {name}: only the set {name} comes from another video."
-        return Control(f"swapped\n{name}", explanation)
+        return Control(key.replace("_", "\n", 1), explanation)
     return _BUILT_IN.get(key, Control(key))
 
 

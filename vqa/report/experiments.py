@@ -1,6 +1,7 @@
 """An experiment is the runs that differ only in their seed. This file ranks and tests them."""
 
 import math
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from vqa.metrics.metric import Metric
 from vqa.metrics.resampling import SIGNIFICANCE_LEVEL, SumsByVideo, paired_test
 from vqa.report.comparing import are_seeds, ranked, saw_same_videos, standard_deviation
+from vqa.report.local_paths import PathShortener
 from vqa.report.result import Result
 
 _INTEGRATION_STEPS = 10_000
@@ -25,6 +27,11 @@ class Experiment:
     @property
     def metric(self) -> Metric:
         return self.results[0].headline
+
+    @property
+    def given_name(self) -> str:
+        """The name that `--label` gave to any of its seeds, or "" if there is none."""
+        return ", ".join(sorted({result.given_name or "" for result in self.results} - {""}))
 
     @property
     def values(self) -> list[float]:
@@ -57,6 +64,29 @@ def ranked_experiments(results: Iterable[Result]) -> list[Experiment]:
         elif all(result.seed != other.seed for other in experiment.results):
             experiment.results.append(result)  # A copy of a run counts once.
     return sorted(experiments, key=lambda one: one.metric.merit(one.mean), reverse=True)
+
+
+def _shared_name(labels: Sequence[str]) -> str:
+    """Return what the names of seeds share, as "runs/dsr" for "runs/dsr" and "runs/dsr-seed1"."""
+    if len(labels) == 1:
+        return labels[0]
+    stem, *other_stems = {re.sub(r"[-_]?(seed[-_]?)?\d+$", "", label) for label in labels}
+    is_name = bool(stem) and not stem.endswith("/")
+    return stem if is_name and not other_stems else min(labels)
+
+
+def experiment_names(experiments: Sequence[Experiment]) -> list[str]:
+    """Give each experiment on one test set a name of its own, which shows no folder."""
+    shorten = PathShortener(result for one in experiments for result in one.results).shorten
+    labels = [sorted(shorten(result.label) for result in one.results) for one in experiments]
+    names = [
+        experiment.given_name or _shared_name(own_labels)
+        for experiment, own_labels in zip(experiments, labels, strict=True)
+    ]
+    return [
+        name if names.count(name) == 1 else own_labels[0]
+        for name, own_labels in zip(names, labels, strict=True)
+    ]
 
 
 def _student_p_value(t_statistic: float, degrees_of_freedom: int) -> float:

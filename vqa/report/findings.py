@@ -51,9 +51,8 @@ def _gap(difference: float, metric: Metric) -> str:
 
 def _name(experiment: Experiment) -> str:
     """Name an experiment by its run, or by all its seeds."""
-    given_names = {result.given_name for result in experiment.results} - {None}
-    if len(given_names) == 1:
-        return str(given_names.pop())
+    if experiment.given_name:
+        return experiment.given_name
     first, *others = sorted(result.label for result in experiment.results)
     return f"{first} (with {list_first_few(others, 2)})" if others else first
 

@@ -7,26 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from vqa.common.console import say
+from vqa.report.latex import to_latex
 from vqa.report.sheet import Sheet, one_line
 
 if TYPE_CHECKING:
     from vqa.report.local_paths import PathShortener
 
-_LATEX_ESCAPES = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        # After the `\\` that ends a row, these would be read as its arguments.
-        **{character: f"{{{character}}}" for character in "[]*"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
-_LATEX_WRAPS_ABOVE = 60  # characters in a cell
-_CSV_LEADING_COLUMNS = ("run", "model", "dataset", "split", "seed", "examples")
+_CSV_LEADING_COLUMNS = ("run", "label", "model", "dataset", "split", "seed", "examples")
 
 
 def show(sheets: Iterable[Sheet]) -> None:
@@ -40,74 +27,44 @@ def _escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", one_line(text))
 
 
-def _markdown_row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(map(_escape_markdown, cells))} |"
+def _markdown_cell(sheet: Sheet, row: int, column: int) -> str:
+    text = _escape_markdown(sheet.rows[row][column])
+    return f"**{text}**" if (row, column) in sheet.bold_cells else text
+
+
+def _markdown_table(sheet: Sheet) -> str:
+    columns = range(len(sheet.header))
+    rows = [
+        list(map(_escape_markdown, sheet.header)),
+        # The first `labels` columns hold text. The rest hold numbers, and are aligned right.
+        ["---" if column < sheet.labels else "---:" for column in columns],
+    ]
+    for row in range(len(sheet.rows)):
+        rows.append([_markdown_cell(sheet, row, column) for column in columns])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
 
 def to_markdown(sheets: Iterable[Sheet]) -> str:
     """Write each sheet as a heading, a table and a paragraph for each finding and note."""
     blocks = []
     for sheet in sheets:
-        # The first `labels` columns hold text. The rest hold numbers, and are aligned right.
-        alignments = ["---"] * sheet.labels + ["---:"] * (len(sheet.header) - sheet.labels)
         blocks.append(f"### {_escape_markdown(sheet.title)}")
-        blocks.append("\n".join(map(_markdown_row, [sheet.header, alignments, *sheet.rows])))
+        blocks.append(_markdown_table(sheet))
         blocks.extend(map(_escape_markdown, [*sheet.findings, *sheet.notes]))
     return "\n\n".join(blocks) + "\n"
 
 
-def _escape_latex(text: str) -> str:
-    return one_line(text).translate(_LATEX_ESCAPES)
-
-
-def _latex_row(cells: Iterable[str]) -> str:
-    return " & ".join(map(_escape_latex, cells)) + r" \\"
-
-
-def _latex_column_type(sheet: Sheet, index: int) -> str:
-    """Return "r" for a column of numbers, "l" for short text, and a paragraph for long text."""
-    if index >= sheet.labels:  # Only the first `labels` columns hold text.
-        return "r"
-    widest_cell = max(len(row[index]) for row in sheet.rows)
-    return r"p{0.55\linewidth}" if widest_cell > _LATEX_WRAPS_ABOVE else "l"
-
-
-def _latex_table(sheet: Sheet) -> str:
-    """Write a sheet as a booktabs table, with its title, findings and notes as the caption."""
-    column_types = "".join(_latex_column_type(sheet, index) for index in range(len(sheet.header)))
-    title = sheet.title if sheet.title.endswith((".", "?", "!")) else f"{sheet.title}."
-    caption = " ".join([title, *sheet.findings, *sheet.notes])
-    lines = [
-        r"\begin{table}[h]",
-        r"\centering",
-        rf"\caption{{{_escape_latex(caption)}}}",
-        rf"\begin{{tabular}}{{{column_types}}}",
-        r"\toprule",
-        _latex_row(sheet.header),
-        r"\midrule",
-        *map(_latex_row, sheet.rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines)
-
-
-def to_latex(sheets: Iterable[Sheet]) -> str:
-    return "\n\n".join([r"% Needs \usepackage{booktabs}", *map(_latex_table, sheets)]) + "\n"
+def spreadsheet_text(text: str) -> str:
+    """Put a text on one line, with an apostrophe before it if a spreadsheet would run it."""
+    text = one_line(text)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
 def _csv_cell(value: Any, paths: "PathShortener") -> Any:
-    """Prepare a value for a CSV cell: join a list of texts, and shorten local paths.
-
-    A text that a spreadsheet would run as a formula gets an apostrophe before it.
-    """
+    """Prepare a value for a CSV cell: join a list of texts, and shorten local paths."""
     if isinstance(value, list):
-        value = "; ".join(value)
-    if not isinstance(value, str):
-        return value
-    text = one_line(paths.shorten(value))
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+        value = "; ".join(map(str, value))
+    return spreadsheet_text(paths.shorten(value)) if isinstance(value, str) else value
 
 
 def to_csv(rows: Sequence[Mapping[str, Any]], paths: "PathShortener") -> str:

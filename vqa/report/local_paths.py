@@ -39,7 +39,7 @@ def _texts_in(value: Any) -> Iterator[str]:
 def _other_paths(result: Result) -> Iterator[str]:
     """Yield the paths, other than those of runs, that a result's tables could mention."""
     protocol = dict(result.protocol)
-    sentences = [*result.notes, protocol.pop("pretrained", None) or ""]
+    sentences = [*result.notes, *(protocol.pop(key, None) or "" for key in ("pretrained", "vlm"))]
     for sentence in sentences:
         yield from _PATH_IN_A_SENTENCE.findall(sentence)
     for text in _texts_in([result.model, result.store, protocol, result.settings]):

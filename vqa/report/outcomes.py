@@ -59,13 +59,15 @@ def judge_runs(results: Sequence[Result]) -> Judgement:
     return judge(runs)
 
 
-def _pool_rare_types(rows_by_type: dict[str, list[int]], videos: np.ndarray) -> dict[str, str]:
+def _pool_rare_types(
+    rows_by_type: dict[str, list[int]], videos: np.ndarray, max_types: int
+) -> dict[str, str]:
     """Map each type to itself or, if it has too few videos or too low a rank, to RARE_TYPES."""
     commonest_first = sorted(rows_by_type, key=lambda name: -len(rows_by_type[name]))
     common = [
         name for name in commonest_first if len(set(videos[rows_by_type[name]])) >= MIN_VIDEOS
     ]
-    shown_names = {name: name for name in common[:MAX_TYPES]}
+    shown_names = {name: name for name in common[:max_types]}
     rare = [name for name in commonest_first if name not in shown_names]
     # Pooling a single type would only hide its name.
     return shown_names | {name: RARE_TYPES if len(rare) > 1 else name for name in rare}
@@ -80,7 +82,7 @@ class ExampleIndex:
     rows_by_type: dict[str, np.ndarray]  # ALL_TYPES, the most common types, and then RARE_TYPES
 
     @classmethod
-    def read(cls, result: Result) -> "ExampleIndex":
+    def read(cls, result: Result, max_types: int = MAX_TYPES) -> "ExampleIndex":
         """Index a result's labelled examples by video, by clip and by question type."""
         video_names = []
         clip_names = []
@@ -94,7 +96,7 @@ class ExampleIndex:
         _, videos = np.unique(np.array(video_names, object), return_inverse=True)
         _, clips = np.unique(np.array(clip_names, object), return_inverse=True)
         pooled_rows = defaultdict(list, {ALL_TYPES: list(range(len(videos)))})
-        for name, shown_name in _pool_rare_types(type_rows, videos).items():
+        for name, shown_name in _pool_rare_types(type_rows, videos, max_types).items():
             pooled_rows[shown_name] += type_rows[name]
         rows_by_type = {name: np.unique(rows) for name, rows in pooled_rows.items()}
         return cls(videos=videos, clips=clips, rows_by_type=rows_by_type)

@@ -86,7 +86,7 @@ def _input_phrases(result: Result) -> Iterator[str]:
         yield "the features have no boxes, so the graph is over time"
     if result.blind:
         yield "blind: no video"
-    elif "speech" in result.feature_kinds.values():
+    if result.read_speech:
         yield "read what is said in the videos, which may give answers away"
     for name, recipe in protocol["recipes"].items():
         yield _describe_recipe(name, recipe)

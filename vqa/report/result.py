@@ -142,6 +142,11 @@ class Result:
         return self.protocol["shared_video_count"]
 
     @property
+    def read_speech(self) -> bool:
+        """Whether the model was given what is said in the videos."""
+        return not self.blind and "speech" in self.feature_kinds.values()
+
+    @property
     def predictions_file(self) -> str:
         return str(self.folder.predictions_file(self.scores.split))
 

@@ -1,6 +1,7 @@
 """The tables of scores and controls on one test set, with a row for each run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vqa.metrics.metric import Metric, PairedFields
@@ -14,6 +15,11 @@ from vqa.report.sheet import Sheet
 from vqa.stores.runs.manifests import Scores
 
 INTERVAL_HEADING = "95% interval"
+# The metrics that one of these functions computes have a table to themselves.
+_TITLES_BY_FUNCTION = {
+    "vqa.metrics.evidence:score": "Evidence",
+    "vqa.metrics.confidence:score": "Confidence",
+}
 
 
 class ScoredRun(NamedTuple):
@@ -95,6 +101,17 @@ def _main_sheet(
     return sheet
 
 
+def _other_sheets(runs: Sequence[ScoredRun], metrics: Sequence[Metric]) -> Iterator[Sheet]:
+    """Yield the tables of the metrics that the first table has no room for."""
+    metrics_by_title = defaultdict(list)
+    for metric in metrics:
+        metrics_by_title[_TITLES_BY_FUNCTION.get(metric.compute, "Other metrics")].append(metric)
+    for title, related_metrics in metrics_by_title.items():
+        sheet = _sheet_of_runs(title, runs)
+        _add_metric_columns(sheet, runs, related_metrics)
+        yield sheet
+
+
 def _control_names(runs: Sequence[ScoredRun], metric: Metric) -> list[str]:
     """Return the controls under which any of the runs has this metric."""
     return in_table_order(
@@ -102,10 +119,10 @@ def _control_names(runs: Sequence[ScoredRun], metric: Metric) -> list[str]:
     )
 
 
-def _controls_sheet(runs: Sequence[ScoredRun], metric: Metric, *, with_key: bool) -> Sheet:
+def _controls_sheet(runs: Sequence[ScoredRun], metric: Metric, explained: Container[str]) -> Sheet:
     """Tabulate each run's metric beside its value under each control, such as a swapped video.
 
-    `with_key` adds a note that explains the controls.
+    A note explains the controls, except those that an earlier table has `explained`.
     """
     sheet = _sheet_of_runs(f"{metric.title} under each control", runs)
     sheet.beside_scores = True  # The HTML page shows it right after the first table.
@@ -114,8 +131,8 @@ def _controls_sheet(runs: Sequence[ScoredRun], metric: Metric, *, with_key: bool
     for name in names:
         values = [run.scores.controls.get(name, {}).get(metric.key) for run in runs]
         sheet.add_column(describe_control(name).heading, list(map(metric.format.value, values)))
-    key = " ".join(filter(None, (describe_control(name).explanation for name in names)))
-    if with_key and key:
+    explanations = [describe_control(name).explanation for name in names if name not in explained]
+    if key := " ".join(filter(None, explanations)):
         sheet.notes.append(key)
     return sheet
 
@@ -180,15 +197,14 @@ def score_sheets(
     unpaired = [metric for metric in metrics if not metric.paired]
 
     yield _main_sheet(title, runs, headline, [item for item in unpaired if item.in_main_table])
-    if other_metrics := [metric for metric in unpaired if not metric.in_main_table]:
-        sheet = _sheet_of_runs("Other metrics", runs)
-        _add_metric_columns(sheet, runs, other_metrics)
-        yield sheet
+    yield from _other_sheets(runs, [metric for metric in unpaired if not metric.in_main_table])
+    explained_controls: set[str] = set()
     for metric in metrics:
         if metric.paired:
             yield _paired_sheet(runs, metric, metric.paired)
         elif not metric.minor and _control_names(runs, metric):
-            sheet = _controls_sheet(runs, metric, with_key=metric is headline)
+            sheet = _controls_sheet(runs, metric, explained_controls)
+            explained_controls.update(_control_names(runs, metric))
             if metric is headline:
                 sheet.findings += control_answers
             yield sheet

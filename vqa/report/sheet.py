@@ -20,6 +20,8 @@ class Sheet:
     findings: list[str] = field(default_factory=list)  # sentences to read before the table
     labels: int = 1  # how many leading columns hold text; the others hold numbers
     beside_scores: bool = False  # whether the HTML page shows it right after the first table
+    bold_cells: set[tuple[int, int]] = field(default_factory=set)  # as (row, column)
+    latex_label: str = ""
 
     def add_column(self, heading: str, cells: Sequence[str]) -> None:
         """Add a column on the right, with one cell for each row."""

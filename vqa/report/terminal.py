@@ -1,6 +1,7 @@
 """Tables that fit the terminal, without breaking a name or a number."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from rich import box
@@ -77,9 +78,22 @@ def _table(sheet: Sheet, width_by_column: dict[int, int]) -> Table:
             overflow="fold",
             width=width,
         )
-    for row in sheet.rows:
-        table.add_row(*(Text(one_line(row[column])) for column in width_by_column))
+    for row, texts in enumerate(sheet.rows):
+        cells = [
+            Text(one_line(texts[column]), "bold" if (row, column) in sheet.bold_cells else "")
+            for column in width_by_column
+        ]
+        table.add_row(*cells)
     return table
+
+
+def _with_joined_labels(sheet: Sheet) -> Sheet:
+    """Return a copy of a table whose columns of text are joined into one, which can wrap."""
+
+    def join(cells: list[str]) -> list[str]:
+        return [", ".join(filter(None, cells[: sheet.labels])), *cells[sheet.labels :]]
+
+    return replace(sheet, header=join(sheet.header), rows=list(map(join, sheet.rows)), labels=1)
 
 
 def _tables(sheet: Sheet, room: int) -> Iterator[Table]:
@@ -87,6 +101,9 @@ def _tables(sheet: Sheet, room: int) -> Iterator[Table]:
     needs = [_measure(sheet, column) for column in range(len(sheet.header))]
     # A table of nothing but text is keyed by its first column.
     repeated = sheet.labels if sheet.labels < len(sheet.header) else min(2, len(sheet.header)) - 1
+    if repeated > 1 and sum(need.least for need in needs[:repeated]) > room // 2:
+        yield from _tables(_with_joined_labels(sheet), room)
+        return
     for columns in _columns_by_table([need.least for need in needs], repeated, room):
         widths = _fit_widths([needs[column] for column in columns], room)
         yield _table(sheet, dict(zip(columns, widths, strict=True)))

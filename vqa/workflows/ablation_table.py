@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from vqa.common.errors import VqaError, list_first_few
 from vqa.metrics.metric import Metric
@@ -58,12 +58,13 @@ class MeasuredRow:
 
 
 def _read_seeds(base: TrainingRequest, row: AblationRow, seeds: int) -> list[Result]:
-    """Return each finished seed's result on its first labelled split, if they can be averaged."""
+    """Return each finished seed's result on its first (labelled) split, if they can be averaged."""
     results = []
     for seed in range(seeds):
         run = request_for_row(base, row, seed).folder()
         if run.finished:
-            results.append(next(result for result in read_results(run) if result.metrics))
+            splits = read_results(run)
+            results.append(next((result for result in splits if result.metrics), splits[0]))
     for result in results[1:]:
         if result.test_set != results[0].test_set or not are_seeds(result, results[0]):
             raise VqaError(
@@ -114,7 +115,8 @@ def _is_on_benchmark_of_paper(result: Result, spec: ModelSpec) -> bool:
 
 def _best_validation_first(measured: MeasuredRow) -> float:
     """Return a sort key that puts better validation scores first, and untrained rows last."""
-    return -validation_merit(measured.mean_validation()) if measured.results else math.inf
+    validation = measured.mean_validation()
+    return -validation_merit(validation) if validation else math.inf
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class AblationTable:
     @classmethod
     def read(
         cls, base: TrainingRequest, rows: list[AblationRow], seeds: int, *, hide_test: bool
-    ) -> "AblationTable":
+    ) -> Self:
         """Read the runs that have finished. `hide_test` ranks the rows by validation instead."""
         measured_rows = [MeasuredRow(row, _read_seeds(base, row, seeds)) for row in rows]
         trained_rows = [measured for measured in measured_rows if measured.results]
@@ -158,7 +160,13 @@ class AblationTable:
         if self.hide_test:
             return []
         metrics = metrics_for(self._record_kind)
-        shown = [metric for metric in metrics if not metric.minor and not metric.paired]
+        measured_keys = {key for result in self.results for key in result.metrics}
+        shown = [
+            metric
+            for metric in metrics
+            if not (metric.minor or metric.paired)
+            and (metric.headline or metric.key in measured_keys)
+        ]
         return sorted(shown, key=lambda metric: metric.headline is not None)
 
     def _row_json(self, measured: MeasuredRow) -> dict[str, Any]:
@@ -224,7 +232,7 @@ class AblationTable:
     def to_sheet(self) -> Sheet:
         """Return the table to print, with each row's means over seeds and the paper's figure."""
         result = self._first_result()
-        validation_key = next(iter(result.validation)) if result else "score"
+        validation_key = next(iter(result.validation if result else ()), "score")
         validation = validation_metric(validation_key)
         header = ["row", "seeds\ndone", f"validation\n{validation.heading}"]
         for metric in self._test_metrics():
