@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator
 
-from vqa.metrics.resampling import bootstrap_interval
+from vqa.metrics.metric import Metric
+from vqa.metrics.resampling import MIN_VIDEOS, bootstrap_interval
 from vqa.metrics.table import validation_metric
 from vqa.report.experiments import Experiment
 from vqa.report.outcomes import ALL_TYPES, ExampleIndex, judge_runs
@@ -20,7 +21,8 @@ from vqa.stores.runs.folders import RunFolder
 MAX_TYPES = 8
 _MAX_LOSS_POINTS = 60
 _MARKERS_PER_CURVE = 4
-_TYPE_NAME_WIDTH = 16  # characters
+_TYPE_LABEL_WIDTH = 20  # characters
+_LONGEST_TYPE_NAME = 24
 _GREY = "0.6"
 
 
@@ -30,6 +32,10 @@ class Series(NamedTuple):
     name: str
     experiment: Experiment
     style: dict[str, Any]
+
+
+def _with_unit(metric: Metric) -> str:
+    return f"{metric.heading} (%)" if metric.format.percent else metric.heading
 
 
 def _training_log(result: Result) -> list[dict[str, Any]]:
@@ -76,7 +82,7 @@ def draw_curves(loss_axes: Axes, validation_axes: Axes, series: Sequence[Series]
             if len(scores := _curve(log, f"val_{metric.key}")):
                 _draw_curve(validation_axes, scores * [1, scale], one.style)
     loss_axes.set_ylabel("training loss")
-    validation_axes.set_ylabel(f"validation {metric.heading}{' (%)' * metric.format.percent}")
+    validation_axes.set_ylabel(f"validation {_with_unit(metric)}")
     if metric.key == "perplexity":  # It starts near the size of the vocabulary.
         validation_axes.set_yscale("log")
         validation_axes.yaxis.set_major_formatter(LogFormatter())
@@ -87,12 +93,14 @@ def index_types(series: Sequence[Series]) -> ExampleIndex:
     return ExampleIndex.read(series[0].experiment.results[0], max_types=MAX_TYPES)
 
 
-def _type_label(name: str, count: int) -> str:
-    """Wrap a type's name and its number of examples, and cut a name that is too long."""
+def _type_label(name: str, index: ExampleIndex) -> str:
+    """Wrap a type's name and its number of examples, and say if it has no interval."""
+    rows = index.rows_by_type[name]
     text = "all" if name == ALL_TYPES else one_line(name)
-    lines = textwrap.wrap(text, _TYPE_NAME_WIDTH, max_lines=2, placeholder="...")
-    separator = " " if len(lines) > 1 or len(text) < _TYPE_NAME_WIDTH // 2 else "\n"
-    return "\n".join(lines) + f"{separator}({count:,})"
+    if len(text) > _LONGEST_TYPE_NAME:
+        text = text[:_LONGEST_TYPE_NAME] + "\N{HORIZONTAL ELLIPSIS}"
+    caveat = "" if len(np.unique(index.videos[rows])) >= MIN_VIDEOS else ", no interval"
+    return textwrap.fill(f"{text} ({len(rows):,}{caveat})", _TYPE_LABEL_WIDTH)
 
 
 def draw_types(axes: Axes, series: Sequence[Series], index: ExampleIndex) -> None:
@@ -108,13 +116,13 @@ def draw_types(axes: Axes, series: Sequence[Series], index: ExampleIndex) -> Non
             if interval := bootstrap_interval(np.column_stack([sums, counts])):
                 axes.plot(np.multiply(interval, scale), [height] * 2, color=one.style["color"])
             axes.plot(scale * sums.sum() / counts.sum(), height, **one.style)
-    labels = [_type_label(name, len(rows)) for name, rows in index.rows_by_type.items()]
+    labels = [_type_label(name, index) for name in index.rows_by_type]
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     for row in range(0, len(labels), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", linewidth=0, zorder=0)
-    axes.set_xlabel(f"{metric.heading}{' (%)' * metric.format.percent}, with 95% intervals")
+    axes.set_xlabel(f"{_with_unit(metric)}, with 95% intervals")
 
 
 def _pooled_bins(experiment: Experiment) -> np.ndarray:

@@ -109,7 +109,7 @@ def _draw(series: Sequence[Series], panels: Collection[str]) -> Figure:
         heights["curves"] = 1.7
     if "types" in panels:
         index = plot_panels.index_types(series)
-        heights["types"] = 0.5 + len(index.rows_by_type) * max(0.25, 0.065 * (len(series) + 1))
+        heights["types"] = 0.5 + len(index.rows_by_type) * max(0.28, 0.065 * (len(series) + 1))
     if "calibration" in panels and plot_panels.has_confidences(series):
         heights["calibration"] = 1.9
     if len(heights) == 1:
