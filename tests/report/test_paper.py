@@ -8,6 +8,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+import vqa
+from tests import helpers, tiny_vlms
 from tests.helpers import ODD, write_csv, write_json
 from tests.report.saved_runs import reported, save_run, write_questions, wrong_on
 from tests.report.test_passing_on import change_scores, copy_with
@@ -175,3 +177,32 @@ def test_a_figure_draws_the_runs_own_numbers(toy_runs, monkeypatch):
     assert interval == pytest.approx(result.scores.intervals["accuracy"])
     assert mean == pytest.approx([result.metrics["accuracy"]])
     assert calibration.lines[1].get_xydata()[0] == pytest.approx([55, 25])
+
+
+@pytest.mark.slow
+def test_dsr_stands_beside_a_zero_shot_and_a_tuned_vision_language_model(cli, toy):
+    videos = helpers.toy_videos(train=12, test=4)
+    files = helpers.write_toy_annotations(Path("files"), videos)
+    for store, write in (("a", helpers.write_toy_features), ("b", tiny_vlms.write_toy_frames)):
+        write(Path(store), videos)
+        vqa.extract_features(
+            annotations=files, store=store, parser="none" if store == "b" else None
+        )
+    toy.train("dsr", "runs/dsr", store="a", epochs=1)
+    model = tiny_vlms.smolvlm(Path("smol").absolute())
+    settings = {
+        "precision": "fp32",
+        "max_length": 2,
+        "prompt": "A/B: {question}",
+        "controls": False,
+    }
+    vqa.predict(vlm=model, store="b", dataset="open", out="runs/zero", settings=settings)
+    settings |= {"name": str(model), "rank": 2, "max_steps": 1}
+    vqa.train_model("vlm", "b", dataset="open", run="runs/tuned", settings=settings)
+
+    report = cli("report", "--format", "markdown", "--plot", "f.svg", "--examples", "e.csv").out
+    (paired,) = (table for table in report.split("### ") if table.startswith("Paired tests"))
+    assert paired.count("\n| runs/") == 3
+    assert 'prompt: "A/B: {question}"' in report and "not trained" in report
+    assert str(Path.cwd()) not in report
+    assert [row["seeds"] for row in reported(cli, "--summary")] == [1, 1, 1]

@@ -69,8 +69,9 @@ def _training_phrases(result: Result) -> Iterator[str]:
         yield f"vision-language model: {protocol['vlm']}"
     if "vlm" not in protocol or protocol["parent"]:
         yield f"initial weights: {protocol['initial_weights']}"
-    if "prompt" in protocol:
-        yield f"prompt: {json.dumps(protocol['prompt'], ensure_ascii=False)}"
+    for key, prompt in protocol.items():
+        if key.endswith("prompt"):
+            yield f"{key.replace('_', ' ')}: {json.dumps(prompt, ensure_ascii=False)}"
     if protocol.get("pretrained"):
         yield f"pretrained files: {protocol['pretrained']}"
 

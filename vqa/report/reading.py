@@ -120,6 +120,20 @@ def _origin(context: _ScoringContext) -> dict[str, Any]:
     }
 
 
+def _prompts_used(manifest: Manifest, scores: Scores) -> dict[str, str]:
+    """Return those of a vision-language model's prompts that a split's examples were asked with."""
+    # Only open questions are grouped by their answer's word.
+    open_groups = (scores.breakdown or {}).get("answer_word", {})
+    open_count = sum(group["examples"] for group in open_groups.values())
+    has_questions = manifest.records == "questions"
+    is_used = {
+        "prompt": has_questions and (open_count > 0 or not scores.metrics),
+        "choice_prompt": has_questions and open_count < scores.examples,
+        "dialogue_prompt": not has_questions,
+    }
+    return {key: manifest.settings["model"][key] for key, used in is_used.items() if used}
+
+
 def _protocol(context: _ScoringContext, scores: Scores) -> dict[str, Any]:
     """Return what a reader must know of the data, settings and weights behind the scores."""
     manifest = context.manifest
@@ -141,6 +155,8 @@ def _protocol(context: _ScoringContext, scores: Scores) -> dict[str, Any]:
     }
     if "dependency" in manifest.settings["model"]:
         protocol["dependency_head"] = manifest.settings["model"]["dependency"]
+    if manifest.model == "vlm":
+        protocol |= _prompts_used(manifest, scores)
     protocol.update(manifest.facts)  # what the model's task adds, such as `captions`
     if manifest.parent:
         protocol["initial_weights"] = manifest.parent.run
