@@ -1,19 +1,13 @@
 """Reading a finished run or evaluation as results, one for each split that it was scored on."""
 
 from dataclasses import dataclass
-from pkgutil import resolve_name
 from typing import Any
 
 from vqa.common.files import json_digest
-from vqa.metrics import java
-from vqa.metrics.measurements import ScoringInput
 from vqa.metrics.official_groups import with_official_groups
-from vqa.metrics.resampling import MIN_VIDEOS
-from vqa.metrics.scoring import score_split
-from vqa.metrics.table import metrics_in
+from vqa.report.rescoring import renew_intervals, with_official_scores
 from vqa.report.result import Result
 from vqa.stores.features.store import comparable_recipe
-from vqa.stores.runs.examples import read_examples
 from vqa.stores.runs.folders import EvaluationFolder, Folder, OutsideFolder, RunFolder
 from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest, Scores, Sections, Training
 
@@ -163,34 +157,6 @@ def _protocol(context: _ScoringContext, scores: Scores) -> dict[str, Any]:
     return protocol
 
 
-def _with_official_scores(folder: Folder, records: str, scores: Scores) -> Scores:
-    """Score the split again if it was scored without Java and this machine has Java."""
-    lacks_java_metrics = any(
-        metric.needs_java and scores.metrics[metric.key] is None
-        for metric in metrics_in(scores.metrics)
-    )
-    if not lacks_java_metrics or not java.installed():
-        return scores
-    examples = ScoringInput(
-        lambda: read_examples(folder, scores.split),
-        stop_words=(scores.scorer or {}).get("stop_words", ()),
-        reply_tokens=scores.reply_tokens,
-    )
-    return scores.model_copy(update=score_split(records, examples))
-
-
-def _renew_intervals(folder: Folder, scores: Scores) -> None:
-    """Apply today's rules to the intervals and tests that a run stored. Its scores stay."""
-    if scores.intervals and len(scores.by_video or {}) < MIN_VIDEOS:
-        scores.intervals = dict.fromkeys(scores.intervals)
-    for metric in metrics_in(scores.metrics):
-        if metric.paired:
-            examples = ScoringInput(lambda: read_examples(folder, scores.split))
-            measured = resolve_name(metric.compute)(examples)
-            tests = measured.other_fields.get(metric.paired.against, {})
-            setattr(scores, metric.paired.against, tests)
-
-
 def _trained_result(
     folder: Folder, context: _ScoringContext, scores: Scores, model_notes: list[str]
 ) -> Result:
@@ -206,7 +172,7 @@ def _trained_result(
         blind=manifest.blind,
         notes=[*context.notes, *model_notes],
         seed=manifest.settings["train"]["seed"],
-        scores=_with_official_scores(folder, manifest.records, scores),
+        scores=with_official_scores(folder, manifest.records, scores),
         protocol=_protocol(context, scores),
         training=context.training,
         # A family is the runs that differ only in seed. `inputs` is a digest of the features.
@@ -232,7 +198,7 @@ def _outside_result(folder: OutsideFolder, scores: Scores) -> Result:
         dataset=manifest.dataset,
         model=manifest.model,
         records=manifest.records,
-        scores=_with_official_scores(folder, manifest.records, scores),
+        scores=with_official_scores(folder, manifest.records, scores),
         protocol={
             "outside": manifest.outside,  # the name of the predictions file
             "match": manifest.match,  # the rule for matching a prediction to an answer
@@ -249,7 +215,7 @@ def read_results(folder: Folder) -> list[Result]:
     stored = folder.results()
     for scores in stored.splits:
         folder.checked(folder.predictions_file(scores.split))
-        _renew_intervals(folder, scores)
+        renew_intervals(folder, scores)
         if scores.breakdown:  # Runs of earlier releases were not grouped so.
             scores.breakdown = with_official_groups(scores.breakdown, scores.source.benchmark)
     if isinstance(folder, OutsideFolder):
