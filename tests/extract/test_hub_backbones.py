@@ -70,7 +70,7 @@ def test_a_set_that_was_begun_with_a_crop_keeps_it(tmp_path):
     assert not sees_left_edge(spec)
 
 
-@pytest.mark.parametrize("model_type", ["bert", "whisper", "detr", "videomae", "xclip"])
+@pytest.mark.parametrize("model_type", ["bert", "whisper", "detr"])
 def test_an_unsupported_backbone_is_refused_by_its_config_alone(model_type, tmp_path):
     Path("model").mkdir()
     write_json(Path("model/config.json"), transformers.AutoConfig.for_model(model_type).to_dict())

@@ -68,6 +68,25 @@ def _has_image_processor(folder: Path) -> bool:
     return (folder / "preprocessor_config.json").is_file() or bool(nested_image_settings(folder))
 
 
+def _processor_settings(folder: Path, part: str, file_name: str) -> dict[str, Any]:
+    """Return the settings of one part of a processor, from its own file or else the shared one."""
+    nested_settings = read_json_object(folder / "processor_config.json").get(part)
+    return read_json_object(folder / file_name) or nested_settings or {}
+
+
+def image_processor_settings(folder: Path) -> dict[str, Any]:
+    return _processor_settings(folder, "image_processor", "preprocessor_config.json")
+
+
+def video_processor_settings(folder: Path) -> dict[str, Any]:
+    return _processor_settings(folder, "video_processor", "video_preprocessor_config.json")
+
+
+def _has_speech_processor(folder: Path) -> bool:
+    settings = _processor_settings(folder, "feature_extractor", "preprocessor_config.json")
+    return bool(settings) and _has_vocabulary(folder)
+
+
 class Preprocessor(NamedTuple):
     """A tokenizer or an image processor, which is saved beside a model's weights."""
 
@@ -86,6 +105,20 @@ PREPROCESSORS = {
         description="preprocessor_config.json, and no image processor in processor_config.json",
         files=("processor_config.json", "preprocessor_config.json"),
         is_in=_has_image_processor,
+    ),
+    "video processor": Preprocessor(
+        description="video_preprocessor_config.json or preprocessor_config.json",
+        files=(
+            "processor_config.json",
+            "preprocessor_config.json",
+            "video_preprocessor_config.json",
+        ),
+        is_in=lambda folder: _has_image_processor(folder) or bool(video_processor_settings(folder)),
+    ),
+    "speech processor": Preprocessor(
+        description="processor, which needs a tokenizer and a feature extractor",
+        files=(*_TOKENIZER_FILES, "processor_config.json", "preprocessor_config.json"),
+        is_in=_has_speech_processor,
     ),
     "processor": Preprocessor(
         description="processor, which needs a tokenizer and an image processor",

@@ -1,4 +1,7 @@
-"""`--features grids`: each frame's spatial feature map, from a timm or `transformers` backbone."""
+"""`--features grids`: each frame's spatial feature map, from a timm or `transformers` backbone.
+
+A backbone that reads clips gives motion features, whose recipe is in `motion.py`.
+"""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,9 +13,10 @@ from vqa.common.errors import VqaError
 from vqa.common.files import sha256
 from vqa.extract.extractors.base import Download, Extractor, FeatureSpec, Network
 from vqa.extract.extractors.frame_by_frame import FrameByFrame, FrameModel
+from vqa.extract.extractors.motion import MotionRecipe, resolve_video_model
 from vqa.extract.extractors.revisions import at_recorded_revision
-from vqa.extract.inputs import FrameRequest
-from vqa.extract.networks.support import require_image_encoder
+from vqa.extract.inputs import ClipRequest, FrameRequest
+from vqa.extract.networks.support import require_image_encoder, video_config
 from vqa.extract.recipes import FrameRecipe, RecipeOptions, option_or, optional_key
 from vqa.pretrained import hub, timm_models
 from vqa.pretrained.timm_models import RESNET50
@@ -55,7 +59,7 @@ class HubRecipe(FrameRecipe):
     framing: str | None = optional_key()
 
 
-GridRecipe = TimmRecipe | HubRecipe
+GridRecipe = TimmRecipe | HubRecipe | MotionRecipe
 
 
 class GridExtractor(Extractor[GridRecipe]):
@@ -66,7 +70,9 @@ class GridExtractor(Extractor[GridRecipe]):
     identifying_key = "backbone"
 
     def parse_recipe(self, stored: Recipe) -> GridRecipe:
-        """Turn the stored settings of a set of grids into a `transformers` or a timm recipe."""
+        """Turn the stored settings of a set of grids into the recipe of its kind of backbone."""
+        if "clip_frames" in stored:
+            return MotionRecipe.from_stored(stored)
         if "library" in stored:  # Only the recipes of `transformers` models have this key.
             return HubRecipe.from_stored(stored)
         return TimmRecipe.from_stored(stored)
@@ -78,19 +84,26 @@ class GridExtractor(Extractor[GridRecipe]):
         It supplies the options that were left out.
         """
         backbone = options.backbones[0] if options.backbones else None
-        if backbone is None and isinstance(pinned, HubRecipe):
+        if backbone is None and isinstance(pinned, HubRecipe | MotionRecipe):
             return self._resolve_hub_model(pinned.sources["weights"], options, pinned)
         if backbone is not None and _names_hub_model(backbone):
             return self._resolve_hub_model(backbone, options, pinned)
         return self._resolve_timm_model(backbone, options, pinned)
 
-    def input_request(self, recipe: GridRecipe) -> FrameRequest:
+    def input_request(self, recipe: GridRecipe) -> FrameRequest | ClipRequest:
+        """Ask for frames, or for a clip around each of their times if the backbone reads clips."""
+        if isinstance(recipe, MotionRecipe):
+            return recipe.clip_request(recipe.clip_frames, recipe.clip_fps, recipe.size)
         return recipe.frame_request()
 
     def load_network(
         self, spec: FeatureSpec[GridRecipe], device: "torch.device", precision: str
     ) -> Network:
-        """Load the recipe's image backbone, as a network that turns frames into feature grids."""
+        """Load the recipe's backbone, as a network that turns frames or clips into grids."""
+        if isinstance(spec.recipe, MotionRecipe):
+            from vqa.extract.networks.video_backbone import VideoBackbone
+
+            return VideoBackbone(spec.recipe, spec.weights, device, precision)
         model: FrameModel
         if isinstance(spec.recipe, HubRecipe):
             from vqa.extract.networks.hub_backbone import HubBackbone
@@ -110,7 +123,7 @@ class GridExtractor(Extractor[GridRecipe]):
     def _download_backbone(self, name: str) -> Path:
         """Download a backbone, and also its tokenizer if it encodes text, which training needs."""
         spec = self.resolve(RecipeOptions(backbone=name), pinned=None)
-        if isinstance(spec.recipe, HubRecipe) and spec.recipe.text_tower:
+        if isinstance(spec.recipe, HubRecipe | MotionRecipe) and spec.recipe.text_tower:
             return hub.pretrained_folder(spec.recipe.sources["weights"], option="--backbone")
         return spec.weights
 
@@ -122,12 +135,24 @@ class GridExtractor(Extractor[GridRecipe]):
         `pinned` is the recipe that the feature set is already stored with, or None for a new set.
         It supplies the options that were left out.
         """
-        defaults = pinned if isinstance(pinned, HubRecipe) else HubRecipe()
         source = hub.absolute_if_local(options.backbone_weights or name)
-        source = at_recorded_revision(source, defaults.sources, defaults.weights_sha256)
+        if isinstance(pinned, HubRecipe | MotionRecipe):
+            source = at_recorded_revision(source, pinned.sources, pinned.weights_sha256)
         # The config comes first, so that the weights of an unsupported model are not downloaded.
         config_file = hub.pretrained_file(source, "config.json", option="--backbone")
-        require_image_encoder(source, hub.read_config(config_file, option="--backbone"))
+        config = hub.read_config(config_file, option="--backbone")
+        if video_config(config):
+            pinned_motion = pinned if isinstance(pinned, MotionRecipe) else None
+            recipe, folder = resolve_video_model(source, config, options, pinned_motion)
+            return FeatureSpec(extractor=self, recipe=recipe, weights=folder)
+        require_image_encoder(source, config)
+        return self._resolve_image_model(source, options, pinned)
+
+    def _resolve_image_model(
+        self, source: str, options: RecipeOptions, pinned: GridRecipe | None
+    ) -> FeatureSpec[GridRecipe]:
+        """Build the recipe of a `transformers` image encoder, which is downloaded if need be."""
+        defaults = pinned if isinstance(pinned, HubRecipe) else HubRecipe()
         source = hub.pinned_source(source, option="--backbone", needs=_PROCESSOR_FILE)
         folder = hub.pretrained_folder(source, option="--backbone", needs=_PROCESSOR_FILE)
         config = hub.read_config(folder / "config.json", option="--backbone")

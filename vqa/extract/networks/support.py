@@ -16,10 +16,24 @@ def unsupported_backbone(name: str, reason: str) -> VqaError:
     )
 
 
+def video_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of a `transformers` config that describes clips, which may be empty."""
+    vision_config = config.get("vision_config") or config
+    return vision_config if _VIDEO_KEYS & vision_config.keys() else {}
+
+
+def require_known_video_model(name: str, config: dict[str, Any], known_types: list[str]) -> None:
+    """Refuse a video model of another family, as the order of its tokens is not known."""
+    if config.get("model_type") not in known_types:
+        raise VqaError(
+            f"The backbone {name} is not supported: it is a {config.get('model_type')} model. For "
+            f"motion, give --backbone a model of one of the types {', '.join(known_types)}."
+        )
+
+
 def require_image_encoder(name: str, config: dict[str, Any]) -> None:
     """Refuse a `transformers` model whose config shows that it does not encode single images."""
-    vision_config = config.get("vision_config") or config
-    if _VIDEO_KEYS & vision_config.keys():
+    if video_config(config):
         raise unsupported_backbone(name, "it reads clips, and not one image")
     if config.get("is_encoder_decoder") or not _IMAGE_KEYS & config.keys():
         raise unsupported_backbone(name, f"a {config.get('model_type')} model is no image encoder")
