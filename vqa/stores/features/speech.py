@@ -23,9 +23,11 @@ class Speech:
     sizes: np.ndarray  # (lines,): the number of bytes in each line
     seconds: np.ndarray  # (lines,): when each line starts
     ends: np.ndarray  # (lines,)
+    # Where the lines came from, such as "subtitle file". A store keeps this as the "decoder".
+    origin: str | None = None
 
     @classmethod
-    def from_lines(cls, lines: Sequence[Line]) -> Self:
+    def from_lines(cls, lines: Sequence[Line], origin: str | None = None) -> Self:
         """Pack lines into the arrays that a store keeps."""
         texts = [line.text.encode() for line in lines]
         return cls(
@@ -33,6 +35,7 @@ class Speech:
             sizes=np.array([len(text) for text in texts], np.int64),
             seconds=np.array([line.start for line in lines], np.float64),
             ends=np.array([line.end for line in lines], np.float64),
+            origin=origin,
         )
 
     @property
