@@ -11,10 +11,9 @@ from vqa.report.breakdown import breakdown_sheets
 from vqa.report.controls import describe_control, in_table_order
 from vqa.report.findings import verdict_of
 from vqa.report.notes import add_shared_videos_column, notes_by_run
-from vqa.report.sheet import Sheet
+from vqa.report.sheet import INTERVAL_HEADING, Sheet
 from vqa.stores.runs.manifests import Scores
 
-INTERVAL_HEADING = "95% interval"
 # The metrics that one of these functions computes have a table to themselves.
 _TITLES_BY_FUNCTION = {
     "vqa.metrics.evidence:score": "Evidence",

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from vqa.common.console import escape_control_characters
 
+INTERVAL_HEADING = "95% interval"
+
 
 def one_line(text: str) -> str:
     """Escape control characters, and join the text's lines with single spaces."""

@@ -14,8 +14,8 @@ from vqa.report.findings import control_answers, findings, format_p, verdict_of
 from vqa.report.notes import add_shared_videos_column, notes_by_run
 from vqa.report.protocol import protocol_sheet
 from vqa.report.result import Comparison, Result
-from vqa.report.score_sheets import INTERVAL_HEADING, ScoredRun, score_sheets
-from vqa.report.sheet import Sheet
+from vqa.report.score_sheets import ScoredRun, score_sheets
+from vqa.report.sheet import INTERVAL_HEADING, Sheet
 
 _MAX_RUNS_WITH_ALL_PAIRS_TESTED = 3
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vqa.common.errors import VqaError
+from vqa.common.errors import VqaError, list_first_few
 from vqa.common.files import json_digest
 from vqa.metrics.resampling import MIN_VIDEOS, SIGNIFICANCE_LEVEL
 from vqa.report.comparing import by_test_set
@@ -74,7 +74,9 @@ def _describe_setup(result: Result) -> str:
         parts.append("blind")
     if protocol["parent"]:
         parts.append("tuned")
-    parts += [f"{key.partition('.')[2]}={value}" for key, value in protocol["changed"].items()]
+    if changed := protocol["changed"]:
+        settings = [f"{key.partition('.')[2]}={value}" for key, value in changed.items()]
+        parts.append(list_first_few(settings, 2))
     return ", ".join(parts)
 
 
@@ -83,7 +85,9 @@ def _join_rows_by_setup(cells: Sequence[_Cell], paths: PathShortener) -> None:
     cells_by_setup = defaultdict(list)
     for cell in cells:
         if not cell.experiment.given_name:
-            setup = json_digest([_describe_setup(cell.result), list(cell.result.feature_kinds)])
+            result = cell.result
+            changed = result.protocol.get("changed")
+            setup = json_digest([_describe_setup(result), changed, list(result.feature_kinds)])
             cells_by_setup[setup].append(cell)
     for alike in cells_by_setup.values():
         description = paths.shorten(_describe_setup(alike[0].result))

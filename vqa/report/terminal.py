@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from vqa.common.console import escape_control_characters
-from vqa.report.sheet import Sheet, one_line
+from vqa.report.sheet import INTERVAL_HEADING, Sheet, one_line
 
 _COLUMN_GAP = 2  # characters
 _NARROWEST_WRAPPED_TEXT = 22  # A wider cell is a text that may wrap. No interval is so wide.
@@ -40,15 +40,28 @@ def _measure(sheet: Sheet, column: int) -> _Widths:
     )
 
 
-def _columns_by_table(least_widths: list[int], repeated: int, room: int) -> Iterator[list[int]]:
+def _column_groups(sheet: Sheet, start: int) -> list[list[int]]:
+    """Group the columns from `start` on, so that an interval stays beside its value."""
+    groups: list[list[int]] = []
+    for column in range(start, len(sheet.header)):
+        if groups and sheet.header[column] == INTERVAL_HEADING:
+            groups[-1].append(column)
+        else:
+            groups.append([column])
+    return groups
+
+
+def _columns_by_table(
+    sheet: Sheet, needs: list[_Widths], repeated: int, room: int
+) -> Iterator[list[int]]:
     """Share columns among as few tables as fit. The first `repeated` are in every table."""
     columns = list(range(repeated))
-    for column in range(repeated, len(least_widths)):
-        width = sum(least_widths[index] + _COLUMN_GAP for index in [*columns, column]) - _COLUMN_GAP
+    for group in _column_groups(sheet, start=repeated):
+        width = sum(needs[column].least + _COLUMN_GAP for column in columns + group) - _COLUMN_GAP
         if width > room and len(columns) > repeated:
             yield columns
             columns = list(range(repeated))
-        columns.append(column)
+        columns += group
     yield columns
 
 
@@ -104,7 +117,7 @@ def _tables(sheet: Sheet, room: int) -> Iterator[Table]:
     if repeated > 1 and sum(need.least for need in needs[:repeated]) > room // 2:
         yield from _tables(_with_joined_labels(sheet), room)
         return
-    for columns in _columns_by_table([need.least for need in needs], repeated, room):
+    for columns in _columns_by_table(sheet, needs, repeated, room):
         widths = _fit_widths([needs[column] for column in columns], room)
         yield _table(sheet, dict(zip(columns, widths, strict=True)))
 
