@@ -66,7 +66,7 @@ def _columns_by_table(
 
 
 def _fit_widths(needs: list[_Widths], room: int) -> list[int]:
-    """Give each column room for its words. Spare room goes first to those that need little more."""
+    """Give each column room for its words. Share the rest equally among those that need it."""
     widths = [need.words for need in needs]
     spare = room - sum(widths) - _COLUMN_GAP * (len(widths) - 1)
     while spare < 0 and max(widths) > 1:  # A word that is wider than the screen must break.
@@ -74,8 +74,9 @@ def _fit_widths(needs: list[_Widths], room: int) -> list[int]:
         spare += 1
     for targets in ([need.least for need in needs], [need.full for need in needs]):
         shortfalls = [max(0, target - width) for target, width in zip(targets, widths, strict=True)]
-        for column in sorted(range(len(widths)), key=shortfalls.__getitem__):
-            extra = min(max(0, spare), shortfalls[column])
+        for position, column in enumerate(sorted(range(len(widths)), key=shortfalls.__getitem__)):
+            equal_share = max(0, spare) // (len(widths) - position)
+            extra = min(equal_share, shortfalls[column])
             widths[column] += extra
             spare -= extra
     return widths
