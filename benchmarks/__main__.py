@@ -21,6 +21,8 @@ MODULE_BY_PART = {
     "detector": "benchmarks.networks",
     "grids": "benchmarks.extraction",
     "siglip": "benchmarks.extraction",
+    "motion": "benchmarks.motion",
+    "speech": "benchmarks.speech",
     "spans": "benchmarks.long_videos",
     "dsr": "benchmarks.models",
     "scga": "benchmarks.models",

@@ -165,8 +165,8 @@ DetectorFlag = Annotated[
 Backbone = Annotated[
     list[str] | None,
     recipe_option(
-        "The pretrained image model that computes the frames' features: a timm name, a Hugging "
-        "Face name or a folder. Default: ResNet-50."
+        "The pretrained model that computes the frames' features: a timm name, a Hugging Face "
+        "name or a folder. A video model reads a short clip around each frame. Default: ResNet-50."
     ),
 ]
 Parser = Annotated[

@@ -116,7 +116,7 @@ def _fetch_for_recipe(set_name: str, recipe: Recipe) -> Path:
     if recipe.get("text_tower"):
         _fetch_text_model(recipe["sources"]["weights"], recipe["weights_sha256"], "--weights")
     extractor = extractor_for_recipe(set_name, recipe)
-    return extractor.resolve_for_run(RecipeOptions(), extractor.parse_recipe(recipe)).weights
+    return extractor.fetch_for_run(extractor.parse_recipe(recipe))
 
 
 def _fetch_text_model(source: str, weights_sha256: str, option: str = "--text-model") -> Path:

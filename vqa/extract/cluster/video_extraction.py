@@ -17,6 +17,7 @@ from vqa.media import discover
 from vqa.media.sampling import EmptySpan
 from vqa.stores.features import ledger
 from vqa.stores.features.kinds import Features
+from vqa.stores.features.speech import Speech
 from vqa.stores.features.store import Store, comparable_recipe
 
 _MAX_QUEUED_WRITES = 2
@@ -235,6 +236,8 @@ class VideoExtraction:
             set_provenance = provenance | {"recipe": json_digest(comparable_recipe(recipe))}
             if companions[name]:
                 set_provenance["source"] = provenance["source"] | {"companion": companions[name]}
+            if isinstance(features, Speech):
+                set_provenance["decoder"] = features.origin
             self.store.write(name, clip, features, set_provenance)
             self.unwritten[clip].remove(name)
         if not self.unwritten[clip]:

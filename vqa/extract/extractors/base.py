@@ -80,6 +80,10 @@ class Extractor(ABC, Generic[RecipeT]):
         """Find the weights of a run's recipe. The options only say where its files have moved."""
         return self.resolve(options, recipe)
 
+    def fetch_for_run(self, recipe: RecipeT) -> Path:
+        """Download the weights of a run's recipe, and return where they are."""
+        return self.resolve_for_run(RecipeOptions(), recipe).weights
+
     def recognises(self, stored: Recipe) -> bool:
         """Return whether this extractor wrote the stored recipe."""
         if "extractor" in stored:

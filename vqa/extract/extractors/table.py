@@ -7,12 +7,14 @@ from vqa.extract.extractors.base import Extractor
 from vqa.extract.extractors.frames import FrameExtractor
 from vqa.extract.extractors.grids import GridExtractor
 from vqa.extract.extractors.objects import ObjectExtractor
+from vqa.extract.extractors.speech import SpeechExtractor
 from vqa.stores.features.store import Recipe
 
 EXTRACTORS: list[Extractor[Any]] = [
     GridExtractor(),
     ObjectExtractor(),
     FrameExtractor(),
+    SpeechExtractor(),
 ]
 DEFAULT_FEATURES = ("grids", "objects")  # extracted when `--features` and `--name` are left out
 DEFAULT_FOR_NEW_SET = "grids"  # the extractor of a new set that has a `--name` and no `--features`

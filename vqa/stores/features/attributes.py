@@ -29,7 +29,7 @@ class Provenance(TypedDict, total=False):
     source: SourceFile
     precision: str  # that the network ran in, such as "fp32"
     recipe: str  # a digest of the feature set's recipe
-    decoder: str  # that read the video, such as "pyav"
+    decoder: str  # that read the video, such as "pyav"; for speech, where its lines came from
     timing: Timing  # only if imported with --fps or with timestamps
     rows: list[int]  # only for a span of imported features: its first row, and the one after it
     shape: Sequence[int]  # of the features; `Store.attributes` adds it

@@ -131,13 +131,14 @@ Features = Grids | Objects | Vectors | StoredFrames | Sound | Speech
 
 
 def arrays_of(value: Features) -> dict[str, np.ndarray]:
-    """Return a video's arrays by field name, without the fields that are None."""
-    return {part: array for part, array in vars(value).items() if array is not None}
+    """Return a video's arrays by field name, without the fields that hold no array."""
+    return {part: array for part, array in vars(value).items() if isinstance(array, np.ndarray)}
 
 
 def take_rows(value: Features, rows: slice) -> Features:
     """Return a copy of some time steps of each of a video's arrays."""
-    return type(value)(**{part: array[rows].copy() for part, array in arrays_of(value).items()})
+    parts: dict[str, Any] = {part: array[rows].copy() for part, array in arrays_of(value).items()}
+    return type(value)(**parts)
 
 
 def content_hash(value: Features) -> str:
@@ -169,6 +170,7 @@ def assemble(kind: Kind, parts: Mapping[str, Any]) -> Features:
             sizes=np.array(parts["sizes"], np.int64),
             seconds=seconds,
             ends=np.array(parts["ends"], np.float64),
+            origin=parts.get("decoder"),
         )
     if kind == "grids":
         return Grids(features=features, seconds=seconds, pooled=parts.get("pooled"))
