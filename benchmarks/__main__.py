@@ -21,6 +21,8 @@ MODULE_BY_PART = {
     "detector": "benchmarks.networks",
     "grids": "benchmarks.extraction",
     "siglip": "benchmarks.extraction",
+    "sound": "benchmarks.sound",
+    "sound_memory": "benchmarks.sound",
     "motion": "benchmarks.motion",
     "speech": "benchmarks.speech",
     "spans": "benchmarks.long_videos",

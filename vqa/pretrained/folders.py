@@ -82,9 +82,12 @@ def video_processor_settings(folder: Path) -> dict[str, Any]:
     return _processor_settings(folder, "video_processor", "video_preprocessor_config.json")
 
 
+def feature_extractor_settings(folder: Path) -> dict[str, Any]:
+    return _processor_settings(folder, "feature_extractor", "preprocessor_config.json")
+
+
 def _has_speech_processor(folder: Path) -> bool:
-    settings = _processor_settings(folder, "feature_extractor", "preprocessor_config.json")
-    return bool(settings) and _has_vocabulary(folder)
+    return bool(feature_extractor_settings(folder)) and _has_vocabulary(folder)
 
 
 class Preprocessor(NamedTuple):
@@ -114,6 +117,11 @@ PREPROCESSORS = {
             "video_preprocessor_config.json",
         ),
         is_in=lambda folder: _has_image_processor(folder) or bool(video_processor_settings(folder)),
+    ),
+    "feature extractor": Preprocessor(
+        description="feature extractor, as in preprocessor_config.json",
+        files=("processor_config.json", "preprocessor_config.json"),
+        is_in=lambda folder: bool(feature_extractor_settings(folder)),
     ),
     "speech processor": Preprocessor(
         description="processor, which needs a tokenizer and a feature extractor",
