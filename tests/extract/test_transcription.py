@@ -7,7 +7,7 @@ import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
 from tests.media.films import Stretch, tone, write_film
-from vqa.extract.networks.transcription import is_speech, transcribe
+from vqa.extract.networks.transcription import is_speech, token_seconds, transcribe
 from vqa.extract.networks.whisper import Decoding, Whisper, count_looped_tokens
 from vqa.media.tracks import Tracks
 from vqa.pretrained import hub
@@ -143,6 +143,13 @@ def test_a_span_has_its_own_words_with_times_of_the_whole_video():
 def test_only_words_that_needed_the_sound_are_kept(no_speech, tokens, heard, in_silence, expected):
     scores = np.full(tokens, heard), np.full(tokens, in_silence)
     assert is_speech(Decoding(no_speech, [0] * tokens, *scores, np.eye(tokens))) == expected
+
+
+def test_a_word_after_a_comma_stays_with_its_sentence():
+    attention = np.zeros((5, 200))  # for: now , please . Next
+    attention[[0, 1, 2, 2, 3, 4], [10, 20, 20, 150, 150, 150]] = [1, 1, 0.4, 0.6, 1, 1]
+    seconds = token_seconds(attention, is_spoken=np.array([True, False, True, False, True]))
+    assert seconds == pytest.approx([0.2, 0.2, 0.4, 0.4, 3])
 
 
 def test_a_loop_is_cut_after_its_first_round():

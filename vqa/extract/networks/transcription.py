@@ -52,15 +52,11 @@ def _transcribe_window(whisper: "Whisper", window: AudibleSteps) -> tuple[list[_
     if decoding is None or not is_speech(decoding):
         return [], len(window)
     texts = [whisper.text_of([token_id]) for token_id in decoding.token_ids]
-    frame_count = round(len(window) * STEP_SECONDS / _FRAME_SECONDS)
-    attention = decoding.attention[:, :frame_count].copy()
-    attention[:, :_IDLE_FRAMES] = 0
     is_spoken = np.array([not _is_punctuation(text) for text in texts])
     if not is_spoken.any():
         return [], len(window)
-    spoken_seconds = align(attention[is_spoken]) * _FRAME_SECONDS
-    # Punctuation gets the time of the spoken token before it.
-    joined_seconds = spoken_seconds[np.maximum(0, np.cumsum(is_spoken) - 1)]
+    frame_count = round(len(window) * STEP_SECONDS / _FRAME_SECONDS)
+    joined_seconds = token_seconds(decoding.attention[:, :frame_count], is_spoken)
     seconds = window.video_seconds(joined_seconds).tolist()
     tokens = [_Token(*fields) for fields in zip(decoding.token_ids, texts, seconds, strict=True)]
 
@@ -85,8 +81,22 @@ def is_speech(decoding: "Decoding") -> bool:
     return gains.mean() > _MIN_GAIN_PER_TOKEN and (gains.sum() > _MIN_TOTAL_GAIN or is_sure)
 
 
-def align(attention: np.ndarray) -> np.ndarray:
-    """Return a frame for each token, in order, such that their attention (L, F) sums to most."""
+def token_seconds(attention: np.ndarray, is_spoken: np.ndarray) -> np.ndarray:
+    """Return when each token is said, from its attention (tokens, frames) over a window.
+
+    Punctuation gets the time of the word before it. Its attention counts for the word after it,
+    which is where Whisper listens while it writes the mark.
+    """
+    spoken_positions = np.flatnonzero(is_spoken)
+    tokens_up_to_each_spoken = np.split(attention, spoken_positions + 1)[:-1]
+    spoken_attention = np.stack([rows.sum(axis=0) for rows in tokens_up_to_each_spoken])
+    spoken_attention[:, :_IDLE_FRAMES] = 0
+    spoken_seconds = _align(spoken_attention) * _FRAME_SECONDS
+    return spoken_seconds[np.maximum(0, np.cumsum(is_spoken) - 1)]
+
+
+def _align(attention: np.ndarray) -> np.ndarray:
+    """Return a frame for each token, in order, such that their attention sums to the most."""
     best_totals = attention.copy()  # of the tokens so far, if the last is at this frame
     for token in range(1, len(attention)):
         best_totals[token] += np.maximum.accumulate(best_totals[token - 1])
