@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from vqa.train.dataset import QuestionDataset
     from vqa.workflows.asking import load_run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Model",
     "QuestionDataset",

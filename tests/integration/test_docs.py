@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import vqa
-from tests import helpers, tiny_models
+from tests import helpers, tiny_models, tiny_vlms
 from tests.integration.manual import DOCS, PAGES, python_blocks
 from vqa.tasks.table import TASKS
 
@@ -65,6 +65,7 @@ def write_tutorial_inputs():
     for name, write_model in (
         ("google/siglip-base-patch16-224", tiny_models.siglip),
         ("sentence-transformers/all-MiniLM-L6-v2", tiny_models.bert),
+        ("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", tiny_vlms.smolvlm),
     ):
         Path(name).mkdir(parents=True)
         write_model(Path(name))
@@ -88,10 +89,12 @@ def test_the_tutorials_commands_run_as_typed(cli, in_process):
     write_tutorial_inputs()
     commands = re.findall(r"^vqa (.*)", (DOCS / "tutorial.md").read_text(), re.MULTILINE)
     outputs = {command: cli(*shlex.split(command, comments=True)).out for command in commands}
-    (table,) = (output for command, output in outputs.items() if "latex" in command)
+    table, summary = (output for command, output in outputs.items() if "latex" in command)
     assert all(part in table for part in ("runs/llava", "over seeds", "blind run", "Paired tests"))
     assert list(helpers.predictions("answers")) == ["a-0"]
-    assert Path("report.html").exists() and Path("features.h5").exists()
+    assert "LLaVA" in summary and r"\caption" in summary
+    written = ["report.html", "features.h5", "figure.pdf", "answers.csv", "my-model/README.md"]
+    assert all(Path(name).stat().st_size for name in written)
 
 
 def heading_anchors(page):

@@ -16,7 +16,9 @@ from vqa.extract.job import Extraction, Options
 from vqa.media.frames import Frames
 from vqa.pipeline import FeatureStore
 from vqa.stores.exchange.importing import Imported
-from vqa.stores.features.kinds import Grids, Objects, Vectors
+from vqa.stores.features.kinds import Grids, Objects, Sound, Vectors
+from vqa.stores.features.frames import StoredFrames
+from vqa.stores.features.speech import Speech
 from vqa.tasks.base import Answer
 from vqa.tasks.table import TASKS
 from vqa.workflows.asking import Run
@@ -39,7 +41,7 @@ RESULT_CLASSES = {
     "read_frames": [Frames],
     "extract_features": [Extraction],
     "import_features": [Imported],
-    "open_store": [FeatureStore, Grids, Objects, Vectors, Question, Dialogue],
+    "open_store": [FeatureStore, Grids, Objects, Vectors, StoredFrames, Sound, Speech, Question, Dialogue],
     "load_run": [Run, Answer],
     "Model": [vqa.Model],
     "QuestionDataset": [vqa.QuestionDataset],
