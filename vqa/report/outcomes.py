@@ -1,4 +1,4 @@
-"""How every run of a test set did on every example, and totals by question type, for the page.
+"""How every run of a test set did on every example, and the examples' question types.
 
 Shapes: R runs, N labelled examples, V videos.
 """
@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pkgutil import resolve_name
-from typing import Any
 
 import numpy as np
 
-from vqa.datasets.records import clip_id
+from vqa.datasets.records import canonical_answer, clip_id, strip_point_zero
 from vqa.metrics.measurements import Judgement, ScoringInput
 from vqa.metrics.resampling import MIN_VIDEOS
 from vqa.report.result import Result
-from vqa.stores.runs.examples import Example, has_label, read_examples
+from vqa.stores.runs.examples import Answer, Example, has_label, read_examples
 
 MAX_TYPES = 40
 RARE_TYPES = "rare types, pooled"
@@ -109,34 +108,31 @@ class ExampleIndex:
         return sums, np.bincount(video_indices)
 
 
-def _covariance_of_means(scores: np.ndarray, video_indices: np.ndarray) -> np.ndarray:
-    """Return the (R, R) covariance of the runs' mean scores, with videos as the independent units.
+@dataclass(frozen=True)
+class RunAnswers:
+    """Which answer each run gave to each example, and how sure it was."""
 
-    `scores` is (R runs, N examples), and `video_indices` numbers each example's video from 0.
-    """
-    residuals = scores - scores.mean(1, keepdims=True)
-    video_sums = np.stack([np.bincount(video_indices, weights=run) for run in residuals])  # (R, V)
-    video_count = video_sums.shape[1]
-    example_count = scores.shape[1]
-    # This is the cluster-robust estimate, with the correction V / (V - 1) for V videos.
-    return video_sums @ video_sums.T / example_count**2 * video_count / max(1, video_count - 1)
+    codes: np.ndarray  # (R, N) integers, which are equal where the answers are the same
+    confidences: np.ndarray  # (R, N), NaN where a run gave none
+
+    @classmethod
+    def read(cls, results: Sequence[Result]) -> "RunAnswers":
+        """Read the labelled examples of each result once."""
+        code_by_answer: dict[Answer, int] = {}
+        codes = []
+        confidences = []
+        for result in results:
+            run_codes = []
+            run_confidences = []
+            for example in aligned_examples(result):
+                answer = _comparable(example["prediction"])
+                run_codes.append(code_by_answer.setdefault(answer, len(code_by_answer)))
+                run_confidences.append(example.get("confidence"))
+            codes.append(np.array(run_codes, np.int32))
+            confidences.append(np.array(run_confidences, float))  # None becomes NaN.
+        return cls(codes=np.stack(codes), confidences=np.stack(confidences))
 
 
-def summarize_types(index: ExampleIndex, judgement: Judgement) -> Iterator[dict[str, Any]]:
-    """For each question type, yield what the page needs to compare any two runs on that type.
-
-    `judgement.scores` and `judgement.right` are (runs, examples).
-    """
-    for name, rows in index.rows_by_type.items():
-        scores = judgement.scores[:, rows].astype(float)
-        right = judgement.right[:, rows].astype(np.float32)
-        videos, video_indices = np.unique(index.videos[rows], return_inverse=True)
-        covariance = _covariance_of_means(scores, video_indices)
-        yield {
-            "name": name,
-            "count": len(rows),
-            "videos": len(videos),
-            "means": scores.mean(1).round(6).tolist(),
-            "covariance": [[float(f"{value:.6g}") for value in row] for row in covariance],
-            "bothRight": (right @ right.T).astype(int).tolist(),  # (R, R) counts of examples
-        }
+def _comparable(answer: Answer) -> Answer:
+    """Normalise an answer, so that those which would be marked alike are equal."""
+    return strip_point_zero(canonical_answer(answer)) if isinstance(answer, str) else answer

@@ -2,9 +2,12 @@
 
 import base64
 import json
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from copy import deepcopy
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -12,86 +15,50 @@ import numpy as np
 from vqa.common.console import escape_control_characters, working
 from vqa.common.errors import VqaError
 from vqa.common.files import remove_abandoned_files, write_text
-from vqa.metrics.table import metrics_for
 from vqa.report.comparing import by_test_set, ranked
 from vqa.report.local_paths import PathShortener
-from vqa.report.outcomes import ExampleIndex, judge_runs, summarize_types
-from vqa.report.page_examples import sample_examples
+from vqa.report.outcomes import ExampleIndex, RunAnswers, judge_runs
+from vqa.report.page_comparison import describe_metric, describe_pairs, describe_types
+from vqa.report.page_curves import learning_curves
+from vqa.report.page_examples import describe_sample
+from vqa.report.page_sample import sample_rows
 from vqa.report.result import Result
+from vqa.report.sheet import Sheet
 from vqa.report.sheets import sheets_of_test_set
+from vqa.report.thumbnails import Strip, Thumbnails
 from vqa.stores.features.stamps import file_of
-from vqa.stores.runs.folders import RunFolder
 
-MAX_CURVE_POINTS = 300
 _PAGE_TITLE = b"<title>vqa report</title>"
 _TITLE_WITHIN_BYTES = 2000
 
-Curve = list[tuple[int, float]]  # steps with their values
+
+class _Table(NamedTuple):
+    """A table of the report, whole for a screen, and in parts that fit on paper."""
+
+    whole: Sheet
+    parts: list[Sheet]
 
 
-class Thumbnails(Protocol):
-    """The source of the video frames that the page shows."""
-
-    def __call__(self, store: str, clip: str, file_hash: str | None, /) -> bytes | None:
-        """Return a JPEG of a few of the clip's frames, or None if its video is not found."""
-
-    def summary(self) -> str:
-        """Say in a sentence how many of the requested videos were found."""
-
-
-def thin_curve(points: Curve) -> Curve:
-    """Shorten a long curve, keeping both ends and the lowest and highest point of each stretch."""
-    if len(points) <= MAX_CURVE_POINTS:
-        return points
-    values = np.array([value for _, value in points])
-    kept = {0, len(points) - 1}
-    for stretch in np.array_split(np.arange(len(points)), MAX_CURVE_POINTS // 2):
-        kept.add(stretch[values[stretch].argmin()])
-        kept.add(stretch[values[stretch].argmax()])
-    return [points[index] for index in sorted(kept)]
-
-
-def _learning_curves(result: Result) -> dict[str, Curve]:
-    """Read the curves in a run's training log, by their titles. Untrained runs have none."""
-    was_trained = result.training and result.training.steps
-    if not isinstance(result.folder, RunFolder) or not was_trained:
-        return {}
-    titles = {"loss": "Training loss", "val_loss": "Validation loss"}
-    for metric in metrics_for(result.records):
-        titles[f"val_{metric.key}"] = f"Validation {metric.heading}"
-    titles["val_perplexity"] = "Validation perplexity"
-
-    log = list(result.folder.lines(result.folder.log_file))
-    curves = {}
-    for key, title in titles.items():
-        # Five significant digits keep the page small.
-        points = [(line["step"], float(f"{line[key]:.5g}")) for line in log if key in line]
-        if points:
-            curves[title] = thin_curve(points)
-    return curves
-
-
-def _video_file_hashes(result: Result) -> dict[str, str]:
-    """For each clip that the run read, return the start of the hash of its video file."""
-    hashes: dict[str, str] = {}
+def _video_file_hashes(result: Result) -> defaultdict[str, set[str]]:
+    """For each clip that the run read, return the starts of the hashes of its source files."""
+    hashes = defaultdict(set)
     if result.scores.source.videos:  # This digest is None if the run recorded no video files.
         # A stamp is a short text that begins with the hash of a clip's file.
         stamps_by_feature_set = result.folder.read(result.folder.inputs_file)["stamps"]
         for stamps in stamps_by_feature_set.values():
             for clip, stamp in stamps.items():
-                hashes.setdefault(clip, file_of(stamp))
+                hashes[clip].add(file_of(stamp))
     return hashes
 
 
-def _frames_by_clip(result: Result, clips: Iterable[str], thumbnails: Thumbnails) -> dict[str, str]:
-    """Return a base64 JPEG for each clip whose video file is the one that the run read."""
-    file_hashes = _video_file_hashes(result)
-    frames = {}
-    for clip in sorted(clips):
-        jpeg = thumbnails(result.store or "", clip, file_hashes.get(clip))
-        if jpeg:
-            frames[clip] = base64.b64encode(jpeg).decode()
-    return frames
+def _describe_strips(strips: dict[str, Strip]) -> dict[str, Any]:
+    """Return each clip's frames as a base64 JPEG, and the times that they show."""
+    frames = {clip: base64.b64encode(strip.jpeg).decode() for clip, strip in strips.items()}
+    times = {
+        clip: {"seconds": np.round(strip.seconds, 2).tolist(), "interval": strip.interval}
+        for clip, strip in strips.items()
+    }
+    return {"frames": frames, "frameTimes": times}
 
 
 def _best_source_of_videos(results: Sequence[Result]) -> Result:
@@ -115,48 +82,94 @@ def _with_blind_runs(results: Sequence[Result]) -> list[Result]:
 def _comparison_data(
     results: Sequence[Result], thumbnails: Thumbnails, paths: PathShortener
 ) -> dict[str, Any]:
-    """Return all that page.js needs to compare any two of these results on their test set."""
+    """Return all that the page's script needs to compare any two of these results."""
     source = _best_source_of_videos(results)
     index = ExampleIndex.read(source)
     judgement = judge_runs(results)
-    examples = sample_examples(results, source, index, judgement.right)
+    answers = RunAnswers.read(results)
+    rows = sample_rows(index, judgement.right, answers)
+    examples, answers_by_run = describe_sample(
+        results, source=source, rows=rows, index=index, judgement=judgement, answers=answers
+    )
+    file_hashes = _video_file_hashes(source)
+    strips, frames_summary = thumbnails.strips(
+        store_path=source.store or "",
+        hashes_by_clip={clip: file_hashes[clip] for clip in {one["clip"] for one in examples}},
+    )
     position_by_label = {result.label: position for position, result in enumerate(results)}
     runs = [
         {
             "label": paths.shorten(result.label),
-            "curves": _learning_curves(result),
-            "confusions": confusions,
+            "curves": learning_curves(result),
+            "confusions": judgement.confusions[position],
             "blindRun": position_by_label.get(result.blind_run.label) if result.blind_run else None,
+            "answers": answers_by_run[position],
         }
-        for result, confusions in zip(results, judgement.confusions, strict=True)
+        for position, result in enumerate(results)
     ]
-    metric = source.headline
     return {
         "isDialogue": source.records == "dialogues",
-        "metric": {
-            "heading": metric.heading,
-            "isPercent": metric.format.percent,
-            "higherIsBetter": metric.higher_is_better,
-            "rule": metric.headline.rule if metric.headline else "",
-        },
+        "isFreeForm": judgement.is_free_form,
+        "hasSeeds": any(len(result.seeds["runs"]) > 1 for result in results if result.seeds),
+        "metric": describe_metric(source.headline),
         "runs": runs,
-        "types": list(summarize_types(index, judgement)),
+        "types": describe_types(results, index, judgement, answers),
+        "pairs": describe_pairs(results, index, judgement),
         "examples": examples,
-        "frames": _frames_by_clip(source, {example["clip"] for example in examples}, thumbnails),
+        "framesSummary": frames_summary,
+        **_describe_strips(strips),
     }
+
+
+def _printable(value: Any) -> Any:
+    """Escape the control characters of every text in a value, which JSON would keep."""
+    if isinstance(value, str):
+        return escape_control_characters(value)
+    if isinstance(value, dict):
+        return {_printable(key): _printable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_printable, value))
+    return value
+
+
+def _side_by_side(parts: Sequence[Sheet]) -> Sheet:
+    """Join the parts of a table that was cut to fit on paper. Each repeats the first columns."""
+    first, *others = parts
+    whole = deepcopy(first)
+    for part in others:
+        for column, heading in enumerate(part.header):
+            is_repeated = column < len(first.header) and first.header[column] == heading
+            if not is_repeated:
+                whole.add_column(heading, [row[column] for row in part.rows])
+                if column < part.labels:
+                    whole.labels += 1
+    return whole
+
+
+def _tables(sheets: Sequence[Sheet]) -> list[_Table]:
+    """Gather sheets into tables, with the scores and their controls first."""
+    scores, *others = sheets
+    ordered = [scores, *sorted(others, key=lambda sheet: not sheet.beside_scores)]
+    tables = []
+    for _, group in groupby(ordered, key=lambda sheet: (sheet.title, len(sheet.rows))):
+        parts = list(group)
+        tables.append(_Table(whole=_side_by_side(parts), parts=parts))
+    return tables
 
 
 def _section(
     results: Sequence[Result], thumbnails: Thumbnails, paths: PathShortener
 ) -> dict[str, Any]:
     """Return one test set's tables and, if it has labels, the JSON for comparing its runs."""
-    comparison_json = None
+    tables = _tables([paths.shorten_sheet(sheet) for sheet in sheets_of_test_set(results)])
+    section: dict[str, Any] = {"title": tables[0].whole.title, "tables": tables}
     if results[0].metrics:
-        data = _comparison_data(ranked(_with_blind_runs(results)), thumbnails, paths)
+        runs = ranked(_with_blind_runs(results))
+        data = _printable(_comparison_data(runs, thumbnails, paths))
         # A literal "<" in a user's text could close the script element that holds the JSON.
-        comparison_json = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    sheets = [paths.shorten_sheet(sheet) for sheet in sheets_of_test_set(results)]
-    return {"sheets": sheets, "data": comparison_json}
+        section["data"] = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+        section["run_count"] = len(runs)
+    return section
 
 
 def _is_empty_or_a_page(path: Path) -> bool:
@@ -183,7 +196,7 @@ def write_page(path: Path, results: Sequence[Result], thumbnails: Thumbnails) ->
     """Write the report as one HTML file, with a section for each test set."""
     check_page_path(path)
     paths = PathShortener(results)
-    with working("Reading examples and frames for the page"):
+    with working("Comparing runs, and reading examples and frames for the page"):
         sections = [_section(group, thumbnails, paths) for group in by_test_set(results)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vqa.report", "templates"),
@@ -192,6 +205,6 @@ def write_page(path: Path, results: Sequence[Result], thumbnails: Thumbnails) ->
         lstrip_blocks=True,
     )
     template = environment.get_template("page.html")
-    page = template.render(sections=sections, frames_summary=thumbnails.summary())
+    page = template.render(sections=sections)
     remove_abandoned_files(path.parent)
     write_text(path, escape_control_characters(page))
