@@ -69,7 +69,7 @@ def test_the_comparison_repeats_the_tables_own_test_in_either_order(cli, report)
     assert page.inner_text(".conclusion").startswith("A runs/a is better than B runs/b")
     assert "Learning curves" not in page.inner_text("section")
     page.select_option("[name=a]", "runs/b")
-    page.select_option("[name=b]", "runs/a")
+    assert page.input_value("[name=b]") == "runs/a"
     low, high = tested[3].split(" to ")
     reversed_test = [tested[2].replace("+", "-"), f"-{high} to -{low}", tested[4], "worse"]
     assert rows_of(page, ".types")[0][4:] == reversed_test

@@ -68,7 +68,7 @@ def test_a_view_can_be_sent_and_prints_as_itself(cli, report, browser):
     printed = sent.inner_text("body")
     assert "A runs/d \u00b7 B runs/b&c" in printed and "20 shown of 20." in printed
     assert 'A wrong \u00b7 Colour \u00b7 Least sure first \u00b7 Search: "colour"' in printed
-    assert "8 questions" not in printed and "interval" not in printed
+    assert not any(other in printed for other in ("8 questions", "interval", "Compare runs"))
     assert len(re.findall(rb"/Type /Page\b", sent.pdf())) <= 4
     assert shown_numbers(sent) == shown_numbers(page)
     sent.close()

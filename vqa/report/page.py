@@ -147,9 +147,10 @@ def _side_by_side(parts: Sequence[Sheet]) -> Sheet:
 
 
 def _tables(sheets: Sequence[Sheet]) -> list[_Table]:
-    """Gather sheets into tables, with the scores and their controls first."""
+    """Gather sheets into tables, with the scores and the first table of controls at the top."""
     scores, *others = sheets
-    ordered = [scores, *sorted(others, key=lambda sheet: not sheet.beside_scores)]
+    controls = next((sheet for sheet in others if sheet.beside_scores), None)
+    ordered = [scores, *sorted(others, key=lambda sheet: sheet is not controls)]
     tables = []
     for _, group in groupby(ordered, key=lambda sheet: (sheet.title, len(sheet.rows))):
         parts = list(group)

@@ -98,7 +98,7 @@ function showConfusions(form, view) {
   const tables = view.sides.filter(({run}) => run.confusions.length > 0).map(chosen => {
     const rows = chosen.run.confusions.map(([answer, predicted, times]) => [isolated(answer), isolated(predicted), formatCount(times)]);
     const heading = element("h3", {}, "Most common mistakes of ", runName(chosen));
-    return element("div", {}, heading, table(["right answer", "prediction", "times"], rows, 2));
+    return element("div", {}, heading, table(["right answer", "prediction", "times"], rows, {labelCount: 2, isWide: false}));
   });
   fill(form, ".confusions", tables);
 }

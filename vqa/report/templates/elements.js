@@ -40,14 +40,15 @@ function fillMenu(menu, choices, chosenValue) {
 }
 
 // Creates a table whose first `labelCount` columns hold text. The others hold figures.
-function table(header, rows, labelCount = 1) {
+// A wide table turns into cards on a narrow screen.
+function table(header, rows, {labelCount = 1, isWide = true} = {}) {
   const cellClass = column => (column < labelCount ? "label" : "figure");
   const headerCells = header.map((name, column) => element("th", {class: cellClass(column)}, name));
   const bodyRows = rows.map(row => {
     const cells = row.map((cell, column) => element("td", {class: cellClass(column), "data-name": header[column]}, cell));
     return element("tr", {}, cells);
   });
-  return element("table", {class: "sheet"}, element("thead", {}, element("tr", {}, headerCells)), element("tbody", {}, bodyRows));
+  return element("table", isWide ? {class: "sheet"} : {}, element("thead", {}, element("tr", {}, headerCells)), element("tbody", {}, bodyRows));
 }
 
 // Creates the name of a chosen run, in the colour of its side.

@@ -70,7 +70,12 @@ function choose(changes, historyMethod = "pushState") {
 function addListeners(form) {
   const fields = form.elements;
   form.addEventListener("submit", event => event.preventDefault());
-  for (const menu of form.querySelectorAll("select")) menu.onchange = () => choose({[menu.name]: menu.value});
+  for (const menu of [fields.b, fields.outcome, fields.type, fields.sort]) menu.onchange = () => choose({[menu.name]: menu.value});
+  fields.a.onchange = () => {
+    const {a, b} = currentView.choices;
+    // Choosing B's run as A swaps the two.
+    choose(fields.a.value === b ? {a: b, b: a} : {a: fields.a.value});
+  };
   // Only the first letter adds to the history, so that Back does not undo one letter at a time.
   fields.search.oninput = () => choose({search: fields.search.value}, currentView.choices.search ? "replaceState" : "pushState");
   fields.clear.onclick = () => choose({outcome: "all", type: ALL_TYPES, search: ""});
@@ -83,7 +88,7 @@ function addListeners(form) {
 
 for (const form of document.forms) addListeners(form);
 addEventListener("hashchange", showAddress);
-// A link leads to another tab, which should be read from its top.
+// A type's link leads to another tab, which should be read from its top.
 addEventListener("click", event => {
   if (event.target.closest(".types a")) scrollTo(0, 0);
 });
