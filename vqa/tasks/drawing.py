@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.patches import Rectangle
 
 from vqa.common.console import escape_control_characters, warn
 from vqa.common.errors import VqaError
@@ -40,7 +41,9 @@ def _font_families() -> list[str]:
 
 
 @contextmanager
-def stacked_panels(path: Path, heights: list[float]) -> Iterator[list[SubFigure]]:
+def stacked_panels(
+    path: Path, heights: list[float], width: float = WIDTH_INCHES
+) -> Iterator[list[SubFigure]]:
     """Yield stacked panels of these heights in inches, and then save the picture to `path`."""
     file_format = path.suffix.lower().lstrip(".")
     if file_format not in ("png", "pdf", "svg", "jpg"):
@@ -53,7 +56,7 @@ def stacked_panels(path: Path, heights: list[float]) -> Iterator[list[SubFigure]
     }
     with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
-        figure = Figure((WIDTH_INCHES, sum(heights)), dpi=100, layout="constrained")
+        figure = Figure((width, sum(heights)), dpi=100, layout="constrained")
         panels = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)
         yield list(panels[:, 0])
         with atomic_write(path) as temporary_path:
@@ -103,9 +106,23 @@ def draw_frames(
         axes.set_axis_off()
     for axes, index in zip(grid, indices, strict=False):
         axes.imshow(frames.pixels[index], extent=(0, 1, 1, 0), aspect=height / width)
-        axes.set_title(f"{frames.seconds[index]:.1f} s", fontsize=9, pad=2)
+        axes.set_title(f"{frames.seconds[index]:.1f} s", fontsize=9, pad=4)
         axes.set_autoscale_on(False)
     return grid[: len(indices)]
+
+
+def mark_as_evidence(frame_axes: Axes) -> None:
+    """Draw a red border around a frame that `draw_frames` drew."""
+    frame_axes.add_patch(Rectangle((0, 0), 1, 1, fill=False, color=RED, lw=4, clip_on=False))
+
+
+def whole_percentages(weights: np.ndarray) -> np.ndarray:
+    """Round the weights' shares to whole percentages that add up to 100, by largest remainder."""
+    exact = 100 * weights / weights.sum()
+    rounded = np.floor(exact).astype(int)
+    largest_remainders = np.argsort(rounded - exact, kind="stable")[: 100 - rounded.sum()]
+    rounded[largest_remainders] += 1
+    return rounded
 
 
 def frames_panel_height(frames: "Frames", rows: int, columns: int) -> float:

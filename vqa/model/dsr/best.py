@@ -4,6 +4,8 @@
                                   ^   └─────> 4. sample ───────^
     video ────────────────────────┴──────────────^
 
+A model that reads speech attends to it after step 2. That guides step 4, and adds to step 5.
+
 Shapes: V videos, N questions, A answers, T by h by w cells, C stored channels, L tokens, Q queries,
 d width, E and D the widths of the question encoder and of the space that the backbone shares with
 its text tower.
@@ -28,9 +30,11 @@ from vqa.model.dsr.locating import (
     mention_loss,
 )
 from vqa.model.dsr.model import Chunk, DsrInput, DsrOutput
-from vqa.model.dsr.phrases import PhraseFinder
+from vqa.model.dsr.phrases import PhraseFinder, Phrases
 from vqa.model.dsr.reading import PointSampler
 from vqa.model.dsr.sampling import Grouping, Samples, trilinear_sum
+from vqa.model.dsr.speech import SpeechInput, SpeechQuery
+from vqa.model.dsr.speech_reader import AnswerTexts, SpeechOutput, SpeechReader
 from vqa.model.layers import Dropout, Residual, at_least_fp32, feed_forward
 
 
@@ -39,7 +43,8 @@ class PhraseInput(NamedTuple):
     states: Tensor | None  # (N, L, E): the frozen question encoder's hidden states
     pooled: Tensor | None  # (V, T, D): each frame's pooled vector
     answers: Answers | None  # the batch's options, or answers to add to the training answers
-    other_videos: Tensor | None = None  # (V', C): mean features of the mention loss's negatives
+    other_videos: Tensor | None = None  # (V', parts, C): the mention loss's negatives, as means
+    speech: SpeechInput | None = None
 
     @property
     def tokens(self) -> Tensor:
@@ -52,7 +57,8 @@ class PhraseInput(NamedTuple):
     def take(self, chunk: Chunk) -> "PhraseInput":
         """Keep a chunk's questions, and all videos and answers."""
         states = None if self.states is None else chunk.select(self.states)
-        return self._replace(base=self.base.take(chunk), states=states)
+        speech = None if self.speech is None else self.speech.take(chunk)
+        return self._replace(base=self.base.take(chunk), states=states, speech=speech)
 
 
 class SamplerOutput(NamedTuple):
@@ -73,10 +79,13 @@ class PhraseDsr(nn.Module):
         config: DsrConfig,
         vocabulary_size: int,
         answer_tokens: Tensor,  # (A, L): the training answers; A is 0 for multiple choice
-        grid_shape: tuple[int, ...] | None,  # (T, h, w, C), or None for a blind model
+        grid_shape: tuple[int, ...] | None,  # (T, h, w, C), or None without such features
         widths: Widths,
+        *,
+        has_gaps: bool = False,  # whether some features may be missing, as sound may be
+        reads_speech: bool = False,
     ) -> None:
-        """Build the text layers, and then the video layers unless the model is blind."""
+        """Build the text layers, and then those for the speech and the video if it reads them."""
         super().__init__()
         self.config = config
         self.widths = widths
@@ -89,11 +98,14 @@ class PhraseDsr(nn.Module):
         text_widths = (widths.states, widths.aligned) if config.answer_embeddings else (0, 0)
         self.scorer = AnswerScorer(width, text_widths, len(answer_tokens))
         self.comparison = self.sampler = self.similarity = None
+        self.speech = None
+        if reads_speech:
+            self.speech = SpeechReader(config, widths.states, has_frames=grid_shape is not None)
         if grid_shape is None:
             return
 
         self.sides = grid_shape[:3]
-        self.video = VideoEncoder(config, channels=grid_shape[3])
+        self.video = VideoEncoder(config, channels=grid_shape[3], has_gaps=has_gaps)
         self.positions = Positions(width, self.sides)
         # Each word's appearance vector, which is matched with the cells of the video.
         self.looks = nn.Embedding(vocabulary_size, width)
@@ -117,13 +129,14 @@ class PhraseDsr(nn.Module):
         phrases = self.phrases(tokens, governors, inputs.states)
         question = phrases.question
         if grids is None:
-            return DsrOutput(
-                logits=self._score_answers(question, answers), diversity=None, samples=None
-            )
+            output = DsrOutput(self._score_answers(question, answers), diversity=None, samples=None)
+            spoken = self._read_speech(inputs, phrases, answers, locations=None)
+            return self._add_speech(output, spoken, question, answers)
 
         # 2. Locate each phrase in the video.
         videos = self.video(grids)
         locations = self.locator(phrases, self.looks(tokens), videos, self.positions, grouping)
+        spoken = self._read_speech(inputs, phrases, answers, locations)
 
         # 3. Compare whether and when the phrases occur.
         hidden_states = question
@@ -131,7 +144,8 @@ class PhraseDsr(nn.Module):
             hidden_states = hidden_states + self.comparison(question, locations)
 
         # 4. Sample the video where the question points.
-        sampled = self._sample(question, locations, videos, grouping)
+        frame_scores = spoken.frame_scores if spoken else None
+        sampled = self._sample(question, locations, videos, frame_scores, grouping)
         gates = self.read_gates(question).sigmoid()
         video_mean = videos.mean.index_select(0, grouping.video)
         visual_summary = self._mix_visual_tokens(gates, video_mean, sampled.tokens)
@@ -150,7 +164,40 @@ class PhraseDsr(nn.Module):
             points, weights = sampled.samples
             gated_samples = [Samples(points, weights * gates[:, 1:, None, None])]
         mention = self._mention_loss(locations, videos, inputs.other_videos, grouping)
-        return DsrOutput(logits, sampled.diversity, gated_samples, mention)
+        output = DsrOutput(logits, sampled.diversity, gated_samples, mention)
+        return self._add_speech(output, spoken, question, answers)
+
+    def _read_speech(
+        self, inputs: PhraseInput, phrases: Phrases, answers: Answers, locations: Locations | None
+    ) -> SpeechOutput | None:
+        """Attend to the speech and score the answers against it, if the model reads speech."""
+        if self.speech is None or inputs.speech is None:
+            return None
+        words = self.phrases.encoder.words
+        state_width, _ = self.scorer.text_widths
+        query = SpeechQuery(phrases, inputs.tokens, inputs.states, locations, inputs.grouping)
+        candidates = AnswerTexts(
+            words=bag_of_words(words, answers.tokens),
+            states=answers.embeddings[:, :state_width],
+            centre=self.scorer.centre[:state_width],
+        )
+        return self.speech(query, inputs.speech, words, candidates)
+
+    def _add_speech(
+        self, output: DsrOutput, spoken: SpeechOutput | None, question: Tensor, answers: Answers
+    ) -> DsrOutput:
+        """Add the speech's logits and attention to the output of the other steps."""
+        if spoken is None:
+            return output
+        advantage = None
+        if not self.training:  # Only the evidence needs it.
+            video_logits = output.logits - self._score_answers(question, answers)
+            advantage = spoken.logits - video_logits
+        return output._replace(
+            logits=output.logits + spoken.logits,
+            line_weights=spoken.line_weights,
+            speech_advantage=advantage,
+        )
 
     def _candidate_answers(self, extra_answers: Answers | None) -> Answers:
         """Return the training answers, followed by any options or extra answers of the batch."""
@@ -174,13 +221,18 @@ class PhraseDsr(nn.Module):
         return at_least_fp32(self.scorer(hidden_states, answers, self.phrases.encoder.words))
 
     def _sample(
-        self, question: Tensor, locations: Locations, videos: EncodedVideos, grouping: Grouping
+        self,
+        question: Tensor,
+        locations: Locations,
+        videos: EncodedVideos,
+        frame_scores: Tensor | None,
+        grouping: Grouping,
     ) -> SamplerOutput:
         """Choose points in each question's video, and sum the features there by Eq. 2."""
         if self.sampler is None:
             return SamplerOutput()
         salience = videos.salience().index_select(0, grouping.video)
-        samples = self.sampler(question, locations, self.positions, salience)
+        samples = self.sampler(question, locations, self.positions, salience, frame_scores)
         # With the positions added, a token says both what is at its points and where they are.
         values = videos.cells + self.positions.spatial_embeddings()
         tokens = trilinear_sum(values[..., None, :], samples, grouping)
@@ -214,5 +266,5 @@ class PhraseDsr(nn.Module):
         """Return the loss of picking each question's video among the batch's and `other_videos`."""
         video_means = videos.mean
         if other_videos is not None:
-            video_means = torch.cat([video_means, self.video.embed(other_videos)])
+            video_means = torch.cat([video_means, self.video.embed(other_videos).mean(1)])
         return mention_loss(locations, video_means, grouping.video)

@@ -94,6 +94,10 @@ def _join_outputs(outputs: Sequence[DsrOutput], chunks: Sequence[Chunk]) -> DsrO
     def join_rows(tensors: Sequence[Tensor]) -> Tensor:
         return torch.cat(list(tensors))[batch_order]
 
+    def join_optional_rows(tensors: Sequence[Tensor | None]) -> Tensor | None:
+        present = [tensor for tensor in tensors if tensor is not None]
+        return join_rows(present) if present else None
+
     samples = []
     for layer in zip(*(output.samples or () for output in outputs), strict=True):
         points, weights = zip(*layer, strict=True)
@@ -103,6 +107,8 @@ def _join_outputs(outputs: Sequence[DsrOutput], chunks: Sequence[Chunk]) -> DsrO
         diversity=_weighted_sum([output.diversity for output in outputs], shares),
         samples=samples or None,
         mention_loss=_weighted_sum([output.mention_loss for output in outputs], shares),
+        line_weights=join_optional_rows([output.line_weights for output in outputs]),
+        speech_advantage=join_optional_rows([output.speech_advantage for output in outputs]),
     )
 
 

@@ -53,13 +53,14 @@ class Locations(NamedTuple):
 class VideoEncoder(nn.Module):
     """Projects the stored features to the model's width, once for all of a video's questions."""
 
-    def __init__(self, config: DsrConfig, channels: int) -> None:
+    def __init__(self, config: DsrConfig, channels: int, has_gaps: bool = False) -> None:
         super().__init__()
         self.input = FeatureInput(
             channels,
             config.feature_dropout,
             standardise=config.standardise,
             power=config.feature_power,
+            has_gaps=has_gaps,
         )
         self.project = nn.Linear(channels, config.width, bias=False)
         with torch.no_grad():  # The initial weights stay as noise in every match, so start small.

@@ -49,6 +49,10 @@ class DsrOutput(NamedTuple):
     diversity: Tensor | None  # the regulariser of Eq. 3, 4 or 5
     samples: list[Samples] | None  # the points of each layer of the sampler
     mention_loss: Tensor | None = None  # only in the preset `best`
+    # Only a model that reads speech has these: its attention (N, lines) and, in evaluation, how
+    # much more the speech than the other features adds to each logit (N, A).
+    line_weights: Tensor | None = None
+    speech_advantage: Tensor | None = None
 
 
 class Encoded(NamedTuple):
@@ -68,13 +72,14 @@ class Dsr(nn.Module):
         vocabulary_size: int,
         answer_count: int,
         grid_shape: tuple[int, ...] | None,  # (T, h, w, C), or None for a blind model
+        has_gaps: bool = False,  # whether some features may be missing, as sound may be
     ) -> None:
         """Build the question encoder, any visual sampler, the transformer and the classifier."""
         super().__init__()
         self.config = config
         width = config.width
         self.question = QuestionEncoder(config, vocabulary_size)
-        self.visual = None if grid_shape is None else VisualTokens(config, grid_shape)
+        self.visual = None if grid_shape is None else VisualTokens(config, grid_shape, has_gaps)
         if self.visual is not None:
             self.sides = self.visual.encoder.sides
             self.visual_type = nn.Parameter(0.02 * torch.randn(width))  # a token type embedding

@@ -45,6 +45,7 @@ class QuestionReferences(nn.Module):
         locations: Locations,
         positions: Positions,
         salience: Tensor,  # (N, T, h, w)
+        frame_scores: Tensor | None = None,  # (N, T): from the speech, if the model reads any
     ) -> Samples:
         """Score every cell for each query, and return the best as points (N, 1, Q, R, 3)."""
         per_query = (self.config.queries, -1)
@@ -59,6 +60,8 @@ class QuestionReferences(nn.Module):
         by_relation = RELATION_SCALE * (after_phrases + during_phrases)
         scores = by_phrase + positions.match(position_queries) + by_relation[..., None, None]
         scores = scores + SALIENCE_SCALE * salience[:, None]
+        if frame_scores is not None:
+            scores = scores + frame_scores[:, None, :, None, None]
 
         explore = self.training and self.config.exploration
         return propose(scores[:, None], self.config.proposals, explore=explore)
@@ -102,12 +105,13 @@ class PointSampler(nn.Module):
         locations: Locations,
         positions: Positions,
         salience: Tensor,  # (N, T, h, w)
+        frame_scores: Tensor | None = None,  # (N, T): from the speech, if the model reads any
     ) -> Samples:
         """Return the points to sample (N, Q, 1, R * K, 3) and their weights."""
         if isinstance(self.references, LearnedReferences):
             references = self.references(len(question))
         else:
-            references = self.references(question, locations, positions, salience)
+            references = self.references(question, locations, positions, salience, frame_scores)
         # `Offsets` treats the question as one query with Q heads. Swapping those two axes gives
         # Q queries, each with one head as wide as the model.
         points, weights = self.offsets(question[:, None], references)

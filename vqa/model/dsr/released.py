@@ -68,11 +68,12 @@ class ReleasedDsr(Dsr):
         answer_count: int,  # 0 for multiple choice
         grid_shape: tuple[int, ...] | None,  # None for a blind model
         widths: Widths,
+        has_gaps: bool = False,
     ) -> None:
         """Build the paper's model, then add or replace the layers that the settings ask for."""
         if widths.states:  # The word embeddings are deleted below, so they get a single row.
             vocabulary_size = 1
-        super().__init__(config, vocabulary_size, max(1, answer_count), grid_shape)
+        super().__init__(config, vocabulary_size, max(1, answer_count), grid_shape, has_gaps)
         self.widths = widths
         width = config.width
         self.words = self.pooled_input = self.scorer = self.similarity = None

@@ -30,10 +30,12 @@ def _evenly_spaced_indices(count: int, length: int, device: torch.device) -> Ten
 class VisualTokens(nn.Module):
     """Turns stored grids into the visual tokens that the cross-modal transformer reads."""
 
-    def __init__(self, config: DsrConfig, grid_shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, config: DsrConfig, grid_shape: tuple[int, ...], has_gaps: bool = False
+    ) -> None:
         super().__init__()
         self.config = config
-        self.encoder = GridEncoder(config, grid_shape)
+        self.encoder = GridEncoder(config, grid_shape, has_gaps)
         sides = self.encoder.sides
         self.sampler = ConditionalSampler(config, sides) if config.samples_points else None
 

@@ -17,7 +17,9 @@ MIN_SIDE_TO_POOL = 14  # Grids of at least this height and width are halved by m
 class GridEncoder(nn.Module):
     """ClipBERT's grid encoder (convolution, max pooling, ReLU), with position embeddings added."""
 
-    def __init__(self, config: DsrConfig, grid_shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, config: DsrConfig, grid_shape: tuple[int, ...], has_gaps: bool = False
+    ) -> None:
         """Build the convolution over each frame, and embeddings of the rows, columns and times."""
         super().__init__()
         frames, rows, columns, channels = grid_shape
@@ -30,6 +32,7 @@ class GridEncoder(nn.Module):
             config.feature_dropout,
             standardise=config.standardise,
             power=config.feature_power,
+            has_gaps=has_gaps,
         )
         self.conv = nn.Conv2d(
             channels, config.width, config.grid_kernel, padding="same", bias=False

@@ -1,7 +1,7 @@
 """The steps that turn questions into DSR's batches."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -12,8 +12,10 @@ from vqa.datasets.records import Question
 from vqa.model.dsr.chunks import InputT
 from vqa.model.dsr.model import PAD, DsrInput
 from vqa.model.dsr.sampling import Grouping
+from vqa.stores.features.kinds import Grids, Objects
 from vqa.tasks.batching import pad
 from vqa.tasks.dsr.answers import NO_INDEX
+from vqa.tasks.dsr.evidence import Timeline
 from vqa.tasks.dsr.wordpieces import WordPieces
 from vqa.tasks.video_reader import VideoReader
 
@@ -24,6 +26,7 @@ class DsrBatch(NamedTuple, Generic[InputT]):
     # It is None for open questions.
     options: Tensor | None
     targets: Tensor  # (questions, most right answers), padded with NO_INDEX
+    timelines: list[Timeline] | None = None  # for each question, in a batch made for predicting
 
 
 class TextSequence(NamedTuple):
@@ -110,8 +113,19 @@ def group_by_clip(clips: Sequence[str]) -> tuple[list[str], Grouping]:
     return list(counts), Grouping(torch.tensor(slots), group_size)
 
 
+def read_features(
+    records: Sequence[Question], videos: VideoReader | None
+) -> dict[str, Grids | Objects]:
+    """Read each distinct clip's features. A blind run, and one on speech alone, has none."""
+    if videos is None or not videos.view.joined_sets:
+        return {}
+    return {clip: videos(clip) for clip in dict.fromkeys(record.clip for record in records)}
+
+
 def encode_sequences(
-    sequences: Sequence[TextSequence], word_pieces: WordPieces, videos: VideoReader | None
+    sequences: Sequence[TextSequence],
+    word_pieces: WordPieces,
+    features: Mapping[str, Grids | Objects],
 ) -> DsrInput:
     """Build the model's input: padded tokens, their governors, and each distinct clip's grids.
 
@@ -124,8 +138,8 @@ def encode_sequences(
     governors = np.where(tokens == PAD, positions, governors)  # Padding governs itself.
     clips, grouping = group_by_clip([sequence.clip for sequence in sequences])
     grids = None
-    if videos is not None:
-        grids = torch.from_numpy(np.stack([videos(clip).features for clip in clips]))
+    if features:
+        grids = torch.from_numpy(np.stack([features[clip].features for clip in clips]))
     return DsrInput(
         tokens=torch.from_numpy(tokens),
         governors=torch.from_numpy(governors),

@@ -14,17 +14,20 @@ from vqa.model.dsr.model import PAD
 from vqa.model.features import signed_power
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
-from vqa.tasks.base import TaskContext
+from vqa.tasks.base import Answer, TaskContext
 from vqa.tasks.batching import pad, sample_feature_vectors, sample_pooled_vectors
 from vqa.tasks.dsr.batches import (
     DsrBatch,
     distinct_options,
     encode_sequences,
     option_columns,
+    read_features,
     sequence_per_question,
 )
 from vqa.tasks.dsr.encoded_task import EncodedTextTask, fit_similarity_centre
+from vqa.tasks.dsr.evidence import question_timelines
 from vqa.tasks.dsr.initial import fit_shared_fields
+from vqa.tasks.dsr.speech import SpeechEncoder
 from vqa.tasks.dsr.vocabulary import (
     AnyDsrVocabulary,
     PhraseVocabulary,
@@ -34,18 +37,24 @@ from vqa.tasks.dsr.wordpieces import pieces_in
 from vqa.tasks.video_reader import VideoReader
 
 # These weights have no meaning with another question encoder and its tokenizer.
-TEXT_LAYERS = ("phrases.encoder.words.", "phrases.project_states.", "looks.", "scorer.")
+TEXT_LAYERS = ("phrases.encoder.words.", "phrases.project_states.", "looks.", "scorer.", "speech.")
 
 
 class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
     vocabulary_type = PhraseVocabulary
     feature_layers = ("video.", "similarity.centre")
+    can_read_speech = True
 
     def __init__(
         self, context: TaskContext, vocabulary: AnyDsrVocabulary, tokenizer: Tokenizer
     ) -> None:
         super().__init__(context, vocabulary, tokenizer)
         self._mean_features: dict[str, Tensor] = {}  # by clip
+        self.speech: SpeechEncoder | None = None
+        if self.view and self.view.speech_set:
+            self.speech = SpeechEncoder(
+                self.word_pieces, self.question_encoder, self.answers.trained
+            )
 
     @classmethod
     def fit(cls, context: TaskContext, train: Table, parent: RunFolder | None = None) -> Self:
@@ -63,13 +72,25 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
             answer_tokens=self._answer_tokens(self.answers.trained),
             grid_shape=self.grid_shape,
             widths=self.widths,
+            has_gaps=self.has_gaps,
+            reads_speech=self.speech is not None,
         )
+
+    def check_videos(self, clips: Sequence[str], videos: VideoReader) -> None:
+        if self.speech:
+            self.speech.check(clips, videos, self.text_checks)
+
+    def precompute(self, table: Table, *, predicting: bool = False) -> None:
+        """Run the frozen encoders over the table's texts, and over the speech of its videos."""
+        super().precompute(table, predicting=predicting)
+        if self.speech:
+            self.speech.precompute(table.clips.values_in_use())
 
     @torch.no_grad()
     def initialise(self, model: PhraseDsr, train: Table, videos: VideoReader | None) -> None:
         """Fit the statistics of the answers' embeddings, the features and the pooled frames."""
         self.fit_answer_scorer(model.scorer, train)
-        if videos is None:
+        if videos is None or self.grid_shape is None:
             return
         if self.settings.model.standardise:
             model.video.input.fit(sample_feature_vectors(train, videos))
@@ -90,23 +111,39 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
         The model scores the training answers, and after them the answers that the batch adds:
         its questions' options or, when predicting open questions, the extra answers.
         """
-        added_answers = None
+        added_answers: list[str] = []
         columns = None  # for each question, where its options are among the model's logits
         if options := distinct_options(records):
-            added_answers = self._encode_answers(options)
+            added_answers = options
             columns = option_columns(
                 records, options, start=len(self.answers.trained), predicting=predicting
             )
-        elif predicting and self.answers.extra:
-            added_answers = self._encode_answers(self.answers.extra)
+        elif predicting:
+            added_answers = self.answers.extra
+        features = read_features(records, videos)
+        timelines = speech = None
+        if self.speech and videos:
+            clips = dict.fromkeys(record.clip for record in records)
+            lines = {clip: self.speech.read(clip, videos) for clip in clips}
+            timelines = question_timelines(records, features, speech=lines)
+            speech = self.speech.batch(records, timelines, added_answers)
+        elif predicting:
+            timelines = question_timelines(records, features, speech={})
         sequences = sequence_per_question(records)
         inputs = PhraseInput(
-            base=encode_sequences(sequences, self.word_pieces, videos),
+            base=encode_sequences(sequences, self.word_pieces, features),
             states=self.question_states(sequences),
-            pooled=self.pooled_frames(records, videos) if self.text_tower else None,
-            answers=added_answers,
+            pooled=self.pooled_frames(features) if self.text_tower else None,
+            answers=self._encode_answers(added_answers) if added_answers else None,
+            speech=speech,
         )
-        return DsrBatch(inputs, options=columns, targets=self.answers.targets(records))
+        return DsrBatch(inputs, columns, self.answers.targets(records), timelines)
+
+    def answer(self, model: PhraseDsr, batch: DsrBatch[PhraseInput], record: Question) -> Answer:
+        """Answer one question, unless the tokenizer cannot read the video's speech."""
+        transcripts = [" ".join(timeline.line_texts) for timeline in batch.timelines or ()]
+        self.text_checks.require_readable(list(filter(None, transcripts)), what="the speech")
+        return super().answer(model, batch, record)
 
     def training_batch(
         self,
@@ -120,7 +157,7 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
         the mean feature of each of `other_clips`, which only the step's other parts have.
         """
         batch = self.batch(records, videos)
-        if videos is None or not self.settings.model.mention_weight:
+        if videos is None or self.grid_shape is None or not self.settings.model.mention_weight:
             return batch
         means = [self._mean_feature(clip, videos) for clip in other_clips()]
         if not means:
@@ -148,14 +185,15 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
         return Answers(tokens=self._answer_tokens(texts), embeddings=embeddings, rows=indices)
 
     def _mean_feature(self, clip: str, videos: VideoReader) -> Tensor:
-        """Return the power mean (C,) of a clip's cells.
+        """Return the power mean (1, C) of a clip's cells, or with sound that of each step (T, C).
 
         The model raises its input to `feature_power`, which turns this vector into the plain mean
-        of the cells as the model sees them.
+        of the cells as the model sees them. Steps with sound stay apart, as some may be masked.
         """
         if clip not in self._mean_features:
             power = self.settings.model.feature_power
             cells = torch.from_numpy(videos(clip).features).float()
-            mean = signed_power(cells, power).mean((0, 1, 2))
+            axes = (1, 2) if self.has_gaps else (0, 1, 2)
+            mean = signed_power(cells, power).mean(axes).reshape(-1, cells.shape[-1])
             self._mean_features[clip] = signed_power(mean, 1 / power)
         return self._mean_features[clip]

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from vqa.common.errors import VqaError
-from vqa.datasets.records import Question
 from vqa.model.dsr import answers, released_layers
 from vqa.model.dsr.chunks import InputT
+from vqa.stores.features.kinds import Grids, Objects
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import TaskContext
@@ -23,7 +23,6 @@ from vqa.tasks.dsr.encoders import AnswerEmbedder, FrozenQuestionEncoder
 from vqa.tasks.dsr.task import BaseDsrTask, DsrModelT
 from vqa.tasks.dsr.vocabulary import AnyDsrVocabulary, options_in
 from vqa.tasks.text_tower import TextTower
-from vqa.tasks.video_reader import VideoReader
 
 
 def fit_similarity_centre(
@@ -91,7 +90,9 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
         warnings = super().check_splits(splits)
         if self.answers.extra and not (self.answer_embedder and self.answers.trained):
             raise VqaError("eval.answers needs a run on open questions with answer_embeddings.")
-        if self.view and self.settings.model.answer_embeddings and not self.text_tower:
+        kinds = set(self.view.sets.values()) if self.view else set()
+        has_pictures = bool(kinds - {"sound", "speech"})
+        if has_pictures and self.settings.model.answer_embeddings and not self.text_tower:
             warnings.append(
                 "these features have no text tower, so frames are not compared with the answers' "
                 "texts (features from SigLIP or CLIP have one)"
@@ -131,14 +132,11 @@ class EncodedTextTask(BaseDsrTask[DsrModelT, InputT]):
         """Return the question encoder's states (N, L, E), or None if the run has no encoder."""
         return self.question_encoder.padded_states(sequences) if self.question_encoder else None
 
-    def pooled_frames(
-        self, records: Sequence[Question], videos: VideoReader | None
-    ) -> Tensor | None:
-        """Return the distinct clips' pooled vectors (V, T, D), or None if there are none."""
-        if videos is None or not self.widths.pooled:
+    def pooled_frames(self, features: Mapping[str, Grids | Objects]) -> Tensor | None:
+        """Return the clips' pooled vectors (V, T, D), or None if there are none."""
+        if not features or not self.widths.pooled:
             return None
-        clips = dict.fromkeys(record.clip for record in records)
-        return torch.from_numpy(np.stack([pooled_vectors(videos(clip)) for clip in clips]))
+        return torch.from_numpy(np.stack([pooled_vectors(video) for video in features.values()]))
 
     def has_same_encoder_as(self, parent: RunFolder) -> bool:
         """Whether both runs have question encoders with equal weights, or neither run has one."""

@@ -15,7 +15,7 @@ from vqa.tasks.base import TaskContext
 from vqa.tasks.dsr.batches import TextSequence
 from vqa.tasks.dsr.spec import ENCODER_OPTION
 from vqa.tasks.dsr.vocabulary import DsrVocabulary, QuestionEncoderInfo, TextRules
-from vqa.tasks.dsr.wordpieces import MAX_TOKENS, WordPieces, load_tokenizer
+from vqa.tasks.dsr.wordpieces import MAX_TOKENS, SPECIAL_TOKEN_COUNT, WordPieces, load_tokenizer
 from vqa.tasks.frozen import FrozenTexts, PinnedModel, TextNetwork, TokenIds
 from vqa.tasks.text_tower import TextTower
 
@@ -80,6 +80,7 @@ class FrozenQuestionEncoder:
         """Prepare to encode texts with the run's recorded model, or its copy at `--text-model`."""
         config = context.settings.model
         self.device = context.device
+        self._width = info.width
         source = hub.absolute_if_local(context.text_model) if context.text_model else info.source
         self._model = PinnedModel(
             source, info.sha256, option=MOVED_ENCODER_OPTION, tokenizer_sha256=info.tokenizer_sha256
@@ -124,6 +125,26 @@ class FrozenQuestionEncoder:
             for sequence in sequences
         ]
         return pad_sequence(states, batch_first=True)
+
+    def _windows(self, pieces: TokenIds) -> list[TokenIds]:
+        """Cut pieces into sequences that are short enough to read, each with [CLS] and [SEP]."""
+        special_ids = self._all_pieces.special_ids
+        size = self._all_pieces.max_tokens - SPECIAL_TOKEN_COUNT
+        return [
+            (special_ids.start, *pieces[start : start + size], special_ids.end)
+            for start in range(0, len(pieces), size)
+        ]
+
+    def precompute_pieces(self, texts: Iterable[TokenIds]) -> None:
+        """Encode tokenized texts of any length, so that `piece_states` only looks them up."""
+        self._texts.precompute(window for pieces in texts for window in self._windows(pieces))
+
+    def piece_states(self, texts: Iterable[TokenIds]) -> Tensor:
+        """Return the states (pieces, E) of tokenized texts of any length, one after another."""
+        windows = [window for pieces in texts for window in self._windows(pieces)]
+        if not windows:
+            return torch.zeros(0, self._width, dtype=torch.float16)
+        return torch.cat([self._texts.states(window)[1:-1] for window in windows])
 
     def embed(self, text: str) -> Tensor:
         """Return the mean (E,) of the states of the text's tokens."""

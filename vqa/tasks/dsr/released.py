@@ -20,10 +20,12 @@ from vqa.tasks.dsr.batches import (
     encode_sequences,
     option_columns,
     option_rows,
+    read_features,
     sequence_per_option,
     sequence_per_question,
 )
 from vqa.tasks.dsr.encoded_task import EncodedTextTask, fit_similarity_centre
+from vqa.tasks.dsr.evidence import question_timelines
 from vqa.tasks.dsr.task import DsrTask
 from vqa.tasks.video_reader import VideoReader
 
@@ -56,6 +58,7 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
             answer_count=len(self.answers.trained),
             grid_shape=self.grid_shape,
             widths=self.widths,
+            has_gaps=self.has_gaps,
         )
 
     @torch.no_grad()
@@ -96,13 +99,15 @@ class ReleasedDsrTask(EncodedTextTask[ReleasedDsr, ReleasedInput]):
                 candidates = candidates._replace(offered=options)
             elif predicting and self.answers.extra:
                 candidates = self._encode_candidates(self.answers.extra)
+        features = read_features(records, videos)
         inputs = ReleasedInput(
-            base=encode_sequences(sequences, self.word_pieces, videos),
+            base=encode_sequences(sequences, self.word_pieces, features),
             states=self.question_states(sequences),
-            pooled=self.pooled_frames(records, videos),
+            pooled=self.pooled_frames(features),
             candidates=candidates,
         )
-        return DsrBatch(inputs, options, self.answers.targets(records))
+        timelines = question_timelines(records, features, speech={}) if predicting else None
+        return DsrBatch(inputs, options, self.answers.targets(records), timelines)
 
     def _encode_candidates(self, texts: Sequence[str]) -> Candidates:
         """Give each text its frozen embedding and its index among the training answers."""

@@ -29,9 +29,11 @@ from vqa.tasks.dsr.batches import (
     DsrBatch,
     encode_sequences,
     option_rows,
+    read_features,
     sequence_per_option,
 )
 from vqa.tasks.dsr.bert_files import describe_bert, name_without_folder
+from vqa.tasks.dsr.evidence import ChosenAnswer, describe_choices, question_timelines
 from vqa.tasks.dsr.text_checks import TextChecks
 from vqa.tasks.dsr.vocabulary import AnyDsrVocabulary, DsrVocabulary, TextRules
 from vqa.tasks.dsr.wordpieces import WordPieces, load_tokenizer
@@ -76,6 +78,7 @@ class BaseDsrTask(
     """Trains on logits and answers from them. A subclass builds the model and its batches."""
 
     vocabulary_type: ClassVar[type[AnyDsrVocabulary]] = DsrVocabulary
+    can_read_speech: ClassVar[bool] = False
     settings: Settings[DsrConfig]
     vocabulary: AnyDsrVocabulary
 
@@ -86,6 +89,11 @@ class BaseDsrTask(
         super().__init__(context, vocabulary)
         if context.text_model and not vocabulary.encoder:
             raise VqaError("This run has no question encoder. Leave --text-model out.")
+        if self.view and self.view.speech_set and not self.can_read_speech:
+            raise VqaError(
+                f"Of DSR's presets, only best reads speech. Use --preset best, or leave "
+                f"{self.view.speech_set} out of --features."
+            )
         rules = vocabulary.text_rules
         self.config = _fitted_config(self.settings.model, rules)
         self.answers = AnswerSet(vocabulary)
@@ -97,7 +105,8 @@ class BaseDsrTask(
             max_tokens=self.config.max_tokens,
             rules=rules,
         )
-        self.grid_shape = self.view.shape if self.view else None
+        self.grid_shape = self.view.shape if self.view and self.view.joined_sets else None
+        self.has_gaps = self.view is not None and self.view.has_sound
         self._parent_vocabulary = cache(DsrVocabulary.read)
 
     @classmethod
@@ -202,41 +211,51 @@ class BaseDsrTask(
             {"val_accuracy": accuracy, "val_loss": loss}, rank=[accuracy, -loss]
         )
 
+    def _choose(self, model: DsrModelT, batch: DsrBatch[InputT]) -> list[ChosenAnswer]:
+        """Run the model, and choose each question's most likely option or answer."""
+        assert batch.timelines is not None, "The batch must be made with predicting=True."
+        output = self.forward(model, batch)
+        sides = model.sides if output.samples else ()
+        logits = self.logits(output, batch)
+        return describe_choices(output, logits, batch.options, batch.timelines, grid_sides=sides)
+
     def predict(self, model: DsrModelT, batch: DsrBatch[InputT]) -> list[Prediction]:
         """Predict each question's most likely option by its number, or answer by its text."""
-        best_indices = self.logits(self.forward(model, batch), batch).argmax(1).tolist()
-        if self.answers.is_multiple_choice:
-            return [Prediction(index) for index in best_indices]
         texts = self.answers.texts()
-        return [Prediction(texts[index]) for index in best_indices]
+        return [
+            Prediction(
+                answer=chosen.number if self.answers.is_multiple_choice else texts[chosen.number],
+                confidence=chosen.confidence,
+                evidence=chosen.evidence,
+            )
+            for chosen in self._choose(model, batch)
+        ]
 
     def answer(self, model: DsrModelT, batch: DsrBatch[InputT], record: Question) -> Answer:
         """Answer one question, with the probability of every option or answer."""
         self.text_checks.require_known_script([record], what="the")  # as in "the questions"
-        (logits,) = self.logits(self.forward(model, batch), batch)
+        (chosen,) = self._choose(model, batch)
         texts = record.options or self.answers.texts()
-        pairs = zip(texts, logits.softmax(0).tolist(), strict=True)
-        best_first = sorted(pairs, key=lambda pair: -pair[1])
-        best_text, _ = best_first[0]
-        return Answer(best_text, dict(best_first))
+        pairs = zip(texts, chosen.probabilities.tolist(), strict=True)
+        return Answer(
+            text=texts[chosen.number],
+            probabilities=dict(sorted(pairs, key=lambda pair: -pair[1])),
+            confidence=chosen.confidence,
+            evidence=chosen.evidence,
+            attention=chosen.attention,
+        )
 
     def explain(
         self, model: DsrModelT, answered: AnsweredQuestion[Question, DsrBatch[InputT]], path: Path
     ) -> None:
-        """Draw the likeliest answers, the points that the model sampled, and the parse."""
+        """Draw the likeliest answers, the evidence, what the model attended to, and the parse."""
         from vqa.tasks.dsr import figure  # Importing matplotlib is slow.
 
-        record = answered.record
-        question = record.question
-        points = None
-        if samples_by_layer := model(answered.batch.inputs).samples:
-            samples = samples_by_layer[-1]
-            row = 0
-            if len(samples.points) > 1:  # Each option has a sequence. Show the chosen one's.
-                row = record.options.index(answered.answer.text)
-            points = figure.SampledPoints.from_samples(samples, row, grid_sides=model.sides)
+        assert answered.batch.timelines is not None
+        (timeline,) = answered.batch.timelines
+        question = answered.record.question
         parse = self.word_pieces.parser(question) if self.word_pieces.parser else None
-        figure.draw_dsr(path, question, answered.answer, parse, answered.frames, points)
+        figure.draw_dsr(path, question, answered.answer, parse, answered.frames, timeline)
 
 
 class DsrTask(BaseDsrTask[Dsr, DsrInput]):
@@ -258,6 +277,7 @@ class DsrTask(BaseDsrTask[Dsr, DsrInput]):
             vocabulary_size=self.word_pieces.row_count,
             answer_count=logit_count,
             grid_shape=self.grid_shape,
+            has_gaps=self.has_gaps,
         )
 
     def initialise(self, model: Dsr, train: Table, videos: VideoReader | None) -> None:
@@ -267,16 +287,20 @@ class DsrTask(BaseDsrTask[Dsr, DsrInput]):
         self, records: Sequence[Question], videos: VideoReader | None, *, predicting: bool = False
     ) -> DsrBatch[DsrInput]:
         """Build a batch with one sequence for each option, or for each open question."""
-        inputs = encode_sequences(sequence_per_option(records), self.word_pieces, videos)
+        features = read_features(records, videos)
         return DsrBatch(
-            inputs,
+            inputs=encode_sequences(sequence_per_option(records), self.word_pieces, features),
             options=option_rows(records, predicting=predicting),
             targets=self.answers.targets(records),
+            timelines=question_timelines(records, features, speech={}) if predicting else None,
         )
 
     def run_model(self, model: Dsr, inputs: DsrInput) -> DsrOutput:
         """Run the model. Evaluation on a CPU groups sequences by length, to skip the padding."""
         on_cpu = inputs.tokens.device.type == "cpu"
-        if on_cpu and not model.training and model.visual is not None:
-            return DsrOutput(logits_by_length(model, inputs), diversity=None, samples=None)
-        return model(inputs)
+        if not on_cpu or model.training or model.visual is None:
+            return model(inputs)
+        encoded = model.encode(inputs)
+        assert encoded.visual is not None
+        logits = logits_by_length(model, inputs, encoded)
+        return DsrOutput(logits, diversity=None, samples=encoded.visual.samples)

@@ -89,13 +89,17 @@ class TextChecks:
             "options": [option for record in records for option in record.options],
         }
         for role, texts in texts_by_role.items():
-            scripts.require_readable(
-                texts,
-                self.tokenizer,
-                unknown_id=unknown_id(self.tokenizer),
-                what=f"{what} {role}",
-                multilingual_option=self._multilingual_option(),
-            )
+            self.require_readable(texts, what=f"{what} {role}")
+
+    def require_readable(self, texts: Sequence[str], what: str) -> None:
+        """Raise if the tokenizer cannot read many of these texts, which the error calls `what`."""
+        scripts.require_readable(
+            texts,
+            self.tokenizer,
+            unknown_id=unknown_id(self.tokenizer),
+            what=what,
+            multilingual_option=self._multilingual_option(),
+        )
 
     def language_notes(self, table: Table, parser_name: str) -> list[str]:
         """Say where English tools meet another language. `parser_name` is "" without a parser."""

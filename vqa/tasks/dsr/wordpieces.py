@@ -164,14 +164,14 @@ class WordPieces:
     def row_count(self) -> int:
         return len(self.id_of_row)
 
-    def _rows(self, ids: list[int]) -> list[int]:
+    def rows(self, ids: Iterable[int]) -> list[int]:
         """Map piece ids to rows. A piece that has no row gets the row of the unknown token."""
         return [self._row_of_id.get(piece, self.unknown_row) for piece in ids]
 
     def _encode_text(self, text: str) -> EncodedText:
         """Encode a text without special tokens. With no parser, each piece governs itself."""
         encoding = self.tokenizer.encode(text, add_special_tokens=False)
-        rows = self._rows(encoding.ids)
+        rows = self.rows(encoding.ids)
         if self.parser is None:
             return EncodedText(rows, list(range(len(rows))))
         return EncodedText(rows, piece_governors(encoding.offsets, self.parser(text).tolist()))
@@ -181,7 +181,7 @@ class WordPieces:
         ids = self.tokenizer.encode(text, add_special_tokens=False).ids
         if self.cuts_text:
             ids = ids[: self.max_tokens]
-        return [row for row in self._rows(ids) if row != self.unknown_row]
+        return [row for row in self.rows(ids) if row != self.unknown_row]
 
     def encode(self, question: str, option: str = "") -> EncodedText:
         """Encode "[CLS] question option [SEP]", and raise if that is more than `max_tokens`.
