@@ -36,8 +36,9 @@ MODULE_BY_PART = {
     "commands": "benchmarks.commands",
     "memory": "benchmarks.commands",
     "scale": "benchmarks.scale",
+    "page": "benchmarks.page",
 }
-DEFAULT_PARTS = [part for part in MODULE_BY_PART if part != "scale"]
+DEFAULT_PARTS = [part for part in MODULE_BY_PART if part not in ("scale", "page")]
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -46,7 +47,7 @@ def _parse_arguments() -> argparse.Namespace:
         "parts",
         nargs="*",
         default=DEFAULT_PARTS,
-        help=f"Which to run, from {', '.join(MODULE_BY_PART)}. Default: all but scale.",
+        help=f"Which to run, from {', '.join(MODULE_BY_PART)}. Default: all but scale and page.",
     )
     parser.add_argument(
         "--device",

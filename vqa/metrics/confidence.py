@@ -11,7 +11,7 @@ BINS = 10  # of equal width, from 0 to 1
 
 
 def right_answers(records: str, split: ScoringInput) -> np.ndarray:
-    """Return whether each labelled example is right, by the rule that the report's page uses."""
+    """Return whether each labelled example is right, by the headline metric's rule."""
     headline = headline_for(records).headline
     assert headline is not None
     return resolve_name(headline.judge)([split]).right[0]
