@@ -13,6 +13,7 @@ from vqa.common.files import json_digest
 from vqa.common.process import is_first_process
 from vqa.datasets.records import SPAN_MARK, parse_clip_id
 from vqa.stores.features import ledger, tables
+from vqa.stores.features.attributes import is_video_file
 from vqa.stores.features.frames import StoredFrames
 from vqa.stores.features.kinds import Features, Grids
 from vqa.stores.features.names import StoredVideos, VideoResolver, stored_record_paths
@@ -236,7 +237,7 @@ def _describe_video(store: Store, feature_set: str, video: str) -> StoredVideo:
         shape=tuple(attributes["shape"]),
         precision=attributes["precision"],
         decoder=attributes.get("decoder", ""),
-        from_video_file="stamp" in attributes["source"],  # An import's source has no such key.
+        from_video_file=is_video_file(attributes["source"]),
     )
 
 

@@ -10,6 +10,7 @@ from vqa.common.console import working
 from vqa.common.files import json_digest
 from vqa.common.process import is_first_process
 from vqa.runtime.inputs import METADATA_THREADS
+from vqa.stores.features.attributes import is_video_file
 from vqa.stores.features.names import AmbiguousVideoError, StoredVideos, VideoResolver
 from vqa.stores.features.stamps import file_of, stamp_of
 from vqa.stores.features.store import Store
@@ -54,7 +55,7 @@ def _identify_video(store: Store, stored: StoredVideos, store_path: str, video: 
         if provenance is None:
             continue
         content_hash = file_of(stamp_of(provenance))
-        source_is_video_file = "stamp" in provenance["source"]
+        source_is_video_file = is_video_file(provenance["source"])
         if source_is_video_file:
             return Identity(frozenset([content_hash]), name_hash, has_file=True)
         import_hashes.add(content_hash)

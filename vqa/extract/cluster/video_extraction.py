@@ -16,6 +16,7 @@ from vqa.extract.videos import Video, find_missing_features
 from vqa.media import discover
 from vqa.media.sampling import EmptySpan
 from vqa.stores.features import ledger
+from vqa.stores.features.attributes import is_video_file
 from vqa.stores.features.kinds import Features
 from vqa.stores.features.speech import Speech
 from vqa.stores.features.store import Store, comparable_recipe
@@ -186,7 +187,7 @@ class VideoExtraction:
         for name in self.store.sets():
             for clip in clips:
                 stored_source = (self.store.attributes(name, clip) or {}).get("source", {})
-                was_extracted = "stamp" in stored_source  # Imported features have no stamp.
+                was_extracted = is_video_file(stored_source)
                 if not was_extracted or stored_source["sha256"] == source["sha256"]:
                     continue
                 if self.video.is_new and stored_source["path"] != source["path"]:

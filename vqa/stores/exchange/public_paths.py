@@ -14,6 +14,7 @@ from vqa.datasets.records import (
     shortest_names,
     split_named_by,
 )
+from vqa.stores.features.attributes import is_video_file
 from vqa.stores.features.names import AmbiguousVideoError, VideoResolver, endings, folder_of
 from vqa.stores.features.store import Recipe
 from vqa.stores.features.tables import Column, Table, to_json
@@ -49,7 +50,7 @@ class PublicPaths:
             for clip, provenance in provenance_by_clip.items():
                 video, _ = parse_clip_id(clip)
                 self._videos.add(video)
-                if "stamp" in provenance["source"]:  # Imported features have no video file.
+                if is_video_file(provenance["source"]):  # Imported features have no video file.
                     location = normalise_video_path(provenance["source"]["path"])
                     self._location_by_video.setdefault(video, location)
                     locations.add(location)
@@ -71,7 +72,7 @@ class PublicPaths:
         for clip, provenance in provenance_by_clip.items():
             source = provenance["source"]
             part_count = 1
-            if "stamp" in source:  # Otherwise the path is that of a file of imported features.
+            if is_video_file(source):  # Otherwise the path is that of a file of imported features.
                 part_count += self._shorten(normalise_video_path(source["path"])).count("/")
             short_path = "/".join(Path(source["path"]).parts[-part_count:]).lstrip("/")
             public[clip] = provenance | {"source": source | {"path": short_path}}

@@ -66,6 +66,11 @@ class SplitAttributes(TypedDict):
     subset: NotRequired[str]  # AGQA: the protocol that the file stands for
 
 
+def is_video_file(source: SourceFile) -> bool:
+    """Return whether features were extracted from a video file, and not imported."""
+    return "stamp" in source
+
+
 def is_same_file(stored_path: str | None, path: Path) -> bool:
     """Return whether a recorded path leads to this file, whatever has become of its content.
 

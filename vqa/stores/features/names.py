@@ -16,6 +16,7 @@ from vqa.common.errors import DamageError, VqaError, list_first_few
 from vqa.datasets.records import normalise_video_path, parse_clip_id
 from vqa.datasets.source import split_in_name
 from vqa.stores.features import nodes, tables
+from vqa.stores.features.attributes import is_video_file
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Column, Table, to_json
 
@@ -95,7 +96,7 @@ class StoredVideos:
             return None
         for feature, clip in self.members.get(video, ()):
             provenance = self.store.attributes(feature, clip)
-            if provenance and "stamp" in provenance["source"]:  # Imported features have no stamp.
+            if provenance and is_video_file(provenance["source"]):
                 return dict(provenance["source"])
         return None
 
