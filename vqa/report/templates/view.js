@@ -30,7 +30,8 @@ class View {
     // These are the positions of the two runs in `data.runs`.
     this.a = labels.indexOf(a);
     this.b = labels.indexOf(b);
-    const opensOnAll = this.a === this.b || "confidence" in data.runs[this.a].answers;
+    // The surest errors are the best start. Without confidences, the runs' disagreements are.
+    const opensOnAll = "confidence" in data.runs[this.a].answers || data.types[0].disagreements[this.a][this.b] === 0;
     const shown = Number(address.parameters.get("shown"));
     this.choices = {
       set,
