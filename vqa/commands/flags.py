@@ -13,7 +13,7 @@ SOME_VIDEOS_FAILED = 3  # An exit code.
 DEFAULT_STORE = Path("features.zarr")
 PRESETS_HELP = (
     "`paper` follows the model's paper, `small` suits a CPU or few videos, and `best` builds on "
-    "pretrained models. Default: paper on a GPU, small on a CPU."
+    "pretrained models. Default: small on a CPU; on a GPU, paper, or best for vlm."
 )
 
 
@@ -187,8 +187,8 @@ Model = Annotated[
     str,
     Argument(
         callback=_validate_model,
-        help="dsr (answers questions), scga (answers in a dialogue), the name of an installed "
-        "model, or a FILE.py that defines your own.",
+        help="dsr (answers questions), scga (answers in a dialogue), vlm (a vision-language "
+        "model), the name of an installed model, or a FILE.py that defines your own.",
     ),
 ]
 RunPath = Annotated[

@@ -149,7 +149,7 @@ def _protocol(context: _ScoringContext, scores: Scores) -> dict[str, Any]:
     }
     if "dependency" in manifest.settings["model"]:
         protocol["dependency_head"] = manifest.settings["model"]["dependency"]
-    if manifest.model == "vlm":
+    if "vlm" in manifest.facts:
         protocol |= _prompts_used(manifest, scores)
     protocol.update(manifest.facts)  # what the model's task adds, such as `captions`
     if manifest.parent:

@@ -45,6 +45,12 @@ def _find_installed(name: str) -> ModelSpec | None:
     return None
 
 
+def _load_file(name: str) -> ModelSpec:
+    from vqa.tasks.custom.loading import from_file  # It imports torch.
+
+    return from_file(Path(name).expanduser())
+
+
 def find(model: str | os.PathLike[str]) -> ModelSpec:
     """Find a model by its name in the table, an entry point's name, or its Python file."""
     name = os.fspath(model)
@@ -53,9 +59,7 @@ def find(model: str | os.PathLike[str]) -> ModelSpec:
             raise VqaError(
                 f"A model is named after its file, and vqa has one of that name. Rename {name}."
             )
-        from vqa.tasks.custom.loading import from_file  # It imports torch.
-
-        return from_file(Path(name).expanduser())
+        return _load_file(name)
     spec = _find_installed(name)
     if spec is None:
         raise VqaError(unknown_model_message(name))
@@ -74,7 +78,16 @@ def has_same_code(spec: ModelSpec, manifest: Manifest) -> bool:
 
 def find_for_run(manifest: Manifest, model_file: str | os.PathLike[str] | None) -> ModelSpec:
     """Find a run's model. Only the user can name a file to import, so opening a run is safe."""
-    spec = find(model_file) if model_file else _find_installed(manifest.model)
+    spec: ModelSpec | None
+    if model_file and _is_python_file(os.fspath(model_file)):
+        # The run may be older than a built-in model that has its file's name.
+        spec = _load_file(os.fspath(model_file))
+    elif model_file:
+        spec = find(model_file)
+    elif manifest.code and manifest.model in TASKS:  # Only a user's own model has a `code`.
+        spec = None
+    else:
+        spec = _find_installed(manifest.model)
     if spec is None:
         raise VqaError(
             f"This run's model, {manifest.model}, is not installed. Name its file with --model "
