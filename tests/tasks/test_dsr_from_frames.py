@@ -19,6 +19,8 @@ from vqa.model.backbones.trainable import TrainableBackbone
 from vqa.model.dsr.config import DsrConfig
 from vqa.runtime.weights import read_weights
 from vqa.stores import migrations
+from vqa.stores.features.speech import Line, Speech
+from vqa.stores.features.store import Store
 from vqa.stores.runs.earlier_settings import DSR_BEFORE_FORMAT_5
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.dsr.backbone import build_backbone, find_initial_weights
@@ -273,6 +275,17 @@ def test_what_cannot_work_is_refused_before_a_run_is_written(
 ):
     assert message in cli(*frames.command("train", "run", features, **settings), code=1).text
     assert not Path("run").exists()
+
+
+def test_best_reads_speech_beside_the_frames(frames):
+    store = Store(shutil.copytree(frames.folder / "store", "store"))
+    store.ensure_set("speech", {"planted": "speech"}, "speech")
+    for video in store.videos("frames"):
+        speech = Speech.from_lines([Line(0.1, 0.9, "red came first")])
+        store.write("speech", video, speech, frame_stores.provenance(video))
+    run = frames.train("run", preset="best", features="frames,speech", store=store.path)
+    assert {"swapped_frames", "swapped_speech"} <= set(run.results().splits[0].controls)
+    assert any(name.startswith("speech.") for name in read_weights(run.weights_file))
 
 
 def test_fetch_gets_the_backbone_that_the_settings_name(frames):
