@@ -18,6 +18,7 @@ import numpy as np
 
 import vqa
 from tests import helpers
+from tests.media.films import Stretch, tone, write_film
 from vqa.stores.features.kinds import content_hash
 
 # Each command is forked from a process that has done the imports, which take most of its time.
@@ -139,6 +140,17 @@ class Baseline(NamedTuple):
 
 _TINY = helpers.TINY["dsr"] | {"epochs": 2, "bert": "bert", "checkpoint_minutes": 0}
 TRAIN = f"train dsr --store store --preset small --device cpu {' '.join(helpers.flags(_TINY))}"
+# The "media" commands work on frames, sound, speech and motion, from tiny models.
+MEDIA_SETS = (
+    "--features frames,sound,speech,grids --name frames --name sound --name speech --name motion "
+    "--frame-count 2 --audio-encoder wav2vec2 --transcriber whisper --backbone videomae "
+    "--grid-frames 2"
+)
+EXTRACT_MEDIA = (
+    "extract --videos films --annotations files/open.csv --parser none --workers 1 --device cpu "
+    + MEDIA_SETS
+)
+TRAIN_MEDIA = TRAIN.replace("--store store", "--store media --features motion,sound")
 COMMANDS = {
     "extract": Command(
         "extract --videos videos --annotations files/open.csv --store out --parser none "
@@ -152,9 +164,25 @@ COMMANDS = {
         "predict run --store store --out out --device cpu --set eval_batch_size=2", _read_scores
     ),
     "report": Command("report run --json --html out.html", _read_report),
+    "extract media": Command(f"{EXTRACT_MEDIA} --store out", _read_store),
+    "export media": Command("store export out --store media", lambda: _hash_files("out/**/*")),
+    "train media": Command(f"{TRAIN_MEDIA} --run out", _read_weights_and_scores),
 }
-COMMANDS_TO_KILL = ("extract", "import", "export", "train", "predict")
-COMMANDS_THAT_READ = {"store": ("export", "train", "predict"), "run": ("predict", "report")}
+COMMANDS_TO_KILL = (
+    "extract",
+    "import",
+    "export",
+    "train",
+    "predict",
+    "extract media",
+    "export media",
+    "train media",
+)
+COMMANDS_THAT_READ = {
+    "store": ("export", "train", "predict"),
+    "run": ("predict", "report"),
+    "media": ("export media", "train media"),
+}
 
 
 def _write_inputs() -> None:
@@ -169,6 +197,45 @@ def _write_inputs() -> None:
         np.save(f"arrays/{name}.npy", np.random.default_rng(index).random((3 + index, 8)))
     _run_successfully("extract --annotations files/open.csv --store store")
     _run_successfully(f"{TRAIN} --run run")
+
+
+def write_media_models() -> None:
+    """Save tiny random models for sound, speech and motion."""
+    # These are imported late, since every forked command imports this module.
+    import transformers
+
+    from tests import audio_models, tiny_models
+    from tests.extract.test_transcription import tiny_whisper
+
+    audio_models.wav2vec2(Path("wav2vec2"))
+    tiny_whisper(Path("whisper"))
+    config = transformers.VideoMAEConfig(**tiny_models.VISION, num_frames=4)
+    transformers.VideoMAEModel(config).save_pretrained("videomae")
+    transformers.VideoMAEImageProcessor(**tiny_models.CROPPED).save_pretrained("videomae")
+
+
+def write_media_inputs() -> None:
+    """Write the models, films and store that the "media" commands read. `Trials` comes first.
+
+    The films take turns to have a subtitle file, a subtitle stream, sound alone, and no sound.
+    """
+    from tests.extract.test_transcription import beeps
+
+    write_media_models()
+    for index, name in enumerate(helpers.toy_videos(16, 8)):
+        source = ("file", "stream", "sound", "none")[index % 4]
+        samples = beeps(2, [0.5]) + tone(2, 200 + 50 * index, 16_000) / 100
+        film = write_film(
+            f"films/{name}.mkv",
+            seconds=2,
+            sound=[] if source == "none" else [Stretch(0, samples)],
+            rate=16_000,
+            flash_at=index / 25,
+            cues=[(0.5, 1, f"line {index}")] if source == "stream" else [],
+        )
+        if source == "file":
+            film.with_suffix(".srt").write_text(f"1\n00:00:00,500 --> 00:00:01,000\n{index} here\n")
+    _run_successfully(f"{EXTRACT_MEDIA} --store media")
 
 
 class Trials:
@@ -206,7 +273,7 @@ class Trials:
     def _verdict_after_kills(self, name: str, outcome: Outcome) -> str:
         """Check that a command ended well, gave its usual result, and left no partial files."""
         # An export that was killed after its last step is refused, because its output exists.
-        already_exported = name == "export" and "exists" in outcome.output
+        already_exported = name.startswith("export") and "exists" in outcome.output
         if outcome.exit_code and not already_exported:
             return f"FAULT, it did not recover: {outcome.output[-_QUOTED_CHARACTERS:]}"
         if COMMANDS[name].read_result() != self._baseline(name).result:

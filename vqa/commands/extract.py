@@ -141,7 +141,8 @@ def extract(
         int | None, recipe_option("Shrink stored frames to this longer side, in pixels.", 512)
     ] = None,
     audio_encoder: Annotated[
-        str | None, recipe_option("Hub name or folder of the model that encodes sound.")
+        str | None,
+        recipe_option("Hub name or folder of the model that encodes sound. Default: whisper-base."),
     ] = None,
     transcriber: Annotated[
         str | None,

@@ -18,11 +18,9 @@ from vqa.tasks.settings import full_name
 from vqa.tasks.table import TASKS
 
 
-def fetch(
-    detector: str, backbones: Sequence[str], parser: str | None, overrides: Mapping[str, Any]
-) -> None:
+def fetch(options: RecipeOptions, parser: str | None, overrides: Mapping[str, Any]) -> None:
     """Download the models of every extractor and every preset, and the parser."""
-    _download_all(_list_downloads(detector, backbones, parser, overrides))
+    _download_all(_list_downloads(options, parser, overrides))
 
 
 def fetch_for_runs(runs: Sequence[Path]) -> None:
@@ -51,15 +49,16 @@ def list_downloads(
     detector: str, backbones: Sequence[str], parser: str | None, overrides: Mapping[str, Any]
 ) -> dict[str, Callable[[], object]]:
     """Return, by its name, a function that finds or downloads each model that `fetch` would get."""
-    downloads = _list_downloads(detector, backbones, parser, overrides)
+    downloads = _list_downloads(
+        RecipeOptions(detector=detector, backbone=backbones), parser, overrides
+    )
     return {download.name: download.fetch for download in downloads}
 
 
 def _list_downloads(
-    detector: str, backbones: Sequence[str], parser: str | None, overrides: Mapping[str, Any]
+    options: RecipeOptions, parser: str | None, overrides: Mapping[str, Any]
 ) -> list[Download]:
     """List the pretrained models of every extractor, of every task, and of the parser."""
-    options = RecipeOptions(detector=detector, backbone=backbones)
     downloads = [download for extractor in EXTRACTORS for download in extractor.downloads(options)]
     downloads += _task_downloads(overrides)
     if parser != "none":

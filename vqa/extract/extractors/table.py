@@ -7,6 +7,7 @@ from vqa.extract.extractors.base import Extractor
 from vqa.extract.extractors.frames import FrameExtractor
 from vqa.extract.extractors.grids import GridExtractor
 from vqa.extract.extractors.objects import ObjectExtractor
+from vqa.extract.extractors.sound import SoundExtractor
 from vqa.extract.extractors.speech import SpeechExtractor
 from vqa.stores.features.store import Recipe
 
@@ -14,6 +15,7 @@ EXTRACTORS: list[Extractor[Any]] = [
     GridExtractor(),
     ObjectExtractor(),
     FrameExtractor(),
+    SoundExtractor(),
     SpeechExtractor(),
 ]
 DEFAULT_FEATURES = ("grids", "objects")  # extracted when `--features` and `--name` are left out
