@@ -142,7 +142,7 @@ def test_reversing_the_video_matters_only_with_position_embeddings(has_positions
     model = build(position_embeddings=has_positions).eval()
     inputs = scga_batch(1, 1, SHAPE, WORDS)
     previous, _, packing = scga_answers(inputs, WORDS)
-    features, boxes, valid, edges, video = inputs.videos
+    features, boxes, valid, edges, video, _ = inputs.videos
     backwards = VideoGraphs(features.flip(1), boxes.flip(1), valid.flip(1), edges.flip(1, 2), video)
     logits, _ = logits_of(model, inputs, previous, packing)
     backwards_logits, _ = logits_of(model, inputs._replace(videos=backwards), previous, packing)

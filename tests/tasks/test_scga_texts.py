@@ -64,6 +64,13 @@ def replies(folder):
     return [dialog["dialog"][-1]["answer"] for dialog in helpers.predictions(folder)["dialogs"]]
 
 
+def assert_same_replies(predictions, others, tolerance):
+    """Require equal predictions, but for rounding in their confidences."""
+    for prediction, other in zip(predictions, others, strict=True):
+        assert prediction.confidence == pytest.approx(other.confidence, rel=tolerance)
+        assert prediction._replace(confidence=None) == other._replace(confidence=None)
+
+
 def dialogue(question="is it ?", answer="yes", caption=None, earlier=(), subtitles=()):
     return Dialogue("id", "video", caption, (*earlier, (question, answer)), context=subtitles)
 
@@ -140,7 +147,7 @@ def test_a_long_text_pads_no_other_and_changes_no_result(toy, options, monkeypat
         monkeypatch.setattr(module, "MAX_SHARED_LENGTH", 10_000)
     (_,), padded_losses, padded_predictions = results()
     torch.testing.assert_close(losses, padded_losses, rtol=1e-4, atol=1e-4)
-    assert predictions == padded_predictions
+    assert_same_replies(predictions, padded_predictions, tolerance=1e-4)
 
 
 @pytest.mark.slow
@@ -226,4 +233,4 @@ def test_the_language_model_never_runs_in_fp16(toy, options, t5, tune_encoder_fr
         half_losses, half_predictions = results()
     losses, predictions = results()
     torch.testing.assert_close(half_losses, losses, rtol=1e-3, atol=0)
-    assert half_predictions == predictions
+    assert_same_replies(half_predictions, predictions, tolerance=1e-2)

@@ -50,13 +50,13 @@ def standardising_scale(std: Tensor) -> Tensor:
     return 1 / (std + STD_FLOOR * std.mean() + 1e-6)
 
 
-def _std_mean_without_nan(sample: Tensor) -> tuple[Tensor, Tensor]:
+def std_mean_without_nan(sample: Tensor, correction: int = 1) -> tuple[Tensor, Tensor]:
     """Return the standard deviation and the mean (C,) of each channel's values that are not NaN."""
     is_known = ~sample.isnan()
     if is_known.all():
-        return torch.std_mean(sample, 0)
+        return torch.std_mean(sample, 0, correction=correction)
     mean = sample.nanmean(0)
-    variance = (sample - mean).square().nansum(0) / (is_known.sum(0) - 1)
+    variance = (sample - mean).square().nansum(0) / (is_known.sum(0) - correction)
     is_measured = is_known.sum(0) > 1  # Any other channel is left as it is.
     return variance.sqrt().where(is_measured, 1), mean.where(is_measured, 0)
 
@@ -96,7 +96,7 @@ class FeatureInput(nn.Module):
     def fit(self, sample: Tensor) -> None:
         """Set each channel's mean and scale from a sample (n, C) of the training features."""
         if self.standardise and len(sample) > 1:
-            std, mean = _std_mean_without_nan(signed_power(sample.float(), self.power))
+            std, mean = std_mean_without_nan(signed_power(sample.float(), self.power))
             self.mean.copy_(mean)
             self.scale.copy_(standardising_scale(std))
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from vqa.model.scga.config import END, NO_HISTORY, PAD, START, UNKNOWN
-from vqa.model.scga.decoder import KeyValueCache
+from vqa.model.scga.decoder import KeyValueCache, MaskedStates
 from vqa.model.scga.model import Scga, ScgaInput
 from vqa.model.scga.scoring import word_log_probabilities
 
@@ -61,10 +61,11 @@ class Beams(NamedTuple):
 class IncrementalDecoder:
     """Runs the model's decoder one word at a time, and holds the state between the steps."""
 
-    def __init__(self, model: Scga, inputs: ScgaInput) -> None:
+    def __init__(self, model: Scga, inputs: ScgaInput, sources: list[MaskedStates] | None) -> None:
         self.model = model
         self.question = inputs.question
-        self.memories, self.pointer_keys = model.project_sources(model.resolve(inputs).sources)
+        sources = sources or model.resolve(inputs).sources
+        self.memories, self.pointer_keys = model.project_sources(sources)
         self.caches = [KeyValueCache() for _ in model.layers]
 
     def next_word_log_probabilities(self, last_words: Tensor, position: int) -> Tensor:
@@ -97,13 +98,15 @@ def beam_search(
     beam_size: int,
     max_length: int,
     length_penalty: float,
+    sources: list[MaskedStates] | None = None,
 ) -> BestAnswers:
     """Find each dialogue's best answer of 1 to `max_length` words.
 
     Every beam may end at every step. The model's config says how `length_penalty` is applied.
+    `sources` are those of `model.resolve(inputs)`, if the caller already has them.
     """
     rule = LengthRule(length_penalty, model.config.normalise_length)
-    decoder = IncrementalDecoder(model, inputs)
+    decoder = IncrementalDecoder(model, inputs, sources)
     count = len(inputs.question)
     device = inputs.question.device
     best = BestAnswers(

@@ -19,7 +19,7 @@ from torch.nn import functional
 
 from vqa.model.layers import at_least_fp32, masked_mean, split_heads, zero_linear
 from vqa.model.scga.config import ScgaConfig
-from vqa.model.scga.first_word import vote_on_first_word
+from vqa.model.scga.first_word import attention_of_vote, vote_on_first_word
 from vqa.model.scga.lookup import WordFrameSimilarity, WordLookup
 from vqa.model.scga.model import VideoGraphs
 from vqa.model.scga.resolvers import PADDING, QUESTION, PromptBatch, Resolved, Resolvers
@@ -96,6 +96,8 @@ class VideoLogits(nn.Module):
         vocabulary_size: int,
         reply_words: Sequence[tuple[int, str]],  # the token id and the text of each
         aligned_width: int = 0,  # of the features' text tower, or 0 if that is not used
+        *,
+        has_gaps: bool = False,  # whether the features have sound, which may be missing
     ) -> None:
         """Build the word prior, the resolvers, the graph reader and the first-token vote."""
         super().__init__()
@@ -104,12 +106,14 @@ class VideoLogits(nn.Module):
         word_ids = [token_id for token_id, _ in reply_words]
         word_texts = [text for _, text in reply_words]
         word_count = len(reply_words)
-        self.prior = WordPrior(object_shape[-1], word_count) if config.word_prior else None
+        self.prior = None
+        if config.word_prior:
+            self.prior = WordPrior(object_shape[-1], word_count, has_gaps=has_gaps)
         # `looks` learns a correction to the prior's score for how well a word names an object.
         self.looks = zero_linear(width, word_count, bias=False)
         # `mark` is added to the objects that the dialogue has named.
         self.mark = nn.Parameter(torch.randn(width)) if config.video_reasoner else None
-        self.resolvers = Resolvers(config, language_width, object_shape)
+        self.resolvers = Resolvers(config, language_width, object_shape, has_gaps=has_gaps)
         self.reader = GraphReader(config, language_width)
         self.lookup = None
         if config.first_word_weight:
@@ -162,6 +166,44 @@ class VideoLogits(nn.Module):
         logits = at_least_fp32(node_weights @ evidence.affinity)
         return logits + is_first[:, None] * evidence.first_word[:, None]
 
+    def reply_attention(self, decoder_states: Tensor, evidence: Evidence, tokens: Tensor) -> Tensor:
+        """Return how much each node (N, n) moved the logits of a reply's `tokens` (N, L).
+
+        That is each token's attention to the node, times how well the token names the node.
+        Padding is negative in `tokens`.
+        """
+        columns = self.columns_of(tokens.relu())
+        is_reply_word = (tokens >= 0) & (columns < len(self.words))
+        columns = columns.where(is_reply_word, 0)
+        affinity = evidence.affinity.take_along_dim(columns[:, None], 2).mT  # (N, L, n)
+        effects = self.reader(decoder_states, evidence) * affinity * is_reply_word[..., None]
+        return self.graph_weight * effects.abs().sum(1)
+
+    def vote_attention(
+        self,
+        text: PromptBatch,
+        videos: VideoGraphs,
+        evidence: Evidence,
+        resolved: Resolved,
+        first_tokens: Tensor,  # (N,)
+    ) -> Tensor:
+        """Return how much each node (N, n) moved the vote for a reply's first token."""
+        if self.lookup is None:
+            return torch.zeros_like(evidence.valid, dtype=self.graph_weight.dtype)
+        # The padded column gives no vote to a token that is not a reply word.
+        votes = functional.pad(evidence.first_word, (0, 1))
+        vote = votes.gather(1, self.columns_of(first_tokens)[:, None])
+        shares = attention_of_vote(self.lookup, self.likeness, text, videos, resolved)
+        return self.graph_weight * vote.abs() * shares
+
+    def columns_of(self, tokens: Tensor) -> Tensor:
+        """Return each token's index among the reply words, or W for any other token.
+
+        A language model may have more outputs than its tokenizer has tokens, and may generate one.
+        """
+        is_known = tokens < len(self.column)
+        return self.column[tokens.where(is_known, 0)].where(is_known, len(self.words))
+
     def _words_in_prompt(self, text: PromptBatch) -> Tensor:
         """Return whether each prompt contains each reply word (N, W)."""
         word_count = len(self.words)
@@ -190,7 +232,7 @@ class VideoLogits(nn.Module):
         """
         if self.prior is None:
             return torch.zeros_like(in_prompt, dtype=self.prior_weight.dtype)
-        mean_features = masked_mean(at_least_fp32(videos.features), videos.valid)
+        mean_features = self.prior.mean_feature(videos.features, videos.valid)
         has_objects = videos.valid.any(1, keepdim=True)
         logits_by_video = self.prior(mean_features) * has_objects
         return logits_by_video[videos.video] * ~in_prompt
@@ -203,44 +245,3 @@ class VideoLogits(nn.Module):
             return resolved.nodes.new_zeros(len(text.ids), len(self.words))
         vote = vote_on_first_word(self.lookup, self.likeness, text, videos, resolved)
         return self.config.first_word_weight * vote * resolved.has_objects
-
-
-class BlindTokens(NamedTuple):
-    """The language model's predictions for P reply tokens, before the video is added.
-
-    The video changes only the reply words' logits, so all other tokens are kept as one sum.
-    """
-
-    losses: Tensor  # (P,): each token's cross-entropy
-    word_log_probabilities: Tensor  # (P, W)
-    other_log_probability: Tensor  # (P,): of all tokens that are not reply words, together
-    target_columns: Tensor  # (P,): the true token's index among the reply words, or W
-
-    @classmethod
-    def from_log_probabilities(
-        cls, log_probabilities: Tensor, targets: Tensor, bridge: VideoLogits
-    ) -> "BlindTokens":
-        """Keep what is needed to recompute the loss once the video changes some words' logits.
-
-        It takes the language model's log probabilities (P, vocabulary) and the true tokens (P,).
-        `bridge.words` are the tokens that may change, and `bridge.column` is each token's index
-        among those.
-        """
-        losses = -log_probabilities.gather(1, targets[:, None])[:, 0]
-        word_log_probabilities = log_probabilities.index_select(1, bridge.words)
-        other_probability = (1 - word_log_probabilities.exp().sum(1)).clamp(min=1e-12)
-        return cls(
-            losses=losses,
-            word_log_probabilities=word_log_probabilities,
-            other_log_probability=other_probability.log(),
-            target_columns=bridge.column[targets],
-        )
-
-    def losses_with(self, video_logits: Tensor) -> Tensor:
-        """Return each token's cross-entropy (P,) after adding (P, W) to the reply words' logits."""
-        log_word_total = (self.word_log_probabilities + video_logits).logsumexp(1)
-        log_normaliser = torch.logaddexp(log_word_total, self.other_log_probability)
-        # The padded column adds 0 for a true token that is not a reply word.
-        padded_logits = functional.pad(video_logits, (0, 1))
-        added_to_target = padded_logits.gather(1, self.target_columns[:, None])[:, 0]
-        return self.losses - added_to_target + log_normaliser

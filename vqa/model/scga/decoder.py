@@ -1,6 +1,7 @@
 """The pointer-augmented transformer decoder (Eq. 16 to 21).
 
-A source is a sequence that the decoder attends to: the key history, the question or the video.
+A source is a sequence that the decoder attends to: the key history, the question, the video or its
+speech.
 Whole answers are decoded in packed form (P, d). Beam search decodes one token a beam (N, B, d).
 
 Shapes: N questions, L answer tokens, P real tokens in all, B beams, S tokens of a source,
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.model.layers import Residual, attend, feed_forward, join_heads, split_heads
+from vqa.model.layers import Residual, at_least_fp32, attend, feed_forward, join_heads, split_heads
 from vqa.model.scga.config import ScgaConfig
 
 PADDING_LOGIT = -1e4  # low enough for a probability of 0, and finite in fp16
@@ -117,6 +118,16 @@ class Attention(nn.Module):
         if packing is not None:
             attended = packing.pack(attended)
         return self.out(attended)
+
+    def weights_on_source(self, queries: Tensor, memory: Memory) -> Tensor:
+        """Return the attention (N, L, S) of projected queries (N, L, d), averaged over heads.
+
+        Each weight is scaled by the length of its value (Kobayashi et al. 2020), since a head may
+        attend to something that tells it nothing. `attend_to_source` does not give its weights.
+        """
+        scores = split_heads(queries, self.head_width) @ memory.keys.mT * self.head_width**-0.5
+        weights = at_least_fp32(scores).masked_fill(~memory.mask, -torch.inf).softmax(-1)
+        return (weights * memory.values.norm(dim=-1)[:, :, None]).mean(1)
 
     def attend_causally(self, hidden_states: Tensor, packing: Packing) -> Tensor:
         """Eq. 16 for whole answers (P, d): each token attends to itself and to earlier tokens."""

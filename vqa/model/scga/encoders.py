@@ -13,6 +13,7 @@ from vqa.model.layers import Dropout, at_least_fp32, masked_mean, sinusoids
 from vqa.model.scga.config import UNKNOWN, ScgaConfig
 
 INITIAL_DISTANCE_WEIGHT = -0.3  # At first, a question more likely refers to a recent turn.
+HASHED_WORDS = 8192  # embeddings, shared by the spoken words that the vocabulary lacks
 
 
 class TextEncoder(nn.Module):
@@ -32,18 +33,44 @@ class TextEncoder(nn.Module):
 
     def forward(self, word_ids: Tensor, position_ids: Tensor | slice | None = None) -> Tensor:
         """Embed word ids (..., L) as (..., L, d). The positions default to 0, 1, 2 and so on."""
-        if position_ids is None:
-            position_ids = slice(word_ids.shape[-1])
         # An id past the vocabulary is an unknown word that the pointer can copy from the question.
         word_ids = word_ids.masked_fill(word_ids >= self.words.num_embeddings, UNKNOWN)
-        embeddings = self.words(word_ids) * self.scale + self.positions[position_ids]
-        return self.dropout(self.norm(embeddings))
+        return self.add_positions(self.words(word_ids), position_ids)
+
+    def add_positions(self, words: Tensor, position_ids: Tensor | slice | None = None) -> Tensor:
+        """Add the positions to word embeddings (..., L, d), and normalise the sums."""
+        if position_ids is None:
+            position_ids = slice(words.shape[-2])
+        return self.dropout(self.norm(words * self.scale + self.positions[position_ids]))
+
+
+class SpeechEncoder(nn.Module):
+    """Embeds spoken words as any other text. This is ours, and not in the paper.
+
+    A word that the dialogues' vocabulary lacks has a hashed embedding. So speech does not add to
+    the words of a reply, and reply losses compare with those of a run that reads no speech.
+    """
+
+    def __init__(self, config: ScgaConfig) -> None:
+        super().__init__()
+        self.hashed_words = nn.Embedding(HASHED_WORDS, config.width)
+        nn.init.normal_(self.hashed_words.weight, std=config.width**-0.5)
+
+    def forward(self, word_ids: Tensor, text: TextEncoder) -> Tensor:
+        """Embed ids (D, L) as (D, L, d). Ids past the vocabulary's end index the hashed words."""
+        hashed_ids = word_ids - text.words.num_embeddings
+        is_hashed = hashed_ids >= 0
+        known_words = text.words(word_ids.masked_fill(is_hashed, UNKNOWN))
+        hashed_words = self.hashed_words(hashed_ids.relu())
+        return text.add_positions(torch.where(is_hashed[..., None], hashed_words, known_words))
 
 
 class ObjectEncoder(nn.Module):
     """Projects each object's stored feature, and optionally adds its box and its frame."""
 
-    def __init__(self, config: ScgaConfig, object_shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, config: ScgaConfig, object_shape: tuple[int, ...], *, has_gaps: bool = False
+    ) -> None:
         super().__init__()
         frames, self.objects_per_frame, channels = object_shape
         self.input = FeatureInput(
@@ -51,6 +78,7 @@ class ObjectEncoder(nn.Module):
             config.feature_dropout,
             standardise=config.standardise,
             power=config.feature_power,
+            has_gaps=has_gaps,
         )
         self.project = nn.Linear(channels, config.width)
         self.norm = nn.LayerNorm(config.width)

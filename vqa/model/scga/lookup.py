@@ -16,6 +16,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vqa.model.layers import at_least_fp32
+
 # Adam moves every weight equally fast, so these scales set how fast each part of the table learns.
 APPEARANCE_SCALE = 0.9
 THRESHOLD_SCALE = 30
@@ -59,11 +61,15 @@ class WordFrameSimilarity(nn.Module):
 
         `node_features` (V, n, C) are as stored, and `video_index` (N,) gives each question's video.
         """
+        similarity = self.similarity(mentions, node_features)
+        best_similarity = similarity.logsumexp(1) - math.log(similarity.shape[1])
+        return best_similarity[video_index[:, None], mentions.token_rows]
+
+    def similarity(self, mentions: Mentions, node_features: Tensor) -> Tensor:
+        """Return each node's scaled similarity (V, n, U) to each word."""
         with torch.autocast(node_features.device.type, enabled=False):
             frames = self._frame_vectors(node_features) - self.centre
-            similarity = frames @ mentions.words.to(self.centre.dtype).T  # (V, n, U)
-        best_similarity = (self.SCALE * similarity).logsumexp(1) - math.log(similarity.shape[1])
-        return best_similarity[video_index[:, None], mentions.token_rows]
+            return self.SCALE * (frames @ mentions.words.to(self.centre.dtype).T)
 
 
 class WordLookup(nn.Module):
@@ -107,3 +113,20 @@ class WordLookup(nn.Module):
         presence = best_match - THRESHOLD_SCALE * threshold
         token_logits = (IMPORTANCE_SCALE * importance).masked_fill(~token_mask, -torch.inf)
         return (token_logits.softmax(-1) * presence).sum(-1, keepdim=True) * self.speaks_for
+
+    def attention(
+        self,
+        token_ids: Tensor,
+        token_mask: Tensor,
+        nodes: Tensor,
+        node_mask: Tensor,
+        tower_similarity: Tensor | None,  # (N, S, n)
+    ) -> Tensor:
+        """Return each node's share (N, n) in the soft maxima of `forward`, by token importance."""
+        rows = self.table(token_ids)
+        match = APPEARANCE_SCALE * at_least_fp32(rows[..., :-2] @ nodes.mT)
+        if tower_similarity is not None:
+            match = LEARNED_MATCH_KEEP_PROBABILITY * match + tower_similarity
+        node_shares = match.masked_fill(~node_mask[:, None], -torch.inf).softmax(-1)
+        token_logits = (IMPORTANCE_SCALE * rows[..., -1]).masked_fill(~token_mask, -torch.inf)
+        return (token_logits.softmax(-1)[..., None] * node_shares).sum(1)

@@ -13,12 +13,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vqa.model.layers import attend, feed_forward, join_heads, split_heads, zero_linear
+from vqa.model.layers import (
+    at_least_fp32,
+    attend,
+    feed_forward,
+    join_heads,
+    masked_mean,
+    split_heads,
+    zero_linear,
+)
 from vqa.model.scga.config import ScgaConfig
-from vqa.model.scga.first_word import vote_on_first_word
+from vqa.model.scga.first_word import attention_of_vote, vote_on_first_word
 from vqa.model.scga.lookup import WordFrameSimilarity, WordLookup
 from vqa.model.scga.model import VideoGraphs
-from vqa.model.scga.resolvers import PromptBatch, Resolved, Resolvers
+from vqa.model.scga.resolvers import QUESTION, PromptBatch, Resolved, Resolvers
 
 # The video's update is scaled to this fraction of a state's size, so that it cannot overwhelm the
 # pretrained decoder early in training.
@@ -44,9 +52,11 @@ class ReleasedBridge(Resolvers):
         vocabulary_size: int,
         first_words: Sequence[str],
         aligned_width: int = 0,  # of the features' text tower, or 0 if that is not used
+        *,
+        has_gaps: bool = False,  # whether the features have sound, which may be missing
     ) -> None:
         """Build the resolvers, the layers that read their graph, and the first-token vote."""
-        super().__init__(config, language_width, object_shape)
+        super().__init__(config, language_width, object_shape, has_gaps=has_gaps)
         width = config.width
         self.nodes = feed_forward(width, config.hidden)  # turns nodes into keys and values
         self.query = nn.Linear(width, width)
@@ -78,6 +88,18 @@ class ReleasedBridge(Resolvers):
         state_size = encoder_states.square().mean(-1, keepdim=True).sqrt()
         update_size = UPDATE_SCALE * state_size * video_mask[..., None]
         return Bridged(encoder_states + update_size * self.out(video_states), vote, resolved)
+
+    def node_attention(self, text: PromptBatch, videos: VideoGraphs, resolved: Resolved) -> Tensor:
+        """Return the attention to each node (N, n) of the question's tokens, and of the vote."""
+        head_width = self.config.width // self.config.heads
+        queries = split_heads(self.query(resolved.words), head_width)
+        keys = split_heads(self.nodes(resolved.nodes), head_width)
+        scores = at_least_fp32(queries @ keys.mT) * head_width**-0.5
+        attention = scores.masked_fill(~resolved.valid[:, None, None], -torch.inf).softmax(-1)
+        weights = masked_mean(attention.mean(1), text.turns == QUESTION)
+        if self.lookup is not None:
+            weights += attention_of_vote(self.lookup, self.likeness, text, videos, resolved)
+        return weights * self.uses_video
 
     def _read_graph(self, resolved: Resolved) -> Tensor:
         """For each token (N, S, d), add the maximum over all nodes to the nodes it attends to."""

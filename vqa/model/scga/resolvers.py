@@ -55,7 +55,12 @@ class Resolvers(nn.Module):
     """The layers between the encoder and the decoder, named as they are in `Scga`."""
 
     def __init__(
-        self, config: ScgaConfig, language_width: int, object_shape: tuple[int, ...]
+        self,
+        config: ScgaConfig,
+        language_width: int,
+        object_shape: tuple[int, ...],
+        *,
+        has_gaps: bool = False,
     ) -> None:
         """Build the co-reference resolvers and the video reasoner that the config switches on."""
         super().__init__()
@@ -66,7 +71,7 @@ class Resolvers(nn.Module):
         )
         self.selector = HistorySelector(config) if config.textual_resolver else None
         self.textual = GraphAttention(config) if config.textual_resolver else None
-        self.objects = ObjectEncoder(config, object_shape)
+        self.objects = ObjectEncoder(config, object_shape, has_gaps=has_gaps)
         self.visual = (
             GraphAttention(config, gated=config.visual_gate) if config.visual_resolver else None
         )

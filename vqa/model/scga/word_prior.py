@@ -3,14 +3,15 @@
 It is a ridge regression from a video's mean feature to the words of its dialogues, solved before
 training. Gradient descent sees three videos a step, and finds little of so weak a signal.
 
-Shapes: V videos, C stored channels, W reply words.
+Shapes: V videos, n nodes, C stored channels, W reply words.
 """
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqa.model.features import standardising_scale
+from vqa.model.features import standardising_scale, std_mean_without_nan
+from vqa.model.layers import at_least_fp32, masked_mean
 
 RIDGE_PENALTY = 3.0  # for features of unit length
 SMOOTHING = 0.02  # added to a word's frequency, so that rare words move little
@@ -34,20 +35,31 @@ class WordPrior(nn.Module):
     frequency: Tensor  # (W,): the fraction of training videos whose dialogues use each word
     weight: Tensor  # (C, W)
 
-    def __init__(self, channels: int, word_count: int) -> None:
+    def __init__(self, channels: int, word_count: int, *, has_gaps: bool = False) -> None:
         super().__init__()
+        self.has_gaps = has_gaps  # Channels of sound are NaN where there is none.
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("scale", torch.ones(channels))
         self.register_buffer("frequency", torch.zeros(word_count))
         self.register_buffer("weight", torch.zeros(channels, word_count))
 
+    def mean_feature(self, features: Tensor, valid: Tensor) -> Tensor:
+        """Average the valid nodes (..., n, C). A channel of sound skips the nodes that lack it."""
+        features = at_least_fp32(features)
+        if self.has_gaps:
+            return features.masked_fill(~valid[..., None], torch.nan).nanmean(-2)
+        return masked_mean(features, valid)
+
     def _normalise(self, features: Tensor) -> Tensor:
         """Standardise each channel of the features (..., C), and scale them to unit length."""
-        return functional.normalize((features - self.mean) * self.scale, dim=-1)
+        standardised = (features - self.mean) * self.scale
+        if self.has_gaps:  # A missing channel then has no part in the regression.
+            standardised = standardised.nan_to_num(0)
+        return functional.normalize(standardised, dim=-1)
 
     def fit(self, video_features: Tensor, uses_word: Tensor) -> None:
         """Regress whether a video's dialogues use each word (V, W) on its mean feature (V, C)."""
-        std, mean = torch.std_mean(video_features, 0, correction=0)
+        std, mean = std_mean_without_nan(video_features, correction=0)
         self.mean.copy_(mean)
         self.scale.copy_(standardising_scale(std))
         self.frequency.copy_(uses_word.mean(0))

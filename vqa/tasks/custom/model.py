@@ -40,5 +40,9 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def predict(
         self, records: Sequence[Any], videos: Mapping[str, Tensor] | None
-    ) -> Sequence[str | int]:
-        """For each record, its answer's text or its option's number. The records lack answers."""
+    ) -> Sequence[str | int | Mapping[str, Any]]:
+        """For each record, its answer's text or its option's number. The records lack answers.
+
+        An entry may instead be a dict with that `answer`, and with a `confidence` from 0 to 1, or
+        `evidence` as a start and an end in seconds of the whole video, or both.
+        """

@@ -1,9 +1,8 @@
 """The task that trains and runs a custom `vqa.Model`."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import TaskContext
 from vqa.tasks.custom.model import Model
+from vqa.tasks.custom.outputs import checked_prediction
 from vqa.tasks.trainable import TrainableTask, ValidationResult
 from vqa.tasks.video_reader import VideoReader
 from vqa.tasks.vocabulary import Vocabulary
@@ -59,20 +59,6 @@ def _about_clip(record: Record, clip: str) -> Record:
     if isinstance(record, Question):  # These two would still name the original video.
         record = replace(record, alias=None, path=None)
     return replace(record, video=video, start=start, end=end)
-
-
-def _checked_answer(record: Record, answer: Any) -> str | int:
-    """What `predict` gave, as a text or, for a question with options, as an option's number."""
-    options = record.options if isinstance(record, Question) else ()
-    if isinstance(answer, str):
-        if not options:
-            return answer
-        if answer in options:
-            return options.index(answer)
-    elif hasattr(answer, "__index__") and 0 <= operator.index(answer) < len(options):
-        return operator.index(answer)  # It may be a NumPy or torch integer.
-    wanted = "an option's number, from 0" if options else "text"
-    raise VqaError(f"`predict` gave {answer!r:.80} for {record.id}, and should give {wanted}.")
 
 
 class CustomTask(TrainableTask[Record, Model, CustomBatch]):
@@ -157,7 +143,4 @@ class CustomTask(TrainableTask[Record, Model, CustomBatch]):
         answers = list(model.predict(list(map(_without_answer, records)), batch.float32_videos()))
         if len(answers) != len(records):
             raise VqaError(f"`predict` gave {len(answers)} answers for {len(records)} records.")
-        return [
-            Prediction(_checked_answer(record, answer))
-            for record, answer in zip(records, answers, strict=True)
-        ]
+        return list(map(checked_prediction, records, answers))

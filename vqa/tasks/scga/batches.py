@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vqa.metrics.prediction import ReplyLoss
 from vqa.model.scga.config import END, PAD, START
 from vqa.model.scga.decoder import Packing
-from vqa.model.scga.model import Scga, ScgaInput
+from vqa.model.scga.model import ResolvedSources, Scga, ScgaInput
 from vqa.model.scga.scoring import word_log_probabilities
 from vqa.tasks.batching import pad
 
@@ -70,10 +71,35 @@ def teacher_forced_logits(model: Scga, batch: ScgaBatch) -> Logits:
     return Logits(vocabulary_logits, pointer_logits, batch.inputs.question[question_of_word])
 
 
-def word_losses(model: Scga, batch: ScgaBatch) -> Tensor:
+def word_losses(logits: Logits, targets: Tensor) -> Tensor:
+    """Return the cross-entropy (P,) of each word of the answers."""
+    return -word_log_probabilities(*logits).gather(1, targets[:, None])[:, 0]
+
+
+def sum_by_reply(losses: Tensor, packing: Packing) -> list[ReplyLoss]:
+    """Add up the words' losses (P,) for each reply."""
+    reply_lengths = (packing.places // packing.length).bincount().tolist()
+    return [ReplyLoss(float(part.sum()), len(part)) for part in losses.cpu().split(reply_lengths)]
+
+
+def score_generated(
+    model: Scga, batch: ScgaBatch, resolved: ResolvedSources, answers: list[list[int]]
+) -> tuple[list[ReplyLoss], Tensor | None]:
+    """Decode generated answers again, for their losses and their attention to the objects."""
+    device = batch.previous.device
+    previous, targets, packing = pack_answers(answers)
+    packing = packing._replace(places=packing.places.to(device))
+    word_logits, pointer_logits, object_weights = model.decode_with_attention(
+        resolved.sources, previous.to(device), packing
+    )
+    question = batch.inputs.question[packing.places // packing.length]
+    losses = word_losses(Logits(word_logits, pointer_logits, question), targets.to(device))
+    return sum_by_reply(losses, packing), object_weights
+
+
+def true_word_losses(model: Scga, batch: ScgaBatch) -> Tensor:
     """Return the cross-entropy (P,) of each word of the true answers."""
-    log_probabilities = word_log_probabilities(*teacher_forced_logits(model, batch))
-    return -log_probabilities.gather(1, batch.targets[:, None])[:, 0]
+    return word_losses(teacher_forced_logits(model, batch), batch.targets)
 
 
 def find_copied_words(model: Scga, batch: ScgaBatch, answer: list[int]) -> list[bool]:

@@ -6,19 +6,19 @@ from the graph, and one from a word prior that is fitted on whole videos.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from vqa.common.console import Progress
 from vqa.common.process import is_first_process
 from vqa.datasets.records import Dialogue
-from vqa.metrics.prediction import Prediction
-from vqa.model.layers import masked_mean
-from vqa.model.scga.best import BlindTokens, VideoLogits
+from vqa.model.scga.best import Evidence, VideoLogits
+from vqa.model.scga.blind_tokens import BlindTokens
 from vqa.model.scga.resolvers import Resolved
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
@@ -38,8 +38,9 @@ from vqa.tasks.scga.language_vocabulary import (
     ParentVocabulary,
     pin_language_model,
 )
-from vqa.tasks.scga.pretrained import VIDEO_UNUSED_NOTE, LanguageModelTask, ReplyModel
+from vqa.tasks.scga.pretrained import LanguageModelTask, ReplyModel
 from vqa.tasks.scga.prompts import PromptBuilder
+from vqa.tasks.scga.replies import Reply, attention_by_reply
 from vqa.tasks.scga.video_terms import BLIND, CANDIDATE_WEIGHTS, GRAPH_ONLY, ScoredChunk, VideoTerms
 from vqa.tasks.trainable import ParameterRule, ValidationResult
 from vqa.tasks.video_reader import VideoReader
@@ -71,6 +72,18 @@ def _commonest_tokens(train: Table, prompts: PromptBuilder) -> list[int]:
 
 def _count_distinct_turns(table: Table) -> int:
     return len({tuple(turn) for turns in table.columns["turns"].values_in_use() for turn in turns})
+
+
+def _summed_losses(chunks: Iterable[ScoredChunk], bridge: VideoLogits | None) -> Tensor:
+    """Return each reply's summed loss (N,), under the weights that validation chose."""
+    weights = BLIND if bridge is None else (bridge.graph_weight, bridge.prior_weight)
+    return torch.cat([chunk.losses(*weights).sum(1) for chunk in chunks])
+
+
+def _decoder_states(chunks: Iterable[ScoredChunk]) -> Tensor:
+    """Pad the decoder's states of all the chunks' replies into one tensor (N, L, E)."""
+    states = [row for chunk in chunks if chunk.video for row in chunk.video.decoder_states]
+    return pad_sequence(states, batch_first=True)
 
 
 class BestScgaTask(LanguageModelTask[VideoLogits]):
@@ -108,6 +121,7 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
             vocabulary_size=len(self.tokenizer),
             reply_words=reply_words,
             aligned_width=self.text_tower_width,
+            has_gaps=graphs.has_gaps(self.view),
         )
 
     def initialise(self, model: BestModel, train: Table, videos: VideoReader | None) -> None:
@@ -136,9 +150,9 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
             for clip in clips:
                 nodes = graphs.nodes_of(videos(clip), self.view)
                 if nodes.valid.any():
-                    features = torch.from_numpy(nodes.features).flatten(0, 1).float()
+                    features = torch.from_numpy(nodes.features).flatten(0, 1)
                     valid = torch.from_numpy(nodes.valid).flatten()
-                    mean_features.append(masked_mean(features, valid))
+                    mean_features.append(bridge.prior.mean_feature(features, valid))
                     tokens = torch.tensor(list(tokens_by_clip[clip]))
                     words_used.append(torch.isin(bridge.words, tokens))
                 progress.advance()
@@ -160,26 +174,29 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
     def _score_chunks(self, model: BestModel, batch: LanguageBatch) -> Iterator[ScoredChunk]:
         """Decode the true replies in chunks, and yield their blind losses and the video's terms."""
         for part in batch.parts():
-            yield from self._score_part(model, part)
+            states = encoder_states(model.language, part)
+            evidence = None
+            if model.bridge is not None:
+                assert part.videos is not None
+                evidence, _ = model.bridge.gather_evidence(part.text, states, part.videos)
+            yield from self._score_part(model, part, states, evidence)
 
-    def _score_part(self, model: BestModel, batch: LanguageBatch) -> Iterator[ScoredChunk]:
-        """Decode the true replies a few rows at a time, and yield each chunk's token losses.
+    def _score_part(
+        self, model: BestModel, batch: LanguageBatch, states: Tensor, evidence: Evidence | None
+    ) -> Iterator[ScoredChunk]:
+        """Decode the batch's replies a few rows at a time, and yield each chunk's token losses.
 
         The losses are blind: they are the language model's alone. Each chunk also has the terms
         that the video would add to the logits, so that any weighting of those can be scored.
         """
         bridge = model.bridge
-        states = encoder_states(model.language, batch)
-        if bridge is not None:
-            assert batch.videos is not None
-            evidence, _ = bridge.gather_evidence(batch.text, states, batch.videos)
         with recording_decoder(model.language) as decoder:
             for rows, logits, targets in teacher_forced(model.language, batch, states):
                 log_probabilities = logits.flatten(0, 1).log_softmax(-1)
                 losses = functional.nll_loss(log_probabilities, targets.flatten(), reduction="none")
                 blind_losses = losses.view_as(targets)
                 video_terms = None
-                if bridge is not None:
+                if bridge is not None and evidence is not None:
                     positions = torch.arange(targets.shape[1], device=targets.device)
                     # A reply's first word follows the tokenizer's special prefix.
                     is_first_word = positions == len(self.prompts.prefix)
@@ -192,6 +209,7 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
                         blind_tokens=blind_tokens,
                         graph=bridge.graph_logits(decoder.states, chunk_evidence, is_first_word),
                         prior=chunk_evidence.prior[:, None],
+                        decoder_states=decoder.states,
                     )
                 yield ScoredChunk(blind_losses, token_mask=targets != IGNORED, video=video_terms)
 
@@ -250,22 +268,21 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
             return []
         if model.bridge.prior_weight > 0:
             return ["the graph did not help on validation, so only the word prior reads the video"]
-        return [VIDEO_UNUSED_NOTE]
+        return [self.video_unused_note()]
 
     def summed_reply_losses(self, model: BestModel, batch: LanguageBatch) -> Tensor:
         """Return each true reply's summed loss (N,), under the weights that validation chose."""
-        bridge = model.bridge
-        weights = BLIND if bridge is None else (bridge.graph_weight, bridge.prior_weight)
-        chunks = self._score_chunks(model, batch)
-        return torch.cat([chunk.losses(*weights).sum(1) for chunk in chunks])
+        return _summed_losses(self._score_chunks(model, batch), model.bridge)
 
-    def predict_part(self, model: BestModel, batch: LanguageBatch) -> list[Prediction]:
+    def predict_part(self, model: BestModel, batch: LanguageBatch) -> list[Reply]:
         """Generate the replies, adding the video's terms to the scores at each step."""
         bridge = model.bridge
         states = encoder_states(model.language, batch)
         if bridge is None or batch.videos is None:
-            return self.generate_replies(model, batch, states)
-        evidence, _ = bridge.gather_evidence(batch.text, states, batch.videos)
+            replies = self.generate_replies(model, batch, states)
+            blind_chunks = self._score_part(model, replies.batch, states, evidence=None)
+            return replies.with_scores(_summed_losses(blind_chunks, bridge), attentions=None)
+        evidence, resolved = bridge.gather_evidence(batch.text, states, batch.videos)
 
         def add_video_terms(generated: Tensor, scores: Tensor) -> Tensor:
             """Add the video's logits to each beam's next-token scores, and normalise again."""
@@ -280,7 +297,14 @@ class BestScgaTask(LanguageModelTask[VideoLogits]):
             return scores.index_add(1, bridge.words, added_logits.to(scores.dtype)).log_softmax(-1)
 
         with recording_decoder(model.language) as decoder:
-            return self.generate_replies(model, batch, states, add_video_terms)
+            replies = self.generate_replies(model, batch, states, add_video_terms)
+        chunks = list(self._score_part(model, replies.batch, states, evidence))
+        tokens = replies.batch.targets
+        first_tokens = tokens[:, min(len(self.prompts.prefix), tokens.shape[1] - 1)].relu()
+        weights = bridge.reply_attention(_decoder_states(chunks), evidence, tokens)
+        weights += bridge.vote_attention(batch.text, batch.videos, evidence, resolved, first_tokens)
+        attentions = attention_by_reply(resolved.turn, weights, batch.videos)
+        return replies.with_scores(_summed_losses(chunks, bridge), attentions)
 
     def resolve(self, model: BestModel, batch: LanguageBatch) -> Resolved | None:
         """Run the co-reference resolvers, to show what they attend to. A blind model gives None."""

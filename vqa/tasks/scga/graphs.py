@@ -1,11 +1,14 @@
 """A video as SCGA's graph. Its nodes are objects or, if the features have no boxes, frames."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vqa.datasets.records import Dialogue
 from vqa.model.scga.config import ScgaConfig
 from vqa.model.scga.graph import video_edges
 from vqa.model.scga.model import VideoGraphs
@@ -13,6 +16,7 @@ from vqa.stores.features.kinds import Grids, Objects
 from vqa.stores.features.store import Recipe
 from vqa.stores.features.tables import Table
 from vqa.tasks.batching import sample_feature_vectors
+from vqa.tasks.evidence import step_spans
 from vqa.tasks.feature_view import FeatureView, Shape
 from vqa.tasks.video_reader import VideoReader
 
@@ -32,7 +36,7 @@ def _uses_only_pooled_vectors(view: FeatureView | None) -> bool:
 
     A backbone's pooled vector generalises to new videos better than the mean of its grid does.
     """
-    return view is not None and view.pooled is not None and len(view.sets) == 1
+    return view is not None and view.pooled is not None and len(view.joined_sets) == 1
 
 
 def pooled_width(view: FeatureView | None) -> int:
@@ -44,8 +48,8 @@ def pooled_width(view: FeatureView | None) -> int:
 
 
 def node_shape(view: FeatureView | None) -> Shape | None:
-    """Return (frames, nodes per frame, channels) of a video's graph, or None for a blind model."""
-    if view is None:
+    """Return (frames, nodes per frame, channels) of a video's graph, or None without a graph."""
+    if view is None or not view.joined_sets:
         return None
     if view.has_boxes:
         return view.shape
@@ -55,9 +59,24 @@ def node_shape(view: FeatureView | None) -> Shape | None:
 
 def protocol(view: FeatureView | None) -> dict[str, str]:
     """Say for the report whether the graph joins objects, or frames in time."""
-    if view is None:
+    if view is None or not view.joined_sets:
         return {}
     return {"graph": "objects" if view.has_boxes else "time"}
+
+
+def has_gaps(view: FeatureView | None) -> bool:
+    """Whether the nodes' features have sound, whose channels are NaN where there is none."""
+    return view is not None and view.has_sound
+
+
+def _with_nodes_for_sound(objects: Objects) -> Objects:
+    """Give each frame that has sound, but no object to carry it, a node that fills the frame."""
+    has_sound = ~np.isnan(objects.features[:, 0]).any(1)
+    needs_node = has_sound & ~objects.valid.any(1)
+    valid, boxes = objects.valid.copy(), objects.boxes.copy()
+    valid[needs_node, 0] = True
+    boxes[needs_node, 0] = WHOLE_FRAME_BOX
+    return replace(objects, valid=valid, boxes=boxes)
 
 
 def nodes_of(video: Grids | Objects, view: FeatureView | None) -> Objects:
@@ -66,7 +85,7 @@ def nodes_of(video: Grids | Objects, view: FeatureView | None) -> Objects:
     Such objects all have the same box and label, so Eq. 13 joins each to the frames next to it.
     """
     if isinstance(video, Objects):
-        return video
+        return _with_nodes_for_sound(video) if has_gaps(view) else video
     channels = []
     if not _uses_only_pooled_vectors(view):
         grid_means = torch.from_numpy(video.features).float().mean((1, 2))
@@ -90,16 +109,21 @@ def sample_node_features(train: Table, videos: VideoReader, view: FeatureView | 
 
 
 def batch(
-    clips: list[str], videos: VideoReader | None, view: FeatureView | None, config: ScgaConfig
+    dialogues: Sequence[Dialogue], videos: VideoReader | None, config: ScgaConfig
 ) -> VideoGraphs | None:
-    """Build a graph for each distinct clip in `clips`, which lists each question's clip.
+    """Build a graph for each distinct clip of `dialogues`, which lists each question's dialogue.
 
-    Its nodes are the objects of all frames. A blind model, whose `videos` is None, gets None.
+    Its nodes are the objects of all frames. A model that is blind, or reads only speech, gets None.
     """
-    if videos is None:
+    if videos is None or not videos.view.joined_sets:
         return None
-    index_of_clip = {clip: index for index, clip in enumerate(dict.fromkeys(clips))}
-    nodes_by_video = [nodes_of(videos(clip), view) for clip in index_of_clip]
+    dialogue_by_clip = {dialogue.clip: dialogue for dialogue in dialogues}
+    index_of_clip = {clip: index for index, clip in enumerate(dialogue_by_clip)}
+    nodes_by_video = [nodes_of(videos(clip), videos.view) for clip in index_of_clip]
+    spans = [
+        step_spans(nodes.seconds, dialogue)
+        for nodes, dialogue in zip(nodes_by_video, dialogue_by_clip.values(), strict=True)
+    ]
     features = torch.from_numpy(np.stack([nodes.features for nodes in nodes_by_video]))
     boxes = torch.from_numpy(np.stack([nodes.boxes for nodes in nodes_by_video]))
     labels = torch.from_numpy(np.stack([nodes.labels for nodes in nodes_by_video]))
@@ -109,7 +133,8 @@ def batch(
         boxes_xywh=boxes.flatten(1, 2),
         valid=valid.flatten(1, 2),
         edges=video_edges(boxes, labels, config.spatial_threshold, config.temporal_threshold),
-        video=torch.tensor([index_of_clip[clip] for clip in clips]),
+        video=torch.tensor([index_of_clip[dialogue.clip] for dialogue in dialogues]),
+        step_spans=torch.from_numpy(np.stack(spans)),
     )
 
 

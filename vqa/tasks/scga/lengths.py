@@ -10,6 +10,7 @@ from vqa.tasks.settings import EvalSettings
 from vqa.tasks.vocabulary import Vocabulary
 
 MIN_AUTO_REPLY_LENGTH = 30
+SHORTEN_REMEDY = "Shorten or split them"
 
 
 class DialogueVocabulary(Vocabulary):
@@ -37,6 +38,7 @@ def require_within_limit(
     count_tokens: Callable[[Dialogue], int],
     max_tokens: int,
     model_limit: int = MAX_TOKENS,
+    remedy: str = SHORTEN_REMEDY,
 ) -> None:
     """Raise if any dialogue has a text that is too long to be read whole.
 
@@ -49,7 +51,6 @@ def require_within_limit(
     if not too_long:
         return
     longest = max(length for _, length in lengths)
-    remedy = "Shorten or split them"
     if longest <= model_limit:
         remedy += f", or train a run with --set max_tokens={longest}"
     elif model_limit < MAX_TOKENS:

@@ -5,7 +5,7 @@ each prompt is encoded once. Each subclass adds a bridge, which is the module th
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -29,13 +29,15 @@ from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import Answer, AnsweredQuestion, Explains, ScoresReplies, TaskContext
 from vqa.tasks.feature_view import Shape
 from vqa.tasks.frozen import FrozenTexts, TextNetwork
-from vqa.tasks.scga import dialogues, graphs
+from vqa.tasks.scga import dialogues, graphs, speech
+from vqa.tasks.scga.generated import GeneratedReplies, decode_replies
 from vqa.tasks.scga.language import IGNORED, LanguageBatch, ScoreAdjuster, Search, adapt, generate
 from vqa.tasks.scga.language_vocabulary import LanguageVocabulary, ParentVocabulary
 from vqa.tasks.scga.lengths import reply_limit
 from vqa.tasks.scga.mentions import WordEmbedder
 from vqa.tasks.scga.prompt_checks import PromptChecks
 from vqa.tasks.scga.prompts import Prompt, pad_prompts
+from vqa.tasks.scga.replies import Reply
 from vqa.tasks.settings import Settings
 from vqa.tasks.text_tower import TextTower
 from vqa.tasks.trainable import ParameterRule, TrainableTask
@@ -44,10 +46,11 @@ from vqa.tasks.video_reader import VideoReader
 BridgeT = TypeVar("BridgeT", bound=nn.Module)
 
 VIDEO_UNUSED_NOTE = "the video did not help on validation, so answers are given without it"
+ONLY_SPEECH_USED_NOTE = "the features did not help on validation, so only the speech is used"
 
 
 class ReplyModel(nn.Module, Generic[BridgeT]):
-    """A language model, and the bridge that reads the video. A blind model has no bridge."""
+    """A language model, and the bridge that reads the video's graph, if there is one."""
 
     def __init__(self, language: Any, bridge: BridgeT | None) -> None:
         super().__init__()
@@ -87,6 +90,9 @@ class LanguageModelTask(
             stops_early=vocabulary.cuts_texts,
         )
         self._parent_vocabulary = cache(ParentVocabulary.read)
+        self._reads_speech = self.view is not None and self.view.speech_set is not None
+        self._checked_splits: Mapping[str, Table] = {}
+        self._checked_speech: dict[str, list[str]] = {}  # each clip's lines, from `check_videos`
 
         self._frozen_encoder: FrozenTexts | None = None
         if not vocabulary.own_encoder:  # The encoder is not tuned, so its outputs can be cached.
@@ -131,7 +137,26 @@ class LanguageModelTask(
         """Raise if the language model cannot read some text whole. There are never warnings."""
         if self._checks:
             self._checks.check_splits(splits)
+        self._checked_splits = splits
         return []
+
+    def check_videos(self, clips: Sequence[str], videos: VideoReader) -> None:
+        """Raise if the speech cannot be tokenized, or makes a prompt of the splits too long."""
+        if not (self._reads_speech and self._checks):
+            return
+        self._checked_speech = speech.read_all_speech(clips, videos)
+        transcripts = [" ".join(lines) for lines in self._checked_speech.values() if lines]
+        self._checks.require_readable(transcripts, "the videos' speech")
+        all_dialogues = self._with_checked_speech(dialogues.of_all_splits(self._checked_splits))
+        self._checks.require_within_limit(all_dialogues, with_speech=True)
+
+    def _with_checked_speech(self, records: Iterable[Dialogue]) -> Iterator[Dialogue]:
+        for dialogue in records:
+            yield speech.with_speech(dialogue, self._checked_speech.get(dialogue.clip, []))
+
+    def video_unused_note(self) -> str:
+        """The note for a run whose bridge was turned off by validation."""
+        return ONLY_SPEECH_USED_NOTE if self._reads_speech else VIDEO_UNUSED_NOTE
 
     def precompute(self, table: Table, *, predicting: bool = False) -> None:
         """Run the frozen encoder over the table's prompts, and the text tower over their words."""
@@ -139,7 +164,9 @@ class LanguageModelTask(
             return
         prompt_ids = {
             prompt.ids
-            for dialogue in dialogues.with_progress(table, "Building prompts")
+            for dialogue in self._with_checked_speech(
+                dialogues.with_progress(table, "Building prompts")
+            )
             for prompt in self.prompts.build(dialogue, predicting=predicting)
         }
         if self._frozen_encoder:
@@ -152,7 +179,7 @@ class LanguageModelTask(
         """Build the module that reads the video."""
 
     def build_model(self) -> ReplyModel[BridgeT]:
-        """Load the pretrained language model, and add a new bridge unless the run is blind."""
+        """Load the pretrained language model, and add a new bridge if the run reads a graph."""
         config = self.settings.model
         language = self._pinned_model.load_model("AutoModelForSeq2SeqLM")
         adapt(language, config, encoder_is_cached=self._frozen_encoder is not None)
@@ -160,7 +187,8 @@ class LanguageModelTask(
             return ReplyModel(language, self.build_bridge(language.config.d_model, node_shape))
         if not config.language_rate:
             raise VqaError(
-                "A blind run with language_rate=0 has nothing to learn. Set language_rate above 0."
+                "A run that is blind or reads only speech has nothing to learn with "
+                "language_rate=0. Set language_rate above 0."
             )
         return ReplyModel(language, bridge=None)
 
@@ -200,8 +228,14 @@ class LanguageModelTask(
         self, records: Sequence[Dialogue], videos: VideoReader | None, *, predicting: bool = False
     ) -> LanguageBatch:
         """Give each turn to be answered a row, with its prompt, its video and its true reply."""
-        if self._checks:  # A question from `vqa ask` is in no split.
-            self._checks.require_within_limit(records)
+        records = [
+            speech.with_speech(dialogue, speech.spoken_lines(dialogue.clip, videos))
+            for dialogue in records
+        ]
+        # A question from `vqa ask` is in no split, so it has not been checked. A control's swapped
+        # speech may take a checked prompt past the limit, which must not end the evaluation.
+        if self._checks and not self._checked_speech:
+            self._checks.require_within_limit(records, with_speech=self._reads_speech)
         prompts = [
             prompt
             for dialogue in records
@@ -210,14 +244,15 @@ class LanguageModelTask(
         if not predicting:  # Neighbouring rows are decoded together, so this saves padding.
             prompts.sort(key=lambda prompt: len(self.prompts.target(prompt.answer)))
         targets = [torch.tensor(self.prompts.target(prompt.answer)) for prompt in prompts]
-        clips = [prompt.clip for prompt in prompts]
+        dialogue_by_clip = {dialogue.clip: dialogue for dialogue in records}
+        dialogue_of_prompt = [dialogue_by_clip[prompt.clip] for prompt in prompts]
         mentions = None  # embeddings of the prompts' words, to look for them in the video
         if self._word_embedder:
             mentions = self._word_embedder.batch([prompt.ids for prompt in prompts])
         return LanguageBatch(
             text=pad_prompts(prompts, mentions),
             states=self._frozen_states(prompts),
-            videos=graphs.batch(clips, videos, self.view, self.settings.model),
+            videos=graphs.batch(dialogue_of_prompt, videos, self.settings.model),
             targets=pad_sequence(targets, batch_first=True, padding_value=IGNORED),
             target_lengths=[len(target) for target in targets],
             prompts=prompts,
@@ -241,17 +276,24 @@ class LanguageModelTask(
         return [ReplyLoss(nats, token_count) for nats, token_count in pairs]
 
     @abstractmethod
-    def predict_part(self, model: ReplyModel[BridgeT], batch: LanguageBatch) -> list[Prediction]:
+    def predict_part(self, model: ReplyModel[BridgeT], batch: LanguageBatch) -> list[Reply]:
         """Generate the replies for one of a batch's `parts`."""
 
+    @torch.no_grad()
     def predict(self, model: ReplyModel[BridgeT], batch: LanguageBatch) -> list[Prediction]:
-        return [reply for part in batch.parts() for reply in self.predict_part(model, part)]
+        return [
+            reply.prediction() for part in batch.parts() for reply in self.predict_part(model, part)
+        ]
 
     def answer(self, model: ReplyModel[BridgeT], batch: LanguageBatch, record: Dialogue) -> Answer:
         """Reply to one dialogue for `vqa ask`. Raise if the tokenizer cannot read its question."""
         if self._checks:
             self._checks.require_readable([dialogues.last_question(record)], "the questions")
-        return super().answer(model, batch, record)
+            (prompt,) = batch.prompts
+            if self._reads_speech:
+                self._checks.require_readable([" ".join(prompt.history)], "the speech")
+        (reply,) = self.predict_part(model, batch)
+        return reply.answer()
 
     def generate_replies(
         self,
@@ -259,16 +301,10 @@ class LanguageModelTask(
         batch: LanguageBatch,
         states: Tensor,
         adjust_scores: ScoreAdjuster = lambda _, scores: scores,
-    ) -> list[Prediction]:
+    ) -> GeneratedReplies:
         """Generate each prompt's reply from the encoder's states, and decode it into text."""
         replies = generate(model.language, batch.text, states, self._search, adjust_scores)
-        predictions = []
-        for reply in replies:
-            text = self.tokenizer.decode(reply, skip_special_tokens=True)
-            # A reply begins with the start token. At the limit, some models are forced to end.
-            has_ended = self.tokenizer.eos_token_id in reply[1 : self._search.max_length]
-            predictions.append(Prediction(" ".join(text.split()), reached_limit=not has_ended))
-        return predictions
+        return decode_replies(replies, batch, self.tokenizer, self._search.max_length)
 
     def is_at_first_word(self, generated: Tensor) -> bool:
         """Whether the beams (beams, length) hold only the start token and any special prefix."""
@@ -296,4 +332,4 @@ class LanguageModelTask(
             self.tokenizer,
         )
         graph = graphs.graph_to_draw(answered.features, answered.batch.videos, self.view)
-        figure.draw_scga(path, explanation, answered.frames, graph)
+        figure.draw_scga(path, explanation, answered.answer, answered.frames, graph)

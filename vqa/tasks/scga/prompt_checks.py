@@ -8,9 +8,10 @@ from vqa.model.scga.config import MAX_TOKENS
 from vqa.stores.features.tables import Table
 from vqa.tasks import scripts
 from vqa.tasks.scga.dialogues import of_all_splits, sample_texts
-from vqa.tasks.scga.lengths import require_within_limit
+from vqa.tasks.scga.lengths import SHORTEN_REMEDY, require_within_limit
 from vqa.tasks.scga.prompts import PromptBuilder
 from vqa.tasks.scga.spec import MULTILINGUAL_OPTION
+from vqa.tasks.scga.speech import SPAN_REMEDY
 
 
 class PromptChecks:
@@ -29,9 +30,13 @@ class PromptChecks:
                 self.require_readable(texts, f"the {split} split's {kind}")
         self.require_within_limit(of_all_splits(splits))
 
-    def require_within_limit(self, dialogues: Iterable[Dialogue]) -> None:
+    def require_within_limit(
+        self, dialogues: Iterable[Dialogue], *, with_speech: bool = False
+    ) -> None:
+        """Raise if a prompt is too long. `with_speech` says whether speech is a likely cause."""
+        remedy = SPAN_REMEDY if with_speech else SHORTEN_REMEDY
         count_tokens = self._prompts.count_longest_text
-        require_within_limit(dialogues, count_tokens, self._max_tokens, self._model_limit)
+        require_within_limit(dialogues, count_tokens, self._max_tokens, self._model_limit, remedy)
 
     def require_readable(self, texts: Sequence[str], what: str) -> None:
         """Raise if the tokenizer turns much of these texts, called `what`, into unknown pieces."""

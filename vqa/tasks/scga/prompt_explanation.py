@@ -20,7 +20,7 @@ def explain_reply(
         answer_words=answer_words,
         is_copied=[False] * len(answer_words),  # A language model has no pointer.
         history=prompt.history,
-        chosen_turn=chosen_turn,
+        chosen_turn=chosen_turn if resolved else None,
         question_words=_decode_tokens(prompt, QUESTION, tokenizer),
         turn_words=_decode_tokens(prompt, chosen_turn, tokenizer),
         attention=_attention_to_turn(resolved, prompt, chosen_turn),

@@ -10,17 +10,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vqa.metrics.prediction import Prediction
 from vqa.model.scga.released import ReleasedBridge
 from vqa.model.scga.resolvers import Resolved
 from vqa.stores.features.tables import Table
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.base import TaskContext
 from vqa.tasks.feature_view import Shape
+from vqa.tasks.scga import graphs
 from vqa.tasks.scga.dialogues import answers_of, count_turns, perplexity_result
 from vqa.tasks.scga.language import LanguageBatch, encoder_states, teacher_forced
 from vqa.tasks.scga.language_vocabulary import LanguageVocabulary, pin_language_model
-from vqa.tasks.scga.pretrained import VIDEO_UNUSED_NOTE, LanguageModelTask, ReplyModel
+from vqa.tasks.scga.pretrained import LanguageModelTask, ReplyModel
+from vqa.tasks.scga.replies import Reply, attention_by_reply
 from vqa.tasks.trainable import ValidationResult
 from vqa.tasks.video_reader import VideoReader
 
@@ -36,6 +37,7 @@ class ReleasedVocabulary(LanguageVocabulary):
 class DecoderInput(NamedTuple):
     states: Tensor  # (N, S, E)
     first_word_logits: Tensor | None = None  # (N, first words), added at a reply's start
+    resolved: Resolved | None = None
 
 
 def _commonest_first_tokens(train: Table, tokenizer: Any) -> list[str]:
@@ -57,7 +59,7 @@ def _add_video(model: ReleasedModel, batch: LanguageBatch, states: Tensor) -> De
     if model.bridge is None:
         return DecoderInput(states)
     bridged = model.bridge(batch.text, states, batch.videos)
-    return DecoderInput(bridged.states, bridged.first_word)
+    return DecoderInput(bridged.states, bridged.first_word, bridged.resolved)
 
 
 class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
@@ -88,6 +90,7 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
             vocabulary_size=len(self.tokenizer),
             first_words=first_words,
             aligned_width=self.text_tower_width,
+            has_gaps=graphs.has_gaps(self.view),
         )
 
     def initialise(self, model: ReleasedModel, train: Table, videos: VideoReader | None) -> None:
@@ -107,7 +110,7 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
         self, model: ReleasedModel, batch: LanguageBatch, decoder_input: DecoderInput
     ) -> Tensor:
         """Return each true reply's summed cross-entropy (N,), given what the decoder reads."""
-        states, first_word_logits = decoder_input
+        states, first_word_logits, _ = decoder_input
         first = len(self.prompts.prefix)  # the position of a reply's first word
         sums = []
         for rows, logits, targets in teacher_forced(model.language, batch, states):
@@ -167,11 +170,12 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
         """Say so if validation switched the video off."""
         if model.bridge is None or model.bridge.uses_video:
             return []
-        return [VIDEO_UNUSED_NOTE]
+        return [self.video_unused_note()]
 
-    def predict_part(self, model: ReleasedModel, batch: LanguageBatch) -> list[Prediction]:
+    def predict_part(self, model: ReleasedModel, batch: LanguageBatch) -> list[Reply]:
         """Generate the replies from the bridged states, adding the video's first-word logits."""
-        states, first_word_logits = _add_video(model, batch, encoder_states(model.language, batch))
+        decoder_input = _add_video(model, batch, encoder_states(model.language, batch))
+        states, first_word_logits, resolved = decoder_input
 
         def adjust_first_word(generated: Tensor, scores: Tensor) -> Tensor:
             """Add the video's logits to the beams' scores, only at a reply's first word."""
@@ -180,7 +184,12 @@ class ReleasedScgaTask(LanguageModelTask[ReleasedBridge]):
             logits_by_beam = first_word_logits.repeat_interleave(self.settings.eval.beam, 0)
             return self._add_to_first_words(scores, logits_by_beam).log_softmax(-1)
 
-        return self.generate_replies(model, batch, states, adjust_first_word)
+        replies = self.generate_replies(model, batch, states, adjust_first_word)
+        losses = self._decoder_losses(model, replies.batch, decoder_input)
+        if model.bridge is None or batch.videos is None or resolved is None:
+            return replies.with_scores(losses, attentions=None)
+        weights = model.bridge.node_attention(batch.text, batch.videos, resolved)
+        return replies.with_scores(losses, attention_by_reply(resolved.turn, weights, batch.videos))
 
     def resolve(self, model: ReleasedModel, batch: LanguageBatch) -> Resolved | None:
         """Run the co-reference resolvers, to show what they attend to. A blind model gives None."""

@@ -172,7 +172,7 @@ def _downloads(settings: Settings[ScgaConfig]) -> dict[str, Callable[[], object]
 SPEC = ModelSpec(
     name="scga",
     record_kinds=("dialogues",),
-    features=("objects", "grids", "vectors"),
+    features=("objects", "grids", "vectors", "sound", "speech"),
     config=ScgaConfig,
     presets=PRESETS,
     choose_task_class=_task_class,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from vqa.model.scga.best import BlindTokens
+from vqa.model.scga.blind_tokens import BlindTokens
 
 
 class VideoWeights(NamedTuple):
@@ -31,6 +31,7 @@ class VideoTerms(NamedTuple):
     blind_tokens: BlindTokens  # the language model's distribution, without its gradient
     graph: Tensor  # (N, L, W)
     prior: Tensor  # (N, 1, W)
+    decoder_states: Tensor  # (N, L, the language model's width), from which `graph` was computed
 
 
 class ScoredChunk(NamedTuple):
