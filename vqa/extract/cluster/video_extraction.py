@@ -186,9 +186,10 @@ class VideoExtraction:
         clips = dict.fromkeys([self.video.id, *self.video.clips])
         for name in self.store.sets():
             for clip in clips:
-                stored_source = (self.store.attributes(name, clip) or {}).get("source", {})
-                was_extracted = is_video_file(stored_source)
-                if not was_extracted or stored_source["sha256"] == source["sha256"]:
+                stored_source = (self.store.attributes(name, clip) or {}).get("source")
+                if not stored_source or not is_video_file(stored_source):
+                    continue
+                if stored_source["sha256"] == source["sha256"]:
                     continue
                 if self.video.is_new and stored_source["path"] != source["path"]:
                     self.unwritten.clear()  # No failure may be recorded under the other's id.
