@@ -16,8 +16,8 @@ from vqa.extract.job import Extraction, Options
 from vqa.media.frames import Frames
 from vqa.pipeline import FeatureStore
 from vqa.stores.exchange.importing import Imported
-from vqa.stores.features.kinds import Grids, Objects, Sound, Vectors
 from vqa.stores.features.frames import StoredFrames
+from vqa.stores.features.kinds import Grids, Objects, Sound, Vectors
 from vqa.stores.features.speech import Speech
 from vqa.tasks.base import Answer
 from vqa.tasks.table import TASKS
