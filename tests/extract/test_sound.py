@@ -9,6 +9,7 @@ import transformers
 
 import vqa
 from tests import audio_models, tiny_models
+from tests.helpers import write_csv
 from tests.media.films import Stretch, overwrite_packet, tone, write_film
 from vqa.extract.extractors.sound import SoundExtractor
 from vqa.extract.networks.loaded import Networks
@@ -18,6 +19,7 @@ from vqa.stores.features.store import Store
 
 pytestmark = pytest.mark.slow
 RATE = 16_000
+HERTZ = {"red": 200, "green": 1000, "blue": 4000}
 
 
 @pytest.fixture(autouse=True)
@@ -98,3 +100,41 @@ def test_damage_to_one_track_costs_only_the_sets_that_read_it(cli):
     assert "2 extracted, 2 already done" in cli(*extract).text  # The store has the recipe.
     assert not ledger.failures(store)
     cli("store", "verify")
+
+
+def write_tones_and_questions(folder, names, split):
+    """Write grey videos with a tone each, and a question whose answer is the tone's name.
+
+    Each has its own name as a subtitle, so that it is no copy of another.
+    """
+    rows = [("video", "question", "answer")]
+    for index, name in enumerate(names):
+        answer = list(HERTZ)[index % len(HERTZ)]
+        samples = tone(1, HERTZ[answer], RATE)
+        write_film(f"{folder}/{name}.mp4", 1, [Stretch(0, samples)], rate=RATE, cues=[(0, 1, name)])
+        rows.append((name, "What came first?", answer))
+    write_csv(Path(folder, f"{split}.csv"), rows)
+
+
+def test_a_run_on_sound_answers_about_new_videos(cli, toy):
+    write_tones_and_questions("videos", "abcdefghijklmnopqr", "train")
+    write_tones_and_questions("videos", "stu", "test")
+    encoder = audio_models.whisper(Path("encoder"))
+    for shard in ("0/2", "1/2"):
+        cli(
+            *("extract", "--videos", "videos", "--dataset", "open", "--parser", "none"),
+            *("--features", "sound", "--audio-encoder", encoder, "--shard", shard),
+        )
+    run = toy.train("dsr", "run", store="features.zarr", features="sound", epochs=40)
+    assert str(encoder) in cli("fetch", "--run", run).out
+
+    write_tones_and_questions("new", "xyz", "test")
+    (result,) = vqa.predict(run, "other.zarr", videos="new")
+    assert result["metrics"]["accuracy"] == 1
+    moved = encoder.rename("moved")
+    model = vqa.load_run(run, weights=moved)
+    assert model.ask("new/y.mp4", "What came first?", explain="y.png").text == "green"
+    overwrite_packet(Path("new/z.mp4"), "audio")
+    with pytest.raises(vqa.VqaError, match=r"z\.mp4: its sound track is damaged"):
+        model.ask("new/z.mp4", "What came first?")
+    assert model.ask(write_film("mute.mp4", 1), "What came first?").text in HERTZ

@@ -44,7 +44,7 @@ def test_they_predict_answer_and_serve_as_parents_with_unchanged_answers(dataset
 @pytest.mark.parametrize("dataset", ["open", "avsd"])
 def test_the_same_command_resumes_them_with_their_own_preset(dataset):
     resumed = RunFolder(train(dataset, f"stopped/{dataset}"))
-    assert (resumed.manifest().preset_version, resumed.manifest().vqa_run_version) == (1, 4)
+    assert (resumed.manifest().preset_version, resumed.manifest().vqa_run_version) == (1, 5)
     assert resumed.manifest().changed == RunFolder(f"runs/{dataset}").manifest().changed
     # They were trained on another machine, whose rounding may differ.
     ours, theirs = load_file(resumed.weights_file), load_file(f"runs/{dataset}/weights.safetensors")
