@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from vqa.common.errors import VqaError
+from vqa.evaluate.run_sources import find_run
 from vqa.runtime.weights import load_weights
 from vqa.stores.runs.calibration import Calibration
 from vqa.stores.runs.folders import RunFolder
@@ -55,12 +56,12 @@ class TrainedRun:
         overrides: Mapping[str, Any] | None = None,
         text_model: str | os.PathLike[str] | None = None,
     ) -> "TrainedRun":
-        """Open a trained run's folder and read its settings, without loading its weights.
+        """Open a trained run, by its folder or hub name, without loading its weights.
 
         `model_file` is the Python file of a custom model, `overrides` are from `--set`, and
         `text_model` is where the run's pretrained text model is now, if it has moved.
         """
-        folder = RunFolder(os.fspath(path))
+        folder = find_run(path)
         manifest = folder.manifest()
         if not folder.trained:
             raise VqaError(f"{path} is not finished. Run its `vqa train` again to resume it.")

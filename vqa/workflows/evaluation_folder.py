@@ -1,5 +1,6 @@
 """Choosing the folder of a `vqa predict`, so that no earlier evaluation is written over."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,14 @@ def evaluation_differences(
     return []
 
 
+def _default_parent(run: RunFolder) -> Path:
+    """The folder for a run's evaluations. An exported run must stay free of examples and paths."""
+    if not run.manifest().exported:
+        return run.evaluations_folder
+    name = Path(os.path.abspath(run.name.partition("@")[0])).name
+    return Path("runs", f"{name}-evals")
+
+
 def choose_evaluation_folder(
     run: RunFolder,
     requested: EvaluationManifest,
@@ -55,12 +64,12 @@ def choose_evaluation_folder(
     *,
     named: bool,
 ) -> EvaluationFolder:
-    """Choose the folder for a `vqa predict`: `out`, or else a named one within the run.
+    """Choose the folder for a `vqa predict`: `out`, or else a named one that belongs to the run.
 
     If that folder holds a different evaluation, raise if the user chose it (`named` means that
     `--name` was given). Otherwise add a suffix to `requested.name`, and use that folder.
     """
-    folder = EvaluationFolder(out or run.evaluations_folder / requested.name)
+    folder = EvaluationFolder(out or _default_parent(run) / requested.name)
     changed = evaluation_differences(folder, requested, inputs)
     if not changed:
         return folder
@@ -72,4 +81,4 @@ def choose_evaluation_folder(
     warn(f"Note: {folder.path} differs ({list_first_few(changed)}), and is left as it is.")
     suffix = json_digest([_identity(requested), requested.scored, requested.inputs])[:6]
     requested.name += f"-{suffix}"
-    return EvaluationFolder(run.evaluations_folder / requested.name)
+    return EvaluationFolder(_default_parent(run) / requested.name)

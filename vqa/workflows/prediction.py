@@ -30,6 +30,7 @@ from vqa.workflows import matching, parents
 from vqa.workflows.evaluation_folder import choose_evaluation_folder, evaluation_differences
 from vqa.workflows.parses import stored_parser
 from vqa.workflows.seen_videos import settle_seen_videos
+from vqa.workflows.stored_videos import find_local_weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,7 +201,7 @@ def _make_manifest(
         name=_evaluation_name(
             request, data, changed_settings_between(trained_settings, run.settings)
         ),
-        run=str(request.run),
+        run=run.folder.name,
         manifest=run.manifest,
         weights_sha256=sha256(run.folder.weights_file),
         dataset=data.dataset,
@@ -307,6 +308,7 @@ def predict(request: PredictionRequest) -> EvaluationFolder:
         name: matching.stored_name(store, run, name, request.features)
         for name in run.manifest.features
     }
+    find_local_weights(run, store, feature_sets, request.weights)
     data = _choose_splits(request, run, store, dataset, new_splits)
     data, leak_notes = settle_seen_videos(run, store, data)
     inputs = RunInputs(

@@ -1,6 +1,7 @@
 """The folders of runs and of their evaluations. Every file is read through its checksum."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ from vqa.stores.runs.manifests import (
     Results,
     Training,
 )
+
+_RELATIVE_FILE = re.compile(r"(?:\w[\w.-]*/)*\w[\w.-]*")
 
 
 def write_with_checksum(path: Path, document: BaseModel) -> None:
@@ -132,10 +135,11 @@ class OutsideFolder(ScoredFolder):
 
 
 class RunFolder(ScoredFolder):
-    """The folder that `vqa train` writes."""
+    """The folder that `vqa train` or `vqa export` writes."""
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, name: str | None = None) -> None:
         super().__init__(path)
+        self.name = name or str(self.path)  # NAME@COMMIT if it came from the hub
         self.manifest_file = self.path / "run.json"
         self.settings_file = self.path / "settings.toml"
         self.vocabulary_file = self.path / "vocabulary.json"
@@ -178,6 +182,24 @@ class RunFolder(ScoredFolder):
     def _recorded_hashes(self) -> dict[str, str]:
         """Return the SHA-256 that run.json or results.json records for each file."""
         return self._stored_manifest().get("files", {}) | super()._recorded_hashes()
+
+    def checked(self, path: Path) -> Path:
+        """Check a file, and say so if it is one of those that an exported run leaves out."""
+        is_answers_file = path.parent in (self.path / "examples", self.path / "predictions")
+        if is_answers_file and not path.exists() and self.manifest().exported:
+            raise VqaError(
+                f"{self.path} is an exported run, which has scores but no answers. Leave it out, "
+                "or get its answers with `vqa predict`."
+            )
+        return super().checked(path)
+
+    def listed_files(self) -> list[Path]:
+        """Return the files whose hashes the run records. Refuse any that lies outside it."""
+        names = sorted(self._recorded_hashes())
+        for name in names:
+            if not _RELATIVE_FILE.fullmatch(name):
+                raise damage_error(self.manifest_file, f"it lists {name!r:.80}")
+        return [self.path / name for name in names]
 
     def vocabulary(self) -> Json:
         """Read vocabulary.json, upgraded to the newest format."""
@@ -233,6 +255,11 @@ class RunFolder(ScoredFolder):
 
 
 Folder = RunFolder | EvaluationFolder | OutsideFolder
+
+
+def has_examples(folder: Folder) -> bool:
+    """Return whether a folder has its examples and predictions, which an exported run lacks."""
+    return not (isinstance(folder, RunFolder) and folder.manifest().exported)
 
 
 def folder_at(path: Path) -> Folder | None:

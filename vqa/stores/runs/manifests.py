@@ -46,6 +46,7 @@ class Manifest(BaseModel):
     notes: list[str]  # for people; no code depends on their wording
     test_carved: bool  # whether its test split was set aside from the training videos
     inputs_unknown: bool = False  # whether it trained without recording which features it read
+    exported: bool = False  # whether `vqa export` wrote it, without examples, priors and paths
     code_changed: bool = False  # whether a custom model's code changed while it trained
     joins_by_time: bool = False  # whether its feature sets join by timestamp; old runs' do not
     records: RecordKind  # whether it answers questions or dialogues
