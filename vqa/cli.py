@@ -12,6 +12,7 @@ from vqa.commands import (
     ask,
     demo,
     doctor,
+    export,
     extract,
     fetch,
     predict,
@@ -41,6 +42,7 @@ app.command()(run.run)
 app.command()(score.score)
 app.command()(ask.ask)
 app.command()(ablate.ablate)
+app.command()(export.export)
 app.command()(settings.settings)
 app.command()(fetch.fetch)
 app.command()(doctor.doctor)

@@ -49,12 +49,21 @@ def _print_answer(answer: "Answer", as_json: bool) -> None:
     if as_json:
         fields = {name: value for name, value in vars(answer).items() if name != "attention"}
         print(json.dumps(fields), flush=True)
-    elif answer.probabilities:
+        return
+    if answer.probabilities:
         warn("The most probable answers:")
         for text, probability in islice(answer.probabilities.items(), MAX_ANSWERS_SHOWN):
             say(f"{probability:6.1%}  {text}")
     else:
         say(answer.text)
+    details = []
+    if answer.confidence is not None:
+        details.append(f"Confidence: {answer.confidence:.0%}.")
+    if answer.evidence is not None:
+        start, end = answer.evidence
+        details.append(f"Evidence: {start:.1f} to {end:.1f} s.")
+    if details:
+        warn(" ".join(details))
 
 
 def _parse_time(text: str | None) -> float | None:
@@ -72,13 +81,15 @@ def _parse_time(text: str | None) -> float | None:
 
 
 def ask(
-    video: Annotated[Path, Argument(help="A video file, or a folder of numbered frames.")],
+    video: Annotated[
+        Path, Argument(help="A video file, a folder of numbered frames, or a stored video's id.")
+    ],
     question: Annotated[
         str | None, Argument(help="The question. Leave it out to type several, one on each line.")
     ] = None,
     run: Annotated[
         Path | None,
-        Option("--run", metavar="RUN", help="The folder of a trained model, such as runs/dsr."),
+        Option("--run", metavar="RUN", help="A run's folder, such as runs/dsr, or its hub name."),
     ] = None,
     vlm: Annotated[
         str | None,
@@ -107,6 +118,9 @@ def ask(
         Path | None,
         Option(metavar="FILE.png", help="Save a picture of what the model attended to."),
     ] = None,
+    store: Annotated[
+        Path | None, Option(help="The store in which to look up a video's id. Default: the run's.")
+    ] = None,
     weights: MovedWeights = None,
     detector_config: MovedConfig = None,
     parser: MovedParser = None,
@@ -130,7 +144,7 @@ def ask(
     end_seconds = _parse_time(end)
     questions = _read_questions() if question is None else [question]
     if vlm is not None:
-        if any([run, explain, weights, detector_config, parser, text_model, model]):
+        if any([run, store, explain, weights, detector_config, parser, text_model, model]):
             raise VqaError("--vlm takes the place of a run. Leave out --run and the run's flags.")
         with announce_loading():
             from vqa.workflows.talking import VlmConversation
@@ -151,6 +165,7 @@ def ask(
     with working(f"Loading {run}"):
         loaded_run = load_run(
             run,
+            store=store,
             weights=weights,
             detector_config=detector_config,
             parser=parser,
@@ -158,8 +173,7 @@ def ask(
             model=model,
             device=device,
         )
-    if not video.exists():  # Checked here so that the user does not type a question in vain.
-        raise VqaError(f"{video} does not exist. Give a video, or a folder of numbered frames.")
+    loaded_run.check_video(video)  # Checked here so that the user does not type a question in vain.
 
     history: list[tuple[str, str]] = []
     for question_text in questions:
@@ -175,7 +189,7 @@ def ask(
                 end=end_seconds,
             )
         _print_answer(answer, as_json)
-        if loaded_run.is_dialogue:
+        if loaded_run.is_dialogue and not option:
             history.append((question_text, answer.text))
         if explain:
             warn(f"Wrote {explain}, a picture of what the model attended to.")

@@ -22,7 +22,7 @@ from vqa.report.published import published
 from vqa.report.reading import finished_evaluations, read_with_evaluations
 from vqa.report.result import Result
 from vqa.report.same_questions import join_reordered_test_sets
-from vqa.stores.runs.folders import Folder, RunFolder, find_runs
+from vqa.stores.runs.folders import Folder, RunFolder, find_runs, has_examples
 
 
 def _reportable_runs(path: Path) -> list[Folder]:
@@ -97,7 +97,8 @@ def _compare_within_test_set(group: Sequence[Result], blind_candidates: Sequence
     """
     _compare_best_with_second(group)
     for result in group:
-        check_answers(result)
+        if has_examples(result.folder):
+            check_answers(result)
         if blind := blind_runs.find_blind_run(result, blind_candidates):
             blind_runs.add_blind_control(result, blind)
         _average_over_seeds(result, group)

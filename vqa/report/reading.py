@@ -8,7 +8,7 @@ from vqa.metrics.official_groups import with_official_groups
 from vqa.report.rescoring import renew_intervals, with_official_scores
 from vqa.report.result import Result
 from vqa.stores.features.store import comparable_recipe
-from vqa.stores.runs.folders import EvaluationFolder, Folder, OutsideFolder, RunFolder
+from vqa.stores.runs.folders import EvaluationFolder, Folder, OutsideFolder, RunFolder, has_examples
 from vqa.stores.runs.manifests import INPUTS_UNKNOWN_NOTE, Manifest, Scores, Sections, Training
 
 _SHORT_DIGEST_LENGTH = 8
@@ -101,6 +101,8 @@ def _experiment_digest(context: _ScoringContext) -> str:
         origin.append(pretrained)
     if vlm := manifest.facts.get("vlm"):  # as NAME@REVISION
         origin.append(vlm)
+    if manifest.exported and not is_from_vqa_predict:  # It is no further seed of its original.
+        origin.append("exported")
     parent_weights = manifest.parent.weights_sha256 if manifest.parent else None
     return json_digest([_comparable_settings(context), recipes, origin, parent_weights])
 
@@ -214,8 +216,9 @@ def read_results(folder: Folder) -> list[Result]:
     """Return a result for each split of a finished folder, after checking its predictions files."""
     stored = folder.results()
     for scores in stored.splits:
-        folder.checked(folder.predictions_file(scores.split))
-        renew_intervals(folder, scores)
+        if has_examples(folder):
+            folder.checked(folder.predictions_file(scores.split))
+            renew_intervals(folder, scores)
         if scores.breakdown:  # Runs of earlier releases were not grouped so.
             scores.breakdown = with_official_groups(scores.breakdown, scores.source.benchmark)
     if isinstance(folder, OutsideFolder):

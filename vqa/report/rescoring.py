@@ -8,7 +8,7 @@ from vqa.metrics.resampling import MIN_VIDEOS
 from vqa.metrics.scoring import score_split
 from vqa.metrics.table import metrics_in
 from vqa.stores.runs.examples import read_examples
-from vqa.stores.runs.folders import Folder
+from vqa.stores.runs.folders import Folder, has_examples
 from vqa.stores.runs.manifests import Scores
 
 
@@ -18,7 +18,7 @@ def with_official_scores(folder: Folder, records: str, scores: Scores) -> Scores
         metric.needs_java and scores.metrics[metric.key] is None
         for metric in metrics_in(scores.metrics)
     )
-    if not lacks_java_metrics or not java.installed():
+    if not lacks_java_metrics or not java.installed() or not has_examples(folder):
         return scores
     examples = ScoringInput(
         lambda: read_examples(folder, scores.split),

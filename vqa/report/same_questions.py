@@ -15,6 +15,7 @@ import numpy as np
 from vqa.common.files import json_digest
 from vqa.report.result import Reordering, Result
 from vqa.stores.runs.examples import Example, has_label, read_examples
+from vqa.stores.runs.folders import has_examples
 
 
 def _content(example: Example) -> list[object]:
@@ -68,7 +69,7 @@ def join_reordered_test_sets(results: Iterable[Result]) -> None:
     """
     results_by_digest = defaultdict(list)
     for result in results:
-        if result.metrics and result.records == "questions":
+        if result.metrics and result.records == "questions" and has_examples(result.folder):
             results_by_digest[result.test_set].append(result)
     for (earlier, *_), later_results in combinations(results_by_digest.values(), 2):
         later = later_results[0]

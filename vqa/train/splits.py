@@ -12,6 +12,7 @@ from vqa.datasets.records import split_named_by
 from vqa.stores.features import tables
 from vqa.stores.features.store import Store
 from vqa.stores.features.tables import Table
+from vqa.stores.runs.exports import plan_with_video_names
 from vqa.stores.runs.folders import RunFolder
 from vqa.tasks.settings import DataSettings
 from vqa.train.split_plan import (
@@ -223,6 +224,10 @@ def plan_of_run(run: RunFolder, stored: Splits) -> SplitPlan:
     """
     manifest = run.manifest()
     recorded = run.read(run.inputs_file).get("splits") if manifest.inputs else None
+    if recorded and manifest.exported:
+        columns = [table.columns["video"] for table in stored.by_split.values()]
+        videos = [video for column in columns for video in column.values_in_use()]
+        recorded = plan_with_video_names(recorded, videos)
     if recorded:
         return SplitPlan(**recorded)
     has_val = "val" in stored.by_split

@@ -7,6 +7,7 @@ from typing import Any
 
 from vqa.common.console import say, warn, working
 from vqa.common.errors import VqaError
+from vqa.evaluate.run_sources import find_run
 from vqa.extract import parsing
 from vqa.extract.extractors.base import Download
 from vqa.extract.extractors.table import EXTRACTORS, extractor_for_recipe
@@ -25,7 +26,7 @@ def fetch(options: RecipeOptions, parser: str | None, overrides: Mapping[str, An
 
 def fetch_for_runs(runs: Sequence[Path]) -> None:
     """Download the models that these runs were made with, at the revisions that they recorded."""
-    _download_all([download for run in runs for download in _run_downloads(RunFolder(run))])
+    _download_all([download for run in runs for download in _run_downloads(find_run(run))])
 
 
 def _download_all(downloads: Sequence[Download]) -> None:

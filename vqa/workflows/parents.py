@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vqa.common.errors import VqaError, list_first_few
+from vqa.evaluate.run_sources import find_run
 from vqa.runtime.weights import read_weights
 from vqa.stores import migrations
 from vqa.stores.features import tables
@@ -28,7 +29,7 @@ _SUBSET_SETTINGS = ("data.protocol", "data.fraction", "data.shared_videos")
 
 def open_parent(path: Path, model: str) -> RunFolder:
     """Open the run that `--init` names, which must be a trained run of the same model."""
-    parent = RunFolder(path)
+    parent = find_run(path)
     parent_model = parent.manifest().model
     if parent_model != model:
         raise VqaError(f"{path} is a run of {parent_model}, not of {model}. Give --init another.")

@@ -138,7 +138,7 @@ class TrainingJob:
         parent = None
         if self.parent:
             parent_weights = sha256(self.parent.weights_file)
-            parent = Parent(run=str(self.parent.path), weights_sha256=parent_weights)
+            parent = Parent(run=self.parent.name, weights_sha256=parent_weights)
         fingerprints = [splits.fingerprints.get("train"), splits.fingerprints.get("val")]
         scored = {split: self.inputs.by_split[split].attributes for split in splits.scored}
         return Manifest(
