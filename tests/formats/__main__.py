@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import vqa
-from tests import helpers
+from tests import audio_models, helpers
+from tests.media.films import Stretch, tone, write_film
 
 RGB = dict(zip(helpers.COLOURS, 200 * np.eye(3, dtype=np.uint8), strict=True))
 RECIPE = {"grid_frames": 2, "grid_size": 64, "object_frames": 2, "objects": 1, "min_score": 0.0}
@@ -32,6 +33,11 @@ def fill():
         "videos", "test=spans.csv", "named", name="few", grid_frames=1, grid_size=32, parser="none"
     )
     vqa.import_features("audio", "audio", "named")
+    write_film("films/a.mkv", 1, [Stretch(0, tone(1))], cues=[(0.25, 0.75, "Hello.")])
+    write_film("films/b.mkv", 1, [])
+    encoder = audio_models.whisper(Path(tempfile.mkdtemp()))
+    options = {"frame_count": 2, "audio_encoder": encoder}
+    vqa.extract_features("films", store="media", features="frames,sound,speech", **options)
     shared = SMALLEST | {"bert": str(helpers.write_tokenizer(Path("bert")))}
     dsr = helpers.TINY["dsr"] | shared | {"sampler_hidden": 8}
     for model, dataset, settings in (

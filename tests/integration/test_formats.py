@@ -148,3 +148,14 @@ def test_what_format_2_added_opens_whole(cli):
     run, evaluation, outside = json.loads(report.out)
     assert evaluation["metrics"] == run["validation"]
     assert outside["metrics"] == run["metrics"]
+
+
+def test_what_store_format_3_added_opens_whole():
+    if not Path("media").exists():
+        assert read_json("store/zarr.json")["attributes"]["vqa_store_version"] < 3
+        return
+    media = vqa.open_store("media")
+    assert len(media.read("a", "frames").pixels) == 2
+    assert media.read("a", "sound").features.shape == (10, 16)
+    assert not media.read("b", "sound").has_track
+    assert media.read("a", "speech").lines == [(0.25, 0.75, "Hello.")]
