@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch import nn
 
-from tests.helpers import assert_same_gradients
 from vqa.model.backbones import trainable
 from vqa.model.backbones.pixels import IMAGENET_MEAN, IMAGENET_STD, Normalise
 from vqa.model.backbones.resnet import ResNet50
@@ -22,7 +21,7 @@ def build(frozen_stages=0):
     )
 
 
-@pytest.mark.parametrize(("max_kept_frames", "recomputed"), [(None, 0), (7, 0), (3, 4), (0, 7)])
+@pytest.mark.parametrize(("max_kept_frames", "recomputed"), [(None, 0), (7, 0), (6, 7), (0, 7)])
 def test_chunks_and_checkpoints_equal_one_plain_pass(monkeypatch, max_kept_frames, recomputed):
     monkeypatch.setitem(trainable.CHUNK_PIXELS, "cpu", 2 * SIZE**2)
     backbone = build().double().train()
@@ -34,7 +33,9 @@ def test_chunks_and_checkpoints_equal_one_plain_pass(monkeypatch, max_kept_frame
 
     grids = backbone(frames)
     torch.testing.assert_close(grids, plain)
-    assert_same_gradients(backbone, grids.square().sum(), plain.square().sum())
+    expected = torch.autograd.grad(plain.square().sum(), list(backbone.parameters()))
+    grids.square().sum().backward()
+    torch.testing.assert_close([parameter.grad for parameter in backbone.parameters()], expected)
     assert sum(frame_counts) == len(frames) + recomputed
 
 

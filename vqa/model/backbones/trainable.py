@@ -59,21 +59,30 @@ class TrainableBackbone(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         """Map uint8 frames (N, 3, S, S) to grids (N, h, w, C).
 
-        Frames go through the network in chunks. Only the last `max_kept_frames` keep their
-        activations. Those of the others are computed again in the backward pass, a chunk at a
-        time (gradient checkpointing), which gives the same gradient.
+        Frames go through the network in chunks. With more than `max_kept_frames`, no activations
+        are kept. They are computed again in the backward pass, a chunk at a time (gradient
+        checkpointing), which gives the same gradient.
         """
         chunk_size = max(1, CHUNK_PIXELS[frames.device.type] // frames[0, 0].numel())
-        frames_left = len(frames)
-        grids = []
-        for chunk in frames.split(chunk_size):
-            fits = self.max_kept_frames is None or frames_left <= self.max_kept_frames
-            if fits or not torch.is_grad_enabled():
-                grids.append(self._encode(chunk))
-            else:
-                grids.append(checkpoint(self._encode, chunk, use_reentrant=False))
-            frames_left -= len(chunk)
-        return torch.cat(grids)
+        fits = self.max_kept_frames is None or len(frames) <= self.max_kept_frames
+        encode = self._encode if fits or not torch.is_grad_enabled() else self._encode_checkpointed
+        return torch.cat([encode(chunk) for chunk in frames.split(chunk_size)])
+
+    def _encode_checkpointed(self, frames: Tensor) -> Tensor:
+        """Encode frames without keeping their activations.
+
+        The checkpoint is reentrant. The other kind builds a graph whose small nodes fragment a
+        CPU's heap, so that memory still grows with the number of frames.
+        """
+        # A reentrant checkpoint joins the backward pass only if one of its inputs needs a gradient.
+        anchor = torch.ones((), device=frames.device, requires_grad=True)
+        return checkpoint(
+            lambda chunk, _: self._encode(chunk),
+            frames,
+            anchor,
+            use_reentrant=True,
+            preserve_rng_state=False,  # The network draws no random numbers.
+        )
 
     def _encode(self, frames: Tensor) -> Tensor:
         images = self.normalise(frames, self.normalise.mean.dtype)
