@@ -170,3 +170,10 @@ def test_a_video_with_a_gap_in_its_sound_is_the_same_negative_in_any_part_of_a_s
     inputs = task.training_batch([Question("", "a", "what?", "cup")], videos, lambda: ["b"]).inputs
     as_negative = model.video.embed(inputs.other_videos).mean(1)
     torch.testing.assert_close(as_negative, model.video(inputs.base.grids).mean)
+
+
+@pytest.mark.parametrize(("features", "rate"), [("sound,speech", 3), ("grids,sound", 1)])
+def test_only_a_projection_of_sound_alone_learns_faster(talks, features, rate):
+    task, model, _ = load(talks(features, max_steps=1))
+    rates = {name: task.parameter_rule(name).rate for name, _ in model.named_parameters()}
+    assert rates.pop("video.project.weight") == rate and set(rates.values()) == {1}

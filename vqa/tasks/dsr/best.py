@@ -34,10 +34,14 @@ from vqa.tasks.dsr.vocabulary import (
     questions_and_options,
 )
 from vqa.tasks.dsr.wordpieces import pieces_in
+from vqa.tasks.trainable import ParameterRule
 from vqa.tasks.video_reader import VideoReader
 
 # These weights have no meaning with another question encoder and its tokenizer.
 TEXT_LAYERS = ("phrases.encoder.words.", "phrases.project_states.", "looks.", "scorer.", "speech.")
+# An audio encoder's vectors vary mostly within a clip. Once standardised, clips' means differ by
+# only about a third of a unit, so their projection needs a higher learning rate.
+SOUND_PROJECTION_RATE = 3.0
 
 
 class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
@@ -96,6 +100,14 @@ class PhraseDsrTask(EncodedTextTask[PhraseDsr, PhraseInput]):
             model.video.input.fit(sample_feature_vectors(train, videos))
         if model.similarity is not None:
             fit_similarity_centre(model.similarity, sample_pooled_vectors(train, videos))
+
+    def parameter_rule(self, parameter_name: str) -> ParameterRule:
+        """Raise the learning rate of the features' projection, if all that it reads is sound."""
+        if self.view and parameter_name == "video.project.weight":
+            kinds = {self.view.sets[name] for name in self.view.joined_sets}
+            if kinds == {"sound"}:
+                return ParameterRule(rate=SOUND_PROJECTION_RATE)
+        return ParameterRule()
 
     def inherits(self, tensor_name: str, parent: RunFolder) -> bool:
         """Copy the text layers only from a parent that has the same question encoder."""
