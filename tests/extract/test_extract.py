@@ -106,7 +106,7 @@ def test_a_store_through_failures_changes_and_damage(cli, tmp_path):
 def test_an_unknown_feature_is_refused_with_the_choices(cli, tmp_path):
     write_csv(tmp_path / "train.csv", [("video", "question", "answer"), ("a", "Who?", "he")])
     output = cli("extract", "--annotations", "train.csv", "--features", "gird", code=1).text
-    assert "--features takes grids, objects; not gird" in output
+    assert "--features takes grids, objects, frames, sound, speech; not gird" in output
 
 
 @pytest.mark.slow

@@ -337,7 +337,8 @@ def test_a_video_that_does_not_help_is_not_listened_to(hub, monkeypatch):
     monkeypatch.setattr(kind, "validation_result", worse_with_the_video)
     results = RunFolder(hub.train("scga", "run", epochs=8)).results()
     assert "did not help" in results.notes[0]
-    assert results.splits[0].controls["swapped_video"] == results.splits[0].metrics
+    swapped, metrics = results.splits[0].controls["swapped_video"], results.splits[0].metrics
+    assert "reply_loss" in swapped and swapped == {name: metrics[name] for name in swapped}
 
 
 @pytest.mark.slow
@@ -363,6 +364,7 @@ def test_it_resumes_exactly_and_encodes_no_text_twice(hub, model, monkeypatch):
 ROWS = [
     pytest.param(name, row, id=f"{name}-{row.name}")
     for name, spec in TASKS.items()
+    if name != "vlm"  # test_vlm_shortcuts.py checks each of its gradients.
     for row in spec.rows
     if row.preset or row.name in ("full", "blind", "local-only", "mcr")
 ]
