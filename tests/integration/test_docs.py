@@ -11,6 +11,7 @@ import pytest
 import vqa
 from tests import helpers, tiny_models, tiny_vlms
 from tests.integration.manual import DOCS, PAGES, python_blocks
+from vqa.commands.flags import Preset
 from vqa.tasks.table import TASKS
 
 LOCAL_LINK = re.compile(r"\]\((?!http)(?P<file>[^)#]*)#?(?P<anchor>[^)]*)\)")
@@ -29,8 +30,10 @@ def test_the_public_api_is_what_the_manual_lists():
     assert sorted(listed) == sorted(name for name in vqa.__all__ if getattr(vqa, name))
 
 
-@pytest.mark.parametrize("model", TASKS)
-@pytest.mark.parametrize("preset", ["paper", "small", "best"])
+@pytest.mark.parametrize(
+    ("model", "preset"),
+    [(name, preset) for name, spec in TASKS.items() for preset in Preset if preset in spec.presets],
+)
 def test_the_listed_settings_are_explained_and_are_the_presets(cli, model, preset):
     output = cli("settings", model, "--preset", preset).out
     assert all(re.search(r"  # \w.*\.$", line) for line in output.splitlines()[1:])

@@ -146,6 +146,18 @@ def test_bfloat16_weights_are_tuned_through_float32_adapters(world):
     assert {tensor.dtype for tensor in load_file(run.weights_file).values()} == {torch.float32}
 
 
+def test_an_exported_run_answers_alike_and_keeps_its_adapters(world, cli):
+    run = world.tune("run", controls=False, learning_rate=0.02)
+    expected = vqa.load_run("run").ask("012", "What came first?")
+    cli("export", "run", "--out", "public")
+    shutil.rmtree(run.path)
+    exported = vqa.load_run("public", store=world.store, text_model=world.qwen)
+    assert exported.ask("012", "What came first?") == expected
+    assert Path("public/adapter/adapter_model.safetensors").exists()
+    texts = [path for path in Path("public").rglob("*.*") if path.suffix != ".safetensors"]
+    assert not any(str(world.qwen.parent) in path.read_text() for path in texts)
+
+
 def test_a_run_refuses_a_model_that_has_changed(world):
     model = shutil.copytree(world.smolvlm, Path("model"))
     world.score("run", model=model, blind=True)

@@ -11,7 +11,7 @@ ROWS = [
     pytest.param(name, row, id=f"{name}-{row.name}")
     for name, spec in TASKS.items()
     for row in spec.rows
-    if row.preset is None
+    if row.preset is None and name != "vlm"  # test_vlm_shortcuts.py checks its gradients.
 ]
 
 

@@ -1,6 +1,5 @@
 """`vqa ask` and `vqa.load_run`: a finished run answers questions about new videos."""
 
-import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,8 +12,7 @@ import torch
 
 from vqa.common.errors import VqaError
 from vqa.common.hardware import choose_device
-from vqa.datasets.records import MAX_TEXT_CHARACTERS, Dialogue, Question, Span
-from vqa.datasets.spans import span_of
+from vqa.datasets.records import Dialogue, Question, Span
 from vqa.evaluate.loading import TrainedRun
 from vqa.extract import parsing
 from vqa.extract.run_extraction import SAME_FILES_REMEDY, feature_specs_of_run
@@ -25,24 +23,10 @@ from vqa.stores.features.store import require_same_recipe
 from vqa.tasks.base import Answer, AnsweredQuestion, Explains, Parser
 from vqa.tasks.video_reader import VideoReader
 from vqa.workflows.stored_videos import StoredFeatures, default_store, find_local_weights, has_video
+from vqa.workflows.typed_input import checked_options, checked_span, clean_question, clean_text
 from vqa.workflows.watching import VideoWatcher
 
 PathLike = str | os.PathLike[str]
-
-
-def _clean_text(text: str) -> str:
-    """Normalise typed text as the annotation readers do, so that both get the same answer."""
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise VqaError(f"Text is limited to {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
-    return " ".join(text.encode(errors="replace").decode().split())
-
-
-def _checked_span(start: float | None, end: float | None) -> Span | None:
-    """The span from `start` to `end`, either of which may be left open. None is the whole video."""
-    latest = math.inf if end is None else end
-    if not 0 <= (start or 0) < latest:
-        raise VqaError(f"A span cannot go from {start} to {end} s. Give a start before its end.")
-    return span_of(start, end)
 
 
 def _load_parser(trained: TrainedRun, source: str | None) -> Parser | None:
@@ -126,7 +110,7 @@ class Run:
         """
         task = self._task
         record = self._make_record(question, options, history, caption)
-        span = _checked_span(start, end)
+        span = checked_span(start, end)
         self.check_video(video)
         if not os.path.exists(video):  # A model of the user's own may look up more by the id.
             record = replace(record, video=os.fspath(video))
@@ -193,9 +177,7 @@ class Run:
         caption: str | None,
     ) -> Question | Dialogue:
         """Make the unanswered question or dialogue to ask, refusing arguments that do not apply."""
-        question = _clean_text(question)
-        if not question:
-            raise VqaError("The question is empty. Type one.")
+        question = clean_question(question)
         is_dialogue = self.is_dialogue
         takes_both_kinds = len(self._trained.spec.record_kinds) > 1
         if takes_both_kinds and (options or history or caption):
@@ -203,8 +185,8 @@ class Run:
         if is_dialogue:
             if options:
                 raise VqaError("This run writes its own answer. Leave the options out.")
-            earlier_turns = [(_clean_text(asked), _clean_text(reply)) for asked, reply in history]
-            caption = _clean_text(caption) if caption else caption
+            earlier_turns = [(clean_text(asked), clean_text(reply)) for asked, reply in history]
+            caption = clean_text(caption) if caption else caption
             # A turn is (question, answer), and the last is to be answered. No ids are needed.
             return Dialogue(
                 id="", video="", caption=caption, turns=(*earlier_turns, (question, None))
@@ -213,11 +195,8 @@ class Run:
             raise VqaError(
                 "This run answers one question at a time. Leave history and caption out."
             )
-        options = tuple(map(_clean_text, options))
-        self._task.check_options(options)
-        if len(options) == 1 or len(set(options)) < len(options) or "" in options:
-            raise VqaError("Give two or more different options with --option.")
-        return Question(id="", video="", question=question, options=options)
+        self._task.check_options(tuple(map(clean_text, options)))
+        return Question(id="", video="", question=question, options=checked_options(options))
 
 
 def load_run(

@@ -11,7 +11,6 @@ from typing import Any
 from vqa.common.console import say, warn
 from vqa.common.errors import VqaError
 from vqa.common.files import json_digest, lock_folder, sha256, write_json
-from vqa.datasets.records import split_named_by
 from vqa.evaluate.evaluator import Evaluator
 from vqa.evaluate.loading import TrainedRun
 from vqa.evaluate.priors import Priors
@@ -103,15 +102,6 @@ def _extract_new_data(
     return extract_for_run(run, options, request.features, request.weights)
 
 
-def _named_split(name: str, dataset: str, available: Sequence[str]) -> str:
-    """The split that `--split` means, in any of its usual spellings."""
-    word = name.strip().lower()
-    split = split_named_by(word) or word
-    if split not in available:
-        raise VqaError(f"{dataset} has no {name} split. It has: {', '.join(available)}.")
-    return split
-
-
 def _default_splits(candidates: Sequence[str], run_splits: splits.Splits | None) -> list[str]:
     """The test splits; or else those that the run was scored on; or else val, or the first."""
     tests = [split for split in candidates if split.startswith("test")]
@@ -134,7 +124,7 @@ def _choose_splits(
     run_splits = matching.training_splits(store, run, dataset)
     available = list(run_splits.by_split) if run_splits else tables.splits(store, dataset)
     if request.split:
-        names = [_named_split(request.split, dataset, available)]
+        names = [splits.named_split(request.split, dataset, available)]
     else:
         names = _default_splits(new_splits or available, run_splits)
 
