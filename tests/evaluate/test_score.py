@@ -140,10 +140,9 @@ def test_a_runs_own_predictions_score_as_its_report(cli, toy, toy_runs):
         toy.folder / "files/open.csv",
         "--json",
     )
-    assert (
-        json.loads(found.out)["metrics"]
-        == json.loads(cli("report", run, "--json").out)[0]["metrics"]
-    )
+    # The predictions file has no confidences, and so gives no calibration.
+    reported = json.loads(cli("report", run, "--json").out)[0]["metrics"]
+    assert json.loads(found.out)["metrics"] == {"accuracy": reported["accuracy"]}
 
 
 @given(

@@ -4,6 +4,7 @@ import json
 import zipfile
 from pathlib import Path
 
+from vqa.extract.extractors.base import FeatureSpec
 from vqa.extract.extractors.table import extractor_for_recipe
 from vqa.media.reading_rules import TONE_MAPPING
 
@@ -42,6 +43,8 @@ def test_stored_recipes_survive_the_typed_form():
     newer_faster_rcnn = FASTER_RCNN | {"hdr": "tone-mapped", "regions": "distinct"}
     timm_recipe = next(recipe for recipe in frozen if "resnet" in recipe.get("backbone", ""))
     for stored in [*frozen, FASTER_RCNN, newer_faster_rcnn, timm_recipe | {"cells": 2}]:
-        recipe = extractor_for_recipe("set", stored).parse_recipe(stored)
-        assert json.dumps(recipe.to_stored(), sort_keys=True) == json.dumps(stored, sort_keys=True)
+        extractor = extractor_for_recipe("set", stored)
+        recipe = extractor.parse_recipe(stored)
+        restored = FeatureSpec(extractor, recipe).stored_recipe()
+        assert json.dumps(restored, sort_keys=True) == json.dumps(stored, sort_keys=True)
         assert (TONE_MAPPING in recipe.lacking_rules) == ("hdr" not in stored)

@@ -146,8 +146,8 @@ def test_what_format_2_added_opens_whole(cli):
     assert np.array_equal(named.read("000", "audio").features, np.eye(3))
     report = cli("report", "runs/dsr", "evaluation", "outside", "--json")
     run, evaluation, outside = json.loads(report.out)
-    assert evaluation["metrics"] == run["validation"]
-    assert outside["metrics"] == run["metrics"]
+    assert {"accuracy": evaluation["metrics"]["accuracy"]} == run["validation"]
+    assert outside["metrics"] == {"accuracy": run["metrics"]["accuracy"]}
 
 
 def test_what_store_format_3_added_opens_whole():

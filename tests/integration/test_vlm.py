@@ -68,7 +68,8 @@ def test_a_zero_shot_run_is_an_ordinary_run_with_its_raw_replies(world, cli):
     assert not load_file(run.weights_file)
     assert "smol (weights" in cli("report", "--html", "page.html").text
     assert examples(world.score("runs/val", split="validation"), "val")
-    assert "nothing would be trained" in cli("train", "vlm", "--init", run.path, code=1).text
+    refusal = cli("train", "vlm", "--store", world.store, "--init", run.path, code=1)
+    assert "nothing would be trained" in refusal.text
 
 
 def test_options_and_dialogues_are_answered(world):

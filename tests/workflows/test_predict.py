@@ -41,7 +41,7 @@ def test_the_test_split_repeats_the_runs_own_scores_and_changes_nothing(cli, toy
 def test_the_carved_validation_split_gives_the_score_that_chose_the_checkpoint(run):
     (result,) = vqa.predict(run, split="Validation")
     assert result["examples"] == 6 and "val also chose the checkpoint" in result["notes"]
-    assert result["metrics"] == result["validation"]
+    assert {"accuracy": result["metrics"]["accuracy"]} == result["validation"]
 
 
 @pytest.mark.slow
