@@ -74,7 +74,8 @@ def test_the_report_shows_it_beside_an_old_run_that_lacks_it(cli, toy, add_metri
     new, blind, old = json.loads(cli("report", "--json").out)
     assert "answer_length" not in old["metrics"]
     assert new["controls"]["blind"]["answer_length"] == blind["metrics"]["answer_length"]
-    assert list(new["seeds"]["mean"]) == ["accuracy"] and len(new["seeds"]["runs"]) == 2
+    assert "accuracy" in new["seeds"]["mean"] and set(new["seeds"]["mean"]) == set(old["metrics"])
+    assert len(new["seeds"]["runs"]) == 2
 
     value = f"{new['metrics']['answer_length']:.4f}"
     text = cli("report", "--html", "page.html").text

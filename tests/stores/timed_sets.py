@@ -35,7 +35,7 @@ def features_of(clip):
     return {
         "frames": StoredFrames.from_files(files, seconds, interval=np.array([0.0, 5.0])),
         "sound": Sound(features=vectors[:count], seconds=seconds[:count]),
-        "speech": Speech.from_lines(lines[:count]),
+        "speech": Speech.from_lines(lines[:count], origin="pyav"),
     }
 
 

@@ -151,7 +151,7 @@ def _protocol(context: _ScoringContext, scores: Scores) -> dict[str, Any]:
     }
     if "dependency" in manifest.settings["model"]:
         protocol["dependency_head"] = manifest.settings["model"]["dependency"]
-    if "vlm" in manifest.facts:
+    if manifest.model == "vlm" and manifest.code is None:  # A user's own model has a `code`.
         protocol |= _prompts_used(manifest, scores)
     protocol.update(manifest.facts)  # what the model's task adds, such as `captions`
     if manifest.parent:

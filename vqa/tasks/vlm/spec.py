@@ -29,7 +29,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train": _TRAINING | {"learning_rate": 1e-4},
         "eval": _PREDICTION,
     },
-    ZERO_SHOT: {"model": {"rank": 0}, "eval": _PREDICTION},
+    # An untuned model heeds an instruction best at the end. A tuned one has it first, where all
+    # of a video's questions share its tokens.
+    ZERO_SHOT: {
+        "model": {"rank": 0, "prompt": "{question} Answer with one word."},
+        "eval": _PREDICTION,
+    },
 }
 ROWS = (
     AblationRow("full", {}, main=True),
