@@ -103,6 +103,13 @@ def test_shuffled_frames_do_not_keep_their_times():
     assert seen.seconds.tolist() == list(range(8)) != seen.features.ravel().tolist()
 
 
+def test_shuffling_reverses_every_clip_of_two_frames():
+    stored = Grids(np.arange(2.0).reshape(2, 1, 1, 1), np.arange(2.0))
+    view = FeatureView({"grids": "grids"}, {}, stored.features.shape)
+    videos = VideoReader(view, lambda name, clip: stored).shuffled()
+    assert {tuple(videos(f"v{n}").features.ravel()) for n in range(20)} == {(1, 0)}
+
+
 def test_one_rule_says_what_is_right_for_all_dialogue_runs(cli):
     def dialogs(answers):
         turns = ([{"question": "what ?", "answer": answer}] for answer in answers)

@@ -106,6 +106,12 @@ def _size_in_bytes(features: Grids | Objects) -> int:
 
 
 def _shuffled_order(clip: str, length: int) -> np.ndarray:
-    """Return a random order of a clip's time steps, which is the same on every call."""
+    """Return a random order of a clip's time steps, which is the same on every call.
+
+    It is never the true order, which chance would give for half of all clips of two steps.
+    """
     generator = np.random.default_rng(zlib.crc32(clip.encode(errors="surrogatepass")))
-    return generator.permutation(length)
+    while True:
+        order = generator.permutation(length)
+        if length < 2 or (order != np.arange(length)).any():
+            return order
