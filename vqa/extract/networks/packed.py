@@ -59,6 +59,8 @@ def pack(module: nn.Module, dtype: torch.dtype) -> None:
     """
     if isinstance(module, nn.MultiheadAttention) and module.batch_first:  # SigLIP's pooling
         module.register_forward_pre_hook(_lay_out_sequence_first)
+    if type(module).__name__ == "WhisperEncoderLayer":
+        module.register_forward_pre_hook(_lay_out_channels_last)
     activation = getattr(module, "activation_fn", None)
     gelu = _GELU_APPROXIMATIONS.get(type(activation).__name__)
     for name, child in module.named_children():
@@ -77,3 +79,12 @@ def _lay_out_sequence_first(_module: nn.Module, inputs: tuple[Tensor, ...]) -> t
     Otherwise, under autocast, torch copies the layer's weights once for every token.
     """
     return tuple(tensor.transpose(0, 1).contiguous().transpose(0, 1) for tensor in inputs)
+
+
+def _lay_out_channels_last(_module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Return a layer's inputs, with the hidden states' channels side by side in memory.
+
+    Whisper's convolutions leave them apart, and each layer would then copy them twice.
+    """
+    hidden_states, *others = inputs
+    return (hidden_states.contiguous(), *others)
