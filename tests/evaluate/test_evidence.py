@@ -16,7 +16,7 @@ from vqa.evaluate.scoring_request import ScoringRequest
 from vqa.extract import annotations
 from vqa.metrics import evidence
 from vqa.metrics.measurements import ScoringInput
-from vqa.stores.features import tables
+from vqa.stores.features import parses, tables
 from vqa.stores.features.store import Store
 from vqa.stores.runs.examples import read_examples
 from vqa.stores.runs.folders import EvaluationFolder
@@ -178,3 +178,20 @@ def test_a_run_scores_evidence_that_its_model_never_sees(toy, cli, own_store, mo
     assert result["metrics"]["miop"] == 0.5
     assert result["controls"]["whole_video"]["miop"] == 0.5 / example["video_seconds"]
     assert "mIoP" in cli("report", "new").text
+
+
+def test_a_merge_gains_gold_evidence_and_refuses_other_evidence(cli):
+    sheet = helpers.write_csv(Path("val.csv"), QUESTIONS)
+    vqa.extract_features(annotations=sheet, store="without", parser="none")
+    write_json("gsub_val.json", GSUB)
+    vqa.extract_features(annotations=sheet, store="with", parser="none")
+    write_json("gsub_val.json", {"7": GSUB["7"]})
+    vqa.extract_features(annotations=sheet, store="other", parser="none")
+
+    cli("store", "merge", "without", "with", "--store", "merged")
+    merged = Store("merged")
+    (dataset,) = tables.datasets(merged)
+    table = tables.read_table(merged, dataset, "val")
+    assert table.gold_evidence(1).spans == ((5, 10),)
+    assert parses.is_parsing_off(merged, dataset)
+    assert "gold evidence" in cli("store", "merge", "other", "--store", "merged", code=1).text

@@ -131,9 +131,7 @@ class ExportedRecords:
         for dataset, splits in self.datasets.items():
             is_new = not tables.splits(store, dataset)
             for split, table in splits.items():
-                stored = tables.verified_attributes(store, dataset, split)
-                # The same records may have gained a field, such as their gold evidence.
-                if stored is None or set(stored["fields"]) < set(table.attributes["fields"]):
+                if tables.lacks_split(store, dataset, split, table.attributes):
                     tables.write_table(store, dataset, split, table)
             if is_new:
                 parses.set_parsing_off(store, dataset, declined=dataset in self.unparsed_datasets)

@@ -90,6 +90,8 @@ def _source_file_hashes(store: Store, features: Sequence[str]) -> Iterator[tuple
     for dataset, splits in tables.datasets(store).items():
         for split, attributes in splits.items():
             yield f"the {split} split of {dataset}", attributes["source"]["fingerprint"]
+            if evidence_digest := attributes.get("evidence"):
+                yield f"the gold evidence of the {split} split of {dataset}", evidence_digest
 
 
 def _require_same_source_files(stores: Sequence[Store], features: Sequence[str]) -> None:
@@ -160,8 +162,13 @@ def _copy_parses_and_records(source: Store, target: Store) -> None:
     for name in set(parses.block_names(source)) - set(parses.block_names(target)):
         parses.publish_block(target, name, parses.read_block(source, name))
     for dataset, splits in tables.datasets(source).items():
-        for split in set(splits) - set(tables.splits(target, dataset)):
-            tables.write_table(target, dataset, split, tables.read_table(source, dataset, split))
+        is_new = not tables.splits(target, dataset)
+        for split, attributes in splits.items():
+            if tables.lacks_split(target, dataset, split, attributes):
+                table = tables.read_table(source, dataset, split)
+                tables.write_table(target, dataset, split, table)
+        if is_new:
+            parses.set_parsing_off(target, dataset, declined=parses.is_parsing_off(source, dataset))
 
 
 def _copy_failures(sources: Sequence[Store], target: Store, features: Sequence[str]) -> None:

@@ -264,6 +264,12 @@ def verified_attributes(store: Store, dataset: str, split: str) -> SplitAttribut
         return None
 
 
+def lacks_split(store: Store, dataset: str, split: str, attributes: SplitAttributes) -> bool:
+    """Return whether a split is missing or damaged, or lacks a field such as the gold evidence."""
+    stored = verified_attributes(store, dataset, split)
+    return stored is None or set(stored["fields"]) < set(attributes["fields"])
+
+
 def write_table(store: Store, dataset: str, split: str, table: Table) -> None:
     """Store a split atomically. A stored split is kept if it is the same and is undamaged."""
 
