@@ -90,6 +90,7 @@ def _table(sheet: Sheet) -> str:
         r"\centering",
         rf"\caption{{{escape(caption)}}}",
         *([rf"\label{{{sheet.latex_label}}}"] if sheet.latex_label else []),
+        r"\smallskip",  # Without it, the caption touches the top rule.
         rf"\begin{{tabular}}{{{''.join(_column_type(sheet, column) for column in columns)}}}",
         r"\toprule",
         *_header_rows(sheet),
