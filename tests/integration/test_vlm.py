@@ -204,7 +204,8 @@ def test_new_videos_are_scored_and_talked_about(world, cli, monkeypatch):
 
 @pytest.mark.cuda
 def test_a_gpu_tunes_as_the_cpu_does(world, monkeypatch):
-    on_gpu = world.tune("gpu", epsilon=1e-3)
+    settings = {"epsilon": 1e-3, "learning_rate": 3e-4}  # The devices' presets have other rates.
+    on_gpu = world.tune("gpu", **settings)
     monkeypatch.setenv("VQA_DEVICE", "cpu")
-    weights = [load_file(run.weights_file) for run in (on_gpu, world.tune("cpu", epsilon=1e-3))]
+    weights = [load_file(run.weights_file) for run in (on_gpu, world.tune("cpu", **settings))]
     torch.testing.assert_close(*weights, rtol=1e-2, atol=1e-4)

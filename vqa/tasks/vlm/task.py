@@ -111,6 +111,7 @@ class VlmTask(Task[Record, Any, VlmBatch], ScoresReplies[Any, VlmBatch]):
         if not self.config.share_prefix:
             return plain
         identity = [self.pinned.sha256, self.pinned.processor_sha256, str(model.dtype)]
+        identity.append(self.context.device.type)  # A GPU rounds differently, even in float32.
         identity += [metadata.version(library) for library in ("transformers", "torchvision")]
         cache = PrefixCache(identity, self.settings.job.prefix_cache_gb)
         shared = SharedRunner(self.chat, cache)
