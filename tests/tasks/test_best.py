@@ -12,6 +12,7 @@ import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file
+from transformers.models.clip.modeling_clip import CLIPMLP
 
 import vqa
 from tests import helpers, tiny_models
@@ -103,6 +104,16 @@ def test_pooling_by_attention_does_not_copy_its_weights_for_each_patch():
     torch.testing.assert_close(found.float(), expected, atol=0.02, rtol=0)
     shapes = [shape for event in profile.events() for shape in event.input_shapes]
     assert [50, 2, 64] in shapes and not any(shape[:2] == [50, 64] for shape in shapes)
+
+
+@torch.inference_mode()
+def test_packing_leaves_the_output_of_clips_feed_forward_block_the_same():
+    block = CLIPMLP(transformers.CLIPVisionConfig(hidden_size=48, intermediate_size=96))
+    inputs = 3 * torch.randn(5, 48)
+    expected = block(inputs)
+    pack(block, torch.float32)
+    assert isinstance(block.activation_fn, torch.nn.SiLU)
+    torch.testing.assert_close(block(inputs), expected)
 
 
 @pytest.mark.slow

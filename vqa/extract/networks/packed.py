@@ -1,11 +1,14 @@
 """Linear layers for inference on a CPU, whose weights are laid out for oneDNN only once."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 # The classes of `transformers` that are a GELU, each with torch's name for its approximation.
 _GELU_APPROXIMATIONS = {"GELUTanh": "tanh", "NewGELUActivation": "tanh", "GELUActivation": "none"}
+_QUICK_GELU_SLOPE = 1.702
 
 
 def onednn_supports(dtype: torch.dtype, *operators: str) -> bool:
@@ -62,6 +65,8 @@ def pack(module: nn.Module, dtype: torch.dtype) -> None:
     if type(module).__name__ == "WhisperEncoderLayer":
         module.register_forward_pre_hook(_lay_out_channels_last)
     activation = getattr(module, "activation_fn", None)
+    if type(activation).__name__ == "QuickGELUActivation":
+        _replace_quick_gelu(module)
     gelu = _GELU_APPROXIMATIONS.get(type(activation).__name__)
     for name, child in module.named_children():
         if type(child) is not nn.Linear:
@@ -71,6 +76,18 @@ def pack(module: nn.Module, dtype: torch.dtype) -> None:
             module.activation_fn = nn.Identity()
         else:
             setattr(module, name, PackedLinear(child, dtype))
+
+
+@torch.no_grad()
+def _replace_quick_gelu(block: Any) -> None:
+    """Give a feed-forward block of CLIP a SiLU, which is one pass over the data instead of three.
+
+    CLIP's activation is silu(slope * x) / slope, so the two layers can take over the scaling.
+    """
+    for parameter in block.fc1.parameters():
+        parameter.mul_(_QUICK_GELU_SLOPE)
+    block.fc2.weight.div_(_QUICK_GELU_SLOPE)
+    block.activation_fn = nn.SiLU(inplace=True)
 
 
 def _lay_out_sequence_first(_module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
