@@ -67,6 +67,9 @@ def test_a_zero_shot_run_is_an_ordinary_run_with_its_raw_replies(world, cli):
     assert manifest.facts["vlm"].startswith("smol (weights ")
     assert not load_file(run.weights_file)
     assert "smol (weights" in cli("report", "--html", "page.html").text
+    world.score("runs/qwen", model=world.qwen)
+    models = cli("report", "runs/zero", "runs/qwen").text.partition("pretrained files")[2]
+    assert "qwen (weights" in models and "not recorded" not in models
     assert examples(world.score("runs/val", split="validation"), "val")
     refusal = cli("train", "vlm", "--store", world.store, "--init", run.path, code=1)
     assert "nothing would be trained" in refusal.text

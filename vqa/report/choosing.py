@@ -40,7 +40,7 @@ def _setup(result: Result) -> dict[str, Any]:
         "features": feature_sets or "none (blind)",
         "init": protocol["parent"] or "none",
         "code": result.origin["code"] or "built in",
-        "pretrained files": protocol.get("pretrained") or "not recorded",
+        "pretrained files": protocol.get("pretrained") or protocol.get("vlm") or "not recorded",
         **flatten(result.settings),
     }
 
