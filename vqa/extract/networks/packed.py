@@ -65,7 +65,8 @@ def pack(module: nn.Module, dtype: torch.dtype) -> None:
     if type(module).__name__ == "WhisperEncoderLayer":
         module.register_forward_pre_hook(_lay_out_channels_last)
     activation = getattr(module, "activation_fn", None)
-    if type(activation).__name__ == "QuickGELUActivation":
+    is_plain_block = dict(module.named_children()).keys() == {"fc1", "activation_fn", "fc2"}
+    if is_plain_block and type(activation).__name__ == "QuickGELUActivation":
         _replace_quick_gelu(module)
     gelu = _GELU_APPROXIMATIONS.get(type(activation).__name__)
     for name, child in module.named_children():
